@@ -1,0 +1,139 @@
+//! Which variables each node binds.
+
+use std::collections::BTreeMap;
+
+use bdpl_sparql::algebra::{Variables, certain, children_mut, mentioned, possible};
+use oxrdf::{Literal, Variable};
+use spargebra::algebra::{Expression, GraphPattern};
+
+use super::{bound_anywhere, expression_variables, locate};
+use crate::syntax::{Fragments, LooseFilter, Tree};
+use crate::{NodeId, Operator};
+
+pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree) {
+    demote_labels(fragments, tree);
+    propagate(tree);
+    let everywhere: Variables = tree.nodes.iter().flat_map(|node| node.possible.iter().cloned()).collect();
+    for node in 0..tree.nodes.len() {
+        free_inner_filters(fragments, tree, node, &everywhere);
+    }
+    propagate(tree);
+}
+
+fn propagate(tree: &mut Tree) {
+    for id in 0..tree.nodes.len() {
+        let operator = &tree.nodes[id].operator;
+        let operands = || operator.operands().into_iter().map(|operand| &tree.nodes[operand]);
+        let (may, must): (Variables, Variables) = match operator {
+            Operator::Block(block) => {
+                let with_id = |variables: Variables| variables.into_iter().chain(block.id.clone()).collect();
+                (with_id(possible(&block.pattern)), with_id(certain(&block.pattern)))
+            }
+            _ => {
+                let combine = |a: Variables, b: Variables| {
+                    if matches!(operator, Operator::Or(_)) { &a & &b } else { &a | &b }
+                };
+                let must =
+                    operands().map(|operand| operand.certain.clone()).reduce(combine).unwrap_or_default();
+                (operands().flat_map(|operand| operand.possible.iter().cloned()).collect(), must)
+            }
+        };
+        (tree.nodes[id].possible, tree.nodes[id].certain) = (may, must);
+    }
+}
+
+/// A variable that names two blocks of one match would force them to be one event. So would one that names both
+/// a forbidden block and a member; there only the forbidden one loses it.
+fn demote_labels(fragments: &Fragments<'_>, tree: &mut Tree) {
+    type Labels = BTreeMap<Variable, Vec<NodeId>>;
+    let mut below: Vec<Labels> = Vec::new();
+    let mut demoted: Vec<NodeId> = Vec::new();
+    for (id, node) in tree.nodes.iter().enumerate() {
+        let mut labels = Labels::new();
+        if let Operator::Block(block) = &node.operator {
+            labels.extend(block.id.clone().map(|name| (name, vec![id])));
+        }
+        for (name, blocks) in
+            node.operator.operands().into_iter().flat_map(|operand| std::mem::take(&mut below[operand]))
+        {
+            let known = labels.entry(name).or_default();
+            let clashes = !known.is_empty() && !matches!(node.operator, Operator::Or(_));
+            known.extend(blocks);
+            if clashes {
+                demoted.extend(known.iter());
+            }
+        }
+        for forbidden in node.operator.forbidden() {
+            demoted.extend(
+                below[forbidden.node]
+                    .iter()
+                    .filter(|(name, _)| labels.contains_key(*name))
+                    .flat_map(|label| label.1),
+            );
+        }
+        below.push(labels);
+    }
+    for id in demoted {
+        if let Operator::Block(block) = &mut tree.nodes[id].operator
+            && let Some(name) = block.id.take()
+        {
+            fragments.warn(
+                tree.tokens[id].start + 1,
+                format!("{name} names another block too, so here it is only a label, and not the event's id"),
+            );
+        }
+    }
+}
+
+/// A filter in a block's UNION or inner group may need another block too. It leaves a mark on the solutions that
+/// it would have tested, and becomes a filter of the whole block that tests those with the mark.
+fn free_inner_filters(fragments: &Fragments<'_>, tree: &mut Tree, node: NodeId, everywhere: &Variables) {
+    let Operator::Block(block) = &mut tree.nodes[node].operator else { return };
+    let mut own = bound_anywhere(&block.pattern);
+    own.extend(block.id.clone());
+    let tokens = tree.tokens[node].clone();
+
+    let mut waiting = vec![&mut block.pattern];
+    while let Some(pattern) = waiting.pop() {
+        if let GraphPattern::Filter { expr, inner } = pattern
+            && mentioned(&*expr)
+                .iter()
+                .any(|variable| everywhere.contains(variable) && !own.contains(variable))
+        {
+            let mark = Variable::new_unchecked(format!("tested by {}", tree.filters.len()));
+            let is_spared = Expression::Not(Box::new(Expression::Bound(mark.clone())));
+            let expression = Expression::Or(Box::new(is_spared), Box::new(expr.clone()));
+            tree.filters.push(LooseFilter {
+                expression,
+                tokens: tokens.clone(),
+                operand: node,
+                is_after_for: false,
+                is_at_end: false,
+            });
+            *pattern = GraphPattern::Extend {
+                inner: std::mem::take(inner),
+                variable: mark,
+                expression: Literal::from(true).into(),
+            };
+        }
+        let reach = match pattern {
+            GraphPattern::Join { .. } | GraphPattern::Union { .. } => 2,
+            GraphPattern::Filter { .. }
+            | GraphPattern::Extend { .. }
+            | GraphPattern::LeftJoin { .. }
+            | GraphPattern::Minus { .. } => 1,
+            _ => 0,
+        };
+        waiting.extend(children_mut(pattern).0.into_iter().take(reach));
+    }
+
+    for variable in expression_variables(&block.pattern).difference(&own) {
+        let Some(at) = locate(fragments.source, tokens.clone(), variable) else { continue };
+        let hint = if everywhere.contains(variable) {
+            "; only a FILTER outside OPTIONAL and MINUS sees other blocks"
+        } else {
+            ""
+        };
+        fragments.warn(at, format!("nothing binds {variable} in this block{hint}"));
+    }
+}

@@ -1,0 +1,47 @@
+//! Compiles BDPL text to a [`Plan`]: real-time rules, a historic part, and the shape of the results.
+//!
+//! Only the outer structure is parsed here. Each piece of SPARQL in it goes to spargebra. This crate runs nothing.
+
+mod analysis;
+mod diagnostic;
+mod explain;
+mod plan;
+mod syntax;
+
+pub use diagnostic::Diagnostic;
+pub use plan::{
+    Block, Deadline, Filter, Forbidden, Form, Having, Historic, Node, NodeId, Operator, Output, Pairing,
+    Plan, Policy, Streams, TimeSource, Window,
+};
+
+/// What a query's text may hold. Anything more is refused before it is parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueryLimits {
+    pub bytes: usize,
+    /// Of brackets of any kind.
+    pub depth: usize,
+    /// BDPL's and SPARQL's together.
+    pub operators: usize,
+}
+
+impl Default for QueryLimits {
+    fn default() -> Self {
+        Self { bytes: 64 << 10, depth: 32, operators: 1000 }
+    }
+}
+
+/// Compiles the query `id`. Messages name `file` as the place of the text.
+///
+/// ```
+/// use bdpl_compiler::{QueryLimits, compile};
+///
+/// let error = compile("q", "q.bdpl", "SELECT * { EVENT ?a { ?x dc:title ?t } }", QueryLimits::default()).unwrap_err();
+/// assert!(error.to_string().starts_with("q.bdpl:1:26: the prefix `dc:` is not declared"));
+/// ```
+pub fn compile(id: &str, file: &str, text: &str, limits: QueryLimits) -> Result<Plan, Diagnostic> {
+    let source = syntax::Source::scan(file, text.strip_prefix('\u{FEFF}').unwrap_or(text), limits)?;
+    bdpl_sparql::algebra::with_stack_for(256 + source.tokens.len(), || {
+        let (fragments, query) = syntax::parse(&source)?;
+        analysis::analyse(id, &fragments, query)
+    })
+}

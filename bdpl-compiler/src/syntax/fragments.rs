@@ -1,0 +1,219 @@
+use std::sync::Arc;
+
+use bdpl_event::Term;
+use bdpl_event::vocab::{RDF, XSD};
+use bdpl_sparql::algebra::{Part, count_triples, parts};
+use bdpl_sparql::{Dialect, FN, FunctionError, Typing, XPATH, check_call, stream_union};
+use spargebra::algebra::{Expression, Function, GraphPattern};
+use spargebra::{Query, SparqlParser};
+
+use super::{Kind, Source, Tokens, syntax_error, unsupported};
+use crate::{Diagnostic, Form};
+
+/// Has spargebra parse the pieces of SPARQL in a query, each wrapped in just enough text to be a query.
+pub(crate) struct Fragments<'a> {
+    pub source: &'a Source<'a>,
+    pub dialect: Dialect,
+    parser: SparqlParser,
+    /// The tokens of the CONSTRUCT template.
+    pub(super) template: Tokens,
+    pub warnings: std::cell::RefCell<Vec<Diagnostic>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Piece {
+    Text(&'static str),
+    Tokens(Tokens),
+}
+
+/// The library joins them in time that grows with the square of their number, and on the stack.
+const MAX_TRIPLES: usize = 256;
+
+pub(super) const AGGREGATES: [&str; 7] = ["COUNT", "SUM", "AVG", "MIN", "MAX", "SAMPLE", "GROUP_CONCAT"];
+
+impl<'a> Fragments<'a> {
+    pub(super) fn new(source: &'a Source<'a>) -> Self {
+        let dialect = Dialect { typing: Typing::Loose, ..Dialect::default() };
+        let mut fragments = Self {
+            source,
+            dialect,
+            parser: SparqlParser::new(),
+            template: 0..0,
+            warnings: Default::default(),
+        };
+        let rdfs = "http://www.w3.org/2000/01/rdf-schema#";
+        for (name, iri) in [
+            ("rdf", RDF),
+            ("rdfs", rdfs),
+            ("owl", "http://www.w3.org/2002/07/owl#"),
+            ("xsd", XSD),
+            ("fn", FN),
+        ] {
+            fragments.declare(Some(name), iri);
+        }
+        fragments
+    }
+
+    /// Declares a prefix or, with no name, the base. `iri` is absolute.
+    pub(super) fn declare(&mut self, name: Option<&str>, iri: &str) {
+        let parser = std::mem::take(&mut self.parser);
+        self.parser = match name {
+            Some(name) => {
+                Arc::make_mut(&mut self.dialect.prefixes).insert(name.to_owned(), iri.to_owned());
+                parser.with_prefix(name, iri)
+            }
+            None => parser.with_base_iri(self.dialect.base.insert(iri.to_owned()).as_str()),
+        }
+        .unwrap_or_default();
+    }
+
+    pub fn warn(&self, at: usize, message: impl Into<String>) {
+        self.warnings.borrow_mut().push(self.source.error(at, message));
+    }
+
+    /// The IRI that an IRI token or a prefixed name stands for.
+    pub fn iri(&self, at: usize) -> Result<Term, Diagnostic> {
+        self.check_prefix(at)?;
+        let parsed = self.parser.clone().parse_query(&format!("ASK FROM {} {{}}", self.source.text(at))).ok();
+        let iri = parsed.as_ref().and_then(|query| query.dataset()?.default.first()).map(Term::from_rdf);
+        iri.ok_or_else(|| self.source.expected(at, syntax_error::VALID_IRI))
+    }
+
+    /// A group pattern, in braces or as what would be inside them.
+    pub fn group(&self, tokens: Tokens, has_braces: bool) -> Result<GraphPattern, Diagnostic> {
+        self.refuse_aggregates(tokens.clone())?;
+        let (open, close) = if has_braces { ("SELECT *", "") } else { ("SELECT * {", "}") };
+        Ok(match self.select(&[Piece::Text(open), Piece::Tokens(tokens), Piece::Text(close)])? {
+            GraphPattern::Project { inner, .. } => *inner,
+            other => other,
+        })
+    }
+
+    /// What follows FILTER or FOR.
+    pub fn constraint(&self, tokens: Tokens) -> Result<Expression, Diagnostic> {
+        self.refuse_aggregates(tokens.clone())?;
+        match self.select(&[
+            Piece::Text("SELECT * { FILTER"),
+            Piece::Tokens(tokens.clone()),
+            Piece::Text("}"),
+        ])? {
+            GraphPattern::Project { ref inner, .. } if let GraphPattern::Filter { expr, .. } = &**inner => {
+                Ok(expr.clone())
+            }
+            _ => Err(self.source.expected(tokens.start, "an expression")),
+        }
+    }
+
+    pub fn select(&self, pieces: &[Piece]) -> Result<GraphPattern, Diagnostic> {
+        self.query(pieces).map(|query| pattern_of(&query).clone())
+    }
+
+    pub fn query(&self, pieces: &[Piece]) -> Result<Query, Diagnostic> {
+        let mut words: Vec<(String, Option<usize>)> = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => words.push(((*text).to_owned(), None)),
+                Piece::Tokens(tokens) => {
+                    for at in tokens.clone() {
+                        words.push((self.rewritten(at)?, Some(at)));
+                    }
+                }
+            }
+        }
+        let fragment = syntax_error::Fragment { source: self.source, parser: &self.parser, words };
+        let query = fragment.parse()?;
+        let tokens: Vec<usize> = fragment.words.iter().filter_map(|word| word.1).collect();
+        if count_triples(pattern_of(&query)) > MAX_TRIPLES {
+            let message =
+                format!("what begins here has more than {MAX_TRIPLES} triple patterns, which is the limit");
+            return Err(self.source.error(tokens[0], message));
+        }
+        self.check_calls(pattern_of(&query), &tokens)?;
+        Ok(query)
+    }
+
+    /// The token as spargebra must see it.
+    fn rewritten(&self, at: usize) -> Result<String, Diagnostic> {
+        let source = self.source;
+        Ok(if source.is(at, "XPATH") {
+            format!(" <{XPATH}>")
+        } else if source.is(at, "HISTORIC") {
+            "GRAPH ".to_owned()
+        } else if at > 0 && source.is(at - 1, "HISTORIC") {
+            if !matches!(source.kind(at), Some(Kind::Iri | Kind::Name)) {
+                return Err(source.expected(at, "the IRI of a stream after HISTORIC"));
+            }
+            stream_union(&self.iri(at)?).to_string()
+        } else if source.text(at) == ":e" && self.template.contains(&at) {
+            format!("<{}>", Form::EVENT_NODE)
+        } else {
+            self.check_prefix(at)?;
+            source.text(at).to_owned()
+        })
+    }
+
+    fn check_prefix(&self, at: usize) -> Result<(), Diagnostic> {
+        let text = self.source.text(at);
+        match text.split_once(':').filter(|_| self.source.kind(at) == Some(Kind::Name)) {
+            Some((prefix, _)) if !self.dialect.prefixes.contains_key(prefix) => {
+                let iri = if prefix.is_empty() { bdpl_event::vocab::TYPES } else { "..." };
+                Err(self.source.error(at, format!("the prefix `{prefix}:` is not declared: expected `PREFIX {prefix}: <{iri}>` before the query")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn refuse_aggregates(&self, tokens: Tokens) -> Result<(), Diagnostic> {
+        match self.source.find(tokens.clone(), &AGGREGATES) {
+            Some(at) if self.source.find(tokens.start..at, &["SELECT"]).is_none() => Err(self
+                .source
+                .error(at, "an aggregate cannot stand here: expected it in HAVING, or in a sub-SELECT")),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_calls(&self, pattern: &GraphPattern, tokens: &[usize]) -> Result<(), Diagnostic> {
+        for part in parts(pattern) {
+            let Part::Expression(Expression::FunctionCall(function, arguments)) = part else { continue };
+            let Err(error) = check_call(function, arguments, &self.dialect) else { continue };
+            let at = self.locate_call(function, arguments, tokens);
+            match (error, function) {
+                (error @ FunctionError::Regex(_), _) => self.warn(at, error.to_string()),
+                (_, Function::Custom(name))
+                    if let Some((_, what)) =
+                        unsupported::NAMESPACES.iter().find(|known| name.as_str().starts_with(known.0)) =>
+                {
+                    return Err(self.source.not_supported(at, what));
+                }
+                (error, _) => return Err(self.source.error(at, error.to_string())),
+            }
+        }
+        Ok(())
+    }
+
+    /// The algebra has no positions, so this finds a call of that name, and if it can, with that second argument.
+    fn locate_call(&self, function: &Function, arguments: &[Expression], tokens: &[usize]) -> usize {
+        let source = self.source;
+        let calls = tokens.iter().copied().filter(|at| source.is(at + 1, "(")).filter(|at| match function {
+            Function::Custom(name) if name.as_str() == XPATH => source.is(*at, "XPATH"),
+            Function::Custom(name) => self.iri(*at).is_ok_and(|iri| iri.text() == name.as_str()),
+            _ => source.is(*at, &function.to_string()),
+        });
+        let calls: Vec<usize> = calls.collect();
+        let has_argument = |at: &&usize| match arguments.get(1) {
+            Some(Expression::Literal(text)) => {
+                source.excerpt(**at..source.after(**at + 1)).contains(text.value())
+            }
+            _ => true,
+        };
+        *calls.iter().find(has_argument).or(calls.first()).unwrap_or(&tokens[0])
+    }
+}
+
+fn pattern_of(query: &Query) -> &GraphPattern {
+    let (Query::Select { pattern, .. }
+    | Query::Construct { pattern, .. }
+    | Query::Describe { pattern, .. }
+    | Query::Ask { pattern, .. }) = query;
+    pattern
+}

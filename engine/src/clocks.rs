@@ -1,0 +1,203 @@
+//! Each query has its own clock, but queries that read the same streams have the same one. They share it, and one
+//! queue of timers, so that an event costs nothing for a query that it does not match.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bdpl_compiler::{Streams, TimeSource};
+use bdpl_event::{Term, Time};
+use foldhash::HashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+
+/// When something is due: once the clock has passed `time`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Due {
+    pub time: Time,
+    pub rank: Rank,
+    pub serial: u64,
+}
+
+/// Orders timers of one time. A deadline inside what is forbidden comes first, since it may cancel another.
+/// Expiry comes last, since a match that a deadline completes may still need the partner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rank {
+    Deadline { shallowness: u8 },
+    Expiry,
+    Having,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timer {
+    pub query: u32,
+    pub store: u32,
+    pub slot: u32,
+}
+
+pub(crate) type Timers = BTreeMap<Due, Timer>;
+
+/// What moves a clock.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Drive {
+    pub streams: Streams,
+    pub time: TimeSource,
+    /// The serial of a query that must not see its own results, although they could move its clock.
+    pub deaf_to: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Clock {
+    pub time: Time,
+    pub timers: Timers,
+    drive: Drive,
+    queries: BTreeSet<usize>,
+    /// Whether another clock has the same drive, and only a different time keeps them apart.
+    has_twin: bool,
+}
+
+/// Clocks, each with the time that it is about to move to.
+pub(crate) type Moves = SmallVec<[(usize, Time); 4]>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Clocks {
+    clocks: Slab<Clock>,
+    of_query: Vec<usize>,
+    by_drive: HashMap<Drive, Vec<usize>>,
+    by_stream: HashMap<Term, Vec<usize>>,
+    on_every_stream: Vec<usize>,
+}
+
+impl Clocks {
+    pub fn len(&self) -> usize {
+        self.clocks.len()
+    }
+
+    pub fn timer_count(&self) -> usize {
+        self.clocks.iter().map(|(_, clock)| clock.timers.len()).sum()
+    }
+
+    #[inline]
+    pub fn of(&mut self, query: usize) -> &mut Clock {
+        &mut self.clocks[self.of_query[query]]
+    }
+
+    pub fn time_of(&self, query: usize) -> Time {
+        self.clocks[self.of_query[query]].time
+    }
+
+    pub fn join(&mut self, query: usize, drive: Drive, time: Time) {
+        let same_drive = self.by_drive.entry(drive.clone()).or_default();
+        let id = same_drive.iter().copied().find(|id| self.clocks[*id].time == time).unwrap_or_else(|| {
+            let id = self.clocks.vacant_key();
+            match &drive.streams {
+                Streams::All => self.on_every_stream.push(id),
+                Streams::Only(streams) => streams
+                    .iter()
+                    .for_each(|stream| self.by_stream.entry(stream.clone()).or_default().push(id)),
+            }
+            let has_twin = !same_drive.is_empty();
+            same_drive.push(id);
+            self.clocks.insert(Clock {
+                time,
+                timers: Timers::new(),
+                drive,
+                queries: BTreeSet::new(),
+                has_twin,
+            })
+        });
+        self.clocks[id].queries.insert(query);
+        self.of_query.resize(self.of_query.len().max(query + 1), 0);
+        self.of_query[query] = id;
+    }
+
+    /// The query must have no timer left.
+    pub fn leave(&mut self, query: usize) {
+        let id = self.of_query[query];
+        self.clocks[id].queries.remove(&query);
+        if self.clocks[id].queries.is_empty() {
+            self.discard(id);
+        }
+    }
+
+    fn discard(&mut self, id: usize) -> Clock {
+        fn unlist<K: Eq + std::hash::Hash>(lists: &mut HashMap<K, Vec<usize>>, key: &K, id: usize) {
+            if let Some(list) = lists.get_mut(key) {
+                list.retain(|other| *other != id);
+                if list.is_empty() {
+                    lists.remove(key);
+                }
+            }
+        }
+        let clock = self.clocks.remove(id);
+        unlist(&mut self.by_drive, &clock.drive, id);
+        match &clock.drive.streams {
+            Streams::All => self.on_every_stream.retain(|other| *other != id),
+            Streams::Only(streams) => {
+                streams.iter().for_each(|stream| unlist(&mut self.by_stream, stream, id))
+            }
+        }
+        clock
+    }
+
+    /// The clocks that an event moves.
+    #[inline]
+    pub fn moved_by(&self, stream: &Term, time: Time, arrival: Time, author: Option<u64>) -> Moves {
+        let mut moves = Moves::new();
+        for id in self.by_stream.get(stream).into_iter().flatten().chain(&self.on_every_stream) {
+            let drive = &self.clocks[*id].drive;
+            if author.is_none() || drive.deaf_to != author {
+                moves.push((*id, if drive.time == TimeSource::Event { time } else { arrival }));
+            }
+        }
+        moves
+    }
+
+    pub fn all_moved_to(&self, time: Time) -> Moves {
+        self.clocks.iter().map(|(id, _)| (id, time)).collect()
+    }
+
+    /// Takes the earliest timer that these moves pass.
+    #[inline]
+    pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
+        let passed = moves.iter().filter_map(|(id, time)| {
+            let (due, _) = self.clocks[*id].timers.first_key_value()?;
+            (due.time < *time).then_some((due, *id))
+        });
+        let (_, id) = passed.min()?;
+        self.clocks[id].timers.pop_first()
+    }
+
+    #[inline]
+    pub fn apply(&mut self, moves: &Moves) {
+        let mut has_twins = false;
+        for (id, time) in moves {
+            let clock = &mut self.clocks[*id];
+            clock.time = clock.time.max(*time);
+            has_twins |= clock.has_twin;
+        }
+        if has_twins {
+            moves.iter().for_each(|(id, _)| self.merge_with_twin(*id));
+        }
+    }
+
+    /// A query that was added late has a clock of its own until that has caught up.
+    #[cold]
+    fn merge_with_twin(&mut self, id: usize) {
+        let Some(clock) = self.clocks.get(id).filter(|clock| clock.has_twin) else { return };
+        let same_drive = &self.by_drive[&clock.drive];
+        let Some(twin) =
+            same_drive.iter().copied().find(|other| *other != id && self.clocks[*other].time == clock.time)
+        else {
+            self.clocks[id].has_twin = same_drive.len() > 1;
+            return;
+        };
+        let has_more_twins = same_drive.len() > 2;
+        let (from, into) =
+            if clock.queries.len() <= self.clocks[twin].queries.len() { (id, twin) } else { (twin, id) };
+        let Clock { timers, queries, .. } = self.discard(from);
+        queries.iter().for_each(|query| self.of_query[*query] = into);
+        let clock = &mut self.clocks[into];
+        clock.timers.extend(timers);
+        clock.queries.extend(queries);
+        clock.has_twin = has_more_twins;
+    }
+}

@@ -1,0 +1,53 @@
+use foldhash::HashMap;
+
+use crate::matches::{Match, Member};
+
+/// Estimates the memory of one query's state. An event counts once, however many matches hold it.
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    pub bytes: usize,
+    /// By each held event's position: how many times it is a member.
+    holders: HashMap<u64, u32>,
+}
+
+/// An entry with its place in a bucket and its timer.
+const ENTRY_BYTES: usize = 350;
+/// A term this short is shared with an event, or too small to matter. A longer one may have been computed.
+const SHORT_TEXT: usize = 128;
+
+impl Ledger {
+    /// Gives the bytes to pass to [`Ledger::release`].
+    pub fn hold(&mut self, found: &Match) -> usize {
+        for member in &found.members {
+            let holders = self.holders.entry(member.position).or_default();
+            *holders += 1;
+            self.bytes += if *holders == 1 { member.event.footprint() } else { 0 };
+        }
+        let cells = found.solutions.cells();
+        let texts: usize =
+            cells.iter().flatten().map(|term| term.text().len().saturating_sub(SHORT_TEXT)).sum();
+        let bytes = ENTRY_BYTES + size_of_val(cells) + size_of_val::<[Member]>(&found.members) + texts;
+        self.bytes += bytes;
+        bytes
+    }
+
+    pub fn release(&mut self, found: &Match, bytes: usize) {
+        self.bytes -= bytes;
+        for member in &found.members {
+            match self.holders.get_mut(&member.position) {
+                Some(holders @ 2..) => *holders -= 1,
+                _ => {
+                    self.holders.remove(&member.position);
+                    self.bytes -= member.event.footprint();
+                }
+            }
+        }
+        if self.holders.is_empty() && self.holders.capacity() > 1024 {
+            self.holders = HashMap::default();
+        }
+    }
+
+    pub fn held_positions(&self) -> impl Iterator<Item = u64> {
+        self.holders.keys().copied()
+    }
+}

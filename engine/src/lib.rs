@@ -1,0 +1,25 @@
+//! Rules and events in, results out.
+//!
+//! The [`Engine`] is a pure function of the events, clock moves and historic answers that it is given. It does no
+//! I/O, starts no thread and never looks at the wall clock.
+
+mod agenda;
+mod clocks;
+mod engine;
+mod index;
+mod ledger;
+mod limits;
+mod matches;
+mod output;
+mod program;
+mod query;
+mod results;
+mod rules;
+mod snapshot;
+mod store;
+
+pub use engine::{DuplicateQuery, Engine, Stats};
+pub use limits::Limits;
+pub use output::{Notice, Output, Suspension};
+pub use results::{HistoricAnswer, HistoricRequest};
+pub use snapshot::SnapshotError;

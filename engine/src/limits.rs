@@ -1,0 +1,29 @@
+/// What one query may use. A query that goes past a budget is suspended, and the others go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Work for one event, one deadline or one match's historic part. A step is about one look at a triple.
+    pub steps: u64,
+    /// The estimated memory of what waits, events included.
+    pub state_bytes: usize,
+    /// Solutions of one match.
+    pub solutions: usize,
+    /// Events derived from one event or deadline, directly or not.
+    pub derived_events: usize,
+    /// A longer chain of derivations is cut, and the query goes on.
+    pub chain: u32,
+    /// A larger derived event is refused, and the query goes on.
+    pub event_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            steps: 20_000_000,
+            state_bytes: 256 << 20,
+            solutions: 10_000,
+            derived_events: 10_000,
+            chain: 32,
+            event_bytes: bdpl_event::MAX_EVENT_BYTES,
+        }
+    }
+}

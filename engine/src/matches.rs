@@ -1,0 +1,147 @@
+use bdpl_event::{Event, Term, Time};
+use bdpl_sparql::Row;
+use smallvec::SmallVec;
+
+/// The values of the variables, by slot.
+pub(crate) type Solution = [Option<Term>];
+
+/// Member events, with at least one solution.
+#[derive(Clone, Debug)]
+pub(crate) struct Match {
+    pub members: SmallVec<[Member; 2]>,
+    pub solutions: Solutions,
+    pub extent: Extent,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub event: Event,
+    pub position: u64,
+    /// The node of the block that it matched.
+    pub block: u32,
+}
+
+/// Where a match lies in the order of arrival, and in time. A deadline has the position of the event before it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub first_position: u64,
+    pub last_position: u64,
+    pub first_time: Time,
+    pub last_time: Time,
+}
+
+impl Extent {
+    pub fn at(position: u64, time: Time) -> Self {
+        Self { first_position: position, last_position: position, first_time: time, last_time: time }
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self {
+            first_position: self.first_position.min(other.first_position),
+            last_position: self.last_position.max(other.last_position),
+            first_time: self.first_time.min(other.first_time),
+            last_time: self.last_time.max(other.last_time),
+        }
+    }
+
+    /// Whether this lies wholly before `other`, in the order of arrival.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.last_position < other.first_position
+    }
+}
+
+/// Solutions of one width, in one allocation.
+#[derive(Clone, Debug)]
+pub(crate) struct Solutions {
+    cells: Vec<Option<Term>>,
+    width: usize,
+}
+
+impl Solutions {
+    /// `width` is at least 1.
+    pub fn new(width: usize) -> Self {
+        Self { cells: Vec::new(), width }
+    }
+
+    /// Each solution is filled up to `width` with unbound cells.
+    pub fn of<'a>(width: usize, solutions: impl IntoIterator<Item = &'a Solution>) -> Self {
+        let mut all = Self::new(width);
+        for solution in solutions {
+            all.push(solution.iter().cloned());
+        }
+        all
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Whether there are more than `count`.
+    pub fn exceeds(&self, count: usize) -> bool {
+        self.cells.len() > count.saturating_mul(self.width)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    pub fn cells(&self) -> &[Option<Term>] {
+        &self.cells
+    }
+
+    pub fn iter(&self) -> std::slice::Chunks<'_, Option<Term>> {
+        self.cells.chunks(self.width)
+    }
+
+    pub fn iter_mut(&mut self) -> std::slice::ChunksMut<'_, Option<Term>> {
+        self.cells.chunks_mut(self.width)
+    }
+
+    /// Adds a solution that begins with `cells`, and is unbound in the rest.
+    #[inline]
+    pub fn push(&mut self, cells: impl IntoIterator<Item = Option<Term>>) -> &mut Solution {
+        let start = self.cells.len();
+        if start == 0 {
+            self.cells.reserve_exact(self.width);
+        }
+        self.cells.extend(cells);
+        self.cells.resize(start + self.width, None);
+        &mut self.cells[start..]
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(&Solution) -> bool) {
+        let mut kept = 0;
+        for start in (0..self.cells.len()).step_by(self.width) {
+            if keeps(&self.cells[start..start + self.width]) {
+                (0..self.width).for_each(|slot| self.cells.swap(kept + slot, start + slot));
+                kept += self.width;
+            }
+        }
+        self.cells.truncate(kept);
+    }
+}
+
+/// Two solutions seen as one. Where both bind a variable, the left term counts.
+#[derive(Clone, Copy)]
+pub(crate) struct Joined<'a>(&'a Solution, &'a Solution);
+
+impl<'a> Joined<'a> {
+    /// `None` if they disagree on one of the `shared` slots.
+    #[inline]
+    pub fn new(left: &'a Solution, right: &'a Solution, shared: &[usize]) -> Option<Self> {
+        let agrees =
+            |slot: &usize| left[*slot].as_ref().zip(right[*slot].as_ref()).is_none_or(|(a, b)| a.joins(b));
+        shared.iter().all(agrees).then_some(Self(left, right))
+    }
+
+    pub fn cells(self) -> impl Iterator<Item = Option<Term>> {
+        self.0.iter().zip(self.1).map(|(left, right)| left.as_ref().or(right.as_ref()).cloned())
+    }
+}
+
+impl Row for Joined<'_> {
+    #[inline]
+    fn get(&self, slot: usize) -> Option<&Term> {
+        self.0[slot].as_ref().or(self.1[slot].as_ref())
+    }
+}

@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use bdpl_compiler::Plan;
+use bdpl_event::{Event, EventError, Term};
+use bdpl_sparql::Fault;
+
+use crate::HistoricRequest;
+
+/// What [`crate::Engine::poll`] gives.
+#[derive(Debug)]
+pub enum Output {
+    /// A row of a SELECT, with a value or none for each of [`Plan::columns`].
+    Row {
+        query: Arc<Plan>,
+        values: Vec<Option<Term>>,
+    },
+    /// The result of a CONSTRUCT. The engine publishes it to the queries by itself.
+    Derived {
+        query: Arc<Plan>,
+        event: Event,
+    },
+    /// A match that waits for its historic part. The engine gives this again and again, and nothing else, until
+    /// it is resumed with the answer.
+    Historic(Box<HistoricRequest>),
+    /// Every query has seen this event, pushed or derived, so from now on it is history.
+    Seen {
+        event: Event,
+        position: u64,
+    },
+    Notice {
+        query: Arc<Plan>,
+        notice: Notice,
+    },
+}
+
+/// Something that a query's owner must be told, since results are missing because of it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Notice {
+    #[error("is suspended, because {0}")]
+    Suspended(Suspension),
+    #[error("is in a chain of more than {0} derivations from one event, which was cut there")]
+    ChainCut(u32),
+    #[error("derived a graph that is no event, which was left out: {0}")]
+    InvalidEvent(EventError),
+    #[error("derived an event larger than the limit of {0} bytes, which was left out")]
+    EventTooLarge(usize),
+}
+
+/// The budget that a query went past.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Suspension {
+    #[error(transparent)]
+    Evaluation(#[from] Fault),
+    #[error("what waits in it took more than the limit of {0} bytes")]
+    State(usize),
+    #[error("one match had more than the limit of {0} solutions")]
+    Solutions(usize),
+    #[error("it derived more than the limit of {0} events from one event")]
+    DerivedEvents(usize),
+    /// As [`Suspension::to_string`] gave it before the state was saved.
+    #[error("{0}")]
+    Restored(String),
+}

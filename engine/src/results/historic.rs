@@ -1,0 +1,113 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bdpl_compiler::Plan;
+use bdpl_sparql::algebra::reads_data;
+use bdpl_sparql::{Cell, Context, Fault, Pattern, Source, Typing};
+
+use super::Layout;
+use crate::Suspension;
+use crate::matches::Solutions;
+use crate::program::Program;
+
+/// The historic part, ready to be evaluated for each solution of a match.
+#[derive(Debug)]
+pub(crate) struct Historic {
+    pattern: Pattern,
+    inputs: Vec<usize>,
+    /// From a cell of the pattern's solutions to a slot of the match's.
+    exports: Vec<(usize, usize)>,
+    /// If not, it is only BIND, FILTER and VALUES, and the engine needs no one's help.
+    pub reads_data: bool,
+}
+
+impl Historic {
+    pub(super) fn new(historic: &bdpl_compiler::Historic, layout: &mut Layout<'_>) -> Self {
+        let pattern = Pattern::new(
+            &historic.pattern,
+            &historic.inputs,
+            &layout.plan.dialect.with_typing(Typing::Strict),
+        );
+        let slot_of = |variable| layout.variables.iter().position(|known| known == variable);
+        Self {
+            inputs: historic.inputs.iter().filter_map(slot_of).collect(),
+            exports: pattern
+                .variables()
+                .iter()
+                .enumerate()
+                .filter_map(|(cell, variable)| Some((cell, slot_of(variable)?)))
+                .collect(),
+            reads_data: reads_data(&historic.pattern),
+            pattern,
+        }
+    }
+
+    /// Each solution, extended in every way that the pattern allows.
+    pub fn extend(
+        &self,
+        solutions: &Solutions,
+        source: Option<&dyn Source>,
+        context: &mut Context,
+        most: usize,
+    ) -> Result<Solutions, Suspension> {
+        let mut extended = Solutions::new(solutions.width());
+        for solution in solutions.iter() {
+            let inputs: Vec<Cell<'_>> =
+                self.inputs.iter().map(|slot| solution[*slot].as_ref().map(Cow::Borrowed)).collect();
+            let mut emit = |cells: &[Cell<'_>]| {
+                let longer = extended.push(solution.iter().cloned());
+                self.exports.iter().for_each(|(cell, slot)| longer[*slot] = cells[*cell].as_deref().cloned());
+                !extended.exceeds(most)
+            };
+            match source {
+                Some(source) => self.pattern.query(source, &inputs, context, &mut emit)?,
+                None => self.pattern.match_event(None, &inputs, context, &mut emit)?,
+            }
+            if extended.exceeds(most) {
+                return Err(Suspension::Solutions(most));
+            }
+        }
+        Ok(extended)
+    }
+}
+
+/// A match that needs its historic part evaluated. It holds all that this takes, so any thread can do it.
+#[derive(Clone, Debug)]
+pub struct HistoricRequest {
+    pub(crate) program: Arc<Program>,
+    pub(crate) solutions: Solutions,
+    pub(crate) context: Context,
+    pub(crate) most_solutions: usize,
+    pub(crate) before: u64,
+    pub(crate) ticket: u64,
+}
+
+/// What [`crate::Engine::resume`] takes.
+#[derive(Debug)]
+pub struct HistoricAnswer {
+    pub(crate) solutions: Result<Solutions, Suspension>,
+    pub(crate) ticket: u64,
+}
+
+impl HistoricRequest {
+    /// Its `historic` says which streams and graphs are read.
+    pub fn query(&self) -> &Arc<Plan> {
+        &self.program.plan
+    }
+
+    /// The historic part must see just the events whose positions are below this.
+    pub fn before(&self) -> u64 {
+        self.before
+    }
+
+    /// Fails only if the store does, and may then be tried again.
+    pub fn evaluate(&self, history: &dyn Source) -> Result<HistoricAnswer, Fault> {
+        let extend = |historic: &Historic| {
+            historic.extend(&self.solutions, Some(history), &mut self.context.clone(), self.most_solutions)
+        };
+        match self.program.results.historic.as_ref().map_or_else(|| Ok(self.solutions.clone()), extend) {
+            Err(Suspension::Evaluation(fault @ Fault::Store(_))) => Err(fault),
+            solutions => Ok(HistoricAnswer { solutions, ticket: self.ticket }),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! `L SEQ R`, `L AND R`, `L EQUALS R` and `L SEQ NOT B SEQ R`.
+//!
+//! A new match looks among those that wait on the other side, in the policy's order. Two fit if they are in the
+//! order or at the times that the operator asks, their earliest time is inside the windows, and a joined solution
+//! passes the filters and is not cancelled by a B that lies wholly between them. At SEQ only L waits. A match waits
+//! until it is consumed, or the clock passes the end of its window.
+
+use bdpl_compiler::{NodeId, Operator, Pairing, Plan, Policy, Window};
+use bdpl_sparql::Context;
+use bdpl_sparql::algebra::mentioned;
+use smallvec::SmallVec;
+
+use super::filters::Filters;
+use super::forbidden::Forbidden;
+use crate::Suspension;
+use crate::clocks::Rank;
+use crate::matches::{Joined, Match, Solutions};
+use crate::program::{Builder, Program, StoreId, StoreSpec};
+use crate::query::{STEPS_PER_MATCH, Turn};
+use crate::store::{Key, Keys, Order, Store};
+
+#[derive(Debug)]
+pub(crate) struct Pair {
+    pairing: Pairing,
+    policy: Policy,
+    sides: [NodeId; 2],
+    pub left_store: StoreId,
+    right_store: Option<StoreId>,
+    shared: Vec<usize>,
+    filters: Filters,
+    windows: Vec<Window>,
+    /// Each B, with the store that remembers it. One that cancels the waiting Ls as it comes needs none.
+    forbidden: Vec<(Forbidden, Option<StoreId>)>,
+}
+
+/// What a search for partners may read and spend.
+struct Search<'a> {
+    program: &'a Program,
+    stores: &'a [Store],
+    context: &'a mut Context,
+    is_firing: bool,
+    most_solutions: usize,
+}
+
+impl Pair {
+    pub fn new(
+        node: NodeId,
+        pairing: Pairing,
+        [left, right]: [NodeId; 2],
+        builder: &mut Builder<'_>,
+    ) -> Self {
+        let planned = &builder.plan.nodes[node];
+        let store = |builder: &mut Builder<'_>, slots, is_forbidden| {
+            builder.add_store(StoreSpec {
+                node,
+                key: Key { slots, has_times: pairing == Pairing::Equals },
+                rank: Rank::Expiry,
+                is_forbidden,
+            })
+        };
+        let key = builder.key(left, right);
+        let forbidden = planned.operator.forbidden().iter().map(|not| {
+            let memory_key = builder.key(node, not.node);
+            // Without the Ls' key, each B would have to look at them all. That pays only if it cancels them all.
+            let finds_left = key.iter().all(|slot| memory_key.contains(slot)) && !key.is_empty();
+            let acts_at_once = ignores_right(builder.plan, [left, right], not)
+                && (finds_left || memory_key.is_empty() && not.conditions.is_empty());
+            (Forbidden::new(node, not, builder), (!acts_at_once).then(|| store(builder, memory_key, true)))
+        });
+        Self {
+            forbidden: forbidden.collect(),
+            pairing,
+            policy: planned.policy,
+            sides: [left, right],
+            left_store: store(builder, key.clone(), false),
+            right_store: (pairing != Pairing::Seq).then(|| store(builder, key, false)),
+            shared: builder.shared(left, right),
+            filters: Filters::new(&planned.filters, builder),
+            windows: planned.windows.clone(),
+        }
+    }
+
+    pub fn forbidden(&self, node: NodeId) -> Option<&Forbidden> {
+        self.forbidden.iter().map(|(forbidden, _)| forbidden).find(|forbidden| forbidden.node == node)
+    }
+
+    pub fn receive(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        if !self.sides.contains(&from) {
+            return self.receive_forbidden(from, found, turn);
+        }
+        let is_left = from == self.sides[0];
+        let (own, other) = if is_left {
+            (Some(self.left_store), self.right_store)
+        } else {
+            (self.right_store, Some(self.left_store))
+        };
+        let keys = turn.program.stores[self.left_store].key.of(&found);
+        let has_paired =
+            other.map_or(Ok(false), |other| self.pair_up(&found, is_left, &keys, other, turn))?;
+        match own {
+            Some(own) if !has_paired || self.policy == Policy::All => {
+                let due = self.windows.iter().map(|window| window.end(found.extent.first_time)).min();
+                turn.wait(own, found, keys, due)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn receive_forbidden(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        if turn.state.stores[self.left_store].is_empty() {
+            return Ok(());
+        }
+        match self
+            .forbidden
+            .iter()
+            .find(|(forbidden, _)| forbidden.node == from)
+            .and_then(|(_, memory)| *memory)
+        {
+            Some(memory) => {
+                let keys = turn.program.stores[memory].key.of(&found);
+                turn.wait(memory, found, keys, None)
+            }
+            // The same event may be an R too, and then does not lie before it.
+            None => {
+                turn.scratch.cancelling.push((from, found));
+                Ok(())
+            }
+        }
+    }
+
+    fn pair_up(
+        &self,
+        found: &Match,
+        is_left: bool,
+        keys: &Keys,
+        store: StoreId,
+        turn: &mut Turn<'_>,
+    ) -> Result<bool, Suspension> {
+        let (stores, most_solutions) = (&turn.state.stores, turn.limits.solutions);
+        let mut search = Search {
+            program: turn.program,
+            stores,
+            context: &mut turn.context,
+            is_firing: turn.is_firing,
+            most_solutions,
+        };
+        let order = if self.policy == Policy::Recent { Order::NewestFirst } else { Order::OldestFirst };
+        let takes_every = matches!(self.policy, Policy::Next | Policy::All);
+        let mut partners: SmallVec<[u32; 8]> = SmallVec::new();
+        let mut outcome = Ok(());
+        stores[store].visit(keys, order, |slot, entry| {
+            let (left, right) = if is_left { (found, &entry.found) } else { (&entry.found, found) };
+            match self.fit(left, right, &mut search) {
+                Ok(Some(pair)) => {
+                    turn.scratch.outgoing.push(pair);
+                    partners.push(slot);
+                    takes_every
+                }
+                Ok(None) => true,
+                Err(suspension) => {
+                    outcome = Err(suspension);
+                    false
+                }
+            }
+        });
+        if self.policy != Policy::All {
+            partners.iter().for_each(|slot| turn.remove(store, *slot));
+        }
+        outcome.map(|()| !partners.is_empty())
+    }
+
+    fn fit(&self, left: &Match, right: &Match, search: &mut Search<'_>) -> Result<Option<Match>, Suspension> {
+        search.context.spend(1)?;
+        let (before, after) = (&left.extent, &right.extent);
+        let extent = before.union(after);
+        let is_placed = match self.pairing {
+            Pairing::Seq => before.precedes(after),
+            Pairing::And => true,
+            Pairing::Equals => (before.first_time, before.last_time) == (after.first_time, after.last_time),
+        };
+        if !is_placed
+            || !self
+                .windows
+                .iter()
+                .all(|window| window.holds(extent.first_time, search.context.now, search.is_firing))
+        {
+            return Ok(None);
+        }
+        let solutions = self.join(left, right, search)?;
+        if solutions.is_empty() {
+            return Ok(None);
+        }
+        let mut pair = Match {
+            members: left.members.iter().chain(&right.members).cloned().collect(),
+            solutions,
+            extent,
+        };
+        for (forbidden, memory) in &self.forbidden {
+            let Some(memory) = *memory else { continue };
+            forbidden.cancel_new(
+                &mut pair,
+                (&search.stores[memory], &search.program.stores[memory].key),
+                search.context,
+                |entry| {
+                    let between = &entry.found.extent;
+                    (between.last_position > before.last_position)
+                        .then(|| before.precedes(between) && between.precedes(after))
+                },
+            );
+        }
+        search.context.spend(STEPS_PER_MATCH + (pair.solutions.cells().len() + pair.members.len()) as u64)?;
+        Ok((!pair.solutions.is_empty()).then_some(pair))
+    }
+
+    fn join(&self, left: &Match, right: &Match, search: &mut Search<'_>) -> Result<Solutions, Suspension> {
+        let mut solutions = Solutions::new(search.program.width);
+        for ours in left.solutions.iter() {
+            for theirs in right.solutions.iter() {
+                search.context.spend(1)?;
+                let Some(joined) = Joined::new(ours, theirs, &self.shared) else { continue };
+                if self.filters.hold(&joined, [&left.members, &right.members], search.context) {
+                    solutions.push(joined.cells());
+                }
+            }
+            if solutions.exceeds(search.most_solutions) {
+                return Err(Suspension::Solutions(search.most_solutions));
+            }
+        }
+        Ok(solutions)
+    }
+}
+
+/// Whether a B that cancels an L's solution does so whichever R comes later: R is one event, so it begins after B,
+/// and it binds nothing that B looks at.
+fn ignores_right(plan: &Plan, [left, right]: [NodeId; 2], not: &bdpl_compiler::Forbidden) -> bool {
+    let mut looked_at = plan.nodes[not.node].possible.clone();
+    looked_at.extend(not.conditions.iter().flat_map(|condition| mentioned(&condition.expression)));
+    is_one_event(plan, right)
+        && (&looked_at & &plan.nodes[right].possible).is_subset(&plan.nodes[left].certain)
+        && not.conditions.iter().all(|condition| !condition.is_volatile)
+}
+
+fn is_one_event(plan: &Plan, node: NodeId) -> bool {
+    let operator = &plan.nodes[node].operator;
+    !matches!(operator, Operator::Pair { .. } | Operator::Absence { .. })
+        && operator.operands().into_iter().all(|operand| is_one_event(plan, operand))
+}

@@ -1,0 +1,154 @@
+//! Saves and restores an engine's state.
+//!
+//! A snapshot is `MAGIC`, the format's version as four bytes, the state in postcard's encoding, and a digest of
+//! all that. Terms and events are written once, and are shared again when read. Plans are not in it: they are
+//! compiled again from their text, and checked by their fingerprint.
+
+mod saved;
+
+use std::sync::Arc;
+
+use bdpl_compiler::{Plan, TimeSource};
+use bdpl_event::{Digest, Time};
+use foldhash::HashMap;
+use saved::{Reader, Saved, SavedEntry, SavedQuery, Writer};
+
+use crate::engine::Occasion;
+use crate::query::Query;
+use crate::store::Entry;
+use crate::{Engine, Limits, Suspension};
+
+const MAGIC: &[u8] = b"BDPL engine state\n";
+/// Also to be raised when a plan's stores or slots come to be laid out differently.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SnapshotError {
+    #[error("the engine has work under way: poll it until it gives nothing, and then save")]
+    Busy,
+    #[error("this is no engine state, or it is damaged")]
+    Damaged,
+    #[error("the state has format version {0}, and this program reads only version {VERSION}")]
+    Version(u32),
+    #[error("the state is of a query `{0}`, which was not given or has another text now")]
+    QueryChanged(String),
+}
+
+impl Engine {
+    pub fn save(&self) -> Result<Vec<u8>, SnapshotError> {
+        if !self.is_idle() {
+            return Err(SnapshotError::Busy);
+        }
+        let mut queries: Vec<(usize, &Query)> = self.queries.iter().collect();
+        queries.sort_by_key(|(_, query)| query.serial);
+        let mut writer = Writer::default();
+        let queries = queries
+            .into_iter()
+            .map(|(slot, query)| save_query(query, self.clocks.time_of(slot), &mut writer))
+            .collect();
+        let saved = writer.finish(self.tally, queries);
+        let mut bytes = postcard::to_extend(&saved, [MAGIC, &VERSION.to_be_bytes()].concat())
+            .map_err(|_| SnapshotError::Damaged)?;
+        bytes.extend(Digest::new().bytes(&bytes).finish().to_be_bytes());
+        Ok(bytes)
+    }
+
+    /// `plans` must hold each query that was saved, in any order. Others are passed over.
+    pub fn restore(bytes: &[u8], plans: &[Arc<Plan>], limits: Limits) -> Result<Self, SnapshotError> {
+        let (body, digest) = bytes.split_last_chunk().ok_or(SnapshotError::Damaged)?;
+        let (version, state) =
+            body.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(SnapshotError::Damaged)?;
+        if u32::from_be_bytes(*version) != VERSION {
+            return Err(SnapshotError::Version(u32::from_be_bytes(*version)));
+        }
+        if Digest::new().bytes(body).finish() != u128::from_be_bytes(*digest) {
+            return Err(SnapshotError::Damaged);
+        }
+        let saved: Saved = postcard::from_bytes(state).map_err(|_| SnapshotError::Damaged)?;
+        let reader = Reader::new(&saved).ok_or(SnapshotError::Damaged)?;
+        let plans: HashMap<&str, &Arc<Plan>> = plans.iter().map(|plan| (plan.id.as_str(), plan)).collect();
+
+        let mut engine = Self::new(limits);
+        engine.tally.last_serial = saved.tally.last_serial;
+        for query in &saved.queries {
+            let is_same = |plan: &&&Arc<Plan>| {
+                (plan.fingerprint, plan.time == TimeSource::Arrival)
+                    == (query.fingerprint, query.uses_arrival)
+            };
+            let plan = plans
+                .get(query.id.as_str())
+                .filter(is_same)
+                .ok_or_else(|| SnapshotError::QueryChanged(query.id.clone()))?;
+            let slot =
+                engine.add_at(Arc::clone(plan), Time(query.clock)).map_err(|_| SnapshotError::Damaged)?;
+            engine.restore_query(slot, query, &reader).ok_or(SnapshotError::Damaged)?;
+        }
+        engine.tally = crate::query::Tally {
+            last_serial: engine.tally.last_serial,
+            waiting: engine.tally.waiting,
+            ..saved.tally
+        };
+        Ok(engine)
+    }
+
+    fn restore_query(&mut self, slot: usize, saved: &SavedQuery, reader: &Reader) -> Option<()> {
+        if let Some(reason) = &saved.suspension {
+            self.stop(slot);
+            self.queries[slot].suspension = Some(Suspension::Restored(reason.clone()));
+        }
+        let mut turn = self.turn(slot, Occasion::default());
+        let program = turn.program;
+        (saved.stores.len() == program.stores.len()).then_some(())?;
+        for (store, entries) in saved.stores.iter().enumerate() {
+            for SavedEntry { found, serial, due } in entries {
+                let found = reader.found(found, program.width)?;
+                let keys = program.stores[store].key.of(&found);
+                turn.insert(
+                    store,
+                    Entry { found, serial: *serial, due: due.map(Time), cause: Default::default(), bytes: 0 },
+                    keys,
+                );
+            }
+        }
+        if let Some(having) = &program.results.having {
+            let held = saved.having.iter().map(|(time, ticket, values)| {
+                let values =
+                    reader.cells(values).filter(|values| values.len() == having.aggregate_count())?;
+                Some(((Time(*time), *ticket), values.into()))
+            });
+            having.restore(held.collect::<Option<_>>()?, &mut turn);
+        }
+        let state = turn.state;
+        (state.forgotten, state.fired_until) = (saved.forgotten.clone(), saved.fired_until.map(Time));
+        (state.entropy, state.derived_count) = (saved.entropy, saved.derived_count);
+        Some(())
+    }
+}
+
+fn save_query(
+    Query { program, state, suspension, .. }: &Query,
+    clock: Time,
+    writer: &mut Writer,
+) -> SavedQuery {
+    let mut entry = |(_, entry): (u32, &Entry)| SavedEntry {
+        found: writer.found(&entry.found),
+        serial: entry.serial,
+        due: entry.due.map(|due| due.0),
+    };
+    let stores = state.stores.iter().map(|store| store.iter().map(&mut entry).collect()).collect();
+    let held = state.having.iter().flat_map(|having| &having.held);
+    SavedQuery {
+        id: program.plan.id.clone(),
+        fingerprint: program.plan.fingerprint,
+        uses_arrival: program.plan.time == TimeSource::Arrival,
+        suspension: suspension.as_ref().map(Suspension::to_string),
+        clock: clock.0,
+        fired_until: state.fired_until.map(|time| time.0),
+        entropy: state.entropy,
+        derived_count: state.derived_count,
+        stores,
+        forgotten: state.forgotten.clone(),
+        having: held.map(|((time, ticket), values)| (time.0, *ticket, writer.cells(values))).collect(),
+    }
+}

@@ -1,0 +1,197 @@
+//! Waiting matches, in the order of their coming and hashed on the variables that a partner must share.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use bdpl_event::Time;
+use foldhash::HashMap;
+use slab::Slab;
+use smallvec::{SmallVec, smallvec};
+
+use crate::agenda::Cause;
+use crate::matches::Match;
+
+/// The hashes of a match's solutions, without repeats. Just [`ANY`] if one leaves a variable of the key unbound.
+pub(crate) type Keys = SmallVec<[u64; 2]>;
+
+const ANY: u64 = 0;
+
+/// What matches are hashed on.
+#[derive(Debug, Default)]
+pub(crate) struct Key {
+    pub slots: Vec<usize>,
+    /// For EQUALS.
+    pub has_times: bool,
+}
+
+impl Key {
+    #[inline]
+    pub fn of(&self, found: &Match) -> Keys {
+        let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let extent = &found.extent;
+        let start = if self.has_times {
+            mix(mix(1, extent.first_time.0 as u64), extent.last_time.0 as u64)
+        } else {
+            1
+        };
+        let mut keys = Keys::new();
+        for solution in found.solutions.iter() {
+            match self
+                .slots
+                .iter()
+                .try_fold(start, |hash, slot| Some(mix(hash, solution[*slot].as_ref()?.join_hash())))
+            {
+                Some(hash) => keys.push(hash.max(ANY + 1)),
+                None => return smallvec![ANY],
+            }
+        }
+        if keys.len() > 1 {
+            keys.sort_unstable();
+            keys.dedup();
+        }
+        keys
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub found: Match,
+    /// Grows with each entry, in all stores of the engine.
+    pub serial: u64,
+    /// Once the clock passes this, the entry expires or its deadline fires.
+    pub due: Option<Time>,
+    pub cause: Cause,
+    /// What it was charged to the ledger.
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+struct Linked {
+    entry: Entry,
+    keys: Keys,
+    older: Option<u32>,
+    newer: Option<u32>,
+}
+
+/// Inserting, removing and finding the oldest or newest partner take constant time, whatever else waits.
+#[derive(Debug, Default)]
+pub(crate) struct Store {
+    entries: Slab<Linked>,
+    /// The serial and the slot of each entry with the key, oldest first.
+    buckets: HashMap<u64, VecDeque<(u64, u32)>>,
+    oldest: Option<u32>,
+    newest: Option<u32>,
+    has_any: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+impl Store {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn get_mut(&mut self, slot: u32) -> &mut Entry {
+        &mut self.entries[slot as usize].entry
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Entry)> {
+        self.walk(Order::OldestFirst)
+    }
+
+    fn walk(&self, order: Order) -> impl Iterator<Item = (u32, &Entry)> {
+        let is_forward = order == Order::OldestFirst;
+        let next = move |slot: &u32| {
+            let linked = &self.entries[*slot as usize];
+            if is_forward { linked.newer } else { linked.older }
+        };
+        let first = if is_forward { self.oldest } else { self.newest };
+        std::iter::successors(first, next).map(|slot| (slot, &self.entries[slot as usize].entry))
+    }
+
+    pub fn insert(&mut self, entry: Entry, keys: Keys) -> u32 {
+        let slot = self.entries.vacant_key() as u32;
+        for key in &keys {
+            self.buckets.entry(*key).or_default().push_back((entry.serial, slot));
+            self.has_any |= *key == ANY;
+        }
+        self.entries.insert(Linked { entry, keys, older: self.newest, newer: None });
+        match self.newest.replace(slot) {
+            Some(older) => self.entries[older as usize].newer = Some(slot),
+            None => self.oldest = Some(slot),
+        }
+        slot
+    }
+
+    pub fn remove(&mut self, slot: u32) -> Entry {
+        let Linked { entry, keys, older, newer } = self.entries.remove(slot as usize);
+        *older.map_or(&mut self.oldest, |older| &mut self.entries[older as usize].newer) = newer;
+        *newer.map_or(&mut self.newest, |newer| &mut self.entries[newer as usize].older) = older;
+        for key in keys {
+            let Some(bucket) = self.buckets.get_mut(&key) else { continue };
+            if bucket.len() == 1 {
+                self.buckets.remove(&key);
+                self.has_any &= key != ANY;
+            } else if bucket[0].0 == entry.serial {
+                bucket.pop_front();
+            } else {
+                bucket.remove(bucket.partition_point(|other| other.0 < entry.serial));
+            }
+        }
+        // The room that a burst took is given back.
+        if self.entries.is_empty() && self.entries.capacity() > 1024 {
+            *self = Self::default();
+        }
+        entry
+    }
+
+    /// Shows `visit` each entry that could join with a match of these keys, while it returns true.
+    #[inline]
+    pub fn visit<'a>(&'a self, keys: &Keys, order: Order, mut visit: impl FnMut(u32, &'a Entry) -> bool) {
+        let show = |(_, slot): &(u64, u32)| visit(*slot, &self.entries[*slot as usize].entry);
+        match keys[..] {
+            [ANY] => _ = self.walk(order).all(|(slot, entry)| visit(slot, entry)),
+            [key] if !self.has_any => {
+                let Some(bucket) = self.buckets.get(&key) else { return };
+                let _ = if order == Order::OldestFirst {
+                    bucket.iter().all(show)
+                } else {
+                    bucket.iter().rev().all(show)
+                };
+            }
+            _ => _ = self.merged(keys, order).all(show),
+        }
+    }
+
+    /// The entries of several buckets in one order, each once.
+    fn merged(&self, keys: &Keys, order: Order) -> impl Iterator<Item = &(u64, u32)> {
+        let buckets: Vec<_> = keys.iter().chain(&[ANY]).filter_map(|key| self.buckets.get(key)).collect();
+        let count = buckets.len();
+        let head = move |list: usize, taken: usize| {
+            let bucket: &VecDeque<_> = buckets[list];
+            let item = bucket.get(if order == Order::OldestFirst {
+                taken
+            } else {
+                bucket.len().checked_sub(taken + 1)?
+            })?;
+            Some((Reverse(if order == Order::OldestFirst { item.0 } else { !item.0 }), list, taken, item))
+        };
+        let mut heads: BinaryHeap<_> = (0..count).filter_map(|list| head(list, 0)).collect();
+        let mut last = None;
+        let items = std::iter::from_fn(move || {
+            let (_, list, taken, item) = heads.pop()?;
+            heads.extend(head(list, taken + 1));
+            Some(item)
+        });
+        items.filter(move |item| last.replace(item.0) != Some(item.0))
+    }
+}

@@ -1,0 +1,140 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Term, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Triple {
+    pub subject: Term,
+    pub predicate: Term,
+    pub object: Term,
+}
+
+impl Triple {
+    pub fn new(subject: &Term, predicate: &Term, object: &Term) -> Self {
+        Self { subject: subject.clone(), predicate: predicate.clone(), object: object.clone() }
+    }
+
+    pub fn terms(&self) -> [&Term; 3] {
+        [&self.subject, &self.predicate, &self.object]
+    }
+
+    /// The bytes of text that the triple stands for, with its IRIs in full.
+    pub fn text_len(&self) -> usize {
+        self.terms().into_iter().map(Term::text_len).sum()
+    }
+}
+
+/// A small named graph with a stream and a time. It is immutable, and a clone shares it.
+#[derive(Clone)]
+pub struct Event(Arc<Data>);
+
+struct Data {
+    id: Term,
+    node: Term,
+    stream: Term,
+    time: Time,
+    triples: Box<[Triple]>,
+    /// The hash of each subject and object with its triple's number, sorted. Empty for a small event.
+    index: Box<[(u64, u32)]>,
+    footprint: usize,
+}
+
+/// Up to this many triples, a scan is faster than an index.
+pub(crate) const FEW_TRIPLES: usize = 24;
+
+impl Event {
+    /// Puts an event together from the parts of one that was valid. [`crate::Draft`] makes new ones.
+    pub fn from_parts(id: Term, node: Term, stream: Term, time: Time, triples: Vec<Triple>) -> Self {
+        let mut index = Vec::new();
+        if triples.len() > FEW_TRIPLES {
+            for (number, triple) in (0..).zip(&triples) {
+                index.extend([(triple.subject.join_hash(), number), (triple.object.join_hash(), number)]);
+            }
+            index.sort_unstable();
+            index.dedup();
+        }
+        // Predicates, and most subjects, are shared with other triples.
+        let texts: usize = triples.iter().map(|triple| triple.object.text().len()).sum();
+        let footprint =
+            size_of::<Data>() + 2 * id.text().len() + texts + 64 * triples.len() + 16 * index.len();
+        Self(Arc::new(Data {
+            id,
+            node,
+            stream,
+            time,
+            triples: triples.into(),
+            index: index.into(),
+            footprint,
+        }))
+    }
+
+    /// The name of the graph.
+    #[inline]
+    pub fn id(&self) -> &Term {
+        &self.0.id
+    }
+
+    /// The subject that carries the stream and the time.
+    #[inline]
+    pub fn node(&self) -> &Term {
+        &self.0.node
+    }
+
+    #[inline]
+    pub fn stream(&self) -> &Term {
+        &self.0.stream
+    }
+
+    /// The node's `:endTime`.
+    #[inline]
+    pub fn time(&self) -> Time {
+        self.0.time
+    }
+
+    /// Without repeats, in the order in which they were written.
+    #[inline]
+    pub fn triples(&self) -> &[Triple] {
+        &self.0.triples
+    }
+
+    /// Every triple whose subject or object joins with `term`, and maybe others. With no term, all.
+    #[inline]
+    pub fn triples_near<'a>(&'a self, term: Option<&Term>) -> impl Iterator<Item = &'a Triple> + use<'a> {
+        let Data { triples, index, .. } = &*self.0;
+        let (scanned, indexed): (&[Triple], &[(u64, u32)]) = match term {
+            Some(term) if !index.is_empty() => {
+                let from = &index[index.partition_point(|entry| entry.0 < term.join_hash())..];
+                (&[], &from[..from.partition_point(|entry| entry.0 == term.join_hash())])
+            }
+            _ => (triples, &[]),
+        };
+        scanned.iter().chain(indexed.iter().map(|entry| &triples[entry.1 as usize]))
+    }
+
+    /// An estimate of the memory that the event takes, the same in every run.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        self.0.footprint
+    }
+
+    /// How many hold this event, the caller included.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id() && self.triples() == other.triples()
+    }
+}
+
+impl Eq for Event {}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.id())?;
+        f.debug_set().entries(self.triples().iter().map(Triple::terms)).finish()
+    }
+}

@@ -1,0 +1,101 @@
+use std::ops::Range;
+
+use foldhash::HashMap;
+use oxrdf::{GraphName, TermRef};
+use oxrdfio::{RdfFormat, RdfParser};
+
+use super::json_frames::{Edge, JsonFrames};
+use super::{DataFormat, ReadError, cause_of};
+use crate::term::TermCache;
+use crate::{Digest, Place, Term, Triple, vocab};
+
+/// A triple of static data, and the named graph that it is in, if any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quad {
+    pub triple: Triple,
+    pub graph: Option<Term>,
+}
+
+type Fault = (Range<usize>, &'static str);
+
+/// What XML entities may add to a document.
+const MAX_ENTITY_BYTES: usize = 256 << 20;
+
+/// Reads static data. Its blank nodes are local to `name`.
+pub fn read_data(name: &str, format: DataFormat, text: &[u8]) -> Result<Vec<Quad>, ReadError> {
+    let error_at =
+        |fault: Range<usize>, message: &str| ReadError::new(Place::within(name, text, fault), message);
+    let mut parser = RdfParser::from_format(format.0);
+    let fault = match format.0 {
+        RdfFormat::RdfXml => entity_fault(text),
+        RdfFormat::JsonLd { .. } => {
+            parser = parser.clone().with_base_iri(vocab::IDS).unwrap_or(parser);
+            json_fault(text)
+        }
+        _ => None,
+    };
+    if let Some((fault, message)) = fault {
+        return Err(error_at(fault, message));
+    }
+
+    let scope = Digest::new().bytes(name.as_bytes()).finish() >> 64;
+    let mut blank_nodes: HashMap<String, Term> = HashMap::default();
+    let mut cache = TermCache::new();
+    let mut convert = |term: TermRef<'_>| match term {
+        TermRef::BlankNode(node) => {
+            let number = blank_nodes.len();
+            let label = || Term::blank(&format!("d{scope:016x}n{number}"));
+            blank_nodes.entry(node.as_str().to_owned()).or_insert_with(label).clone()
+        }
+        _ => cache.share(term),
+    };
+    let quads = parser.for_slice(text).map(|quad| {
+        let quad = quad.map_err(|error| match error.location() {
+            Some(fault) => {
+                error_at(fault.start.offset as usize..fault.end.offset as usize, &cause_of(&error))
+            }
+            None => ReadError::new(Place::at(name, 1, 1), format!("somewhere in this file: {error}")),
+        })?;
+        let triple = Triple {
+            subject: convert((&quad.subject).into()),
+            predicate: convert((&quad.predicate).into()),
+            object: convert((&quad.object).into()),
+        };
+        let graph = match &quad.graph_name {
+            GraphName::NamedNode(node) => Some(convert(node.into())),
+            GraphName::BlankNode(node) => Some(convert(node.into())),
+            GraphName::DefaultGraph => None,
+        };
+        Ok(Quad { triple, graph })
+    });
+    quads.collect()
+}
+
+fn json_fault(text: &[u8]) -> Option<Fault> {
+    let mut frames = JsonFrames::default();
+    text.iter().enumerate().find_map(|(at, byte)| match frames.read(*byte)? {
+        Edge::Fault(message) => Some((at..at + 1, message)),
+        _ => None,
+    })
+}
+
+/// The RDF/XML library expands entities without limit, so that a few lines can fill any memory.
+fn entity_fault(text: &[u8]) -> Option<Fault> {
+    const PLAIN: [&[u8]; 6] = [b"&#", b"&amp;", b"&lt;", b"&gt;", b"&quot;", b"&apos;"];
+    let references = memchr::memchr_iter(b'&', text).count();
+    memchr::memmem::find_iter(text, b"<!ENTITY").find_map(|start| {
+        let length = memchr::memchr(b'<', &text[start + 1..]).map_or(text.len() - start, |length| length + 1);
+        let definition = &text[start..start + length];
+        let mut ampersands = memchr::memchr_iter(b'&', definition);
+        if let Some(at) =
+            ampersands.find(|at| !PLAIN.iter().any(|plain| definition[*at..].starts_with(plain)))
+        {
+            return Some((
+                start + at..start + at + 1,
+                "an XML entity may not be defined by another: write it out",
+            ));
+        }
+        let message = "this XML entity could expand to more than the limit of 256 MB";
+        (length.saturating_mul(references) > MAX_ENTITY_BYTES).then_some((start..start + 8, message))
+    })
+}

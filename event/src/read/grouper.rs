@@ -1,0 +1,161 @@
+use foldhash::HashMap;
+use oxrdf::{GraphName, Quad, TermRef};
+
+use super::recent::{Origin, Recent};
+use super::{ReadError, ReadOptions};
+use crate::term::TermCache;
+use crate::{Defaults, Draft, Event, Term, Time, Triple};
+
+/// Gathers quads into events: a run of quads in one graph is an event.
+pub(super) struct Grouper {
+    options: ReadOptions,
+    terms: TermCache,
+    open: Option<Graph>,
+    /// With `regroup`: every graph so far, and where each name is among them.
+    held: Vec<Graph>,
+    held_by_name: HashMap<GraphName, usize>,
+    /// The graph that was ended because the input paused, until the next quad shows whether it went on.
+    ended_early: Option<GraphName>,
+    count: u64,
+    last_time: Time,
+    pub events: Vec<Event>,
+    pub warnings: Vec<ReadError>,
+}
+
+struct Graph {
+    name: GraphName,
+    origin: Origin,
+    triples: Vec<Triple>,
+    bytes: usize,
+}
+
+impl Grouper {
+    pub fn new(options: ReadOptions) -> Self {
+        Self {
+            options,
+            terms: TermCache::new(),
+            open: None,
+            held: Vec::new(),
+            held_by_name: HashMap::default(),
+            ended_early: None,
+            count: 0,
+            last_time: Time::EPOCH,
+            events: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn max_event_bytes(&self) -> usize {
+        self.options.max_event_bytes
+    }
+
+    pub fn is_in_named_graph(&self) -> bool {
+        self.open.as_ref().is_some_and(|graph| !graph.name.is_default_graph())
+    }
+
+    pub fn add(&mut self, quad: Quad, origin: Origin, recent: &Recent) -> Result<(), ReadError> {
+        if self.open.as_ref().is_some_and(|graph| graph.name != quad.graph_name) {
+            self.end_graph(recent)?;
+        }
+        if self.ended_early.take().is_some_and(|name| name == quad.graph_name) {
+            let message = "this graph goes on after a pause in the input, and so is two events: write each event at once";
+            self.warnings.push(ReadError::new(recent.place_in_event(origin, ""), message));
+        }
+        // Most triples have the subject of the one before.
+        let subject = TermRef::from(&quad.subject);
+        let known = self.open.as_ref().and_then(|graph| graph.triples.last()).map(|triple| &triple.subject);
+        let triple = Triple {
+            subject: known
+                .filter(|known| known.to_rdf() == subject)
+                .cloned()
+                .unwrap_or_else(|| self.terms.share(subject)),
+            predicate: self.terms.share(&quad.predicate),
+            object: self.terms.share(&quad.object),
+        };
+        let graph = self.open.get_or_insert_with(|| Graph {
+            name: quad.graph_name,
+            origin,
+            triples: Vec::with_capacity(8),
+            bytes: 0,
+        });
+        graph.bytes += triple.text_len();
+        graph.triples.push(triple);
+        graph.check_size(self.options.max_event_bytes, recent)
+    }
+
+    /// Ends the open graph although more of it might come.
+    pub fn end_graph_early(&mut self, recent: &Recent) -> Result<(), ReadError> {
+        if self.options.regroup {
+            return Ok(());
+        }
+        if let Some(graph) = &self.open {
+            self.ended_early = Some(graph.name.clone());
+        }
+        self.end_graph(recent)
+    }
+
+    /// Ends the open graph, and the scope of every name that is no IRI.
+    pub fn end_document(&mut self, recent: &Recent) -> Result<(), ReadError> {
+        self.end_graph(recent)?;
+        self.held_by_name.remove(&GraphName::DefaultGraph);
+        Ok(())
+    }
+
+    pub fn end_graph(&mut self, recent: &Recent) -> Result<(), ReadError> {
+        let Some(graph) = self.open.take() else { return Ok(()) };
+        if !self.options.regroup {
+            return self.emit(graph, recent);
+        }
+        let at = *self.held_by_name.entry(graph.name.clone()).or_insert(self.held.len());
+        let Some(known) = self.held.get_mut(at) else {
+            self.held.push(graph);
+            return Ok(());
+        };
+        known.triples.extend(graph.triples);
+        known.bytes += graph.bytes;
+        known.check_size(self.options.max_event_bytes, recent)
+    }
+
+    pub fn finish(&mut self, recent: &Recent) -> Result<(), ReadError> {
+        self.end_graph(recent)?;
+        self.held_by_name = HashMap::default();
+        std::mem::take(&mut self.held).into_iter().try_for_each(|graph| self.emit(graph, recent))
+    }
+
+    fn emit(&mut self, graph: Graph, recent: &Recent) -> Result<(), ReadError> {
+        let name = match &graph.name {
+            GraphName::NamedNode(node) => Some(Term::from_rdf(node)),
+            GraphName::BlankNode(node) => Some(Term::from_rdf(node)),
+            GraphName::DefaultGraph => None,
+        };
+        let draft = Draft { name, triples: graph.triples };
+        if self.count == 0 && !draft.has_time() {
+            let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z";
+            self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, ""), message));
+        }
+        let event = draft
+            .finish(Defaults { stream: &self.options.stream, time: self.last_time, serial: self.count })
+            .map_err(|error| {
+                ReadError::new(recent.place_in_event(graph.origin, error.culprit().text()), error)
+            })?;
+        self.count += 1;
+        self.last_time = event.time();
+        self.events.push(event);
+        Ok(())
+    }
+}
+
+impl Graph {
+    fn check_size(&self, limit: usize, recent: &Recent) -> Result<(), ReadError> {
+        if self.bytes <= limit {
+            return Ok(());
+        }
+        let hint = if self.name.is_default_graph() {
+            " (all that is outside named graphs is one event)"
+        } else {
+            ""
+        };
+        let message = format!("the event that begins here is larger than the limit of {limit} bytes{hint}");
+        Err(ReadError::new(recent.place_in_event(self.origin, ""), message))
+    }
+}

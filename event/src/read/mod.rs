@@ -1,0 +1,75 @@
+//! Turns bytes into events. The libraries parse; what is here finds where each event ends, and where a
+//! fault lies.
+
+mod data;
+mod format;
+mod grouper;
+mod json_frames;
+mod reader;
+mod recent;
+mod trig_braces;
+
+use std::fmt;
+
+pub use data::{Quad, read_data};
+pub use format::{DataFormat, EventFormat};
+pub use reader::{EventReader, Pause};
+
+use crate::{Place, Term};
+
+/// The default limit on one event: the text of its triples, with IRIs in full.
+pub const MAX_EVENT_BYTES: usize = 1 << 20;
+
+/// How an [`EventReader`] treats its input.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// What messages call the input.
+    pub name: String,
+    /// For events that name no stream.
+    pub stream: Term,
+    /// Makes one event of a graph whose quads lie apart, at the price of holding all until the end.
+    pub regroup: bool,
+    pub max_event_bytes: usize,
+}
+
+impl ReadOptions {
+    pub fn new(name: &str, stream: Term) -> Self {
+        Self { name: name.to_owned(), stream, regroup: false, max_event_bytes: MAX_EVENT_BYTES }
+    }
+}
+
+/// A fault in a file of events or static data.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ReadError {
+    pub place: Box<Place>,
+    pub message: String,
+}
+
+impl ReadError {
+    fn new(place: Place, message: impl fmt::Display) -> Self {
+        const LONGEST: usize = 400;
+        let mut message = message.to_string();
+        if message.len() > LONGEST {
+            // The cause comes last, after the user's text.
+            let cut = message.floor_char_boundary(LONGEST / 2)
+                ..message.floor_char_boundary(message.len() - LONGEST / 2);
+            message.replace_range(cut, "...");
+        }
+        Self { place: Box::new(place), message }
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.place.report(f, &self.message)
+    }
+}
+
+/// A parser's message without the position that it begins with.
+fn cause_of(error: &impl fmt::Display) -> String {
+    let message = error.to_string();
+    match message.split_once(": ") {
+        Some((start, cause)) if start.starts_with("Parser error") => cause.to_owned(),
+        _ => message,
+    }
+}

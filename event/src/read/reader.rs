@@ -1,0 +1,259 @@
+use oxrdfio::RdfParser;
+use oxttl::nquads::LowLevelNQuadsParser;
+use oxttl::trig::LowLevelTriGParser;
+use oxttl::{NQuadsParser, TriGParser, TurtleSyntaxError};
+
+use super::grouper::Grouper;
+use super::json_frames::{Edge, JsonFrames};
+use super::recent::{Origin, Recent};
+use super::trig_braces::TriGBraces;
+use super::{EventFormat, ReadError, ReadOptions, cause_of};
+use crate::place::count_lines;
+use crate::{Event, vocab};
+
+/// Reads events from bytes that come in pieces of any size, in bounded memory.
+///
+/// After an error it must not be fed again, but the events before the fault can still be taken.
+///
+/// ```
+/// use bdpl_event::{EventFormat, EventReader, ReadOptions, vocab};
+///
+/// let text = "<urn:call:1> { <urn:call:1> <http://example.org/caller> 'Ada' }";
+/// let options = ReadOptions::new("calls.trig", vocab::stream("Calls"));
+/// let events = EventReader::read_all(EventFormat::TriG, options, text.as_bytes())?;
+/// assert_eq!(events[0].id().text(), "urn:call:1");
+/// assert_eq!(events[0].stream(), &vocab::stream("Calls"));
+/// # Ok::<(), bdpl_event::ReadError>(())
+/// ```
+pub struct EventReader {
+    syntax: Syntax,
+    grouper: Grouper,
+    recent: Recent,
+    /// How far the parser has been fed.
+    position: Origin,
+    /// Where the next quad's graph, line or object began.
+    origin: Origin,
+    /// Whether the text so far shows that the open graph is whole.
+    is_graph_closed: bool,
+}
+
+enum Syntax {
+    TriG(Box<LowLevelTriGParser>, TriGBraces),
+    NQuads(Box<LowLevelNQuadsParser>),
+    JsonLd(JsonFrames),
+}
+
+/// For how long a live input has had nothing to give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// Ends an event whose end is marked: by `}`, or in N-Quads by an empty line.
+    Brief,
+    /// Also ends an N-Quads event at the end of any line, since that format marks no end.
+    Long,
+}
+
+/// One JSON-LD object is parsed whole, since its `@context` may come last.
+const MAX_JSON_OBJECT_BYTES: u64 = 256 << 20;
+/// Text that gives no quad may be this many times an event's size: escapes and comments take room.
+const SLACK: u64 = 8;
+
+impl EventReader {
+    pub fn new(format: EventFormat, options: ReadOptions) -> Self {
+        let syntax = match format {
+            EventFormat::TriG => Syntax::TriG(Box::new(TriGParser::new().low_level()), TriGBraces::default()),
+            EventFormat::NQuads => Syntax::NQuads(Box::new(NQuadsParser::new().low_level())),
+            EventFormat::JsonLd => Syntax::JsonLd(JsonFrames::default()),
+        };
+        Self {
+            syntax,
+            recent: Recent::new(&options.name),
+            grouper: Grouper::new(options),
+            position: Origin::default(),
+            origin: Origin::default(),
+            is_graph_closed: false,
+        }
+    }
+
+    /// Reads a whole document, and passes over warnings.
+    pub fn read_all(format: EventFormat, options: ReadOptions, text: &[u8]) -> Result<Vec<Event>, ReadError> {
+        let mut reader = Self::new(format, options);
+        reader.feed(text)?;
+        reader.finish()?;
+        Ok(reader.take_events())
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), ReadError> {
+        self.recent.trim(self.origin.offset);
+        self.recent.push(bytes);
+        while !bytes.is_empty() {
+            let (length, edge) = match &mut self.syntax {
+                Syntax::TriG(_, braces) => (braces.next_brace(bytes), None),
+                Syntax::NQuads(_) => (memchr::memchr2(b'\n', b'\r', bytes), None),
+                Syntax::JsonLd(frames) => {
+                    bytes.iter().enumerate().find_map(|(at, byte)| Some((at, frames.read(*byte)?))).unzip()
+                }
+            };
+            let (piece, rest) = bytes.split_at(length.map_or(bytes.len(), |at| at + 1));
+            bytes = rest;
+            self.position.offset += piece.len() as u64;
+            self.position.lines_before += count_lines(piece.strip_suffix(b"\r").unwrap_or(piece));
+            self.read_piece(piece, length.is_some(), edge)?;
+        }
+        self.check_progress()
+    }
+
+    /// Says that a live input has nothing more for now, so that its last event need not wait for the next.
+    pub fn pause(&mut self, pause: Pause) -> Result<(), ReadError> {
+        let is_between_lines =
+            matches!(self.syntax, Syntax::NQuads(_)) && self.origin.offset == self.position.offset;
+        let is_over = self.is_graph_closed || (pause == Pause::Long && is_between_lines);
+        if is_over && self.grouper.is_in_named_graph() {
+            self.grouper.end_graph_early(&self.recent)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Ends the input.
+    pub fn finish(&mut self) -> Result<(), ReadError> {
+        match &mut self.syntax {
+            Syntax::TriG(parser, _) => parser.end(),
+            Syntax::NQuads(parser) => parser.end(),
+            Syntax::JsonLd(frames) if frames.is_in_document() => {
+                return Err(self.cut_short("a JSON document"));
+            }
+            Syntax::JsonLd(_) => {}
+        }
+        match self.drain_parser()? {
+            Some(error) => Err(self.cut_short(&format!("a statement or graph ({})", error.message()))),
+            None => self.grouper.finish(&self.recent),
+        }
+    }
+
+    /// The events that are complete and have not been taken.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.grouper.events)
+    }
+
+    /// What was odd but did not stop the reading.
+    pub fn take_warnings(&mut self) -> Vec<ReadError> {
+        std::mem::take(&mut self.grouper.warnings)
+    }
+
+    /// A piece runs up to a brace, a line's end or a JSON edge if `is_whole`, else to the end of the bytes.
+    fn read_piece(&mut self, piece: &[u8], is_whole: bool, edge: Option<Edge>) -> Result<(), ReadError> {
+        match &mut self.syntax {
+            Syntax::TriG(parser, _) => parser.extend_from_slice(piece),
+            Syntax::NQuads(parser) => parser.extend_from_slice(piece),
+            Syntax::JsonLd(_) => return edge.map_or(Ok(()), |edge| self.read_json_edge(edge)),
+        }
+        if let Some(error) = self.drain_parser()? {
+            let fault = error.location();
+            return Err(self.fault(ReadError::new(
+                self.recent.place(fault.start.offset..fault.end.offset),
+                error.message(),
+            )));
+        }
+        if is_whole {
+            let is_empty_line = || piece.ends_with(b"\n") && self.ends_with_empty_line();
+            self.is_graph_closed |= piece.ends_with(b"}") || is_empty_line();
+            self.origin = self.position;
+            if piece.ends_with(b"{") {
+                self.origin.offset -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn ends_with_empty_line(&self) -> bool {
+        let start = self.position.offset.saturating_sub(3);
+        let last = &self.recent.since(start)[..(self.position.offset - start) as usize];
+        last.ends_with(b"\n\n") || last.ends_with(b"\n\r\n")
+    }
+
+    /// Hands the quads that the parser has ready to the grouper, up to the first syntax error.
+    fn drain_parser(&mut self) -> Result<Option<TurtleSyntaxError>, ReadError> {
+        loop {
+            let next = match &mut self.syntax {
+                Syntax::TriG(parser, _) => parser.parse_next(),
+                Syntax::NQuads(parser) => parser.parse_next(),
+                Syntax::JsonLd(_) => None,
+            };
+            match next {
+                Some(Ok(quad)) => self.grouper.add(quad, self.origin, &self.recent)?,
+                Some(Err(error)) => return Ok(Some(error)),
+                None => return Ok(None),
+            }
+            self.is_graph_closed = false;
+        }
+    }
+
+    fn read_json_edge(&mut self, edge: Edge) -> Result<(), ReadError> {
+        let last_byte = self.position.offset - 1..self.position.offset;
+        match edge {
+            Edge::ObjectStart => self.origin = Origin { offset: last_byte.start, ..self.position },
+            Edge::ObjectEnd { ends_document } => {
+                self.read_json_object()?;
+                self.origin = self.position;
+                if ends_document {
+                    self.grouper.end_document(&self.recent)?;
+                }
+            }
+            Edge::ArrayEnd => self.grouper.end_document(&self.recent)?,
+            Edge::Fault(message) => {
+                return Err(self.fault(ReadError::new(self.recent.place(last_byte), message)));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_json_object(&mut self) -> Result<(), ReadError> {
+        let start = self.origin.offset;
+        let text = &self.recent.since(start)[..(self.position.offset - start) as usize];
+        // Without a base, JSON-LD drops in silence every node whose id is relative.
+        let parser = RdfParser::from_format(EventFormat::JsonLd.into());
+        let parser = parser.clone().with_base_iri(vocab::IDS).unwrap_or(parser);
+        let mut is_empty = true;
+        for quad in parser.for_slice(text) {
+            match quad {
+                Ok(quad) => self.grouper.add(quad, self.origin, &self.recent)?,
+                Err(error) => {
+                    let fault = error.location().map_or(0..1, |fault| fault.start.offset..fault.end.offset);
+                    let place = self.recent.place(start + fault.start..start + fault.end);
+                    return Err(self.fault(ReadError::new(place, cause_of(&error))));
+                }
+            }
+            (is_empty, self.is_graph_closed) = (false, false);
+        }
+        if is_empty && self.grouper.warnings.is_empty() {
+            let message =
+                "this object gives no RDF: expected JSON-LD, whose keys are IRIs or are named in a @context";
+            self.grouper.warnings.push(ReadError::new(self.recent.place(start..start + 1), message));
+        }
+        self.is_graph_closed |= !is_empty && self.grouper.is_in_named_graph();
+        Ok(())
+    }
+
+    /// A string or comment that never ends gives no quad, so the limit on an event would not notice it.
+    fn check_progress(&mut self) -> Result<(), ReadError> {
+        let (limit, what) = match self.syntax {
+            Syntax::JsonLd(_) => (MAX_JSON_OBJECT_BYTES, "one JSON object; put the events in an array"),
+            _ => ((self.grouper.max_event_bytes() as u64).saturating_mul(SLACK), "the text of one event"),
+        };
+        if self.recent.end() - self.origin.offset <= limit {
+            return Ok(());
+        }
+        let message = format!("what begins here is larger than the limit of {limit} bytes for {what}");
+        Err(self.fault(ReadError::new(self.recent.place_in_event(self.origin, ""), message)))
+    }
+
+    fn cut_short(&mut self, what: &str) -> ReadError {
+        let message = format!("the input ends in the middle of {what}: is it cut short?");
+        self.fault(ReadError::new(self.recent.place_of_end(), message))
+    }
+
+    /// Gives out the last event before a fault if it is known to be whole.
+    fn fault(&mut self, error: ReadError) -> ReadError {
+        if self.is_graph_closed { self.grouper.end_graph(&self.recent).err().unwrap_or(error) } else { error }
+    }
+}

@@ -1,0 +1,93 @@
+use std::ops::Range;
+
+use crate::Place;
+use crate::place::count_lines;
+
+/// The latest stretch of an input, kept to show the line of a fault. Offsets count from the input's start.
+pub(super) struct Recent {
+    name: String,
+    bytes: Vec<u8>,
+    start: u64,
+    lines_before: u64,
+    /// The characters of the first line that have been let go of.
+    columns_before: u64,
+}
+
+/// Where an event began.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Origin {
+    pub offset: u64,
+    pub lines_before: u64,
+}
+
+const KEPT_BYTES: usize = 128 << 10;
+
+impl Recent {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), bytes: Vec::new(), start: 0, lines_before: 0, columns_before: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+
+    /// The bytes from `offset` on, or as many of them as are left.
+    pub fn since(&self, offset: u64) -> &[u8] {
+        &self.bytes[self.index(offset)..]
+    }
+
+    /// Lets go of some of what lies well before `offset`.
+    pub fn trim(&mut self, offset: u64) {
+        let cut = self.index(offset).saturating_sub(KEPT_BYTES);
+        if cut < KEPT_BYTES {
+            return;
+        }
+        let gone = &self.bytes[..cut];
+        let last_line = memchr::memrchr(b'\n', gone).map_or(gone, |at| {
+            self.columns_before = 0;
+            &gone[at + 1..]
+        });
+        self.columns_before += last_line.iter().filter(|byte| **byte & 0xC0 != 0x80).count() as u64;
+        self.lines_before += count_lines(gone);
+        self.start += cut as u64;
+        self.bytes.drain(..cut);
+    }
+
+    pub fn place(&self, fault: Range<u64>) -> Place {
+        let mut place =
+            Place::within(&self.name, &self.bytes, self.index(fault.start)..self.index(fault.end));
+        if place.line == 1 {
+            place.column += self.columns_before;
+        }
+        place.line += self.lines_before;
+        place
+    }
+
+    /// Just after the last thing that was written.
+    pub fn place_of_end(&self) -> Place {
+        let end = self.start + self.bytes.trim_ascii_end().len() as u64;
+        self.place(end..end)
+    }
+
+    /// Where `text` stands in the event that began at `origin`, or else where that event began.
+    pub fn place_in_event(&self, origin: Origin, text: &str) -> Place {
+        if origin.offset < self.start {
+            return Place::at(&self.name, origin.lines_before + 1, 1);
+        }
+        let event = self.since(origin.offset);
+        let find = |needle: &str| memchr::memmem::find(event, needle.as_bytes()).map(|at| (at, needle.len()));
+        let (at, length) = find(&format!("\"{text}\""))
+            .or_else(|| find(text).filter(|_| !text.is_empty()))
+            .unwrap_or((event.len() - event.trim_ascii_start().len(), 1));
+        let start = origin.offset + at as u64;
+        self.place(start..start + length as u64)
+    }
+
+    fn index(&self, offset: u64) -> usize {
+        (offset.saturating_sub(self.start) as usize).min(self.bytes.len())
+    }
+}

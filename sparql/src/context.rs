@@ -1,0 +1,102 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bdpl_event::Time;
+
+/// How literals are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Typing {
+    /// As SPARQL has it.
+    #[default]
+    Strict,
+    /// Numeric constants match by value, integers join by value, and a string that spells a number counts as one.
+    Loose,
+}
+
+/// What compiling an expression needs to know of the query around it.
+#[derive(Clone, Debug, Default)]
+pub struct Dialect {
+    pub typing: Typing,
+    pub base: Option<String>,
+    /// By name. They are also XPath's namespaces.
+    pub prefixes: Arc<BTreeMap<String, String>>,
+}
+
+impl Dialect {
+    pub fn with_typing(&self, typing: Typing) -> Self {
+        Self { typing, ..self.clone() }
+    }
+}
+
+/// Why an evaluation was given up. A SPARQL type error is none of these: it only leaves a value unbound.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("it took more than the limit of {0} steps for one event")]
+    TooManySteps(u64),
+    #[error("it computed a text longer than the limit of {0} bytes")]
+    TextTooLong(usize),
+    #[error("the store failed: {0}")]
+    Store(String),
+    #[error("the SPARQL evaluator failed: {0}")]
+    Evaluator(String),
+}
+
+/// All that an evaluation knows besides its data, so that the same context gives the same results.
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// The value of `NOW()`.
+    pub now: Time,
+    /// The state behind `RAND()`, `UUID()` and `BNODE()`.
+    pub entropy: u64,
+    /// A step is about the work of looking at one triple.
+    pub steps: u64,
+    max_steps: u64,
+    fault: Option<Fault>,
+}
+
+impl Context {
+    pub fn new(now: Time, entropy: u64, max_steps: u64) -> Self {
+        Self { now, entropy, steps: 0, max_steps, fault: None }
+    }
+
+    /// Counts work, and fails once there has been too much of it, or any other fault.
+    #[inline]
+    pub fn spend(&mut self, steps: u64) -> Result<(), Fault> {
+        self.steps = self.steps.saturating_add(steps);
+        if self.steps <= self.max_steps { Ok(()) } else { Err(self.fault()) }
+    }
+
+    #[cold]
+    fn fault(&self) -> Fault {
+        self.fault.clone().unwrap_or(Fault::TooManySteps(self.max_steps))
+    }
+
+    /// Makes every later [`Context::spend`] fail, for code that can only answer "no value".
+    pub(crate) fn fail(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.max_steps = self.max_steps.min(u64::MAX - 1);
+        self.steps = u64::MAX;
+    }
+
+    /// SplitMix64, stirred with the clock so that other events give other numbers.
+    pub fn random(&mut self) -> u64 {
+        self.entropy = self.entropy.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let mix = |bits: u64| {
+            let bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+            let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+            bits ^ (bits >> 31)
+        };
+        mix(mix(self.entropy) ^ self.now.0 as u64)
+    }
+}
+
+impl Typing {
+    /// Whether one variable can stand for both terms.
+    #[inline]
+    pub(crate) fn joins(self, a: &bdpl_event::Term, b: &bdpl_event::Term) -> bool {
+        match self {
+            Self::Strict => a == b,
+            Self::Loose => a.joins(b),
+        }
+    }
+}

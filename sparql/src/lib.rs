@@ -1,0 +1,29 @@
+//! Evaluates SPARQL expressions and patterns, under a budget and with no look at the wall clock.
+//!
+//! What is common is compiled once ([`Expr`], [`Pattern`]). All else goes to Oxigraph's evaluator, behind
+//! guards for what that does not bound or gets wrong. This crate knows nothing of BDPL's operators, and
+//! reads data only through an event or a [`Source`].
+
+mod aggregate;
+pub mod algebra;
+mod context;
+mod exact_sum;
+mod expression;
+mod function;
+mod library;
+mod matcher;
+mod number;
+mod order;
+mod pattern;
+mod source;
+mod value;
+mod xpath;
+
+pub use aggregate::Accumulator;
+pub use context::{Context, Dialect, Fault, Typing};
+pub use expression::{Expr, Row};
+pub use function::{FN, FunctionError, XPATH, check_call};
+pub use number::Number;
+pub use order::order_key;
+pub use pattern::{Cell, Pattern};
+pub use source::{Graphs, IN_UNION, Lookup, Source, Stream, stream_union, union_stream};

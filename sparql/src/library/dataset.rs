@@ -1,0 +1,172 @@
+use std::convert::Infallible;
+use std::hash::{Hash, Hasher};
+
+use bdpl_event::{Event, Kind, Quad, Term};
+use oxrdf::{Literal, NamedNode, TermRef};
+use spareval::{ExpressionTerm, InternalQuad, QueryableDataset};
+use spargebra::term::GroundTerm;
+
+use super::Shared;
+use crate::{Graphs, Lookup, Source, Stream, Typing};
+
+/// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
+const BLANK: &str = "blank node ";
+const VERBATIM: &str = "verbatim ";
+
+/// A [`Source`] as the library reads it: each read is counted, and a failure ends the evaluation.
+pub(super) struct Dataset<'a> {
+    pub source: &'a dyn Source,
+    pub shared: Shared,
+    pub typing: Typing,
+}
+
+/// A term that is equal to those it joins with.
+#[derive(Clone)]
+pub(super) struct Key(Term, Typing);
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.1.joins(&self.0, &other.0)
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // The library's groups and paths come out in the order of these hashes, so they must not vary by run.
+        match self.0.integer() {
+            Some(value) => value.hash(state),
+            None => self.0.text().hash(state),
+        }
+    }
+}
+
+impl<'a> Dataset<'a> {
+    fn counted<T: 'a>(&self, items: Stream<'a, T>) -> impl Iterator<Item = T> + use<'a, T> {
+        let shared = self.shared.clone();
+        shared.with(|_| ());
+        items.filter_map(move |item| shared.with(|context| item.map_err(|fault| context.fail(fault)).ok()))
+    }
+}
+
+impl<'a> QueryableDataset<'a> for Dataset<'a> {
+    type InternalTerm = Key;
+    type Error = Infallible;
+
+    fn internal_quads_for_pattern(
+        &self,
+        subject: Option<&Key>,
+        predicate: Option<&Key>,
+        object: Option<&Key>,
+        graph_name: Option<Option<&Key>>,
+    ) -> impl Iterator<Item = Result<InternalQuad<Key>, Infallible>> + use<'a> {
+        let graphs = match graph_name {
+            Some(Some(name)) => Graphs::Named(name.0.clone()),
+            Some(None) => Graphs::Default,
+            None => Graphs::AllNamed,
+        };
+        let lookup =
+            Lookup { terms: [subject, predicate, object].map(|key| key.map(|key| key.0.clone())), graphs };
+        let typing = self.typing;
+        self.counted(self.source.candidates(&lookup)).filter_map(move |Quad { triple, graph }| {
+            let fits = |(wanted, found): (&Option<Term>, &Term)| {
+                wanted.as_ref().is_none_or(|term| typing.joins(term, found))
+            };
+            let is_wanted = lookup.terms.iter().zip(triple.terms()).all(fits);
+            is_wanted.then(|| {
+                Ok(InternalQuad {
+                    subject: Key(triple.subject, typing),
+                    predicate: Key(triple.predicate, typing),
+                    object: Key(triple.object, typing),
+                    graph_name: graph.map(|name| Key(name, typing)),
+                })
+            })
+        })
+    }
+
+    fn internal_named_graphs(&self) -> impl Iterator<Item = Result<Key, Infallible>> + use<'a> {
+        let typing = self.typing;
+        self.counted(self.source.graph_names()).map(move |name| Ok(Key(name, typing)))
+    }
+
+    fn contains_internal_graph_name(&self, name: &Key) -> Result<bool, Infallible> {
+        // A stream's union is there even while it is empty.
+        Ok(crate::union_stream(&name.0).is_some()
+            || self.internal_quads_for_pattern(None, None, None, Some(Some(name))).next().is_some())
+    }
+
+    fn internalize_term(&self, term: oxrdf::Term) -> Result<Key, Infallible> {
+        let marked = match &term {
+            oxrdf::Term::NamedNode(node) => node.as_str().strip_prefix(BLANK).map(Term::blank),
+            oxrdf::Term::Literal(literal) => {
+                let datatype = literal.datatype().as_str().strip_prefix(VERBATIM);
+                datatype.map(|datatype| Term::typed(literal.value(), &Term::iri(datatype)))
+            }
+            oxrdf::Term::BlankNode(_) => None,
+        };
+        Ok(Key(marked.unwrap_or_else(|| Term::from_rdf(&term)), self.typing))
+    }
+
+    fn externalize_term(&self, key: Key) -> Result<oxrdf::Term, Infallible> {
+        Ok(key.0.to_rdf().into_owned())
+    }
+
+    /// Typed literals stay unparsed on their way to a callback, or `"01"^^xsd:int` would arrive as `1`.
+    fn externalize_expression_term(&self, key: Key) -> Result<ExpressionTerm, Infallible> {
+        Ok(match typed_datatype(&key.0) {
+            Some(datatype) => ExpressionTerm::OtherTypedLiteral {
+                value: key.0.text().into(),
+                datatype: NamedNode::new_unchecked(datatype),
+            },
+            None => key.0.to_rdf().into_owned().into(),
+        })
+    }
+}
+
+fn typed_datatype(term: &Term) -> Option<&str> {
+    term.datatype().filter(|_| !matches!(term.kind(), Kind::String | Kind::LangString)).map(Term::text)
+}
+
+/// A term for VALUES, which has no blank nodes.
+pub(super) fn ground(term: &Term) -> GroundTerm {
+    match term.to_rdf() {
+        TermRef::NamedNode(node) => node.into_owned().into(),
+        TermRef::Literal(literal) => literal.into_owned().into(),
+        TermRef::BlankNode(node) => NamedNode::new_unchecked(format!("{BLANK}{}", node.as_str())).into(),
+    }
+}
+
+/// A callback's result that gets into the solution just as it is.
+pub(super) fn verbatim(term: &Term) -> oxrdf::Term {
+    match typed_datatype(term) {
+        Some(datatype) => {
+            Literal::new_typed_literal(term.text(), NamedNode::new_unchecked(format!("{VERBATIM}{datatype}")))
+                .into()
+        }
+        None => term.to_rdf().into_owned(),
+    }
+}
+
+/// One event as the default graph.
+pub(crate) struct EventSource<'a>(pub Option<&'a Event>);
+
+impl Source for EventSource<'_> {
+    fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
+        let [subject, predicate, object] = lookup.terms.clone();
+        let event = self.0.filter(|_| lookup.graphs == Graphs::Default);
+        let triples =
+            event.map(|event| event.triples_near(subject.or(object).as_ref())).into_iter().flatten();
+        let fitting =
+            triples.filter(move |triple| predicate.as_ref().is_none_or(|wanted| *wanted == triple.predicate));
+        Box::new(fitting.map(|triple| Ok(Quad { triple: triple.clone(), graph: None })))
+    }
+
+    fn estimate(&self, lookup: &Lookup) -> usize {
+        [10_000, 1_000, 100, 0][lookup.terms.iter().flatten().count()]
+    }
+
+    fn graph_names(&self) -> Stream<'_, Term> {
+        Box::new(std::iter::empty())
+    }
+}

@@ -1,0 +1,155 @@
+//! The one way into Oxigraph's evaluator.
+//!
+//! The library evaluates patterns, paths, grouping and sorting. Each expression in them is one call back into
+//! compiled code, so that it means the same everywhere, is compiled once, and counts against the budget.
+
+mod dataset;
+mod planner;
+mod rewrite;
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bdpl_event::Term;
+use oxrdf::{NamedNode, TermRef, Variable};
+use spareval::{QueryEvaluator, QueryResults};
+use spargebra::Query;
+use spargebra::algebra::GraphPattern;
+use sparopt::algebra::Expression;
+
+pub(crate) use dataset::EventSource;
+use dataset::{Dataset, ground};
+use planner::Planner;
+use rewrite::{CALLBACK, Callback, Rewriter};
+
+use crate::pattern::Emit;
+use crate::{Cell, Context, Dialect, Fault, Source, Typing};
+
+/// What setting up one evaluation costs, in steps.
+const SET_UP_STEPS: u64 = 100;
+
+/// A pattern in the form that the library is given, but for the order of its joins.
+#[derive(Debug)]
+pub(crate) struct Prepared {
+    pattern: GraphPattern,
+    callbacks: Arc<[Callback]>,
+    variables: Vec<Variable>,
+    typing: Typing,
+}
+
+impl Prepared {
+    pub fn new(
+        algebra: &GraphPattern,
+        variables: &[Variable],
+        input_count: usize,
+        dialect: &Dialect,
+    ) -> Self {
+        let mut rewriter = Rewriter::new(&variables[..input_count], dialect);
+        let pattern = rewriter.rewrite(algebra.clone());
+        Self {
+            pattern,
+            callbacks: rewriter.finish().into(),
+            variables: variables.to_vec(),
+            typing: dialect.typing,
+        }
+    }
+
+    /// The library's optimiser costs more than it saves unless the source `is_large`.
+    pub fn evaluate(
+        &self,
+        source: &dyn Source,
+        is_large: bool,
+        inputs: &[Cell<'_>],
+        context: &mut Context,
+        emit: &mut Emit<'_>,
+    ) -> Result<(), Fault> {
+        context.spend(SET_UP_STEPS)?;
+        let query = self.query(source, inputs);
+        let shared = Shared(Arc::new(Mutex::new(context.clone())));
+        let (callbacks, for_callbacks) = (self.callbacks.clone(), shared.clone());
+        let mut evaluator = QueryEvaluator::new()
+            .with_custom_function(NamedNode::new_unchecked(CALLBACK), move |arguments| {
+                for_callbacks.with(|context| Callback::dispatch(&callbacks, arguments, context))
+            });
+        if !is_large {
+            evaluator = evaluator.without_optimizations();
+        }
+        let dataset = Dataset { source, shared: shared.clone(), typing: self.typing };
+        let outcome = catch_unwind(AssertUnwindSafe(|| -> Result<(), spareval::QueryEvaluationError> {
+            let QueryResults::Solutions(solutions) = evaluator.prepare(&query).execute(dataset)? else {
+                return Ok(());
+            };
+            for solution in solutions {
+                let convert =
+                    |term: &Option<oxrdf::Term>| term.as_ref().map(|term| Cow::Owned(Term::from_rdf(term)));
+                if !emit(&solution?.values().iter().map(convert).collect::<Vec<_>>()) {
+                    break;
+                }
+            }
+            Ok(())
+        }));
+        *context = shared.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        context.spend(0)?;
+        match outcome {
+            Ok(result) => result.map_err(|error| Fault::Evaluator(error.to_string())),
+            Err(_) => Err(Fault::Evaluator("it panicked".to_owned())),
+        }
+    }
+
+    /// The inputs go in as algebra. The library's own substitution comes after optimising, which is too late.
+    fn query(&self, source: &dyn Source, inputs: &[Cell<'_>]) -> Query {
+        let given: Vec<(&Variable, &Term)> = self
+            .variables
+            .iter()
+            .zip(inputs)
+            .filter_map(|(variable, cell)| Some((variable, cell.as_deref()?)))
+            .collect();
+        let mut pattern = Planner { source, given: &given }.plan(&self.pattern);
+        if !given.is_empty() {
+            let (variables, row) =
+                given.iter().map(|(variable, term)| ((*variable).clone(), Some(ground(term)))).unzip();
+            let values = GraphPattern::Values { variables, bindings: vec![row] };
+            pattern = GraphPattern::Lateral { left: Box::new(values), right: Box::new(pattern) };
+        }
+        let pattern = GraphPattern::Project { inner: Box::new(pattern), variables: self.variables.clone() };
+        Query::Select { dataset: None, pattern, base_iri: None }
+    }
+}
+
+/// The context, for the library's callbacks.
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Context>>);
+
+impl Shared {
+    /// Unwinds out of the library once the context has a fault. Returning an error would not do: inside
+    /// EXISTS it counts as true, and joins and sorts go on past it.
+    fn with<T>(&self, work: impl FnOnce(&mut Context) -> T) -> T {
+        let mut context = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = work(&mut context);
+        if context.spend(1).is_err() {
+            drop(context);
+            resume_unwind(Box::new(()));
+        }
+        result
+    }
+}
+
+/// A term as an operand for the library. A blank node can be none.
+pub(crate) fn constant(term: &Term) -> Option<Expression> {
+    match term.to_rdf() {
+        TermRef::NamedNode(node) => Some(node.into_owned().into()),
+        TermRef::Literal(literal) => Some(literal.into_owned().into()),
+        TermRef::BlankNode(_) => None,
+    }
+}
+
+/// Has the library work out one operator or function on constants.
+pub(crate) fn evaluate_constant(expression: &Expression) -> Option<Term> {
+    thread_local! {
+        static EVALUATOR: QueryEvaluator = QueryEvaluator::new();
+    }
+    EVALUATOR
+        .with(|evaluator| evaluator.evaluate_expression(expression, []))
+        .map(|term| Term::from_rdf(&term))
+}

@@ -1,0 +1,312 @@
+//! Rewrites a pattern, once, into what the library gets right: expressions become callbacks, GRAPH moves down
+//! to the triples, and each sub-SELECT's own variables get names that no one else has.
+
+use bdpl_event::Term;
+use oxrdf::{Literal, NamedNode, Variable};
+use spargebra::algebra::{
+    AggregateExpression, AggregateFunction, Expression, Function, GraphPattern, OrderExpression,
+};
+use spargebra::term::{NamedNodePattern, TermPattern};
+
+use super::dataset::verbatim;
+use crate::algebra::{constant_in, for_each_exists, slot_in, variable_in};
+use crate::{Context, Dialect, Expr, Number, Typing, order_key};
+
+pub(super) const CALLBACK: &str = "urn:bdpl:callback";
+/// Stands for an unbound argument, for which the library would skip the call.
+const UNBOUND: &str = "unbound ";
+/// A joined row may be kept in memory, so it costs more than a look at a triple.
+const STEPS_PER_JOINED_ROW: u64 = 4;
+
+#[derive(Debug)]
+pub(super) struct Callback {
+    expression: Expr,
+    purpose: Purpose,
+}
+
+/// What the library does with a callback's result.
+#[derive(Clone, Copy, Debug)]
+enum Purpose {
+    Test,
+    Bind,
+    Compare,
+    Sum(Typing),
+    Sort(Typing),
+}
+
+impl Callback {
+    /// The first argument is the callback's number. With none, the call only counts a joined row.
+    pub fn dispatch(
+        callbacks: &[Self],
+        arguments: &[oxrdf::Term],
+        context: &mut Context,
+    ) -> Option<oxrdf::Term> {
+        let [oxrdf::Term::Literal(number), values @ ..] = arguments else {
+            return context.spend(STEPS_PER_JOINED_ROW).ok().and(None);
+        };
+        let Self { expression, purpose } = callbacks.get(number.value().parse::<usize>().ok()?)?;
+        let is_bound =
+            |value: &oxrdf::Term| !matches!(value, oxrdf::Term::NamedNode(node) if node.as_str() == UNBOUND);
+        let row: Vec<Option<Term>> =
+            values.iter().map(|value| is_bound(value).then(|| Term::from_rdf(value))).collect();
+        let value = expression.value(row.as_slice(), None, context);
+        Some(match purpose {
+            Purpose::Test => Literal::from(value?.truth()?).into(),
+            Purpose::Bind => verbatim(&value?.into_term()),
+            Purpose::Compare => value?.into_term().to_rdf().into_owned(),
+            Purpose::Sum(typing) => value?.number(*typing)?.to_term().to_rdf().into_owned(),
+            Purpose::Sort(typing) => {
+                Literal::from(order_key(value.map(|value| value.into_term()).as_deref(), *typing)).into()
+            }
+        })
+    }
+}
+
+/// Makes each row of `pattern` count against the budget. A join of what has been read already reads nothing.
+pub(super) fn counted(pattern: GraphPattern, serial: usize) -> GraphPattern {
+    let variable = Variable::new_unchecked(format!("counted {serial}"));
+    GraphPattern::Extend { inner: Box::new(pattern), variable, expression: call(Vec::new()) }
+}
+
+fn call(arguments: Vec<Expression>) -> Expression {
+    Expression::FunctionCall(Function::Custom(NamedNode::new_unchecked(CALLBACK)), arguments)
+}
+
+pub(super) struct Rewriter<'a> {
+    inputs: &'a [Variable],
+    dialect: &'a Dialect,
+    callbacks: Vec<Callback>,
+    /// The GRAPH around the pattern at hand.
+    graph: Option<NamedNodePattern>,
+    /// For each sub-SELECT around it: what it projects, and its serial number.
+    scopes: Vec<(Vec<Variable>, usize)>,
+    serial: usize,
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new(inputs: &'a [Variable], dialect: &'a Dialect) -> Self {
+        Self { inputs, dialect, callbacks: Vec::new(), graph: None, scopes: Vec::new(), serial: 0 }
+    }
+
+    pub fn finish(self) -> Vec<Callback> {
+        self.callbacks
+    }
+
+    pub fn rewrite(&mut self, pattern: GraphPattern) -> GraphPattern {
+        use GraphPattern as P;
+        match pattern {
+            P::Bgp { .. } | P::Path { .. } => self.leaf(pattern),
+            P::Values { variables, bindings } => {
+                P::Values { variables: self.variables(&variables), bindings }
+            }
+            P::Join { left, right } => P::Join { left: self.boxed(*left), right: self.boxed(*right) },
+            P::Lateral { left, right } => P::Lateral { left: self.boxed(*left), right: self.boxed(*right) },
+            P::Union { left, right } => P::Union { left: self.boxed(*left), right: self.boxed(*right) },
+            P::Minus { left, right } => P::Minus { left: self.boxed(*left), right: self.boxed(*right) },
+            P::LeftJoin { left, right, expression } => {
+                let expression = expression.map(|test| self.test(test));
+                P::LeftJoin { left: self.boxed(*left), right: self.boxed(*right), expression }
+            }
+            P::Filter { expr, inner } => P::Filter { expr: self.test(expr), inner: self.boxed(*inner) },
+            P::Extend { inner, variable, expression } => self.bind(*inner, &variable, expression),
+            P::Graph { name, inner } => {
+                let name = self.name(name);
+                let outer = self.graph.replace(name);
+                let inner = self.rewrite(*inner);
+                self.graph = outer;
+                inner
+            }
+            P::OrderBy { inner, expression } => {
+                let keys = expression.into_iter().map(|key| match key {
+                    OrderExpression::Asc(key) => {
+                        OrderExpression::Asc(self.callback(key, Purpose::Sort(self.dialect.typing)))
+                    }
+                    OrderExpression::Desc(key) => {
+                        OrderExpression::Desc(self.callback(key, Purpose::Sort(self.dialect.typing)))
+                    }
+                });
+                P::OrderBy { expression: keys.collect(), inner: self.boxed(*inner) }
+            }
+            P::Group { inner, variables, aggregates } => {
+                let aggregates =
+                    aggregates.into_iter().map(|(name, call)| (self.variable(&name), self.aggregate(call)));
+                P::Group {
+                    aggregates: aggregates.collect(),
+                    variables: self.variables(&variables),
+                    inner: self.boxed(*inner),
+                }
+            }
+            P::Project { .. } | P::Distinct { .. } | P::Reduced { .. } | P::Slice { .. } => {
+                let select = self.select(pattern);
+                // Inside `GRAPH ?g`, a sub-SELECT runs for each graph. The library would run it once over all.
+                match self.graph {
+                    Some(NamedNodePattern::Variable(_)) => {
+                        P::Lateral { left: self.boxed(P::default()), right: Box::new(select) }
+                    }
+                    _ => select,
+                }
+            }
+            P::Service { .. } => pattern,
+        }
+    }
+
+    fn boxed(&mut self, pattern: GraphPattern) -> Box<GraphPattern> {
+        Box::new(self.rewrite(pattern))
+    }
+
+    fn select(&mut self, pattern: GraphPattern) -> GraphPattern {
+        use GraphPattern as P;
+        match pattern {
+            P::Slice { inner, start, length } => {
+                P::Slice { inner: Box::new(self.select(*inner)), start, length }
+            }
+            P::Distinct { inner } | P::Reduced { inner } => {
+                P::Distinct { inner: Box::new(self.select(*inner)) }
+            }
+            P::Project { inner, variables } => {
+                let mut projected = self.variables(&variables);
+                if let Some(NamedNodePattern::Variable(graph)) = &self.graph {
+                    slot_in(&mut projected, graph);
+                }
+                self.serial += 1;
+                self.scopes.push((variables, self.serial));
+                let inner = self.boxed(*inner);
+                self.scopes.pop();
+                P::Project { inner, variables: projected }
+            }
+            other => self.rewrite(other),
+        }
+    }
+
+    /// The optimiser takes a variable for bound if one of its name is bound outside the sub-SELECT.
+    fn variable(&self, variable: &Variable) -> Variable {
+        match self.scopes.iter().rev().find(|(projected, _)| !projected.contains(variable)) {
+            Some((_, serial)) => Variable::new_unchecked(format!("{} {serial}", variable.as_str())),
+            None => variable.clone(),
+        }
+    }
+
+    fn variables(&self, variables: &[Variable]) -> Vec<Variable> {
+        variables.iter().map(|variable| self.variable(variable)).collect()
+    }
+
+    fn name(&self, name: NamedNodePattern) -> NamedNodePattern {
+        match name {
+            NamedNodePattern::Variable(variable) => self.variable(&variable).into(),
+            constant => constant,
+        }
+    }
+
+    fn fresh(&mut self) -> Variable {
+        self.serial += 1;
+        Variable::new_unchecked(format!("fresh {}", self.serial))
+    }
+
+    fn leaf(&mut self, mut pattern: GraphPattern) -> GraphPattern {
+        let mut tests = Vec::new();
+        match &mut pattern {
+            GraphPattern::Bgp { patterns } => {
+                for triple in patterns {
+                    triple.predicate = self.name(triple.predicate.clone());
+                    tests.extend(
+                        [&mut triple.subject, &mut triple.object].map(|position| self.position(position)),
+                    );
+                }
+            }
+            GraphPattern::Path { subject, object, .. } => {
+                tests.extend([subject, object].map(|position| self.position(position)))
+            }
+            _ => {}
+        }
+        if let Some(name) = self.graph.clone() {
+            pattern = GraphPattern::Graph { name, inner: Box::new(pattern) };
+        }
+        tests
+            .into_iter()
+            .flatten()
+            .fold(pattern, |inner, expr| GraphPattern::Filter { expr, inner: Box::new(inner) })
+    }
+
+    /// Under loose typing a numeric constant becomes a variable, and the test that it must pass is returned.
+    fn position(&mut self, position: &mut TermPattern) -> Option<Expression> {
+        if let Some(variable) = variable_in(position) {
+            *position = self.variable(&variable).into();
+            return None;
+        }
+        Number::of(&constant_in(position)?).filter(|_| self.dialect.typing == Typing::Loose)?;
+        let variable = self.fresh();
+        let TermPattern::Literal(number) = std::mem::replace(position, self.variable(&variable).into())
+        else {
+            return None;
+        };
+        let is_number = Expression::FunctionCall(Function::IsNumeric, vec![variable.clone().into()]);
+        let is_equal = Expression::Equal(Box::new(variable.into()), Box::new(number.into()));
+        Some(self.callback(Expression::And(Box::new(is_number), Box::new(is_equal)), Purpose::Test))
+    }
+
+    fn bind(&mut self, inner: GraphPattern, variable: &Variable, expression: Expression) -> GraphPattern {
+        let (inner, variable) = (self.boxed(inner), self.variable(variable));
+        let expression = match expression {
+            Expression::Variable(source) => self.variable(&source).into(),
+            other => self.callback(other, Purpose::Bind),
+        };
+        if !self.inputs.contains(&variable) {
+            return GraphPattern::Extend { inner, variable, expression };
+        }
+        // The library would overwrite the input, where it must join with it.
+        let computed = self.fresh();
+        let [given, new] = [&variable, &computed].map(|name| Expression::Variable(name.clone()));
+        let agree = Expression::SameTerm(Box::new(given.clone()), Box::new(new.clone()));
+        let extended = GraphPattern::Extend { inner, variable: computed, expression };
+        let expr = Expression::Coalesce(vec![agree, Literal::from(true).into()]);
+        let inner = Box::new(GraphPattern::Filter { expr, inner: Box::new(extended) });
+        GraphPattern::Extend { inner, variable, expression: Expression::Coalesce(vec![given, new]) }
+    }
+
+    fn aggregate(&mut self, aggregate: AggregateExpression) -> AggregateExpression {
+        use AggregateFunction as A;
+        let AggregateExpression::FunctionCall { name, expr, distinct } = aggregate else { return aggregate };
+        let expr = match (&name, expr) {
+            (A::Sum | A::Avg, expr) => self.callback(expr, Purpose::Sum(self.dialect.typing)),
+            (A::Min | A::Max, expr) => self.callback(expr, Purpose::Compare),
+            (A::GroupConcat { .. }, expr) => {
+                self.callback(Expression::FunctionCall(Function::Str, vec![expr]), Purpose::Compare)
+            }
+            (_, expr) => self.callback(expr, Purpose::Bind),
+        };
+        AggregateExpression::FunctionCall { name, expr, distinct }
+    }
+
+    /// Leaves `&&`, `||` and `!` to the library, which can then move each test down and skip an EXISTS.
+    fn test(&mut self, expression: Expression) -> Expression {
+        match expression {
+            Expression::And(a, b) => Expression::And(Box::new(self.test(*a)), Box::new(self.test(*b))),
+            Expression::Or(a, b) if crate::algebra::has_exists(&b) => {
+                Expression::Or(Box::new(self.test(*a)), Box::new(self.test(*b)))
+            }
+            Expression::Not(a) if matches!(*a, Expression::Exists(_)) => {
+                Expression::Not(Box::new(self.test(*a)))
+            }
+            Expression::Exists(pattern) => Expression::Exists(self.boxed(*pattern)),
+            other => self.callback(other, Purpose::Test),
+        }
+    }
+
+    fn callback(&mut self, mut expression: Expression, purpose: Purpose) -> Expression {
+        // The library works out each EXISTS, and passes the answer like a variable's value.
+        let (mut variables, mut arguments) = (Vec::new(), Vec::new());
+        for_each_exists(&mut expression, &mut |exists| {
+            let variable = self.fresh();
+            variables.push(variable.clone());
+            arguments.push(self.test(std::mem::replace(exists, variable.into())));
+        });
+        let expression =
+            Expr::new(&expression, self.dialect, &mut |variable| slot_in(&mut variables, variable));
+        let unbound = Expression::from(NamedNode::new_unchecked(UNBOUND));
+        let values = variables[arguments.len()..].iter().map(|variable| self.variable(variable).into());
+        arguments.extend(values.map(|value| Expression::Coalesce(vec![value, unbound.clone()])));
+        arguments.insert(0, Literal::from(self.callbacks.len().to_string()).into());
+        self.callbacks.push(Callback { expression, purpose });
+        call(arguments)
+    }
+}

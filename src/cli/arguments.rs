@@ -1,0 +1,147 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bdpl::{EventFormat, Time};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::limits::{self, Limit};
+
+/// Finds patterns in streams of RDF events, with SPARQL plus SEQ, NOT and windows
+#[derive(Debug, Parser)]
+#[command(name = "bdpl", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Change a limit, as in state=1GB. The names: query-size, query-depth, query-operators, event-size, state,
+    /// steps, solutions, derived-events, chain
+    #[arg(long = "limit", value_name = "NAME=VALUE", global = true, value_parser = limits::parse, display_order = 100)]
+    pub limits: Vec<(Limit, usize)>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run queries on files of events, or on a pipe
+    #[command(after_help = "Examples:\n  \
+        bdpl run fraud.bdpl --events accounts.trig --data customers.ttl\n  \
+        bdpl run queries/ --events day1.nq.gz day2.nq.gz --order time --until forever\n  \
+        tail -n +1 -f live.trig | bdpl run alarm.bdpl --events -")]
+    Run(RunOptions),
+    /// Show the errors and warnings of queries
+    Check {
+        /// A query file, or a folder of *.bdpl and *.eprq files
+        #[arg(value_name = "QUERY", required = true)]
+        queries: Vec<PathBuf>,
+    },
+    /// Show a query's real-time rules, its historic SPARQL, and the streams that it reads and writes
+    Explain {
+        /// A query file, or a folder of *.bdpl and *.eprq files
+        #[arg(value_name = "QUERY", required = true)]
+        queries: Vec<PathBuf>,
+    },
+}
+
+#[derive(Debug, Args)]
+#[command(override_usage = "bdpl run <QUERY>... --events <FILE>... [OPTIONS]")]
+pub struct RunOptions {
+    /// A query file, whose stem is the query's id, or a folder of *.bdpl and *.eprq files
+    #[arg(value_name = "QUERY", required = true)]
+    pub queries: Vec<PathBuf>,
+
+    /// Events in TriG, N-Quads or JSON-LD, plain or gzip. `-` is standard input
+    #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+    pub events: Vec<PathBuf>,
+
+    /// Static data for the historic part, in any RDF format
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub data: Vec<PathBuf>,
+
+    /// How to print the results [default: trig for events; for rows, table on a terminal and else csv]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+
+    /// The format of events, for files whose extension does not tell it
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub input_format: Option<InputFormat>,
+
+    /// The order in which events arrive
+    #[arg(long, value_enum, default_value_t)]
+    pub order: Order,
+
+    /// The stream of events that name none: a short name or an IRI [default: the file's stem]
+    #[arg(long)]
+    pub stream: Option<String>,
+
+    /// At the end of the input, move the clock to this time. `forever` fires every deadline
+    #[arg(long, value_name = "TIME", value_parser = parse_until)]
+    pub until: Option<Time>,
+
+    /// Print the results of this query alone
+    #[arg(long, value_name = "ID")]
+    pub only: Option<String>,
+
+    /// Take each event's time of arrival as its time, as if every query had TIME arrival
+    #[arg(long)]
+    pub arrival_time: bool,
+
+    /// How many threads to use. The results and their order do not depend on it [default: all cores]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// Print one JSON object of counts on standard error
+    #[arg(long)]
+    pub stats: bool,
+
+    /// Save the engine's state and restore it after every event. Slow: it shows that a restore changes nothing
+    #[arg(long, hide = true)]
+    pub restore_after_each_event: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Trig,
+    Nquads,
+    Jsonld,
+    Csv,
+    Tsv,
+    Json,
+    Table,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum InputFormat {
+    #[value(aliases = ["turtle", "ttl"])]
+    Trig,
+    #[value(aliases = ["nq", "n-quads", "ntriples", "nt"])]
+    Nquads,
+    #[value(alias = "json-ld")]
+    Jsonld,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// Each file in its own order, and the files merged by time
+    #[default]
+    Merge,
+    /// File after file
+    Input,
+    /// Read all, regroup graphs whose quads lie apart, and sort
+    Time,
+}
+
+impl From<InputFormat> for EventFormat {
+    fn from(format: InputFormat) -> Self {
+        match format {
+            InputFormat::Trig => Self::TriG,
+            InputFormat::Nquads => Self::NQuads,
+            InputFormat::Jsonld => Self::JsonLd,
+        }
+    }
+}
+
+fn parse_until(text: &str) -> Result<Time, String> {
+    if text.eq_ignore_ascii_case("forever") {
+        return Ok(Time::FOREVER);
+    }
+    text.parse().map_err(|cause| format!("{cause}, or `forever`"))
+}

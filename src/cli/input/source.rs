@@ -1,0 +1,251 @@
+//! The events of one file or pipe.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use bdpl::{Event, EventFormat, EventReader, Pause, ReadError, ReadOptions, Time};
+
+use super::{Arrived, BeforeWaiting, File};
+use crate::cli::failure::{self, Failure};
+
+const CHUNK_BYTES: usize = 64 << 10;
+/// How many chunks a thread may be ahead, which bounds its memory.
+const CHUNKS_AHEAD: usize = 8;
+/// How long a pipe must be quiet for each kind of [`Pause`].
+const BRIEF: Duration = Duration::from_millis(5);
+const LONG: Duration = Duration::from_secs(1);
+
+pub(super) fn now() -> Time {
+    Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
+}
+
+pub(super) struct Source {
+    file: File,
+    state: State,
+    ready: std::vec::IntoIter<Event>,
+    /// Of the events that are ready. A file is there from the start, and a pipe's events come when they come.
+    arrival: Time,
+    /// What to give once they have been taken.
+    end: Option<Result<(), String>>,
+    has_given_any: bool,
+}
+
+enum State {
+    Unopened {
+        parser: Parser,
+        size: Option<u64>,
+    },
+    File(Parser, Box<dyn Read + Send>),
+    /// A file that a thread parses ahead.
+    Ahead(Receiver<Batch>),
+    /// A thread reads, so that waiting for it can time out. The pause is the next one to tell the parser of.
+    Live(Parser, Receiver<io::Result<Vec<u8>>>, Option<Pause>),
+    Closed,
+}
+
+/// What one chunk of input gave.
+#[derive(Default)]
+struct Batch {
+    events: Vec<Event>,
+    warnings: Vec<ReadError>,
+    end: Option<Result<(), String>>,
+}
+
+impl Source {
+    pub fn new(
+        file: File,
+        format: Option<EventFormat>,
+        options: ReadOptions,
+        started: Time,
+    ) -> Result<Self, String> {
+        let extension = file.extension();
+        if format.is_none() && ["csv", "tsv", "xml", "rdf"].contains(&extension.as_str()) {
+            return Err(format!(
+                "{}: events in .{extension} files are not supported yet: expected TriG, N-Quads or JSON-LD",
+                file.name()
+            ));
+        }
+        let format = EventFormat::from_extension(&extension).or(format);
+        let parser = Parser { file: file.clone(), format, options, start: Vec::new(), reader: None };
+        let state = State::Unopened { parser, size: file.size()? };
+        Ok(Self {
+            file,
+            state,
+            ready: Vec::new().into_iter(),
+            arrival: started,
+            end: None,
+            has_given_any: false,
+        })
+    }
+
+    pub fn next(
+        &mut self,
+        spare_threads: &mut usize,
+        before_waiting: &mut BeforeWaiting<'_>,
+    ) -> Result<Option<Arrived>, Failure> {
+        loop {
+            if let Some(event) = self.ready.next() {
+                self.has_given_any = true;
+                return Ok(Some((event, self.arrival)));
+            }
+            if let Some(end) = self.end.take() {
+                if end.is_ok() && !self.has_given_any {
+                    failure::warn(format_args!(
+                        "{}: the input is empty: it holds no event",
+                        self.file.name()
+                    ));
+                }
+                return end.map(|()| None).map_err(Failure::Input);
+            }
+            let batch = self.read(spare_threads, before_waiting)?;
+            batch.warnings.iter().for_each(failure::warn);
+            // At once, so that thousands of small files can be merged.
+            if batch.end.is_some()
+                && matches!(std::mem::replace(&mut self.state, State::Closed), State::Ahead(_))
+            {
+                *spare_threads += 1;
+            }
+            (self.ready, self.end) = (batch.events.into_iter(), batch.end);
+        }
+    }
+
+    fn read(
+        &mut self,
+        spare_threads: &mut usize,
+        before_waiting: &mut BeforeWaiting<'_>,
+    ) -> Result<Batch, Failure> {
+        let stopped = || Failure::Input(format!("{}: the thread that read it stopped", self.file.name()));
+        match &mut self.state {
+            State::Unopened { .. } => self
+                .open(spare_threads)
+                .map(|()| Batch::default())
+                .map_err(|cause| Failure::Input(self.file.cannot_read(&cause))),
+            State::File(parser, text) => Ok(parser.read_chunk(text)),
+            State::Ahead(batches) => batches.recv().map_err(|_| stopped()),
+            State::Live(parser, chunks, pause) => {
+                before_waiting().map_err(Failure::Output)?;
+                let chunk = match *pause {
+                    Some(pause) => chunks.recv_timeout(if pause == Pause::Brief { BRIEF } else { LONG }),
+                    None => chunks.recv().map_err(RecvTimeoutError::from),
+                };
+                match (chunk, *pause) {
+                    (Ok(chunk), _) => {
+                        (self.arrival, *pause) = (now(), Some(Pause::Brief));
+                        Ok(match chunk {
+                            Ok(bytes) => parser.feed(&bytes, bytes.is_empty().then_some(Ok(()))),
+                            Err(cause) => parser.feed(&[], Some(Err(cause))),
+                        })
+                    }
+                    (Err(RecvTimeoutError::Timeout), Some(length)) => {
+                        *pause = (length == Pause::Brief).then_some(Pause::Long);
+                        Ok(parser.batch(|reader| reader.pause(length)))
+                    }
+                    _ => Err(stopped()),
+                }
+            }
+            State::Closed => Ok(Batch { end: Some(Ok(())), ..Batch::default() }),
+        }
+    }
+
+    fn open(&mut self, spare_threads: &mut usize) -> io::Result<()> {
+        let State::Unopened { mut parser, size } = std::mem::replace(&mut self.state, State::Closed) else {
+            return Ok(());
+        };
+        self.state = match size {
+            None => State::Live(parser, pump(self.file.clone())?, None),
+            Some(size) if size > CHUNK_BYTES as u64 && *spare_threads > 0 => {
+                *spare_threads -= 1;
+                let (mut text, (sender, batches)) = (self.file.open()?, sync_channel(CHUNKS_AHEAD));
+                thread::Builder::new().spawn(move || {
+                    loop {
+                        let batch = parser.read_chunk(&mut text);
+                        if batch.end.is_some() | sender.send(batch).is_err() {
+                            break;
+                        }
+                    }
+                })?;
+                State::Ahead(batches)
+            }
+            Some(_) => State::File(parser, self.file.open()?),
+        };
+        Ok(())
+    }
+}
+
+/// Reads a pipe on a thread of its own. An empty chunk is the end.
+fn pump(file: File) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
+    let (sender, chunks) = sync_channel(CHUNKS_AHEAD);
+    thread::Builder::new().spawn(move || {
+        let copy = || -> io::Result<Vec<u8>> {
+            let (mut text, mut buffer) = (file.open()?, vec![0; CHUNK_BYTES]);
+            loop {
+                match text.read(&mut buffer) {
+                    Ok(length) if length == 0 || sender.send(Ok(buffer[..length].to_vec())).is_err() => {
+                        return Ok(Vec::new());
+                    }
+                    Err(cause) if cause.kind() != io::ErrorKind::Interrupted => return Err(cause),
+                    _ => {}
+                }
+            }
+        };
+        sender.send(copy())
+    })?;
+    Ok(chunks)
+}
+
+/// An [`EventReader`] that is made once the format is known.
+struct Parser {
+    file: File,
+    format: Option<EventFormat>,
+    options: ReadOptions,
+    /// The first bytes, until they tell the format.
+    start: Vec<u8>,
+    reader: Option<Box<EventReader>>,
+}
+
+impl Parser {
+    fn read_chunk(&mut self, text: &mut impl Read) -> Batch {
+        let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+        let end = match text.take(CHUNK_BYTES as u64).read_to_end(&mut bytes) {
+            Ok(CHUNK_BYTES) => None,
+            outcome => Some(outcome.map(drop)),
+        };
+        self.feed(&bytes, end)
+    }
+
+    /// `end` says that nothing follows these bytes, and why.
+    fn feed(&mut self, bytes: &[u8], end: Option<io::Result<()>>) -> Batch {
+        let mut start = std::mem::take(&mut self.start);
+        if self.reader.is_none() {
+            start.extend(bytes);
+            let has_enough = end.is_some() || start.len() > self.options.max_event_bytes;
+            let format = self
+                .format
+                .or_else(|| EventFormat::sniff(&start, has_enough))
+                .or(has_enough.then_some(EventFormat::TriG));
+            let Some(format) = format else {
+                self.start = start;
+                return Batch::default();
+            };
+            self.reader = Some(Box::new(EventReader::new(format, self.options.clone())));
+        }
+        let mut batch = self.batch(|reader| {
+            reader.feed(if start.is_empty() { bytes } else { &start })?;
+            match end {
+                Some(Ok(())) => reader.finish(),
+                Some(Err(_)) => reader.pause(Pause::Brief),
+                None => Ok(()),
+            }
+        });
+        batch.end = batch.end.or(end.map(|end| end.map_err(|cause| self.file.cannot_read(&cause))));
+        batch
+    }
+
+    fn batch(&mut self, work: impl FnOnce(&mut EventReader) -> Result<(), ReadError>) -> Batch {
+        let Some(reader) = &mut self.reader else { return Batch::default() };
+        let end = work(reader).err().map(|error| Err(error.to_string()));
+        Batch { events: reader.take_events(), warnings: reader.take_warnings(), end }
+    }
+}

@@ -1,0 +1,193 @@
+//! Chooses which results are printed, and prints them.
+
+mod flatten;
+mod table;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::rc::Rc;
+
+use bdpl::{EventFormat, EventWriter, Outcome, Query, Term, vocab};
+use flatten::Flattener;
+use oxrdf::Variable;
+use sparesults::{QueryResultsFormat, QueryResultsSerializer, WriterSolutionsSerializer};
+use table::Table;
+
+use super::arguments::{Format, RunOptions};
+use super::failure::{self, Failure};
+
+pub struct Printer {
+    out: Output,
+    /// The one query whose results are printed. With none, it is all derived events.
+    only: Option<Query>,
+    sink: Sink,
+}
+
+enum Sink {
+    Events(Box<EventWriter>),
+    /// With a flattener, the rows are events.
+    Rows(Rows, Option<Flattener>),
+}
+
+enum Rows {
+    Table(Table),
+    Results(Box<WriterSolutionsSerializer<Output>>, Vec<Variable>),
+}
+
+/// Standard output, which can be flushed while a serializer owns it.
+#[derive(Clone)]
+struct Output(Rc<RefCell<BufWriter<Stdout>>>);
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.borrow_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.borrow_mut().flush()
+    }
+}
+
+impl Printer {
+    pub fn new(queries: &[Query], options: &RunOptions) -> Result<Self, Failure> {
+        let event_format = match options.format {
+            Some(Format::Trig) => Some(EventFormat::TriG),
+            Some(Format::Nquads) => Some(EventFormat::NQuads),
+            Some(Format::Jsonld) => Some(EventFormat::JsonLd),
+            _ => None,
+        };
+        let only = choose(queries, options.only.as_deref(), event_format.is_some())?;
+        let printed = only.as_ref().map_or(queries, std::slice::from_ref);
+        let columns = only.as_ref().and_then(|query| query.columns());
+        let out = Output(Rc::new(RefCell::new(BufWriter::with_capacity(64 << 10, io::stdout()))));
+        let sink = match (columns, event_format, options.format) {
+            (Some(_), Some(_), _) => {
+                return Err(Failure::Usage(
+                    "a SELECT gives rows: expected --format csv, tsv, json or table".to_owned(),
+                ));
+            }
+            (Some(columns), None, format) => {
+                Sink::Rows(Rows::new(format, columns.to_vec(), printed, &out)?, None)
+            }
+            (None, None, Some(format)) => {
+                let flattener = Flattener::new(printed);
+                Sink::Rows(Rows::new(Some(format), flattener.columns(), printed, &out)?, Some(flattener))
+            }
+            (None, format, _) => {
+                let prefixes = prefixes(printed);
+                let prefixes = prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()));
+                Sink::Events(Box::new(EventWriter::new(format.unwrap_or(EventFormat::TriG), prefixes)))
+            }
+        };
+        Ok(Self { out, only, sink })
+    }
+
+    pub fn print(&mut self, outcome: Outcome) -> io::Result<()> {
+        let is_chosen = |query: &Query| self.only.as_ref().map(|only| Query::ptr_eq(only, query));
+        match (outcome, &mut self.sink) {
+            (Outcome::Row { query, values }, Sink::Rows(rows, _)) if is_chosen(&query) == Some(true) => {
+                rows.write(&values, &mut self.out)
+            }
+            (Outcome::Event { query, event }, sink) if is_chosen(&query) != Some(false) => match sink {
+                Sink::Events(writer) => writer.write(&event, &mut self.out),
+                Sink::Rows(rows, flattener) => flattener
+                    .as_ref()
+                    .map_or(Ok(()), |flattener| rows.write(&flattener.row(&event), &mut self.out)),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        if let Sink::Rows(Rows::Table(table), _) = &mut self.sink {
+            table.flush(&mut self.out)?;
+        }
+        self.out.flush()
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        match self.sink {
+            Sink::Events(writer) => writer.finish(&mut self.out)?,
+            Sink::Rows(Rows::Table(mut table), _) => table.finish(&mut self.out)?,
+            Sink::Rows(Rows::Results(serializer, _), _) => drop(serializer.finish()?),
+        }
+        self.out.flush()
+    }
+}
+
+/// The query that `--only` names, or else the one SELECT, unless the format asks for the derived events.
+fn choose(queries: &[Query], id: Option<&str>, wants_events: bool) -> Result<Option<Query>, Failure> {
+    let ids = |queries: &[&Query]| {
+        queries.iter().take(20).map(|query| bdpl_event::printable(&query.id)).collect::<Vec<_>>().join(", ")
+    };
+    if let Some(id) = id {
+        let unknown = || {
+            Failure::Usage(format!(
+                "--only names no query: expected one of {}",
+                ids(&Vec::from_iter(queries))
+            ))
+        };
+        return queries.iter().find(|query| query.id == id).cloned().map(Some).ok_or_else(unknown);
+    }
+    let selects: Vec<&Query> = queries.iter().filter(|query| query.columns().is_some()).collect();
+    let has_construct = selects.len() < queries.len();
+    match selects[..] {
+        [] => Ok(None),
+        [only] if !(wants_events && has_construct) => Ok(Some(only.clone())),
+        _ if has_construct => {
+            failure::warn(format_args!(
+                "printing the derived events: for the rows of a SELECT, add --only and one of {}",
+                ids(&selects)
+            ));
+            Ok(None)
+        }
+        _ => Err(Failure::Usage(format!(
+            "the rows of only one SELECT can be printed: add --only and one of {}",
+            ids(&selects)
+        ))),
+    }
+}
+
+/// The queries' own prefixes, and the usual ones where those leave the name free.
+fn prefixes(queries: &[Query]) -> BTreeMap<String, String> {
+    let usual = [("", vocab::TYPES), ("e", vocab::IDS), ("s", vocab::STREAMS)]
+        .map(|(name, iri)| (name.to_owned(), iri.to_owned()));
+    let mut prefixes = BTreeMap::from(usual);
+    prefixes.extend(queries.iter().flat_map(|query| query.dialect.prefixes.as_ref().clone()));
+    // Every query has these, and results seldom do.
+    prefixes.retain(|name, _| !["fn", "owl", "rdf", "rdfs"].contains(&name.as_str()));
+    prefixes
+}
+
+impl Rows {
+    fn new(
+        format: Option<Format>,
+        columns: Vec<Variable>,
+        queries: &[Query],
+        out: &Output,
+    ) -> Result<Self, Failure> {
+        let format =
+            match format.unwrap_or(if io::stdout().is_terminal() { Format::Table } else { Format::Csv }) {
+                Format::Table => return Ok(Self::Table(Table::new(&columns, prefixes(queries)))),
+                Format::Tsv => QueryResultsFormat::Tsv,
+                Format::Json => QueryResultsFormat::Json,
+                _ => QueryResultsFormat::Csv,
+            };
+        let serializer = QueryResultsSerializer::from_format(format)
+            .serialize_solutions_to_writer(out.clone(), columns.clone());
+        Ok(Self::Results(Box::new(serializer.map_err(Failure::Output)?), columns))
+    }
+
+    fn write(&mut self, values: &[Option<Term>], out: &mut Output) -> io::Result<()> {
+        match self {
+            Self::Table(table) => table.add(values, out),
+            Self::Results(serializer, columns) => serializer.serialize(
+                columns
+                    .iter()
+                    .zip(values)
+                    .filter_map(|(column, value)| Some((column, value.as_ref()?.to_rdf()))),
+            ),
+        }
+    }
+}

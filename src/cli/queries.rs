@@ -1,0 +1,77 @@
+//! Finds, reads and compiles query files.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bdpl::{Place, Plan, Query};
+use bdpl_compiler::TimeSource;
+
+use super::failure::{self, Failure};
+use super::input::File;
+use super::limits::Settings;
+
+/// Shows every query's error or warnings, and fails if any has an error.
+pub fn load(paths: &[PathBuf], limits: &Settings, uses_arrival_time: bool) -> Result<Vec<Query>, Failure> {
+    let mut files: Vec<File> = Vec::new();
+    for path in paths {
+        files.extend(if path.is_dir() { in_folder(path)? } else { vec![File::new(path)] });
+    }
+    let (mut queries, mut has_failed) = (Vec::new(), false);
+    let mut names: HashMap<String, String> = HashMap::new();
+    for file in files {
+        let unique = match names.insert(file.stem(), file.name()) {
+            Some(other) => {
+                Err(format!("{}: {other} has the same stem, which is a query's id: rename one", file.name()))
+            }
+            None => Ok(()),
+        };
+        match unique.and_then(|()| compile(&file, limits)) {
+            Ok(mut plan) => {
+                plan.warnings.iter().for_each(failure::warn);
+                if uses_arrival_time {
+                    plan.time = TimeSource::Arrival;
+                }
+                queries.push(Arc::new(plan));
+            }
+            Err(message) => {
+                failure::error(message);
+                has_failed = true;
+            }
+        }
+    }
+    if has_failed { Err(Failure::Reported) } else { Ok(queries) }
+}
+
+fn in_folder(folder: &Path) -> Result<Vec<File>, Failure> {
+    let cannot = |cause| Failure::Input(File::new(folder).cannot_read(&cause));
+    let entries = folder.read_dir().map_err(cannot)?.map(|entry| entry.map(|entry| entry.path()));
+    let mut paths: Vec<PathBuf> = entries.collect::<Result<_, _>>().map_err(cannot)?;
+    // Hidden files are editors' locks, and what macOS leaves on foreign disks.
+    paths.retain(|path| {
+        let file = File::new(path);
+        matches!(file.extension().as_str(), "bdpl" | "eprq") && !file.stem().starts_with('.')
+    });
+    paths.sort();
+    if paths.is_empty() {
+        return Err(Failure::Input(format!(
+            "{}: the folder has no *.bdpl or *.eprq file",
+            File::new(folder).name()
+        )));
+    }
+    Ok(paths.iter().map(|path| File::new(path)).collect())
+}
+
+fn compile(file: &File, limits: &Settings) -> Result<Plan, String> {
+    // One character more than the limit is enough for the compiler to refuse it.
+    let bytes = file.read_up_to(limits.query.bytes.saturating_add(4))?;
+    let text = String::from_utf8_lossy(&bytes);
+    if let Err(fault) = str::from_utf8(&bytes)
+        && fault.valid_up_to() < limits.query.bytes
+    {
+        let place = Place::within(&file.name(), &bytes, fault.valid_up_to()..fault.valid_up_to() + 1);
+        let message = "this byte is not UTF-8: expected the file saved as UTF-8".to_owned();
+        return Err(bdpl::Diagnostic { place: Box::new(place), message }.to_string());
+    }
+    bdpl_compiler::compile(&file.stem(), &file.name(), &text, limits.query).map_err(|error| error.to_string())
+}

@@ -1,0 +1,137 @@
+//! `bdpl run`.
+
+use std::collections::HashSet;
+use std::mem::{Discriminant, discriminant};
+use std::time::Instant;
+
+use bdpl::{DataFormat, Notice, Outcome, Query, Runner, Stats, Time, read_data};
+use bdpl_compiler::TimeSource;
+use bdpl_event::printable;
+
+use super::arguments::RunOptions;
+use super::failure::{self, Failure};
+use super::input::{Events, File};
+use super::limits::{Limit, Settings};
+use super::output::Printer;
+use super::queries;
+
+pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
+    let started = Instant::now();
+    let paths = options.queries.iter().chain(&options.events).chain(&options.data);
+    if paths.filter(|path| File::new(path).is_standard_input()).count() > 1 {
+        return Err(Failure::Usage(
+            "`-` is given twice, but standard input can be read only once".to_owned(),
+        ));
+    }
+    let queries = queries::load(&options.queries, limits, options.arrival_time)?;
+    let events = Events::new(options, limits.engine.event_bytes)?;
+    let mut runner = Runner::with_limits(queries.clone(), limits.engine).map_err(Failure::input)?;
+    for path in &options.data {
+        load_data(&File::new(path), &mut runner).map_err(Failure::Input)?;
+    }
+
+    let printer = Printer::new(&queries, options)?;
+    let mut job = Job { printer, told: HashSet::new(), has_lost_results: false, out_of_order: 0 };
+    let outcome = job.feed(events, &mut runner, options);
+    // What came before a fault in the input is still whole and right.
+    let finished = job.printer.finish().map_err(Failure::Output);
+    outcome.and(finished)?;
+
+    let stats = runner.stats();
+    advise(&stats, job.out_of_order, &queries, options);
+    if options.stats {
+        let Stats { events, results, late, pending, peak_waiting, live_events, .. } = stats;
+        failure::say(format_args!(
+            "{{\"events\":{events},\"results\":{results},\"out_of_order\":{},\"late\":{late},\"pending\":{pending},\
+             \"peak_waiting\":{peak_waiting},\"live_events\":{live_events},\"seconds\":{:.3}}}",
+            job.out_of_order,
+            started.elapsed().as_secs_f64()
+        ));
+    }
+    // The system takes the memory back faster than dropping a long history would.
+    std::mem::forget(runner);
+    if job.has_lost_results { Err(Failure::Reported) } else { Ok(()) }
+}
+
+fn load_data(file: &File, runner: &mut Runner) -> Result<(), String> {
+    const MAX_BYTES: usize = 1 << 30;
+    let text = file.read_up_to(MAX_BYTES + 1)?;
+    if text.len() > MAX_BYTES {
+        return Err(format!("{}: the file is larger than the limit of 1 GB for static data", file.name()));
+    }
+    let format = DataFormat::from_extension(&file.extension()).unwrap_or_else(|| DataFormat::sniff(&text));
+    let quads = read_data(&file.name(), format, &text).map_err(|error| error.to_string())?;
+    if quads.is_empty() {
+        failure::warn(format_args!("{}: the file is empty: it holds no triple", file.name()));
+    }
+    runner.add_data(quads);
+    Ok(())
+}
+
+struct Job {
+    printer: Printer,
+    /// A notice is shown once for each query.
+    told: HashSet<(String, Discriminant<Notice>)>,
+    has_lost_results: bool,
+    out_of_order: u64,
+}
+
+impl Job {
+    fn feed(&mut self, mut events: Events, runner: &mut Runner, options: &RunOptions) -> Result<(), Failure> {
+        let mut latest = Time::NEVER;
+        while let Some((event, arrival)) = events.next(&mut || self.printer.flush())? {
+            self.out_of_order += u64::from(event.time() < latest);
+            latest = latest.max(event.time());
+            runner.push_arrived(event, arrival).try_for_each(|outcome| self.take(outcome))?;
+            if options.restore_after_each_event {
+                runner.save().and_then(|state| runner.restore(&state)).map_err(Failure::input)?;
+            }
+        }
+        options.until.map_or(Ok(()), |time| runner.advance(time).try_for_each(|outcome| self.take(outcome)))
+    }
+
+    fn take(&mut self, outcome: Outcome) -> Result<(), Failure> {
+        let Outcome::Notice { query, notice } = outcome else {
+            return self.printer.print(outcome).map_err(Failure::Output);
+        };
+        if self.told.insert((query.id.clone(), discriminant(&notice))) {
+            let hint = Limit::behind(&notice)
+                .map(|limit| format!(" (`--limit {}=N` changes the limit)", limit.name()));
+            let message = printable(&format!("the query {} {notice}{}", query.id, hint.unwrap_or_default()));
+            if matches!(notice, Notice::ChainCut(_)) {
+                failure::warn(message);
+            } else {
+                failure::error(message);
+                self.has_lost_results = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Tells what may have kept results from coming.
+fn advise(stats: &Stats, out_of_order: u64, queries: &[Query], options: &RunOptions) {
+    let tell = |count: u64, [one, many]: [&str; 2], rest: &str| {
+        if count > 0 {
+            failure::warn(format_args!("{count} {} {rest}", if count == 1 { one } else { many }));
+        }
+    };
+    if queries.iter().any(|query| query.time == TimeSource::Event) {
+        let rest = "out of order, and taken as given: `--order time` sorts the input (the LATENESS option, for live input, is not supported yet)";
+        tell(out_of_order, ["event was", "events were"], rest);
+    }
+    tell(
+        stats.late,
+        ["match was", "matches were"],
+        "dropped as late: the clock was already past the time that a NOT had to look at",
+    );
+    tell(
+        stats.without_deadline,
+        ["match was", "matches were"],
+        "dropped because the expression after FOR gave no duration or dateTime",
+    );
+    if options.until.is_none() {
+        let rest = "still pending, since the end of the input is no proof of absence: `--until TIME` or `--until forever` moves the clock on";
+        tell(stats.pending as u64, ["deadline is", "deadlines are"], rest);
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds patterns in streams of RDF events.
+//!
+//! [`compile`] a BDPL query, give it to a [`Runner`], [`push`](Runner::push) events, and
+//! [`advance`](Runner::advance) the clock when time passes without any.
+//!
+//! ```
+//! use bdpl::{EventFormat, Outcome, Runner};
+//!
+//! let unpaid = bdpl::compile(
+//!     "unpaid",
+//!     r#"PREFIX shop: <http://example.org/shop/>
+//!        SELECT ?number WHERE {
+//!          EVENT ?order { ?o a shop:Order ; shop:number ?number }
+//!          SEQ NOT EVENT ?payment { ?p a shop:Payment ; shop:number ?number } FOR "PT10M"
+//!        }"#,
+//! )?;
+//! let events = bdpl::parse_events(
+//!     EventFormat::TriG,
+//!     "Shop",
+//!     r#"PREFIX : <http://events.event-processing.org/types/>
+//!        PREFIX shop: <http://example.org/shop/>
+//!        shop:e1 { shop:e1 a shop:Order ;   shop:number 1 ; :endTime "2024-05-01T12:00:00Z" }
+//!        shop:e2 { shop:e2 a shop:Order ;   shop:number 2 ; :endTime "2024-05-01T12:01:00Z" }
+//!        shop:e3 { shop:e3 a shop:Payment ; shop:number 1 ; :endTime "2024-05-01T12:05:00Z" }"#,
+//! )?;
+//!
+//! let mut runner = Runner::new([unpaid])?;
+//! for event in events {
+//!     assert_eq!(runner.push(event).count(), 0);
+//! }
+//! let outcomes: Vec<Outcome> = runner.advance("2024-05-01T13:00:00Z".parse()?).collect();
+//! let [Outcome::Row { values, .. }] = &outcomes[..] else { panic!("expected one row") };
+//! assert_eq!(values[0].as_ref().map(|number| number.text()), Some("2"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod runner;
+
+use std::sync::Arc;
+
+pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
+pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};
+pub use bdpl_event::{
+    DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, Pause,
+    Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
+};
+pub use runner::{Outcome, Runner};
+
+/// A compiled query. Its `warnings` are worth showing, and its `Display` explains it.
+pub type Query = Arc<Plan>;
+
+/// Compiles BDPL text under the default limits. `id` names the query in messages and in its derived events.
+pub fn compile(id: &str, text: &str) -> Result<Query, Diagnostic> {
+    bdpl_compiler::compile(id, id, text, QueryLimits::default()).map(Arc::new)
+}
+
+/// Reads all the events in a text. Those that name no stream are on `stream`, a short name or an IRI.
+///
+/// [`EventReader`] reads input that comes in pieces, and [`Draft`] makes an event of triples.
+pub fn parse_events(format: EventFormat, stream: &str, text: &str) -> Result<Vec<Event>, ReadError> {
+    EventReader::read_all(format, ReadOptions::new(stream, vocab::stream(stream)), text.as_bytes())
+}

@@ -1,0 +1,159 @@
+use std::collections::HashSet;
+
+use bdpl_compiler::Streams;
+use bdpl_engine::{Engine, HistoricRequest, Output};
+use bdpl_storage::{History, Scope};
+
+use crate::{DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time};
+
+/// Runs queries over events, with static data and a history in memory.
+///
+/// Only the events of streams that some historic part reads are kept.
+#[derive(Debug)]
+pub struct Runner {
+    engine: Engine,
+    queries: Vec<Query>,
+    limits: Limits,
+    history: History,
+    /// `None` is every stream.
+    recorded: Option<HashSet<Term>>,
+}
+
+/// What a query gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// A row of a SELECT.
+    Row {
+        /// The SELECT.
+        query: Query,
+        /// A value, or none, for each of the query's `columns`.
+        values: Vec<Option<Term>>,
+    },
+    /// The result of a CONSTRUCT. The runner passes it on to its queries by itself.
+    Event {
+        /// The CONSTRUCT.
+        query: Query,
+        /// The derived event.
+        event: Event,
+    },
+    /// Results are missing, because a limit was reached or a derived event was not valid.
+    Notice {
+        /// The query whose results they would have been.
+        query: Query,
+        /// What happened.
+        notice: Notice,
+    },
+}
+
+impl Runner {
+    /// Fails if two queries have one id.
+    pub fn new(queries: impl IntoIterator<Item = Query>) -> Result<Self, DuplicateQuery> {
+        Self::with_limits(queries, Limits::default())
+    }
+
+    /// Like [`Runner::new`], with other budgets for each query.
+    pub fn with_limits(
+        queries: impl IntoIterator<Item = Query>,
+        limits: Limits,
+    ) -> Result<Self, DuplicateQuery> {
+        let queries: Vec<Query> = queries.into_iter().collect();
+        let mut engine = Engine::new(limits);
+        queries.iter().try_for_each(|query| engine.add(query.clone()))?;
+        let streams = queries
+            .iter()
+            .filter_map(|query| query.historic.as_ref())
+            .map(|historic| listed(&historic.streams));
+        let recorded = streams.collect::<Option<Vec<_>>>().map(|lists| lists.into_iter().flatten().collect());
+        Ok(Self { engine, queries, limits, history: History::new(), recorded })
+    }
+
+    /// Adds static data for the historic part. [`crate::read_data`] reads it.
+    pub fn add_data(&mut self, quads: impl IntoIterator<Item = Quad>) {
+        self.history.add_static(quads);
+    }
+
+    /// Takes the next event. The work is done as the outcomes are taken; any that are left come with the next call.
+    #[must_use = "the event is matched only as the outcomes are taken"]
+    pub fn push(&mut self, event: Event) -> impl Iterator<Item = Outcome> {
+        let time = event.time();
+        self.push_arrived(event, time)
+    }
+
+    /// Like [`Runner::push`], with the time that queries with `TIME arrival` give the event in place of its own.
+    #[must_use = "the event is matched only as the outcomes are taken"]
+    pub fn push_arrived(&mut self, event: Event, arrival: Time) -> impl Iterator<Item = Outcome> {
+        self.engine.push(event, arrival);
+        std::iter::from_fn(|| self.next_outcome())
+    }
+
+    /// Moves the clock to `time`, which fires every deadline before it. [`Time::FOREVER`] fires them all.
+    #[must_use = "the clock moves only as the outcomes are taken"]
+    pub fn advance(&mut self, time: Time) -> impl Iterator<Item = Outcome> {
+        self.engine.advance(time);
+        std::iter::from_fn(|| self.next_outcome())
+    }
+
+    /// Counts what has been done, and what waits.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Saves the clocks and all that waits, but not the static data or the history. All outcomes must have been taken.
+    pub fn save(&self) -> Result<Vec<u8>, SnapshotError> {
+        self.engine.save()
+    }
+
+    /// Goes on from a state that was saved with the same queries. A query that the state lacks starts afresh.
+    pub fn restore(&mut self, state: &[u8]) -> Result<(), SnapshotError> {
+        self.engine = Engine::restore(state, &self.queries, self.limits)?;
+        for query in &self.queries {
+            // Refused for each query that the state has brought.
+            let _ = self.engine.add(query.clone());
+        }
+        self.history.forget_events_from(self.engine.position() + 1);
+        Ok(())
+    }
+
+    fn next_outcome(&mut self) -> Option<Outcome> {
+        loop {
+            match self.engine.poll()? {
+                Output::Row { query, values } => return Some(Outcome::Row { query, values }),
+                Output::Derived { query, event } => return Some(Outcome::Event { query, event }),
+                Output::Notice { query, notice } => return Some(Outcome::Notice { query, notice }),
+                Output::Historic(request) => {
+                    let answer = request.evaluate(&self.history.view(scope_of(&request)));
+                    self.engine.resume(answer.expect("a history in memory cannot fail"));
+                }
+                Output::Seen { event, position } => {
+                    if self
+                        .recorded
+                        .as_ref()
+                        .is_none_or(|streams| !streams.is_empty() && streams.contains(event.stream()))
+                    {
+                        self.history.add_event(&event, position);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn listed(streams: &Streams) -> Option<Vec<Term>> {
+    match streams {
+        Streams::All => None,
+        Streams::Only(streams) => Some(streams.clone()),
+    }
+}
+
+fn scope_of(request: &HistoricRequest) -> Scope {
+    let historic = request.query().historic.as_ref();
+    let dataset = historic.and_then(|historic| historic.dataset.as_ref());
+    let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
+    Scope {
+        before: request.before(),
+        streams: historic.and_then(|historic| listed(&historic.streams)),
+        from: dataset.map(|dataset| terms(&dataset.default)),
+        from_named: dataset.and_then(|dataset| dataset.named.as_deref()).map(terms),
+    }
+}

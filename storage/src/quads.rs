@@ -1,0 +1,126 @@
+use bdpl_event::{Term, Triple};
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+/// The numbers of quads, ascending.
+type Postings = SmallVec<[u32; 4]>;
+
+/// Quads in the order of their coming, with an index on each position. Literals stay as they were written.
+#[derive(Debug, Default)]
+pub(crate) struct Quads {
+    quads: Vec<(Triple, u32)>,
+    graphs: Vec<Graph>,
+    /// By subject, predicate and object.
+    by_term: [HashMap<Term, Postings>; 3],
+    /// The numbers of graphs.
+    by_name: HashMap<Option<Term>, Postings>,
+    by_stream: HashMap<Term, Postings>,
+}
+
+/// An event, or a run of static triples in one graph.
+#[derive(Debug)]
+pub(crate) struct Graph {
+    pub name: Option<Term>,
+    /// An event's stream and position.
+    pub event: Option<(Term, u64)>,
+    quads: std::ops::Range<u32>,
+}
+
+/// Which graphs a search may be narrowed to.
+#[derive(Clone, Copy)]
+pub(crate) enum Within<'a> {
+    Any,
+    Name(&'a Term),
+    Stream(&'a Term),
+}
+
+/// The shortest way to the quads that a search may want.
+enum Access<'a> {
+    Quads(&'a [u32]),
+    Graphs(&'a [u32]),
+    All,
+}
+
+impl Quads {
+    /// The triples are distinct.
+    pub fn add(
+        &mut self,
+        name: Option<Term>,
+        event: Option<(Term, u64)>,
+        triples: impl IntoIterator<Item = Triple>,
+    ) {
+        let (number, start) = (self.graphs.len() as u32, self.quads.len() as u32);
+        for triple in triples {
+            for (index, term) in self.by_term.iter_mut().zip(triple.terms()) {
+                index.entry(term.clone()).or_default().push(self.quads.len() as u32);
+            }
+            self.quads.push((triple, number));
+        }
+        self.by_name.entry(name.clone()).or_default().push(number);
+        if let Some((stream, _)) = &event {
+            self.by_stream.entry(stream.clone()).or_default().push(number);
+        }
+        self.graphs.push(Graph { name, event, quads: start..self.quads.len() as u32 });
+    }
+
+    /// Keeps the first `count` graphs.
+    pub fn truncate(&mut self, count: usize) {
+        if count < self.graphs.len() {
+            let Self { quads, graphs, .. } = std::mem::take(self);
+            let mut triples = quads.into_iter().map(|(triple, _)| triple);
+            for Graph { name, event, quads } in graphs.into_iter().take(count) {
+                self.add(name, event, triples.by_ref().take(quads.len()));
+            }
+        }
+    }
+
+    pub fn graphs(&self) -> &[Graph] {
+        &self.graphs
+    }
+
+    pub fn graphs_named(&self, name: &Term) -> impl Iterator<Item = &Graph> + use<'_> {
+        postings(&self.by_name, &Some(name.clone())).iter().map(|number| &self.graphs[*number as usize])
+    }
+
+    /// Every quad with these terms in those graphs, and maybe others, oldest first.
+    pub fn candidates<'a>(
+        &'a self,
+        terms: &[Option<Term>; 3],
+        within: Within<'_>,
+    ) -> impl Iterator<Item = (&'a Triple, &'a Graph)> + use<'a> {
+        let (quads, graphs, all): (&[u32], &[u32], _) = match self.access(terms, within).0 {
+            Access::Quads(quads) => (quads, &[], 0..0),
+            Access::Graphs(graphs) => (&[], graphs, 0..0),
+            Access::All => (&[], &[], 0..self.quads.len() as u32),
+        };
+        let in_graphs = graphs.iter().flat_map(|graph| self.graphs[*graph as usize].quads.clone());
+        quads.iter().copied().chain(in_graphs).chain(all).map(|number| {
+            let (triple, graph) = &self.quads[number as usize];
+            (triple, &self.graphs[*graph as usize])
+        })
+    }
+
+    pub fn estimate(&self, terms: &[Option<Term>; 3], within: Within<'_>) -> usize {
+        self.access(terms, within).1
+    }
+
+    fn access(&self, terms: &[Option<Term>; 3], within: Within<'_>) -> (Access<'_>, usize) {
+        let by_terms =
+            self.by_term.iter().zip(terms).filter_map(|(index, term)| Some(postings(index, term.as_ref()?)));
+        let graphs = match within {
+            Within::Any => None,
+            Within::Name(name) => Some(postings(&self.by_name, &Some(name.clone()))),
+            Within::Stream(stream) => Some(postings(&self.by_stream, stream)),
+        };
+        let by_graphs = graphs.map(|graphs| {
+            let typical = graphs.first().map_or(0, |first| self.graphs[*first as usize].quads.len());
+            (Access::Graphs(graphs), graphs.len() * typical)
+        });
+        let ways = by_terms.map(|quads| (Access::Quads(quads), quads.len())).chain(by_graphs);
+        ways.min_by_key(|(_, size)| *size).unwrap_or((Access::All, self.quads.len()))
+    }
+}
+
+fn postings<'a, K: Eq + std::hash::Hash>(index: &'a HashMap<K, Postings>, key: &K) -> &'a [u32] {
+    index.get(key).map_or(&[], |postings| postings)
+}
