@@ -18,11 +18,22 @@ struct Account {
 
 pub fn expected(workload: &str, records: &[Record]) -> usize {
     let count: fn(&Account) -> usize = match workload {
-        "filter" => return records.iter().filter(|record| record.kind == Kind::Payment && record.amount > 990).count(),
+        "filter" => {
+            return records
+                .iter()
+                .filter(|record| record.kind == Kind::Payment && record.amount > 990)
+                .count();
+        }
         "seq_all" => |account| account.pairs(usize::MAX).map(<[u64]>::len).sum(),
         "seq_next" => |account| account.pairs(1).filter(|transfers| !transfers.is_empty()).count(),
         "seq_oldest" => Account::oldest_first,
-        "absence" => |account| account.logins.iter().filter(|login| in_window(&account.logouts, **login, **login).is_empty()).count(),
+        "absence" => |account| {
+            account
+                .logins
+                .iter()
+                .filter(|login| in_window(&account.logouts, **login, **login).is_empty())
+                .count()
+        },
         _ => panic!("there is no count for {workload}"),
     };
     let mut accounts: HashMap<u32, Account> = HashMap::new();
@@ -41,14 +52,18 @@ pub fn expected(workload: &str, records: &[Record]) -> usize {
 
 /// The times later than `after` in the window that begins at `first`.
 fn in_window(times: &[u64], first: u64, after: u64) -> &[u64] {
-    &times[times.partition_point(|time| *time <= after)..times.partition_point(|time| *time <= first + WINDOW_MILLIS)]
+    &times[times.partition_point(|time| *time <= after)
+        ..times.partition_point(|time| *time <= first + WINDOW_MILLIS)]
 }
 
 impl Account {
     /// For each login with each of its first `most` payments: the transfers that could follow.
     fn pairs(&self, most: usize) -> impl Iterator<Item = &[u64]> {
         self.logins.iter().flat_map(move |login| {
-            in_window(&self.payments, *login, *login).iter().take(most).map(|payment| in_window(&self.transfers, *login, *payment))
+            in_window(&self.payments, *login, *login)
+                .iter()
+                .take(most)
+                .map(|payment| in_window(&self.transfers, *login, *payment))
         })
     }
 
@@ -59,7 +74,8 @@ impl Account {
             let mut waiting = std::mem::take(&mut partial);
             for now in step {
                 while waiting.pop_front_if(|(first, _)| *first + WINDOW_MILLIS < *now).is_some() {}
-                partial.extend(waiting.pop_front_if(|(_, last)| *last < *now).map(|(first, _)| (first, *now)));
+                partial
+                    .extend(waiting.pop_front_if(|(_, last)| *last < *now).map(|(first, _)| (first, *now)));
             }
         }
         partial.len()

@@ -21,7 +21,8 @@ const RUNS: usize = 3;
 
 fn main() -> Outcomes<()> {
     let count: u64 = std::env::var("BENCH_EVENTS").map_or(Ok(1_000_000), |count| count.parse())?;
-    let picked: Vec<String> = std::env::args().filter(|argument| WORKLOADS.contains(&argument.as_str())).collect();
+    let picked: Vec<String> =
+        std::env::args().filter(|argument| WORKLOADS.contains(&argument.as_str())).collect();
 
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("accounts.trig");
     let mut out = BufWriter::new(File::create(&file)?);
@@ -32,8 +33,12 @@ fn main() -> Outcomes<()> {
 
     println!("{count} events in {}; events a second, median of {RUNS}", file.display());
     println!("{:<12}{:>10}{:>16}{:>18}", "workload", "matches", "engine alone", "file to results");
-    for workload in WORKLOADS.into_iter().filter(|workload| picked.is_empty() || picked.iter().any(|name| name == workload)) {
-        let query = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/accounts/queries/{workload}.bdpl"));
+    for workload in WORKLOADS
+        .into_iter()
+        .filter(|workload| picked.is_empty() || picked.iter().any(|name| name == workload))
+    {
+        let query =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/accounts/queries/{workload}.bdpl"));
         let matches = counts::expected(workload, &records);
         let alone = median_seconds(matches, || engine_alone(&query, &events))?;
         let whole = median_seconds(matches, || file_to_results(&query, &file))?;
@@ -66,7 +71,8 @@ fn engine_alone(query: &Path, events: &[Event]) -> Outcomes<usize> {
 
 fn file_to_results(query: &Path, events: &Path) -> Outcomes<usize> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bdpl"));
-    let output = command.arg("run").arg(query).arg("--events").arg(events).args(["--until", "forever"]).output()?;
+    let output =
+        command.arg("run").arg(query).arg("--events").arg(events).args(["--until", "forever"]).output()?;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into());
     }

@@ -46,7 +46,10 @@ pub fn records(count: u64) -> impl Iterator<Item = Record> {
 
 pub fn write_trig(count: u64, out: &mut impl Write) -> io::Result<()> {
     use vocab::{IDS, STREAMS, TYPES, XSD};
-    writeln!(out, "@prefix : <{TYPES}> .\n@prefix e: <{IDS}> .\n@prefix bank: <http://example.org/bank/> .\n@prefix xsd: <{XSD}> .")?;
+    writeln!(
+        out,
+        "@prefix : <{TYPES}> .\n@prefix e: <{IDS}> .\n@prefix bank: <http://example.org/bank/> .\n@prefix xsd: <{XSD}> ."
+    )?;
     records(count).try_for_each(|Record { millis, kind, account, amount, merchant }| {
         let second = Time(i128::from((START_MILLIS + millis) / 1000) * 1_000_000_000).to_string();
         writeln!(

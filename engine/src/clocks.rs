@@ -1,7 +1,7 @@
 //! Each query has its own clock, but queries that read the same streams have the same one. They share it, and one
 //! queue of timers, so that an event costs nothing for a query that it does not match.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use bdpl_compiler::{Streams, TimeSource};
 use bdpl_event::{Term, Time};
@@ -9,31 +9,7 @@ use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-/// When something is due: once the clock has passed `time`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Due {
-    pub time: Time,
-    pub rank: Rank,
-    pub serial: u64,
-}
-
-/// Orders timers of one time. A deadline inside what is forbidden comes first, since it may cancel another.
-/// Expiry comes last, since a match that a deadline completes may still need the partner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rank {
-    Deadline { shallowness: u8 },
-    Expiry,
-    Having,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timer {
-    pub query: u32,
-    pub store: u32,
-    pub slot: u32,
-}
-
-pub(crate) type Timers = BTreeMap<Due, Timer>;
+use crate::timers::{Due, Timer, Timers};
 
 /// What moves a clock.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +74,7 @@ impl Clocks {
             same_drive.push(id);
             self.clocks.insert(Clock {
                 time,
-                timers: Timers::new(),
+                timers: Timers::default(),
                 drive,
                 queries: BTreeSet::new(),
                 has_twin,
@@ -159,7 +135,7 @@ impl Clocks {
     #[inline]
     pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
         let passed = moves.iter().filter_map(|(id, time)| {
-            let (due, _) = self.clocks[*id].timers.first_key_value()?;
+            let due = self.clocks[*id].timers.first()?;
             (due.time < *time).then_some((due, *id))
         });
         let (_, id) = passed.min()?;
@@ -196,7 +172,7 @@ impl Clocks {
         let Clock { timers, queries, .. } = self.discard(from);
         queries.iter().for_each(|query| self.of_query[*query] = into);
         let clock = &mut self.clocks[into];
-        clock.timers.extend(timers);
+        clock.timers.absorb(timers);
         clock.queries.extend(queries);
         clock.has_twin = has_more_twins;
     }

@@ -8,10 +8,11 @@ use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
 use crate::agenda::{Agenda, Cause, Delivery, Task};
-use crate::clocks::{Clocks, Drive, Due, Rank, Timer};
+use crate::clocks::{Clocks, Drive};
 use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
 use crate::query::{Query, Scratch, State, Tally, Turn};
+use crate::timers::{Due, Rank, Timer};
 use crate::{Limits, Notice, Output, Suspension};
 
 mod completion;

@@ -23,26 +23,35 @@ pub(crate) struct Candidate {
 #[derive(Clone, Debug)]
 pub(crate) struct Anchor {
     sort: Sort,
-    keys: SmallVec<[u64; 2]>,
+    predicate_class: usize,
+    keys: Keys,
 }
+
+type Keys = SmallVec<[u64; 2]>;
 
 #[derive(Clone, Copy, Debug)]
 enum Sort {
     Object,
     Number,
     Predicate,
-    Nothing,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct BlockIndex {
     /// Each list is sorted.
     lists: HashMap<u64, Vec<Candidate>>,
-    /// How many blocks there are of each sort, so that no lookup is made in vain.
-    counts: [usize; 4],
+    /// How many anchors there are of each class of predicates and each sort. Most triples are ruled out by this,
+    /// before their object is fetched from memory.
+    counts: Box<[[u32; 3]; PREDICATE_CLASSES]>,
 }
 
-const NO_KEY: u64 = 0;
+const PREDICATE_CLASSES: usize = 256;
+
+impl Default for BlockIndex {
+    fn default() -> Self {
+        Self { lists: HashMap::default(), counts: Box::new([[0; 3]; PREDICATE_CLASSES]) }
+    }
+}
 
 impl BlockIndex {
     pub fn len(&self) -> usize {
@@ -55,18 +64,18 @@ impl BlockIndex {
             1 + anchor.keys.iter().filter_map(|key| self.lists.get(key)).map(Vec::len).sum::<usize>()
         };
         let best = anchors(block).min_by_key(|(anchor, commonness)| load(anchor) * commonness);
-        let anchor =
-            best.map_or(Anchor { sort: Sort::Nothing, keys: smallvec![NO_KEY] }, |(anchor, _)| anchor);
+        // Every event has a stream.
+        let anchor = best.map_or_else(|| Anchor::on_predicate(&STREAM), |(anchor, _)| anchor);
         for key in &anchor.keys {
             let list = self.lists.entry(*key).or_default();
             list.insert(list.partition_point(|other| *other < candidate), candidate);
         }
-        self.counts[anchor.sort as usize] += 1;
+        self.counts[anchor.predicate_class][anchor.sort as usize] += 1;
         anchor
     }
 
     pub fn remove(&mut self, anchor: &Anchor, candidate: Candidate) {
-        self.counts[anchor.sort as usize] -= 1;
+        self.counts[anchor.predicate_class][anchor.sort as usize] -= 1;
         for key in &anchor.keys {
             let Some(list) = self.lists.get_mut(key) else { continue };
             if let Ok(at) = list.binary_search(&candidate) {
@@ -81,14 +90,14 @@ impl BlockIndex {
     /// Fills `found` in order and without repeats.
     #[inline]
     pub fn find(&self, event: &Event, found: &mut Vec<Candidate>) {
-        let has = |sort: Sort| self.counts[sort as usize] > 0;
-        let mut keys: SmallVec<[u64; 4]> = SmallVec::new();
+        let mut lists: SmallVec<[&Vec<Candidate>; 4]> = SmallVec::new();
         let mut look_up = |key: u64| {
-            if self.lists.contains_key(&key) {
-                keys.push(key);
+            if let Some(list) = self.lists.get(&key) {
+                lists.push(list);
             }
         };
         for triple in event.triples() {
+            let has = |sort: Sort| self.counts[class_of(&triple.predicate)][sort as usize] > 0;
             if has(Sort::Object) {
                 look_up(key(&triple.predicate, triple.object.join_hash()));
             }
@@ -101,18 +110,49 @@ impl BlockIndex {
                 look_up(number_key(&triple.predicate, number.to_f64()));
             }
         }
-        if has(Sort::Nothing) {
-            look_up(NO_KEY);
-        }
-        keys.sort_unstable();
-        keys.dedup();
         found.clear();
-        keys.iter().for_each(|key| found.extend(&self.lists[key]));
-        if keys.len() > 1 {
+        if let [only] = lists[..] {
+            found.extend(only);
+        } else if !lists.is_empty() {
+            // Many triples may lead to one list.
+            lists.sort_unstable_by_key(|list| list.as_ptr());
+            lists.dedup_by_key(|list| list.as_ptr());
+            found.extend(lists.into_iter().flatten());
             found.sort();
             found.dedup();
         }
     }
+}
+
+impl Anchor {
+    fn new(sort: Sort, predicate: &Term, keys: Keys) -> Self {
+        Self { sort, predicate_class: class_of(predicate), keys }
+    }
+
+    fn on_predicate(predicate: &Term) -> Self {
+        Self::new(Sort::Predicate, predicate, smallvec![predicate.join_hash()])
+    }
+
+    fn on_objects(predicate: &Term, objects: &[Term]) -> Self {
+        Self::new(
+            Sort::Object,
+            predicate,
+            objects.iter().map(|object| key(predicate, object.join_hash())).collect(),
+        )
+    }
+
+    /// Also under its value as a float, which it becomes when it is compared with one.
+    fn on_number(predicate: &Term, number: Number) -> Self {
+        let mut keys: Keys =
+            [number.to_f64(), number.to_f32().into()].map(|value| number_key(predicate, value)).into();
+        keys.dedup();
+        Self::new(Sort::Number, predicate, keys)
+    }
+}
+
+#[inline]
+fn class_of(predicate: &Term) -> usize {
+    predicate.join_hash() as usize % PREDICATE_CLASSES
 }
 
 #[inline]
@@ -127,43 +167,27 @@ fn number_key(predicate: &Term, value: f64) -> u64 {
 
 /// Each anchor that the block could have, with a guess at how common it is among events.
 fn anchors(block: &Block) -> impl Iterator<Item = (Anchor, usize)> {
+    const OF_TYPE: usize = 4;
     const OF_STREAM: usize = 256;
+    const OF_PREDICATE: usize = 1024;
     let of_triples = required_triples(&block.pattern).into_iter().filter_map(|triple| {
         let [_, predicate, object] = positions(triple).map(|position| constant_in(&position));
         let predicate = predicate?;
-        let (sort, keys, commonness) = match object.map(|object| (Number::of(&object), object)) {
+        Some(match object.map(|object| (Number::of(&object), object)) {
             // A float is equal to too many other numbers to be looked up.
-            None | Some((Some(Number::Float(_)), _)) => {
-                (Sort::Predicate, smallvec![predicate.join_hash()], 4 * OF_STREAM)
-            }
-            // Any number becomes a float when it is compared with one.
-            Some((Some(number), _)) => {
-                let values =
-                    [number.to_f64(), number.to_f32().into()].map(|value| number_key(&predicate, value));
-                (Sort::Number, values[..if values[0] == values[1] { 1 } else { 2 }].into(), 1)
-            }
+            None | Some((Some(Number::Float(_)), _)) => (Anchor::on_predicate(&predicate), OF_PREDICATE),
+            Some((Some(number), _)) => (Anchor::on_number(&predicate, number), 1),
             Some((None, object)) => {
-                let commonness = [(&*STREAM, OF_STREAM), (&*RDF_TYPE, 4)]
+                let commonness = [(&*STREAM, OF_STREAM), (&*RDF_TYPE, OF_TYPE)]
                     .into_iter()
                     .find(|common| *common.0 == predicate);
-                (
-                    Sort::Object,
-                    smallvec![key(&predicate, object.join_hash())],
-                    commonness.map_or(1, |common| common.1),
-                )
+                (Anchor::on_objects(&predicate, &[object]), commonness.map_or(1, |common| common.1))
             }
-        };
-        Some((Anchor { sort, keys }, commonness))
+        })
     });
     let of_streams = match &block.streams {
         Streams::All => None,
-        Streams::Only(streams) => Some((
-            Anchor {
-                sort: Sort::Object,
-                keys: streams.iter().map(|stream| key(&STREAM, stream.join_hash())).collect(),
-            },
-            OF_STREAM,
-        )),
+        Streams::Only(streams) => Some((Anchor::on_objects(&STREAM, streams), OF_STREAM)),
     };
     of_triples.chain(of_streams)
 }

@@ -17,6 +17,7 @@ mod results;
 mod rules;
 mod snapshot;
 mod store;
+mod timers;
 
 pub use engine::{DuplicateQuery, Engine, Stats};
 pub use limits::Limits;

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 /// The values of the variables, by slot.
 pub(crate) type Solution = [Option<Term>];
 
-/// Member events, with at least one solution.
+/// Member events, with at least one solution. It is passed in a box, since it moves many times on its way up.
 #[derive(Clone, Debug)]
 pub(crate) struct Match {
     pub members: SmallVec<[Member; 2]>,

@@ -6,10 +6,10 @@ use bdpl_sparql::algebra::{Variables, mentioned, with_stack_for};
 use oxrdf::Variable;
 use spargebra::algebra::Expression;
 
-use crate::clocks::Rank;
 use crate::results::Results;
 use crate::rules::Rule;
 use crate::store::Key;
+use crate::timers::Rank;
 
 /// All of a query that never changes: its plan, with variables turned into slots and expressions into code.
 #[derive(Debug)]

@@ -7,7 +7,6 @@ use bdpl_event::{Event, Time};
 use bdpl_sparql::Context;
 
 use crate::agenda::Cause;
-use crate::clocks::{Due, Timer, Timers};
 use crate::index::Anchor;
 use crate::ledger::Ledger;
 use crate::matches::Match;
@@ -15,6 +14,7 @@ use crate::program::{Program, StoreId};
 use crate::results::HavingState;
 use crate::rules::{Forgotten, Rule};
 use crate::store::{Entry, Keys, Store};
+use crate::timers::{Due, Timer, Timers};
 use crate::{Limits, Suspension};
 
 #[derive(Debug)]
@@ -64,14 +64,15 @@ impl State {
 
 /// Buffers that are kept from one event to the next, so that none allocates them.
 #[derive(Debug, Default)]
+#[expect(clippy::vec_box, reason = "the matches move on in their boxes")]
 pub(crate) struct Scratch {
-    incoming: Vec<Match>,
+    incoming: Vec<Box<Match>>,
     /// What the rule at hand has made.
-    pub outgoing: Vec<Match>,
+    pub outgoing: Vec<Box<Match>>,
     /// Forbidden matches that act once the event has been offered to every block, with the node of each.
-    pub cancelling: Vec<(NodeId, Match)>,
+    pub cancelling: Vec<(NodeId, Box<Match>)>,
     /// Matches of the whole pattern.
-    pub completed: Vec<Match>,
+    pub completed: Vec<Box<Match>>,
 }
 
 /// One query at work on one event or timer.
@@ -161,7 +162,7 @@ impl Turn<'_> {
     pub fn wait(
         &mut self,
         store: StoreId,
-        found: Match,
+        found: Box<Match>,
         keys: Keys,
         due: Option<Time>,
     ) -> Result<(), Suspension> {

@@ -55,7 +55,7 @@ impl Key {
 
 #[derive(Debug)]
 pub(crate) struct Entry {
-    pub found: Match,
+    pub found: Box<Match>,
     /// Grows with each entry, in all stores of the engine.
     pub serial: u64,
     /// Once the clock passes this, the entry expires or its deadline fires.

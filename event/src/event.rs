@@ -109,7 +109,8 @@ impl Event {
             }
             _ => (triples, &[]),
         };
-        scanned.iter().chain(indexed.iter().map(|entry| &triples[entry.1 as usize]))
+        let (mut scanned, mut indexed) = (scanned.iter(), indexed.iter());
+        std::iter::from_fn(move || scanned.next().or_else(|| Some(&triples[indexed.next()?.1 as usize])))
     }
 
     /// An estimate of the memory that the event takes, the same in every run.

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use bdpl_event::{Event, Term, Triple};
+use bdpl_event::{Event, Term};
 use oxrdf::Variable;
 use smallvec::SmallVec;
 use spargebra::algebra::{Expression, GraphPattern};
@@ -240,23 +240,25 @@ impl<'a> Search<'a, '_, '_> {
         }
     }
 
-    fn triple(&mut self, at: usize, [subject, predicate, object]: &'a [Position; 3]) -> bool {
+    fn triple(&mut self, at: usize, positions: &'a [Position; 3]) -> bool {
         let Some(event) = self.event else { return true };
+        let [subject, predicate, object] = positions;
+        let constant = if let Position::Constant(term) = predicate { Some(term) } else { None };
         let mut looked_at = 0;
-        let mut candidates = event.triples_near(self.known(subject).or_else(|| self.known(object)));
-        let goes_on = candidates.all(|triple: &'a Triple| {
+        for triple in event.triples_near(self.known(subject).or_else(|| self.known(object))) {
             looked_at += 1;
-            if matches!(predicate, Position::Constant(wanted) if *wanted != triple.predicate) {
-                return true;
+            if constant.is_some_and(|wanted| *wanted != triple.predicate) {
+                continue;
             }
             let mut trail = Trail::new();
             let fits = self.unify(object, &triple.object, &mut trail)
                 && self.unify(subject, &triple.subject, &mut trail)
-                && (matches!(predicate, Position::Constant(_))
-                    || self.unify(predicate, &triple.predicate, &mut trail));
-            self.go_on_if(fits, at, &trail)
-        });
-        goes_on && self.context.spend(looked_at).is_ok()
+                && (constant.is_some() || self.unify(predicate, &triple.predicate, &mut trail));
+            if !self.go_on_if(fits, at, &trail) {
+                return false;
+            }
+        }
+        self.context.spend(looked_at).is_ok()
     }
 
     fn with_values(&mut self, at: usize, values: impl IntoIterator<Item = (usize, Cow<'a, Term>)>) -> bool {
@@ -265,7 +267,7 @@ impl<'a> Search<'a, '_, '_> {
         self.go_on_if(fits, at, &trail)
     }
 
-    #[inline]
+    #[inline(always)]
     fn go_on_if(&mut self, fits: bool, at: usize, trail: &Trail) -> bool {
         let goes_on = !fits || self.from(at + 1);
         trail.iter().for_each(|slot| self.cells[*slot] = None);
@@ -281,7 +283,7 @@ impl<'a> Search<'a, '_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unify(&mut self, position: &Position, term: &'a Term, trail: &mut Trail) -> bool {
         match position {
             Position::Constant(wanted) => wanted == term,
@@ -292,7 +294,7 @@ impl<'a> Search<'a, '_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, slot: usize, term: Cow<'a, Term>, trail: &mut Trail) -> bool {
         match &mut self.cells[slot] {
             Some(held) => self.matcher.typing.joins(held, &term),

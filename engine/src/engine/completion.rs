@@ -8,7 +8,7 @@ use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
 #[derive(Debug)]
 pub(super) struct Completed {
     pub query: usize,
-    found: Match,
+    found: Box<Match>,
     occasion: Occasion,
     history: History,
 }
@@ -21,7 +21,7 @@ enum History {
 }
 
 impl Completed {
-    pub fn new(query: usize, found: Match, occasion: Occasion) -> Self {
+    pub fn new(query: usize, found: Box<Match>, occasion: Occasion) -> Self {
         Self { query, found, occasion, history: History::NotAsked }
     }
 }

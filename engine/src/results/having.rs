@@ -11,9 +11,9 @@ use spargebra::algebra::{AggregateExpression, AggregateFunction};
 
 use super::Layout;
 use crate::Suspension;
-use crate::clocks::{Due, Rank, Timer, Timers};
 use crate::matches::{Solution, Solutions};
 use crate::query::Turn;
+use crate::timers::{Due, Rank, Timer, Timers};
 
 #[derive(Debug)]
 pub(crate) struct Having {

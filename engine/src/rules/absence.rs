@@ -11,11 +11,11 @@ use bdpl_sparql::Expr;
 use super::filters::Filters;
 use super::forbidden::Forbidden;
 use crate::Suspension;
-use crate::clocks::Rank;
 use crate::matches::Match;
 use crate::program::{Builder, StoreId, StoreSpec};
 use crate::query::Turn;
 use crate::store::Key;
+use crate::timers::Rank;
 
 #[derive(Debug)]
 pub(crate) struct Absence {
@@ -64,7 +64,7 @@ impl Absence {
         self.forbidden.iter().find(|forbidden| forbidden.node == node)
     }
 
-    pub fn receive(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+    pub fn receive(&self, from: NodeId, found: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
         if let Some(forbidden) = self.forbidden(from) {
             return forbidden.cancel_waiting(&found, self.pending, turn);
         }
@@ -95,7 +95,7 @@ impl Absence {
     }
 
     /// The clock stands at the deadline.
-    pub fn fire(&self, mut found: Match, turn: &mut Turn<'_>) {
+    pub fn fire(&self, mut found: Box<Match>, turn: &mut Turn<'_>) {
         (found.extent.last_time, found.extent.last_position) = (turn.context.now, turn.tally.position);
         found
             .solutions

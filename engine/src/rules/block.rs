@@ -78,7 +78,11 @@ impl Block {
             turn.context.spend(solutions.cells().len() as u64)?;
             let position = turn.tally.position;
             let members = smallvec![Member { event: event.clone(), position, block: self.node as u32 }];
-            turn.scratch.outgoing.push(Match { members, solutions, extent: Extent::at(position, time) });
+            turn.scratch.outgoing.push(Box::new(Match {
+                members,
+                solutions,
+                extent: Extent::at(position, time),
+            }));
         }
         Ok(())
     }

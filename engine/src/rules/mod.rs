@@ -51,7 +51,7 @@ impl Rule {
 
     /// Takes a new match of the operand `from`.
     #[inline]
-    pub fn receive(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+    pub fn receive(&self, from: NodeId, found: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
         match self {
             Self::Pair(pair) => return pair.receive(from, found, turn),
             Self::Absence(absence) => return absence.receive(from, found, turn),

@@ -13,11 +13,11 @@ use smallvec::SmallVec;
 use super::filters::Filters;
 use super::forbidden::Forbidden;
 use crate::Suspension;
-use crate::clocks::Rank;
 use crate::matches::{Joined, Match, Solutions};
 use crate::program::{Builder, Program, StoreId, StoreSpec};
 use crate::query::{STEPS_PER_MATCH, Turn};
 use crate::store::{Key, Keys, Order, Store};
+use crate::timers::Rank;
 
 #[derive(Debug)]
 pub(crate) struct Pair {
@@ -84,7 +84,7 @@ impl Pair {
         self.forbidden.iter().map(|(forbidden, _)| forbidden).find(|forbidden| forbidden.node == node)
     }
 
-    pub fn receive(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+    pub fn receive(&self, from: NodeId, found: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
         if !self.sides.contains(&from) {
             return self.receive_forbidden(from, found, turn);
         }
@@ -106,7 +106,12 @@ impl Pair {
         }
     }
 
-    fn receive_forbidden(&self, from: NodeId, found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+    fn receive_forbidden(
+        &self,
+        from: NodeId,
+        found: Box<Match>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
         if turn.state.stores[self.left_store].is_empty() {
             return Ok(());
         }
@@ -149,7 +154,7 @@ impl Pair {
         let mut partners: SmallVec<[u32; 8]> = SmallVec::new();
         let mut outcome = Ok(());
         stores[store].visit(keys, order, |slot, entry| {
-            let (left, right) = if is_left { (found, &entry.found) } else { (&entry.found, found) };
+            let (left, right) = if is_left { (found, &*entry.found) } else { (&*entry.found, found) };
             match self.fit(left, right, &mut search) {
                 Ok(Some(pair)) => {
                     turn.scratch.outgoing.push(pair);
@@ -169,7 +174,12 @@ impl Pair {
         outcome.map(|()| !partners.is_empty())
     }
 
-    fn fit(&self, left: &Match, right: &Match, search: &mut Search<'_>) -> Result<Option<Match>, Suspension> {
+    fn fit(
+        &self,
+        left: &Match,
+        right: &Match,
+        search: &mut Search<'_>,
+    ) -> Result<Option<Box<Match>>, Suspension> {
         search.context.spend(1)?;
         let (before, after) = (&left.extent, &right.extent);
         let extent = before.union(after);
@@ -209,7 +219,7 @@ impl Pair {
             );
         }
         search.context.spend(STEPS_PER_MATCH + (pair.solutions.cells().len() + pair.members.len()) as u64)?;
-        Ok((!pair.solutions.is_empty()).then_some(pair))
+        Ok((!pair.solutions.is_empty()).then(|| Box::new(pair)))
     }
 
     fn join(&self, left: &Match, right: &Match, search: &mut Search<'_>) -> Result<Solutions, Suspension> {

@@ -12,11 +12,11 @@ use bdpl_event::{Span, Time};
 
 use super::forbidden::Forbidden;
 use crate::Suspension;
-use crate::clocks::Rank;
 use crate::matches::{Match, Solution};
 use crate::program::{Builder, StoreId, StoreSpec};
 use crate::query::Turn;
 use crate::store::Key;
+use crate::timers::Rank;
 
 #[derive(Debug)]
 pub(crate) struct Unpreceded {
@@ -43,7 +43,12 @@ impl Unpreceded {
         }
     }
 
-    pub fn receive(&self, from: NodeId, mut found: Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+    pub fn receive(
+        &self,
+        from: NodeId,
+        mut found: Box<Match>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
         let (key, extent) = (&turn.program.stores[self.memory].key, found.extent);
         if from == self.forbidden.node {
             let keys = key.of(&found);

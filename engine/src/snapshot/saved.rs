@@ -157,13 +157,13 @@ impl Reader {
         &self,
         SavedMatch { members, cells, positions, times }: &SavedMatch,
         width: usize,
-    ) -> Option<Match> {
+    ) -> Option<Box<Match>> {
         let cells =
             self.cells(cells).filter(|cells| !cells.is_empty() && cells.len().is_multiple_of(width))?;
         let members = members.iter().map(|&(position, block)| {
             Some(Member { event: self.events.get(&position)?.clone(), position, block })
         });
-        Some(Match {
+        Some(Box::new(Match {
             members: members.collect::<Option<_>>()?,
             solutions: Solutions::of(width, cells.chunks(width)),
             extent: Extent {
@@ -172,7 +172,7 @@ impl Reader {
                 first_time: Time(times[0]),
                 last_time: Time(times[1]),
             },
-        })
+        }))
     }
 
     pub fn cells(&self, cells: &[Option<TermNumber>]) -> Option<Vec<Option<Term>>> {
