@@ -108,7 +108,7 @@ impl Clocks {
         match &clock.drive.streams {
             Streams::All => self.on_every_stream.retain(|other| *other != id),
             Streams::Only(streams) => {
-                streams.iter().for_each(|stream| unlist(&mut self.by_stream, stream, id))
+                streams.iter().for_each(|stream| unlist(&mut self.by_stream, stream, id));
             }
         }
         clock

@@ -120,7 +120,7 @@ fn carried_variables(plan: &Plan) -> Vec<Variable> {
                 continue;
             }
             Operator::Absence { deadline: Deadline::Computed { expression, .. }, .. } => {
-                needed.extend(mentioned(expression))
+                needed.extend(mentioned(expression));
             }
             _ => {}
         }

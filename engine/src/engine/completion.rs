@@ -101,7 +101,7 @@ impl Engine {
         let Some(template) = &results.template else {
             let before = self.outbox.len();
             results.rows(&mut solutions, &mut context, |values| {
-                self.outbox.push_back(Output::Row { query: plan.clone(), values })
+                self.outbox.push_back(Output::Row { query: plan.clone(), values });
             });
             // Past the budget, expressions only seem to have no value.
             context.spend(0).inspect_err(|_| self.outbox.truncate(before))?;

@@ -107,7 +107,9 @@ impl Results {
                 expressions.extend(computed.iter().map(|(_, expression)| expression));
             }
             Form::Construct { template } => {
-                used.extend(template.iter().flat_map(positions).filter_map(|position| variable_in(&position)))
+                used.extend(
+                    template.iter().flat_map(positions).filter_map(|position| variable_in(&position)),
+                );
             }
         }
         if let Some(having) = &plan.having {
@@ -116,7 +118,7 @@ impl Results {
                 match aggregate {
                     AggregateExpression::FunctionCall { expr, .. } => expressions.push(expr),
                     AggregateExpression::CountSolutions { distinct: true } => {
-                        used.extend(having::all_variables(plan))
+                        used.extend(having::all_variables(plan));
                     }
                     AggregateExpression::CountSolutions { distinct: false } => {}
                 }

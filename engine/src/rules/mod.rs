@@ -78,7 +78,7 @@ impl Rule {
         match self {
             Self::Absence(absence) => absence.fire(entry.found, turn),
             Self::Unpreceded(_) => {
-                turn.state.forgotten.note(store, &turn.program.stores[store].key, &entry.found)
+                turn.state.forgotten.note(store, &turn.program.stores[store].key, &entry.found);
             }
             _ => {}
         }

@@ -7,6 +7,7 @@ use spareval::{ExpressionTerm, InternalQuad, QueryableDataset};
 use spargebra::term::GroundTerm;
 
 use super::Shared;
+use crate::value::Value;
 use crate::{Graphs, Lookup, Source, Stream, Typing};
 
 /// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
@@ -110,6 +111,10 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
 
     fn externalize_term(&self, key: Key) -> Result<oxrdf::Term, Infallible> {
         Ok(key.0.to_rdf().into_owned())
+    }
+
+    fn internal_term_effective_boolean_value(&self, key: Key) -> Result<Option<bool>, Infallible> {
+        Ok(Value::from(key.0).truth())
     }
 
     /// Typed literals stay unparsed on their way to a callback, or `"01"^^xsd:int` would arrive as `1`.

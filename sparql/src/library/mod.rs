@@ -23,6 +23,7 @@ use dataset::{Dataset, ground};
 use planner::Planner;
 use rewrite::{CALLBACK, Callback, Rewriter};
 
+use crate::algebra::{Part, count_triples, parts};
 use crate::pattern::Emit;
 use crate::{Cell, Context, Dialect, Fault, Source, Typing};
 
@@ -36,6 +37,7 @@ pub(crate) struct Prepared {
     callbacks: Arc<[Callback]>,
     variables: Vec<Variable>,
     typing: Typing,
+    is_cheap_to_optimise: bool,
 }
 
 impl Prepared {
@@ -48,6 +50,7 @@ impl Prepared {
         let mut rewriter = Rewriter::new(&variables[..input_count], dialect);
         let pattern = rewriter.rewrite(algebra.clone());
         Self {
+            is_cheap_to_optimise: is_cheap_to_optimise(&pattern),
             pattern,
             callbacks: rewriter.finish().into(),
             variables: variables.to_vec(),
@@ -72,7 +75,7 @@ impl Prepared {
             .with_custom_function(NamedNode::new_unchecked(CALLBACK), move |arguments| {
                 for_callbacks.with(|context| Callback::dispatch(&callbacks, arguments, context))
             });
-        if !is_large {
+        if !is_large || !self.is_cheap_to_optimise {
             evaluator = evaluator.without_optimizations();
         }
         let dataset = Dataset { source, shared: shared.clone(), typing: self.typing };
@@ -115,6 +118,24 @@ impl Prepared {
         let pattern = GraphPattern::Project { inner: Box::new(pattern), variables: self.variables.clone() };
         Query::Select { dataset: None, pattern, base_iri: None }
     }
+}
+
+/// The optimiser runs for each evaluation and counts against no budget. Its time grows with the cube of the
+/// pattern's size, and doubles with each OPTIONAL or GROUP BY that lies inside another.
+fn is_cheap_to_optimise(pattern: &GraphPattern) -> bool {
+    const MOST_PATTERNS: usize = 150;
+    const MOST_NESTED: usize = 12;
+    let patterns = |root| {
+        parts(root).filter_map(|part| if let Part::Pattern(pattern) = part { Some(pattern) } else { None })
+    };
+    let doubling = |root| {
+        patterns(root).filter_map(|pattern| match pattern {
+            GraphPattern::LeftJoin { right: inner, .. } | GraphPattern::Group { inner, .. } => Some(&**inner),
+            _ => None,
+        })
+    };
+    patterns(pattern).count() + count_triples(pattern) <= MOST_PATTERNS
+        && doubling(pattern).flat_map(doubling).count() <= MOST_NESTED
 }
 
 /// The context, for the library's callbacks.

@@ -49,11 +49,6 @@ impl Planner<'_> {
                 *pattern = self.conjunction(std::mem::take(pattern), bound, serial);
                 return;
             }
-            // The library would count the inputs, which both sides carry, as shared.
-            P::Minus { left, right } if possible(right).is_disjoint(&(bound | &possible(left))) => {
-                *pattern = std::mem::take(left);
-                return self.order(pattern, bound, serial);
-            }
             _ => {}
         }
         let sees_left = matches!(pattern, P::LeftJoin { .. } | P::Lateral { .. });

@@ -9,7 +9,10 @@ use spargebra::algebra::{
 use spargebra::term::{NamedNodePattern, TermPattern};
 
 use super::dataset::verbatim;
-use crate::algebra::{constant_in, for_each_exists, slot_in, variable_in};
+use crate::algebra::{
+    Part, Variables, certain, children, constant_in, for_each_exists, has_exists, mentioned, parts, possible,
+    slot_in, variable_in,
+};
 use crate::{Context, Dialect, Expr, Number, Typing, order_key};
 
 pub(super) const CALLBACK: &str = "urn:bdpl:callback";
@@ -99,13 +102,18 @@ impl<'a> Rewriter<'a> {
             P::Values { variables, bindings } => {
                 P::Values { variables: self.variables(&variables), bindings }
             }
-            P::Join { left, right } => P::Join { left: self.boxed(*left), right: self.boxed(*right) },
+            P::Join { left, right } => {
+                let (left, right) = (self.rewrite(*left), self.rewrite(*right));
+                let (of_left, of_right) = (possible(&left), possible(&right));
+                P::Join { left: shielded(left, &of_right), right: shielded(right, &of_left) }
+            }
             P::Lateral { left, right } => P::Lateral { left: self.boxed(*left), right: self.boxed(*right) },
             P::Union { left, right } => P::Union { left: self.boxed(*left), right: self.boxed(*right) },
-            P::Minus { left, right } => P::Minus { left: self.boxed(*left), right: self.boxed(*right) },
+            P::Minus { left, right } => self.minus(*left, *right),
             P::LeftJoin { left, right, expression } => {
                 let expression = expression.map(|test| self.test(test));
-                P::LeftJoin { left: self.boxed(*left), right: self.boxed(*right), expression }
+                let left = self.boxed(*left);
+                P::LeftJoin { right: shielded(self.rewrite(*right), &possible(&left)), left, expression }
             }
             P::Filter { expr, inner } => P::Filter { expr: self.test(expr), inner: self.boxed(*inner) },
             P::Extend { inner, variable, expression } => self.bind(*inner, &variable, expression),
@@ -152,6 +160,25 @@ impl<'a> Rewriter<'a> {
 
     fn boxed(&mut self, pattern: GraphPattern) -> Box<GraphPattern> {
         Box::new(self.rewrite(pattern))
+    }
+
+    fn minus(&mut self, left: GraphPattern, right: GraphPattern) -> GraphPattern {
+        // The library works out the whole right side, where a lookup for each solution would do.
+        if !certain(&left).is_disjoint(&certain(&right)) && is_substitutable(&right) {
+            let expr = Expression::Not(Box::new(Expression::Exists(Box::new(right))));
+            return self.rewrite(GraphPattern::Filter { expr, inner: Box::new(left) });
+        }
+        // Both sides carry the inputs, which would count as shared. Grouping leaves only the side's own variables.
+        let own = possible(&right);
+        let shares =
+            !own.is_disjoint(&possible(&left)) || self.inputs.iter().any(|input| own.contains(input));
+        let mut variables = self.variables(&Vec::from_iter(own));
+        // GRAPH's variable keeps the graphs apart, but must not be all that the sides share.
+        if shares && let Some(NamedNodePattern::Variable(graph)) = &self.graph {
+            slot_in(&mut variables, graph);
+        }
+        let right = GraphPattern::Group { inner: self.boxed(right), variables, aggregates: Vec::new() };
+        GraphPattern::Minus { left: self.boxed(left), right: Box::new(right) }
     }
 
     fn select(&mut self, pattern: GraphPattern) -> GraphPattern {
@@ -214,7 +241,7 @@ impl<'a> Rewriter<'a> {
                 }
             }
             GraphPattern::Path { subject, object, .. } => {
-                tests.extend([subject, object].map(|position| self.position(position)))
+                tests.extend([subject, object].map(|position| self.position(position)));
             }
             _ => {}
         }
@@ -309,4 +336,37 @@ impl<'a> Rewriter<'a> {
         self.callbacks.push(Callback { expression, purpose });
         call(arguments)
     }
+}
+
+/// Whether giving a pattern values for its variables only narrows its solutions to those that agree.
+fn is_substitutable(pattern: &GraphPattern) -> bool {
+    match pattern {
+        GraphPattern::Bgp { .. } | GraphPattern::Values { .. } => true,
+        GraphPattern::Graph { inner, .. } => is_substitutable(inner),
+        GraphPattern::Join { left, right } | GraphPattern::Union { left, right } => {
+            is_substitutable(left) && is_substitutable(right)
+        }
+        GraphPattern::Filter { expr, inner } => {
+            mentioned(expr).is_subset(&certain(inner)) && is_substitutable(inner)
+        }
+        _ => false,
+    }
+}
+
+/// The optimiser may evaluate one side of a join with the values of the other, which an EXISTS in it would see
+/// although they are out of its scope. It does not do so to a projection.
+fn shielded(side: GraphPattern, outside: &Variables) -> Box<GraphPattern> {
+    let would_see = |part| {
+        let Part::Pattern(pattern) = part else { return false };
+        let (inner, expressions) = children(pattern);
+        let mut with_exists = expressions.into_iter().filter(|expression| has_exists(expression));
+        with_exists.any(|expression| !(outside & &mentioned(expression)).is_subset(&certain(inner[0])))
+    };
+    if parts(&side).any(would_see) {
+        return Box::new(GraphPattern::Project {
+            variables: mentioned(&side).into_iter().collect(),
+            inner: Box::new(side),
+        });
+    }
+    Box::new(side)
 }

@@ -1,0 +1,230 @@
+//! What the engine holds, what it lets go of, and what it does at its limits.
+
+use std::sync::Arc;
+
+use bdpl_compiler::{Plan, QueryLimits, compile};
+use bdpl_engine::{Engine, Limits, Notice, Output, SnapshotError, Suspension};
+use bdpl_event::vocab::{RDF_TYPE, TYPES};
+use bdpl_event::{Defaults, Draft, Event, Quad, Term, Time, Triple};
+use bdpl_sparql::{Fault, Lookup, Source, Stream};
+
+fn plan(id: &str, text: &str) -> Arc<Plan> {
+    Arc::new(
+        compile(id, id, &format!("PREFIX : <{TYPES}> PREFIX x: <x:> {text}"), QueryLimits::default())
+            .unwrap(),
+    )
+}
+
+fn engine_with(limits: Limits, texts: &[&str]) -> Engine {
+    let mut engine = Engine::new(limits);
+    texts.iter().enumerate().for_each(|(id, text)| engine.add(plan(&id.to_string(), text)).unwrap());
+    engine
+}
+
+fn event(millis: u64, class: &str, key: u64) -> Event {
+    let id = Term::iri(&format!("x:{millis}"));
+    let triples = vec![
+        Triple::new(&id, &RDF_TYPE, &Term::iri(class)),
+        Triple::new(&id, &Term::iri("x:key"), &Term::iri(&format!("x:k{key}"))),
+    ];
+    let defaults =
+        Defaults { stream: &Term::iri("x:s"), time: Time(i128::from(millis) * 1_000_000), serial: 0 };
+    Draft { name: Some(id), triples }.finish(defaults).unwrap()
+}
+
+fn drain(engine: &mut Engine) -> Vec<Output> {
+    std::iter::from_fn(|| engine.poll()).filter(|output| !matches!(output, Output::Seen { .. })).collect()
+}
+
+fn push(engine: &mut Engine, event: Event) -> Vec<Output> {
+    engine.push(event, Time::EPOCH);
+    drain(engine)
+}
+
+fn assert_holds_nothing(engine: &Engine) {
+    let stats = engine.stats();
+    assert_eq!(
+        (stats.waiting, stats.pending, stats.live_events, stats.state_bytes, stats.timers),
+        (0, 0, 0, 0, 0)
+    );
+}
+
+const A: &str = "EVENT ?a { ?x a x:A ; x:key ?k }";
+const B: &str = "EVENT ?b { ?y a x:B ; x:key ?k }";
+const C: &str = "EVENT ?c { ?z a x:C ; x:key ?k }";
+
+#[test]
+fn a_million_one_off_keys_leave_nothing_behind() {
+    let texts = [
+        format!("SELECT ?a {{ WINDOW {{ {A} SEQ {B} }} ('PT1S', sliding) }}"),
+        format!("SELECT ?a {{ WINDOW {{ {B} AND {A} }} ('PT1S', tumbling) }}"),
+        format!("SELECT ?a {{ {A} SEQ NOT {B} FOR 'PT1S' }} LIMIT 0"),
+        format!("SELECT ?b {{ NOT {A} FOR 'PT0.5S' SEQ {B} }}"),
+        format!(
+            "SELECT ?a {{ WINDOW {{ {A} SEQ NOT {{ EVENT ?n {{ ?m a x:A ; x:key ?j }} SEQ {C} }} SEQ {B} }} ('PT1S', sliding) }}"
+        ),
+        format!("SELECT ?a {{ WINDOW {{ {A} }} ('PT1S', sliding) }} HAVING (COUNT(DISTINCT ?k) > 2000)"),
+    ];
+    let mut engine = engine_with(Limits::default(), &texts.each_ref().map(String::as_str));
+    let mut watched = Vec::new();
+    for number in 0..1_000_000 {
+        let event = event(number, "x:A", number);
+        watched.extend((number % 997 == 0).then(|| event.clone()));
+        assert!(push(&mut engine, event).is_empty());
+    }
+    let stats = engine.stats();
+    assert_eq!(stats.live_events, 1001, "one second's events, each held once for all queries");
+    assert!(stats.peak_waiting <= 6 * 1001, "{stats:?}");
+
+    engine.advance(Time(1002 * 1_000_000_000));
+    assert!(drain(&mut engine).is_empty());
+    assert_holds_nothing(&engine);
+    assert!(watched.iter().all(|event| event.holders() == 1));
+}
+
+#[test]
+fn ten_thousand_removed_queries_leave_nothing_behind() {
+    let mut engine = Engine::new(Limits::default());
+    let mut events = Vec::new();
+    for number in 0..10_000 {
+        let a = format!("EVENT ?a {{ ?x :stream x:s ; x:key x:k{number} }}");
+        let text = match number % 3 {
+            0 => format!("SELECT * {{ {a} SEQ {B} }}"),
+            1 => format!("SELECT * {{ {a} SEQ NOT {B} FOR 'P1D' }}"),
+            _ => format!("SELECT * {{ WINDOW {{ {a} }} ('P1D', sliding) }} HAVING (COUNT(*) > 1)"),
+        };
+        engine.add(plan(&number.to_string(), &text)).unwrap();
+        events.push(event(number, "x:A", number));
+        assert!(push(&mut engine, events[number as usize].clone()).is_empty());
+    }
+    let stats = engine.stats();
+    assert_eq!((stats.live_events, stats.timers), (6667, 6666));
+    assert_eq!(
+        stats.registrations,
+        10_000 + 16_667 + 2,
+        "queries that read the same streams have come to share a clock"
+    );
+
+    assert!((0..10_000).all(|number| engine.remove(&number.to_string())));
+    assert_holds_nothing(&engine);
+    assert_eq!(engine.stats().registrations, 0);
+    assert!(events.iter().all(|event| event.holders() == 1));
+}
+
+#[test]
+fn a_consumed_match_lets_go_of_its_event_at_once() {
+    let mut engine = engine_with(
+        Limits::default(),
+        &[&format!("SELECT ?k {{ WINDOW {{ {A} SEQ {B} }} ('P1D', sliding) }}")],
+    );
+    let first = event(1, "x:A", 7);
+    push(&mut engine, first.clone());
+    assert_eq!(first.holders(), 2);
+    assert_eq!(push(&mut engine, event(2, "x:B", 7)).len(), 1);
+    assert_eq!(first.holders(), 1);
+    assert_holds_nothing(&engine);
+}
+
+#[test]
+fn the_work_for_an_event_does_not_grow_with_what_waits() {
+    // With so few steps, a scan of the waiting matches would suspend the query.
+    let limits = Limits { steps: 200, ..Limits::default() };
+    for pattern in [
+        format!("{A} SEQ {B}"),
+        format!("{B} AND {A}"),
+        format!("{A} SEQ NOT {C} SEQ {B}"),
+        format!("{{ {A} OR EVENT ?d {{ ?w a x:D }} }} SEQ {B}"),
+        format!("{A} SEQ NOT {C} FOR 'P1D' OR {B}"),
+        format!("NOT {A} FOR 'PT0S' SEQ {B}"),
+    ] {
+        let mut engine = engine_with(limits, &[&format!("SELECT ?k {{ {pattern} }}")]);
+        (0..5000).for_each(|number| assert!(push(&mut engine, event(number, "x:A", number)).is_empty()));
+        assert!(push(&mut engine, event(5000, "x:C", 17)).is_empty(), "{pattern}");
+        assert!(matches!(push(&mut engine, event(5001, "x:B", 4000))[..], [Output::Row { .. }]), "{pattern}");
+    }
+}
+
+#[test]
+fn a_query_past_its_budget_is_suspended_and_the_others_go_on() {
+    let texts = [format!("SELECT ?a {{ {A} SEQ {B} }}"), format!("SELECT ?b {{ {B} }}")];
+    let plans = [plan("0", &texts[0]), plan("1", &texts[1])];
+    let limits = Limits { state_bytes: 10_000, ..Limits::default() };
+    let mut engine = engine_with(limits, &texts.each_ref().map(String::as_str));
+    let outputs: Vec<Output> =
+        (0..100).flat_map(|number| push(&mut engine, event(number, "x:A", number))).collect();
+    assert!(matches!(
+        outputs[..],
+        [Output::Notice { notice: Notice::Suspended(Suspension::State(10_000)), .. }]
+    ));
+    assert_holds_nothing(&engine);
+
+    let mut engine = Engine::restore(&engine.save().unwrap(), &plans, limits).unwrap();
+    assert!(engine.suspension("0").unwrap().to_string().contains("10000 bytes"));
+    push(&mut engine, event(100, "x:A", 1));
+    assert!(
+        matches!(&push(&mut engine, event(101, "x:B", 1))[..], [Output::Row { query, .. }] if query.id == "1")
+    );
+}
+
+struct Store {
+    is_down: bool,
+}
+
+impl Source for Store {
+    fn candidates(&self, _: &Lookup) -> Stream<'_, Quad> {
+        Box::new(self.is_down.then(|| Err(Fault::Store("it is down".into()))).into_iter())
+    }
+
+    fn estimate(&self, _: &Lookup) -> usize {
+        0
+    }
+
+    fn graph_names(&self) -> Stream<'_, Term> {
+        Box::new(std::iter::empty())
+    }
+}
+
+#[test]
+fn a_failing_store_is_an_error_even_inside_not_exists_and_the_match_waits() {
+    let mut engine = engine_with(
+        Limits::default(),
+        &[&format!("SELECT ?a {{ {A} FILTER NOT EXISTS {{ ?k x:blocked true }} }}")],
+    );
+    engine.push(event(1, "x:A", 1), Time::EPOCH);
+    let Some(Output::Historic(request)) = engine.poll() else { panic!("expected a request") };
+    assert_eq!(request.evaluate(&Store { is_down: true }).unwrap_err(), Fault::Store("it is down".into()));
+    assert_eq!(engine.save(), Err(SnapshotError::Busy));
+
+    let Some(Output::Historic(again)) = engine.poll() else { panic!("expected the request again") };
+    engine.resume(
+        std::thread::spawn(move || again.evaluate(&Store { is_down: false })).join().unwrap().unwrap(),
+    );
+    engine.resume(request.evaluate(&Store { is_down: false }).unwrap());
+    assert!(matches!(drain(&mut engine)[..], [Output::Row { .. }]), "the second answer is ignored");
+}
+
+#[test]
+fn a_state_that_is_damaged_or_of_other_queries_is_refused() {
+    let plans = [plan("q", &format!("SELECT ?a {{ {A} SEQ {B} }}"))];
+    let mut engine = Engine::new(Limits::default());
+    engine.add(plans[0].clone()).unwrap();
+    push(&mut engine, event(1, "x:A", 1));
+    let state = engine.save().unwrap();
+    let restore = |state: &[u8], plans: &[Arc<Plan>]| {
+        Engine::restore(state, plans, Limits::default()).map(|engine| engine.stats())
+    };
+
+    assert_eq!(restore(&state, &plans), Ok(engine.stats()));
+    assert_eq!(
+        restore(&state, &[plan("q", &format!("SELECT ?a {{ {A} AND {B} }}"))]),
+        Err(SnapshotError::QueryChanged("q".into()))
+    );
+    for at in 0..state.len() {
+        let mut damaged = state.clone();
+        damaged[at] ^= 1;
+        assert!(restore(&damaged, &plans).is_err() && restore(&state[..at], &plans).is_err(), "byte {at}");
+    }
+    let mut newer = state;
+    newer[b"BDPL engine state\n".len() + 3] = 2;
+    assert_eq!(restore(&newer, &plans), Err(SnapshotError::Version(2)));
+}

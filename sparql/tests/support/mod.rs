@@ -1,0 +1,182 @@
+//! Random SPARQL, and Oxigraph with none of our code around it to hold ours against.
+
+use bdpl_event::{DataFormat, EventFormat, Quad, Term, read_data};
+use bdpl_sparql::{Cell, Context, Dialect, Typing};
+use fastrand::Rng;
+use oxrdf::Variable;
+use spareval::{QueryEvaluator, QueryResults};
+use spargebra::algebra::GraphPattern;
+use spargebra::{Query, SparqlParser};
+
+const PREFIXES: &str = "PREFIX x: <x:> PREFIX xsd: <http://www.w3.org/2001/XMLSchema#> ";
+
+/// Each solution as its sorted bindings, and those sorted.
+pub type Solutions = Vec<Vec<String>>;
+
+pub fn seeds(default: u64) -> impl Iterator<Item = (u64, Rng)> {
+    let cases = std::env::var("PROPERTY_CASES").map_or(default, |cases| cases.parse().unwrap());
+    (0..cases).map(|seed| (seed, Rng::with_seed(seed)))
+}
+
+pub fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
+    choices[random.usize(..choices.len())]
+}
+
+fn query(group: &str) -> Query {
+    SparqlParser::new()
+        .parse_query(&format!("{PREFIXES} SELECT * {{ {group} }}"))
+        .unwrap_or_else(|error| panic!("{group}: {error}"))
+}
+
+pub fn algebra(group: &str) -> GraphPattern {
+    let Query::Select { pattern: GraphPattern::Project { inner, .. }, .. } = query(group) else {
+        unreachable!()
+    };
+    *inner
+}
+
+pub fn quads(trig: &str) -> Vec<Quad> {
+    read_data("data", DataFormat::from(EventFormat::TriG), format!("{PREFIXES}{trig}").as_bytes()).unwrap()
+}
+
+pub fn dialect(typing: Typing) -> Dialect {
+    Dialect { typing, ..Dialect::default() }
+}
+
+pub fn context() -> Context {
+    Context::new(bdpl_event::Time::EPOCH, 0, 10_000_000)
+}
+
+/// Gathers what `evaluate` emits.
+pub fn gather(
+    variables: &[Variable],
+    evaluate: impl FnOnce(&mut dyn FnMut(&[Cell<'_>]) -> bool),
+) -> Solutions {
+    let mut solutions = Solutions::new();
+    evaluate(&mut |cells| {
+        solutions.push(
+            variables
+                .iter()
+                .zip(cells)
+                .filter_map(|(variable, cell)| Some(format!("{variable}={}", cell.as_ref()?)))
+                .collect(),
+        );
+        true
+    });
+    sorted(solutions)
+}
+
+fn sorted(mut solutions: Solutions) -> Solutions {
+    solutions.iter_mut().for_each(|solution| solution.sort());
+    solutions.sort();
+    solutions
+}
+
+pub fn oxigraph(group: &str, quads: &[Quad]) -> Solutions {
+    let node = |term: &Term| oxrdf::NamedNode::new_unchecked(term.text());
+    let dataset: oxrdf::Dataset = quads
+        .iter()
+        .map(|Quad { triple, graph }| {
+            let graph = graph.as_ref().map_or(oxrdf::GraphName::DefaultGraph, |name| node(name).into());
+            oxrdf::Quad::new(node(&triple.subject), node(&triple.predicate), triple.object.to_rdf(), graph)
+        })
+        .collect();
+    let (evaluator, query) = (QueryEvaluator::new().without_optimizations(), query(group));
+    let Ok(QueryResults::Solutions(solutions)) = evaluator.prepare(&query).execute(&dataset) else {
+        unreachable!()
+    };
+    sorted(
+        solutions
+            .map(|solution| {
+                solution.unwrap().iter().map(|(variable, term)| format!("{variable}={term}")).collect()
+            })
+            .collect(),
+    )
+}
+
+const NODES: [&str; 3] = ["x:a", "x:b", "x:c"];
+const PREDICATES: [&str; 2] = ["x:p", "x:q"];
+const VARIABLES: [&str; 4] = ["?a", "?b", "?c", "?d"];
+
+pub fn random_triples(random: &mut Rng, count: usize, literals: &[&str]) -> String {
+    let triple = |_| {
+        let objects = if random.bool() { &NODES[..] } else { literals };
+        format!("{} {} {} . ", pick(random, &NODES), pick(random, &PREDICATES), pick(random, objects))
+    };
+    (0..count).map(triple).collect()
+}
+
+pub struct Groups<'a> {
+    pub random: &'a mut Rng,
+    pub literals: &'a [&'a str],
+    /// Whether GRAPH may come next.
+    pub has_graphs: bool,
+    pub bound: usize,
+}
+
+impl Groups<'_> {
+    pub fn group(&mut self, depth: u8) -> String {
+        let first = self.triple();
+        (0..self.random.usize(0..3)).fold(first, |group, _| format!("{group} {}", self.element(depth)))
+    }
+
+    fn element(&mut self, depth: u8) -> String {
+        let Some(depth) = depth.checked_sub(1) else { return self.triple() };
+        let [a, b] = [(); 2].map(|()| pick(self.random, &VARIABLES));
+        let literal = pick(self.random, self.literals);
+        match self.random.u8(0..14) {
+            0 | 1 => format!("OPTIONAL {{ {} }}", self.group(depth)),
+            2 | 3 => format!("{{ {} }} UNION {{ {} }}", self.group(depth), self.group(depth)),
+            4 => format!("{{ {} }}", self.group(depth)),
+            5 => format!(
+                "FILTER ({})",
+                pick(
+                    self.random,
+                    &[
+                        &format!("{a} != {b}"),
+                        &format!("{a} > {literal}"),
+                        &format!("!BOUND({a}) || {b} = x:a")
+                    ]
+                )
+            ),
+            6 => format!("FILTER {} EXISTS {{ {} }}", pick(self.random, &["", "NOT"]), self.triple()),
+            7 => {
+                self.bound += 1;
+                format!(
+                    "BIND ({} AS ?n{})",
+                    pick(self.random, &[&format!("{a} + 1"), &format!("COALESCE({a}, {b})")]),
+                    self.bound
+                )
+            }
+            8 => format!("VALUES {a} {{ x:a {literal} UNDEF }}"),
+            9 => format!("MINUS {{ {} }}", self.group(depth)),
+            10 => format!("{a} {} {b} .", pick(self.random, &["x:p+", "x:p/x:q", "(x:p|^x:q)"])),
+            11 if self.has_graphs => {
+                self.bound += 1;
+                let column = self.bound;
+                format!("{{ SELECT {a} (COUNT(*) AS ?n{column}) {{ {} }} GROUP BY {a} }}", self.group(depth))
+            }
+            12 | 13 if self.has_graphs => {
+                self.has_graphs = false;
+                // Oxigraph takes GRAPH's variable for one that the sides of a MINUS share, which SPARQL does not.
+                let inner = self.group(depth).replace("MINUS {", "?a ?q [] . MINUS { ?a ?r [] .");
+                self.has_graphs = true;
+                format!("GRAPH {} {{ {inner} }}", pick(self.random, &["?g", "?g", "?h", "x:g1"]))
+            }
+            _ => self.triple(),
+        }
+    }
+
+    fn triple(&mut self) -> String {
+        let subject = if self.random.u8(0..5) == 0 { &NODES[..] } else { &VARIABLES };
+        let object =
+            [&VARIABLES[..], &VARIABLES, &VARIABLES, &["[]"], &NODES, self.literals][self.random.usize(0..6)];
+        let predicate = if self.random.u8(0..10) == 0 { &["?p"][..] } else { &PREDICATES };
+        format!(
+            "{} {} {} .",
+            pick(self.random, subject),
+            pick(self.random, predicate),
+            pick(self.random, object)
+        )
+    }
+}
