@@ -37,7 +37,7 @@ pub(super) fn resolve(
             GraphPattern::Project { variables: columns, .. } => variables = std::mem::take(columns),
             GraphPattern::OrderBy { expression, .. } => order = std::mem::take(expression),
             GraphPattern::Extend { variable, expression, .. } => {
-                computed.insert(0, (variable.clone(), expression.clone()))
+                computed.insert(0, (variable.clone(), expression.clone()));
             }
             _ => break,
         }

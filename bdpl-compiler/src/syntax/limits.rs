@@ -55,7 +55,9 @@ pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diag
             && source.kind(at + 1) == Some(Kind::Number)
             && !source.is_spaced(at + 1);
         let joins_groups = source.is(at, "{") && at > 0 && source.is_any(at - 1, &["}", "."]);
-        operators += usize::from((source.is_any(at, &OPERATORS) && !is_sign) || joins_groups);
+        let is_all_columns = at > 0 && source.is_any(at - 1, &["SELECT", "DISTINCT", "REDUCED"]);
+        operators +=
+            usize::from((source.is_any(at, &OPERATORS) && !is_sign && !is_all_columns) || joins_groups);
         if operators > limits.operators {
             return Err(source.error(
                 at,

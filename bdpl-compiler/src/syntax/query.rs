@@ -82,6 +82,9 @@ fn head(cursor: &mut Cursor<'_>, fragments: &mut Fragments<'_>) -> Result<Head, 
     if cursor.eat("SELECT") {
         cursor.eat("RSTREAM");
         let clause = cursor.until(&["FROM", "WHERE", "{"]);
+        if clause.is_empty() {
+            return Err(cursor.expected("a variable, `(` or `*` after SELECT"));
+        }
         refuse_aggregates(cursor.source, clause.clone(), "an aggregate in SELECT over matches")?;
         return Ok(Head::Select(clause));
     }

@@ -1,0 +1,175 @@
+//! What a query's author is told. In each text, `§` marks where the caret must stand.
+
+use bdpl_compiler::{Diagnostic, Plan, QueryLimits, compile};
+
+const PRELUDE: &str = "PREFIX : <http://events.event-processing.org/types/> PREFIX x: <x:>\n";
+
+/// `A`, `B` and `C` stand for blocks.
+fn expand(text: &str) -> String {
+    let word = |word: &str| match word.trim_start_matches('§') {
+        name @ ("A" | "B" | "C") => {
+            word.replace(name, &format!("EVENT ?{name} {{ ?x{name} :stream x:s ; x:v ?v{name} }}"))
+        }
+        _ => word.to_owned(),
+    };
+    text.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+fn compiled(text: &str) -> Result<Plan, Diagnostic> {
+    compile("q", "q.bdpl", &format!("{PRELUDE}{}", expand(text).replace('§', "")), QueryLimits::default())
+}
+
+fn assert_all(cases: &[(&str, &str)], diagnose: impl Fn(&str) -> Option<Diagnostic>) {
+    let failures = cases.iter().filter_map(|(text, words)| {
+        let column = expand(text).find('§').unwrap() as u64 + 1;
+        match diagnose(text) {
+            Some(found)
+                if (found.place.line, found.place.column) == (2, column) && found.message.contains(words) =>
+            {
+                None
+            }
+            found => Some(format!(
+                "{text}\n  wanted 2:{column} {words}\n  found {}",
+                found.map_or("nothing".to_owned(), |found| found.to_string())
+            )),
+        }
+    });
+    let failures: Vec<String> = failures.collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn errors_point_at_the_fault_and_say_what_was_expected() {
+    let cases = [
+        ("§SELEKT * { A }", "expected PREFIX, SELECT or CONSTRUCT"),
+        ("SELECT §{ A }", "expected a variable"),
+        ("SELECT ?a §, ?b { A }", "found `,`"),
+        ("SELECT * { A §B }", "expected SEQ, AND, OR or EQUALS between two steps"),
+        ("SELECT * { A SEQ §}", "expected EVENT, WINDOW, NOT or `{`"),
+        ("SELECT * { A §. SEQ B }", "this `.` ends the event pattern"),
+        ("SELECT * { EVENT §{ ?x a x:A } }", "a variable or an IRI after EVENT"),
+        ("SELECT * { EVENT ?a { ?x a §} }", "expected a variable, an IRI"),
+        ("SELECT * { EVENT ?a { ?x a x:A §?y a x:B } }", "`.`"),
+        ("SELECT * { EVENT ?a { ?x a x:A FILTER (?v > §) } }", "expected a variable"),
+        ("SELECT * { EVENT ?a { ?x x:v §'open } }", "closing quote"),
+        ("SELECT * { EVENT ?a { ?x x:v §'\\d' } }", "unknown escape"),
+        ("SELECT * { EVENT ?a { ?x x:v §<relative> } }", "absolute IRI"),
+        ("SELECT * { EVENT ?a { ?x :stream x:s§#stream } }", "write `\\#`"),
+        ("SELECT * { EVENT ?a { ?x x:v ?v FILTER (§fn:nope(?v)) } }", "no such function"),
+        ("SELECT * { EVENT ?a { ?x x:v ?v FILTER (§fn:contains(?v)) } }", "expected 2 arguments"),
+        ("SELECT * { EVENT ?a { ?x x:v ?v FILTER (§SUM(?v) > 1) } }", "an aggregate cannot stand here"),
+        ("SELECT * { EVENT ?a { §GRAPH ?g { ?x x:v ?v } } }", "a block reads one event"),
+        ("SELECT * { WINDOW { A } §}", "the window's size and kind"),
+        ("SELECT * { WINDOW { A } (§'5s', sliding) }", "expected a duration such as"),
+        ("SELECT * { WINDOW { A } (§'P1M', sliding) }", "months and years have no fixed length"),
+        ("SELECT * { WINDOW { A } ('PT5S', §hopping) }", "sliding or tumbling"),
+        ("SELECT * { WINDOW { A } (§'PT0S', tumbling) }", "longer than zero"),
+        ("SELECT * { A AND §NOT B }", "NOT cannot be a side of AND: expected `A SEQ NOT B SEQ C`"),
+        ("SELECT * { §NOT B }", "NOT cannot stand alone"),
+        ("SELECT * { A EQUALS §NOT B }", "NOT cannot follow EQUALS"),
+        ("SELECT * { §NOT B SEQ C }", "a leading NOT needs FOR"),
+        ("SELECT * { §NOT B FOR (?vC) SEQ C }", "only a constant"),
+        ("SELECT * { A §OPTIONALSEQ B }", "the `?` quantifier"),
+        ("SELECT * { A } POLICY §newest", "chronological, recent, next or all"),
+        ("SELECT * { A } POLICY all §POLICY next", "given twice"),
+        ("SELECT (1 AS §?vA) { A }", "is bound already"),
+        ("CONSTRUCT { :e x:v §} WHERE { A }", "expected a variable"),
+    ];
+    assert_all(&cases, |text| compiled(text).err());
+}
+
+#[test]
+fn what_is_reserved_is_not_supported_yet() {
+    let texts = [
+        "SELECT * { §LATEST A SEQ B }",
+        "SELECT * { A SEQ B §+ SEQ C }",
+        "SELECT * { A SEQ B §{2,3} }",
+        "SELECT * { §CONSECUTIVE { A B } }",
+        "SELECT * { §EVERY 'PT1S' }",
+        "SELECT * { WINDOW { A } (§5, sliding) }",
+        "SELECT (§COUNT(*) AS ?n) { A }",
+        "SELECT ?vA { A } §GROUP BY ?vA",
+        "SELECT * { A } §PARTITION BY ?vA",
+        "SELECT * { A } §LATENESS 'PT1S'",
+        "CONSTRUCT { } WHERE { §SELECT * { A } }",
+    ];
+    assert_all(&texts.map(|text| (text, "is not supported yet")), |text| compiled(text).err());
+}
+
+#[test]
+fn warnings_name_what_is_likely_a_mistake() {
+    let cases = [
+        ("CONSTRUCT { :e x:v §?typo } WHERE { A }", "nothing binds ?typo"),
+        ("SELECT §?typo { A }", "its column stays empty"),
+        ("SELECT * { A FILTER (§?typo > 1) }", "nothing binds ?typo"),
+        ("SELECT * { A §SEQ B }", "can wait here for ever"),
+        ("SELECT * { §EVENT ?a { ?x a x:A } }", "names no :stream"),
+        ("SELECT * { WINDOW { A SEQ §NOT B FOR 'PT9S' } ('PT5S', sliding) }", "outlasts its window"),
+        ("SELECT * { A FILTER (§REGEX(?vA, '(')) }", "never matches"),
+    ];
+    assert_all(&cases, |text| compiled(text).unwrap().warnings.into_iter().next());
+    assert_eq!(compiled("SELECT * { WINDOW { A SEQ B } ('PT5S', sliding) }").unwrap().warnings, []);
+}
+
+#[test]
+fn each_limit_lets_through_what_is_just_inside_it() {
+    let nested = |open: &str, close: &str, depth: usize| {
+        format!("SELECT * {{ A FILTER ({}?vA{}) }}", open.repeat(depth), close.repeat(depth))
+    };
+    let chain = |link: &str, separator: &str, count: usize| {
+        format!("SELECT * {{ A . {} }}", vec![link; count].join(separator))
+    };
+    type Text<'a> = &'a dyn Fn(usize) -> String;
+    let texts: [(Text<'_>, usize, &str); 8] = [
+        (&|depth| nested("(", ")", depth), 30, "nested more than 32 deep"),
+        (&|depth| nested("!(", ")", depth), 10, "nested too deep"),
+        (&|depth| nested("SUBSTR(", ", 1)", depth), 10, "nested too deep"),
+        (&|depth| nested("REPLACE(", ", 'a', 'b')", depth), 10, "nested too deep"),
+        (&|count| nested("", " || true", count), 999, "more than 1000 operators"),
+        (&|count| chain("{ }", " UNION ", count), 1000, "more than 1000 operators"),
+        (&|count| chain("?s ?p ?o", " . ", count), 256, "more than 256 triple patterns"),
+        (
+            &|count| format!("SELECT * {{ EVENT ?a {{ }} }}{}", " ".repeat(count - 25 - PRELUDE.len())),
+            65_536,
+            "longer than the limit",
+        ),
+    ];
+    for (text, most, message) in texts {
+        assert_eq!(compiled(&text(most)).err(), None, "{message}");
+        let error = compiled(&text(most + 1)).map(drop).expect_err(message);
+        assert!(error.message.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn no_damage_to_a_query_makes_the_compiler_panic() {
+    let whole = expand(
+        "CONSTRUCT { :e x:v ?vA ; x:w [ x:é 'ü'@de ] } FROM x:g WHERE { WINDOW { NOT C FOR 'PT1S' SEQ A \
+         FILTER ( ?vA < 1.5e3 && XPATH ( ?vA , '/x:a' ) ) SEQ NOT ( B , C , ( 'PT1S' ^^ xsd:duration ) ) OR \
+         { A EQUALS B } } ( 'PT5S' , sliding ) . HISTORIC x:s { GRAPH ?g { ?s x:p+ ?o } } \
+         { SELECT ( SUM ( ?o ) AS ?n ) { ?s ?p ?o } } } HAVING ( AVG ( ?n ) > 1 ) ORDER BY ?n LIMIT 1 \
+         VALUES ?n { 1 } POLICY all",
+    );
+    compiled(&whole).unwrap();
+    let words: Vec<&str> = whole.split(' ').filter(|word| !word.is_empty()).collect();
+    let cases = std::env::var("PROPERTY_CASES").map_or(3000, |cases| cases.parse().unwrap());
+    let mut refused = 0;
+    for seed in 0..cases {
+        let (mut random, mut damaged) = (fastrand::Rng::with_seed(seed), words.clone());
+        for _ in 0..random.u8(1..3) {
+            let (at, other) = (random.usize(..damaged.len()), words[random.usize(..words.len())]);
+            match random.u8(0..4) {
+                0 => drop(damaged.remove(at)),
+                1 => damaged.insert(at, other),
+                2 => damaged[at] = &other[..other.floor_char_boundary(random.usize(..=other.len()))],
+                _ => damaged[at] = other,
+            }
+        }
+        let text = damaged.join(if random.u8(0..8) == 0 { "" } else { " " });
+        let shown = std::panic::catch_unwind(|| {
+            compiled(&text).map(|plan| plan.to_string()).map_err(|error| error.to_string())
+        });
+        refused += u64::from(shown.unwrap_or_else(|_| panic!("seed {seed}: {text}")).is_err());
+    }
+    assert!(refused > cases / 2 && refused < cases);
+}

@@ -1,0 +1,139 @@
+//! Runs each case in `tests/cases` through the binary, twice: straight through, and with the engine's state saved
+//! and restored after every event. `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
+
+mod support;
+
+use std::path::Path;
+
+use bdpl::{EventFormat, Kind, Term, Time};
+use support::{Folder, PREFIXES, Ran, START, timeline, with_prefixes};
+
+struct Section<'a> {
+    kind: &'a str,
+    name: &'a str,
+    text: &'a str,
+}
+
+#[test]
+fn every_case_gives_its_results() {
+    let picked = std::env::var("CASE").unwrap_or_default();
+    let (mut count, mut failures) = (0, Vec::new());
+    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_none_or(|extension| extension != "cases") {
+            continue;
+        }
+        let text = format!("\n{}", std::fs::read_to_string(&path).unwrap());
+        for case in text.split("\n=== ").skip(1) {
+            let mut parts = case.split("\n--- ");
+            let title = parts.next().unwrap().trim();
+            if title.contains(&picked) {
+                count += 1;
+                let failure = check(&parts.map(section).collect::<Vec<_>>()).err();
+                failures.extend(failure.map(|why| format!("{}: {title}\n    {why}", path.display())));
+            }
+        }
+    }
+    assert!(
+        count > 0 && failures.is_empty(),
+        "{} of {count} failed:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+}
+
+fn section(part: &str) -> Section<'_> {
+    let (head, text) = part.split_once('\n').unwrap_or((part, ""));
+    let (kind, name) = head.split_once(' ').unwrap_or((head, ""));
+    Section { kind, name, text }
+}
+
+fn check(sections: &[Section<'_>]) -> Result<(), String> {
+    let folder = Folder::new();
+    let arguments = arguments(sections, &folder);
+    let ran = folder.run(&arguments);
+    let code = i32::from(sections.iter().any(|section| section.kind == "error"));
+    if ran.code != Some(code) {
+        return Err(format!("exit code {:?}, not {code}: {}", ran.code, ran.err));
+    }
+    let expectations: Vec<_> = sections.iter().filter_map(|section| compare(section, &ran)).collect();
+    assert!(!expectations.is_empty(), "a case expects nothing");
+    expectations.into_iter().collect::<Result<(), _>>()?;
+    let restored = folder.run(&format!("{arguments} --restore-after-each-event"));
+    if restored == ran { Ok(()) } else { Err(format!("restoring changes {ran:?} to {restored:?}")) }
+}
+
+fn arguments(sections: &[Section<'_>], folder: &Folder) -> String {
+    let (mut queries, mut flags) = (String::new(), String::new());
+    for (number, Section { kind, name, text }) in sections.iter().enumerate() {
+        match *kind {
+            "query" => {
+                let file = format!("{}.bdpl", if name.is_empty() { "q" } else { name });
+                folder.write(&file, with_prefixes(text));
+                queries += &format!(" {file}");
+            }
+            "timeline" | "events" | "data" => {
+                let file = format!("{number}.trig");
+                folder.write(&file, if *kind == "timeline" { timeline(text) } else { with_prefixes(text) });
+                flags += &format!(" --{} {file}", if *kind == "data" { "data" } else { "events" });
+            }
+            "args" => flags += &format!(" {text}"),
+            _ => {}
+        }
+    }
+    let is_graph = sections.iter().any(|section| section.kind == "derived");
+    format!("run {queries} {flags} --format {}", if is_graph { "nquads" } else { "csv" })
+}
+
+/// `None` for a section that is input.
+fn compare(section: &Section<'_>, ran: &Ran) -> Option<Result<(), String>> {
+    let mut wanted: Vec<&str> = section.text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let mut found = match section.kind {
+        "query" | "timeline" | "events" | "data" | "args" => return None,
+        "error" | "stderr" => {
+            let lacking = wanted.iter().find(|line| !ran.err.contains(**line));
+            return Some(lacking.map_or(Ok(()), |line| Err(format!("{line:?} is not in: {}", ran.err))));
+        }
+        "rows" | "ordered" => rows(&ran.out),
+        "derived" => triples(&ran.out),
+        other => panic!("there is no section `{other}`"),
+    };
+    if section.kind != "ordered" {
+        wanted.sort_unstable();
+        found.sort();
+    }
+    Some(if found == wanted { Ok(()) } else { Err(format!("expected {wanted:?}, found {found:?}")) })
+}
+
+fn rows(csv: &str) -> Vec<String> {
+    let cell = |cell: &str| match (cell.parse::<Time>(), cell.parse::<f64>()) {
+        (Ok(time), _) => offset(time),
+        (_, Ok(number)) => format!("{number:.11e}").parse::<f64>().unwrap().to_string(),
+        _ if cell.is_empty() => "-".to_owned(),
+        _ => shorten(cell).map_or(cell.to_owned(), |name| name.trim_start_matches("e:").to_owned()),
+    };
+    let mut reader = csv::Reader::from_reader(csv.as_bytes());
+    reader.records().map(|row| row.unwrap().iter().map(cell).collect::<Vec<_>>().join(" ")).collect()
+}
+
+fn triples(nquads: &str) -> Vec<String> {
+    let events = bdpl::parse_events(EventFormat::NQuads, "none", nquads).unwrap();
+    let [event] = &events[..] else { return vec![format!("{} derived events", events.len())] };
+    let show = |term: &Term| match (term.kind(), term.datatype()) {
+        _ if term.text() == format!("{}#event", event.id().text()) => ":e".to_owned(),
+        (Kind::DateTime, _) => offset(Time::from_term(term).unwrap()),
+        (Kind::Blank, _) => "[]".to_owned(),
+        (Kind::Iri, _) => shorten(term.text()).unwrap_or_else(|| term.to_string()),
+        (Kind::String | Kind::LangString, _) | (_, None) => term.to_string(),
+        (_, Some(datatype)) => format!("{:?}^^{}", term.text(), shorten(datatype.text()).unwrap()),
+    };
+    event.triples().iter().map(|triple| triple.terms().map(show).join(" ")).collect()
+}
+
+fn offset(time: Time) -> String {
+    format!("{}s", (time.0 - START.0) as f64 / 1e9)
+}
+
+fn shorten(iri: &str) -> Option<String> {
+    PREFIXES.iter().find_map(|(name, start)| Some(format!("{name}:{}", iri.strip_prefix(start)?)))
+}

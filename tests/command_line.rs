@@ -1,0 +1,217 @@
+//! `bdpl run`, `check` and `explain` as a user meets them: formats, pipes, exit codes and bad files.
+
+mod support;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use support::{Folder, timeline, with_prefixes};
+
+const ROWS: &str = "SELECT ?v { EVENT ?a { ?x :stream x:s ; x:v ?v } }";
+const COPY: &str = "CONSTRUCT { :e :stream x:s2 ; x:v ?v } WHERE { EVENT ?a { ?x :stream x:s ; x:v ?v } }";
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("rows.bdpl", with_prefixes(ROWS)).write("copy.bdpl", with_prefixes(COPY));
+    folder.write("in.trig", timeline("a1 1 x:v 'é, \"b\"\\n'\na2 2 x:v 2"));
+    folder
+}
+
+fn numbered(count: usize) -> String {
+    timeline(&(0..count).map(|number| format!("a{number} {number} x:v {number}\n")).collect::<String>())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn rows_keep_their_text_in_every_format() {
+    let rows = |format: &str| folder().run(&format!("run rows.bdpl --events in.trig {format}")).output();
+    assert_eq!(rows(""), "v\r\n\"é, \"\"b\"\"\n\"\r\n2\r\n");
+    assert_eq!(rows("--format tsv"), "?v\n\"é, \\\"b\\\"\\n\"\n2\n");
+    assert_eq!(rows("--format table"), "v\n--------\né, \"b\"\\n\n2\n");
+    let json: serde_json::Value = serde_json::from_str(&rows("--format json")).unwrap();
+    assert_eq!(json["results"]["bindings"][0]["v"]["value"], "é, \"b\"\n");
+}
+
+#[test]
+fn derived_events_can_be_read_again_however_they_are_saved() {
+    let folder = folder();
+    folder.write("again.bdpl", with_prefixes(&ROWS.replace("x:s", "x:s2")));
+    let expected = folder.run("run rows.bdpl --events in.trig").output();
+    for format in ["trig", "nquads", "jsonld"] {
+        let text = folder.run(&format!("run copy.bdpl --events in.trig --format {format}")).output();
+        let utf16: Vec<u8> = format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let windows = format!("\u{FEFF}{}", text.replace('\n', "\r\n")).into_bytes();
+        for bytes in [gzip(text.as_bytes()), utf16, windows, text.into_bytes()] {
+            assert_eq!(
+                folder.write("saved", bytes).run("run again.bdpl --events saved").output(),
+                expected,
+                "{format}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_live_pipe_gets_each_result_before_the_next_event() {
+    let trig = |number: u8| format!("<x:e{number}> {{ <x:e> <x:v> {number} }}\n");
+    let nquads = |number: u8| format!("<x:e> <x:v> \"{number}\" <x:e{number}> .\n\n");
+    let jsonld = |number: u8| format!("{{\"x:v\": {number}}}\n");
+    for event in [&trig as &dyn Fn(u8) -> String, &nquads, &jsonld] {
+        let folder = Folder::new();
+        folder.write("q.bdpl", "SELECT ?v { EVENT ?a { ?x <x:v> ?v } }");
+        let mut command = folder.command("run q.bdpl --events -");
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        let (sender, lines) = std::sync::mpsc::channel();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        std::thread::spawn(move || output.lines().skip(1).try_for_each(|line| sender.send(line.unwrap())));
+        for number in 1..=3 {
+            input.write_all(event(number).as_bytes()).unwrap();
+            assert_eq!(lines.recv_timeout(std::time::Duration::from_secs(60)), Ok(number.to_string()));
+        }
+        drop(input);
+        assert!(child.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let folder = folder();
+    let mut command = folder.write("many.trig", numbered(5000)).command("run copy.bdpl --events many.trig");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), ended.stderr), (Some(0), Vec::new()));
+}
+
+#[test]
+fn the_results_do_not_depend_on_the_threads() {
+    let folder = folder();
+    folder.write("one.trig", numbered(3000)).write("two.trig.gz", gzip(numbered(2000).as_bytes()));
+    let run = |threads: u8| {
+        folder.run(&format!("run copy.bdpl --events one.trig two.trig.gz --threads {threads}")).output()
+    };
+    assert_eq!(run(1).matches("x:v").count(), 5000);
+    assert_eq!(run(1), run(4));
+}
+
+#[test]
+fn stats_are_one_json_object() {
+    let folder = Folder::new();
+    let query = "SELECT ?a { EVENT ?a { ?x a x:A } SEQ NOT EVENT ?b { ?y a x:B } FOR 'PT5S' }";
+    folder
+        .write("q.bdpl", with_prefixes(query))
+        .write("in.trig", timeline("a1 1 a x:A\na2 20 a x:A\na3 2 a x:A"));
+    let ran = folder.run("run q.bdpl --events in.trig --stats");
+    let stats: serde_json::Value = serde_json::from_str(ran.err.lines().last().unwrap()).unwrap();
+    let names = ["events", "results", "out_of_order", "late", "pending", "peak_waiting", "live_events"];
+    assert_eq!(names.map(|name| stats[name].as_u64().unwrap()), [3, 1, 1, 1, 1, 1, 1]);
+    assert!(stats["seconds"].is_f64());
+}
+
+#[test]
+fn a_bad_file_is_located_and_the_results_before_it_stand() {
+    let folder = folder();
+    let whole = numbered(3);
+    let ran = folder.write("cut.trig", &whole[..whole.len() - 9]).run("run rows.bdpl --events cut.trig");
+    ran.assert_says(1, "cut.trig:3:");
+    ran.assert_says(1, "is it cut short?");
+    assert_eq!(ran.out, "v\r\n0\r\n1\r\n");
+
+    let packed = gzip(numbered(300).as_bytes());
+    let deep_xml = format!("a1 1 x:v '{}{}'", "<a>".repeat(50_000), "</a>".repeat(50_000));
+    folder.write("xml.bdpl", with_prefixes(&ROWS.replace("SELECT ?v", "SELECT (XPATH(?v, '/a') AS ?text)")));
+    assert_eq!(
+        folder
+            .write("xml.trig", timeline(&deep_xml))
+            .run("run xml.bdpl --events xml.trig")
+            .output()
+            .lines()
+            .count(),
+        2
+    );
+    for (name, bytes, code, message) in [
+        ("cut.trig.gz", &packed[..packed.len() / 2], 1, "cut.trig.gz: the gzip data ends too early"),
+        ("time.trig", whole.replace("01-01T00:00:01", "13-01T00:00:01").as_bytes(), 1, "time.trig:2:"),
+        ("empty.trig", b"", 0, "empty.trig: the input is empty"),
+        ("binary.nq", b"\x00\xFF\xFE\x01", 1, "binary.nq:1:1"),
+    ] {
+        folder.write(name, bytes).run(&format!("run rows.bdpl --events {name}")).assert_says(code, message);
+    }
+    folder.run("run rows.bdpl --events missing.trig").assert_says(1, "missing.trig: cannot read it");
+    folder
+        .write("bad.ttl", "<x:a> <x:b> .")
+        .run("run rows.bdpl --events in.trig --data bad.ttl")
+        .assert_says(1, "bad.ttl:1:13");
+}
+
+#[test]
+fn a_bad_query_is_refused_with_its_line_and_a_caret() {
+    let folder = Folder::new();
+    let ran = folder.write("q.bdpl", "SELECT * {\n  EVENT ?a { ?x a } }").run("check q.bdpl");
+    ran.assert_says(1, "q.bdpl:2:19: expected a variable");
+    ran.assert_says(1, "\n  2 |   EVENT ?a { ?x a } }\n    |                   ^\n");
+    let deep = format!("SELECT * {{ {} EVENT ?a {{ }} {} }}", "{".repeat(10_000), "}".repeat(10_000));
+    folder.write("q.bdpl", deep).run("check q.bdpl").assert_says(1, "nested more than 32 deep");
+    folder.write("q.bdpl", "").run("check q.bdpl").assert_says(1, "the query is empty");
+    folder
+        .write("q.bdpl", b"SELECT \xE9")
+        .run("check q.bdpl")
+        .assert_says(1, "q.bdpl:1:8: this byte is not UTF-8");
+}
+
+#[test]
+fn wrong_usage_has_exit_code_2() {
+    let folder = folder();
+    folder.write("more.bdpl", with_prefixes(ROWS));
+    for (arguments, message) in [
+        ("run rows.bdpl", "--events"),
+        ("run rows.bdpl --events - -", "given twice"),
+        ("run rows.bdpl --events in.trig --format trig", "a SELECT gives rows"),
+        ("run rows.bdpl more.bdpl --events in.trig", "--only and one of rows, more"),
+        ("run rows.bdpl --events in.trig --only other", "expected one of rows"),
+        ("run rows.bdpl --events in.trig --until soon", "or `forever`"),
+        ("run rows.bdpl --events in.trig --limit state=big", "a whole number"),
+    ] {
+        folder.run(arguments).assert_says(2, message);
+    }
+}
+
+#[test]
+fn a_folder_gives_all_its_queries() {
+    let folder = folder();
+    folder
+        .write("all/b.eprq", with_prefixes(COPY))
+        .write("all/a.bdpl", with_prefixes(ROWS))
+        .write("all/notes.txt", "");
+    assert_eq!(folder.run("check all").output(), "a: ok\nb: ok\n");
+    assert_eq!(
+        folder.run("run all --events in.trig --only b --format nquads").output().matches("/v>").count(),
+        2
+    );
+}
+
+#[test]
+fn the_longest_chains_that_the_limits_allow_run() {
+    let folder = folder();
+    let alternatives = (0..990).map(|number| format!("?v = {number}")).collect::<Vec<_>>().join(" || ");
+    let unions = vec!["{ ?s x:none ?o }"; 250].join(" UNION ");
+    let steps = vec!["EVENT x:step { ?x x:v ?v }"; 990].join(" AND ");
+    for body in [
+        format!("EVENT ?a {{ ?x x:v ?v FILTER ({alternatives}) }}"),
+        format!("EVENT ?a {{ ?x x:v ?v }} . FILTER ({alternatives}) OPTIONAL {{ ?v ?p ?o }}"),
+        format!("EVENT ?a {{ ?x x:v ?v FILTER (?v = 2) }} . {unions} UNION {{ }}"),
+        format!("{steps} FILTER (?v = 2)"),
+    ] {
+        folder.write("long.bdpl", with_prefixes(&format!("SELECT ?v {{ {body} }}")));
+        assert_eq!(folder.run("run long.bdpl --events in.trig").output(), "v\r\n2\r\n");
+    }
+}
