@@ -1,0 +1,86 @@
+//! The examples in the README and the docs give what they show.
+
+mod support;
+
+use std::path::{Path, PathBuf};
+
+use support::Folder;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn pages() -> Vec<PathBuf> {
+    let docs = root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    docs.chain([root().join("README.md")]).collect()
+}
+
+/// The language and the text of each fenced block.
+fn blocks(page: &str) -> Vec<(String, String)> {
+    let text = std::fs::read_to_string(root().join(page)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+    fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
+}
+
+fn with_examples() -> Folder {
+    let folder = Folder::new();
+    for entry in root().join("examples").read_dir().unwrap().map(Result::unwrap) {
+        folder.write(
+            &format!("examples/{}", entry.file_name().display()),
+            std::fs::read(entry.path()).unwrap(),
+        );
+    }
+    folder
+}
+
+#[test]
+fn the_readmes_command_and_its_query_give_two_alerts() {
+    let (readme, folder) = (blocks("README.md"), with_examples());
+    let command = readme[0].1.lines().next().unwrap().strip_prefix("cargo run --release -- ").unwrap();
+    assert_eq!(folder.run(command).output().matches("a bank:Alert").count(), 2);
+    let query = readme.iter().find(|block| block.0 == "sparql").unwrap();
+    folder.write("examples/fraud.bdpl", format!("{}{}", blocks("docs/language.md")[0].1, query.1));
+    assert_eq!(folder.run(command).output().matches("a bank:Alert").count(), 2);
+}
+
+#[test]
+fn each_query_of_the_manual_gives_its_table() {
+    let (blocks, folder) = (blocks("docs/language.md"), with_examples());
+    let (prefixes, command) = (&blocks[0].1, blocks[1].1.strip_prefix("bdpl ").unwrap());
+    let examples: Vec<_> = blocks.windows(2).filter(|pair| pair[0].0 == "sparql").collect();
+    assert!(examples.len() > 5);
+    for pair in examples {
+        folder.write("q.bdpl", format!("{prefixes}{}", pair[0].1));
+        assert_eq!(folder.run(command).output(), pair[1].1, "{}", pair[0].1);
+    }
+}
+
+#[test]
+fn each_command_prints_what_follows_it() {
+    let blocks = blocks("docs/command-line.md");
+    let sessions: Vec<_> = blocks.iter().filter(|block| block.0 == "console").collect();
+    assert!(!sessions.is_empty());
+    for (_, session) in sessions {
+        let (command, shown) = session.strip_prefix("$ bdpl ").unwrap().split_once('\n').unwrap();
+        let printed = with_examples().run(command).output().replace('\r', "");
+        assert!(printed.starts_with(shown.trim_end_matches("...\n")), "{command}\n{printed}");
+    }
+}
+
+#[test]
+fn each_link_leads_to_a_page_and_a_heading() {
+    for page in pages() {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target =
+                std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{link} in {}", page.display()));
+            let mut headings = target.lines().filter(|line| line.starts_with('#'));
+            let is_anchor =
+                |line: &str| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == anchor;
+            assert!(anchor.is_empty() || headings.any(is_anchor), "{link} in {}", page.display());
+        }
+    }
+}
