@@ -43,8 +43,8 @@ use std::sync::Arc;
 pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
 pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};
 pub use bdpl_event::{
-    DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, Pause,
-    Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
+    DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, MissingTime,
+    Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
 };
 pub use runner::{Outcome, Runner};
 

@@ -119,13 +119,13 @@ impl Runner {
         loop {
             match self.engine.poll()? {
                 Output::Row { query, values } => return Some(Outcome::Row { query, values }),
-                Output::Derived { query, event } => return Some(Outcome::Event { query, event }),
+                Output::Derived { query, event, .. } => return Some(Outcome::Event { query, event }),
                 Output::Notice { query, notice } => return Some(Outcome::Notice { query, notice }),
                 Output::Historic(request) => {
                     let answer = request.evaluate(&self.history.view(scope_of(&request)));
                     self.engine.resume(answer.expect("a history in memory cannot fail"));
                 }
-                Output::Seen { event, position } => {
+                Output::Seen { event, position, .. } => {
                     if self
                         .recorded
                         .as_ref()

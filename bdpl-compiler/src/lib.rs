@@ -5,10 +5,12 @@
 mod analysis;
 mod diagnostic;
 mod explain;
+mod plain;
 mod plan;
 mod syntax;
 
 pub use diagnostic::Diagnostic;
+pub use plain::{ContentFilter, parse_filter, parse_query, parse_update};
 pub use plan::{
     Block, Deadline, Filter, Forbidden, Form, Having, Historic, Node, NodeId, Operator, Output, Pairing,
     Plan, Policy, Streams, TimeSource, Window,

@@ -19,6 +19,8 @@ pub(crate) struct Cause {
 pub(crate) enum Task {
     Deliver(Delivery),
     Advance(Time),
+    /// The wall clock shows this time.
+    Tick(Time),
 }
 
 #[derive(Debug)]
@@ -28,6 +30,9 @@ pub(crate) struct Delivery {
     pub cause: Cause,
     /// The serial of the query that derived it.
     pub author: Option<u64>,
+    pub is_named_only: bool,
+    /// The serial of a query that has seen it already, in another engine.
+    pub seen_by: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -74,6 +79,12 @@ impl Agenda {
 
     pub fn pop(&mut self) -> Option<Task> {
         self.current.pop_front()
+    }
+
+    /// Whether the input under way is an event that has not been seen yet.
+    pub fn holds_input(&self) -> bool {
+        // Until it is seen, all that is derived goes before it.
+        matches!(self.current.back(), Some(Task::Deliver(Delivery { author: None, .. })))
     }
 
     /// A deadline that was set during this same input goes on with its chain, or a query that feeds its own

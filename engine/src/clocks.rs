@@ -4,12 +4,33 @@
 use std::collections::BTreeSet;
 
 use bdpl_compiler::{Streams, TimeSource};
-use bdpl_event::{Term, Time};
+use bdpl_event::{Span, Term, Time};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use crate::agenda::Delivery;
 use crate::timers::{Due, Timer, Timers};
+
+/// An event is live if its time is this near to its arrival.
+pub const LIVE: Span = Span(5 * 60 * 1_000_000_000);
+
+/// What a clock shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Reading {
+    pub time: Time,
+    /// The arrival of the last live event, from which the clock runs on while its streams are idle.
+    pub heard_at: Option<Time>,
+}
+
+impl Reading {
+    pub const START: Self = Self { time: Time::NEVER, heard_at: None };
+
+    /// How far the clock is behind the wall clock, if it runs.
+    fn lag(self) -> Option<Span> {
+        Some(Span(self.heard_at?.0 - self.time.0))
+    }
+}
 
 /// What moves a clock.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +43,7 @@ pub(crate) struct Drive {
 
 #[derive(Debug)]
 pub(crate) struct Clock {
-    pub time: Time,
+    pub reading: Reading,
     pub timers: Timers,
     drive: Drive,
     queries: BTreeSet<usize>,
@@ -30,8 +51,8 @@ pub(crate) struct Clock {
     has_twin: bool,
 }
 
-/// Clocks, each with the time that it is about to move to.
-pub(crate) type Moves = SmallVec<[(usize, Time); 4]>;
+/// Clocks, each with the time that it is about to move to, and whether a live event moves it.
+pub(crate) type Moves = SmallVec<[(usize, Time, bool); 4]>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Clocks {
@@ -56,30 +77,31 @@ impl Clocks {
         &mut self.clocks[self.of_query[query]]
     }
 
-    pub fn time_of(&self, query: usize) -> Time {
-        self.clocks[self.of_query[query]].time
+    pub fn reading_of(&self, query: usize) -> Reading {
+        self.clocks[self.of_query[query]].reading
     }
 
-    pub fn join(&mut self, query: usize, drive: Drive, time: Time) {
+    pub fn join(&mut self, query: usize, drive: Drive, reading: Reading) {
         let same_drive = self.by_drive.entry(drive.clone()).or_default();
-        let id = same_drive.iter().copied().find(|id| self.clocks[*id].time == time).unwrap_or_else(|| {
-            let id = self.clocks.vacant_key();
-            match &drive.streams {
-                Streams::All => self.on_every_stream.push(id),
-                Streams::Only(streams) => streams
-                    .iter()
-                    .for_each(|stream| self.by_stream.entry(stream.clone()).or_default().push(id)),
-            }
-            let has_twin = !same_drive.is_empty();
-            same_drive.push(id);
-            self.clocks.insert(Clock {
-                time,
-                timers: Timers::default(),
-                drive,
-                queries: BTreeSet::new(),
-                has_twin,
-            })
-        });
+        let id =
+            same_drive.iter().copied().find(|id| self.clocks[*id].reading == reading).unwrap_or_else(|| {
+                let id = self.clocks.vacant_key();
+                match &drive.streams {
+                    Streams::All => self.on_every_stream.push(id),
+                    Streams::Only(streams) => streams
+                        .iter()
+                        .for_each(|stream| self.by_stream.entry(stream.clone()).or_default().push(id)),
+                }
+                let has_twin = !same_drive.is_empty();
+                same_drive.push(id);
+                self.clocks.insert(Clock {
+                    reading,
+                    timers: Timers::default(),
+                    drive,
+                    queries: BTreeSet::new(),
+                    has_twin,
+                })
+            });
         self.clocks[id].queries.insert(query);
         self.of_query.resize(self.of_query.len().max(query + 1), 0);
         self.of_query[query] = id;
@@ -114,44 +136,68 @@ impl Clocks {
         clock
     }
 
-    /// The clocks that an event moves.
+    /// The clocks that an event moves. With `follows_wall`, it moves none past its arrival.
     #[inline]
-    pub fn moved_by(&self, stream: &Term, time: Time, arrival: Time, author: Option<u64>) -> Moves {
+    pub fn moved_by(&self, delivery: &Delivery, follows_wall: bool) -> Moves {
+        let Delivery { event, arrival, author, is_named_only, .. } = delivery;
+        let on_every_stream = if *is_named_only { &[][..] } else { &self.on_every_stream };
         let mut moves = Moves::new();
-        for id in self.by_stream.get(stream).into_iter().flatten().chain(&self.on_every_stream) {
+        for id in self.by_stream.get(event.stream()).into_iter().flatten().chain(on_every_stream) {
             let drive = &self.clocks[*id].drive;
-            if author.is_none() || drive.deaf_to != author {
-                moves.push((*id, if drive.time == TimeSource::Event { time } else { arrival }));
+            if author.is_none() || drive.deaf_to != *author {
+                let time = if drive.time == TimeSource::Event { event.time() } else { *arrival };
+                let is_live = follows_wall && time + LIVE >= *arrival;
+                moves.push((*id, if follows_wall { time.min(*arrival) } else { time }, is_live));
             }
         }
         moves
     }
 
     pub fn all_moved_to(&self, time: Time) -> Moves {
-        self.clocks.iter().map(|(id, _)| (id, time)).collect()
+        self.clocks.iter().map(|(id, _)| (id, time, false)).collect()
     }
 
     /// Takes the earliest timer that these moves pass.
     #[inline]
     pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
-        let passed = moves.iter().filter_map(|(id, time)| {
+        let passed = moves.iter().filter_map(|(id, time, _)| {
             let due = self.clocks[*id].timers.first()?;
             (due.time < *time).then_some((due, *id))
         });
-        let (_, id) = passed.min()?;
-        self.clocks[id].timers.pop_first()
+        let (&due, id) = passed.min()?;
+        Some((due, self.clocks[id].timers.remove(&due)?))
+    }
+
+    /// The deadline that falls due first if no more events come, with that time on the wall clock, and its clock.
+    pub fn next_idle(&self) -> Option<(Time, Due, usize)> {
+        let next = self.clocks.iter().filter_map(|(id, clock)| {
+            let due = *clock.timers.first_deadline()?;
+            Some((due.time + clock.reading.lag()?, due, id))
+        });
+        next.min()
+    }
+
+    /// Takes that deadline, if the wall clock has passed it.
+    pub fn pop_idle(&mut self, wall: Time) -> Option<(Time, Due, Timer)> {
+        let (at, due, id) = self.next_idle().filter(|next| next.0 < wall)?;
+        Some((at, due, self.clocks[id].timers.remove(&due)?))
     }
 
     #[inline]
-    pub fn apply(&mut self, moves: &Moves) {
+    pub fn apply(&mut self, moves: &Moves, arrival: Time) {
         let mut has_twins = false;
-        for (id, time) in moves {
-            let clock = &mut self.clocks[*id];
-            clock.time = clock.time.max(*time);
-            has_twins |= clock.has_twin;
+        for (id, time, is_live) in moves {
+            let Clock { reading, has_twin, .. } = &mut self.clocks[*id];
+            if *is_live {
+                reading.heard_at = reading.heard_at.max(Some(arrival));
+            } else if *time > reading.time {
+                reading.heard_at = None;
+            }
+            reading.time = reading.time.max(*time);
+            has_twins |= *has_twin;
         }
         if has_twins {
-            moves.iter().for_each(|(id, _)| self.merge_with_twin(*id));
+            moves.iter().for_each(|(id, ..)| self.merge_with_twin(*id));
         }
     }
 
@@ -160,8 +206,10 @@ impl Clocks {
     fn merge_with_twin(&mut self, id: usize) {
         let Some(clock) = self.clocks.get(id).filter(|clock| clock.has_twin) else { return };
         let same_drive = &self.by_drive[&clock.drive];
-        let Some(twin) =
-            same_drive.iter().copied().find(|other| *other != id && self.clocks[*other].time == clock.time)
+        let Some(twin) = same_drive
+            .iter()
+            .copied()
+            .find(|other| *other != id && self.clocks[*other].reading == clock.reading)
         else {
             self.clocks[id].has_twin = same_drive.len() > 1;
             return;

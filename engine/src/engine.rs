@@ -1,14 +1,15 @@
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bdpl_compiler::{Operator, Plan, Streams, TimeSource};
 use bdpl_event::{Event, Time};
 use bdpl_sparql::Context;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use slab::Slab;
 
 use crate::agenda::{Agenda, Cause, Delivery, Task};
-use crate::clocks::{Clocks, Drive};
+use crate::clocks::{Clocks, Drive, Reading};
 use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
 use crate::query::{Query, Scratch, State, Tally, Turn};
@@ -16,8 +17,10 @@ use crate::timers::{Due, Rank, Timer};
 use crate::{Limits, Notice, Output, Suspension};
 
 mod completion;
+mod stats;
 
 use completion::Completed;
+pub use stats::{QueryStats, RuleStats, Stats};
 
 /// Runs any number of queries over one sequence of events.
 ///
@@ -25,6 +28,7 @@ use completion::Completed;
 #[derive(Debug, Default)]
 pub struct Engine {
     limits: Limits,
+    conduct: Conduct,
     pub(crate) queries: Slab<Query>,
     by_id: HashMap<String, usize>,
     index: BlockIndex,
@@ -34,7 +38,7 @@ pub struct Engine {
     /// Matches that have not become results yet.
     completed: VecDeque<Completed>,
     /// The event that completed them, which is history only after that.
-    delivered: Option<Event>,
+    delivered: Option<Delivery>,
     outbox: VecDeque<Output>,
     last_ticket: u64,
     scratch: Scratch,
@@ -45,29 +49,22 @@ pub struct Engine {
 #[error("there is a query with the id `{0}` already")]
 pub struct DuplicateQuery(pub String);
 
-/// What an engine has done, and what it holds.
+/// How an engine on a server differs from one on files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Pushed, not derived.
-    pub events: u64,
-    /// Rows and derived events.
-    pub results: u64,
-    /// Matches that came too late for their NOT to be decided.
-    pub late: u64,
-    /// Matches whose FOR expression gave no time.
-    pub without_deadline: u64,
-    /// Deadlines that have not fired.
-    pub pending: usize,
-    pub waiting: usize,
-    pub peak_waiting: usize,
-    /// Events that some waiting match holds.
-    pub live_events: usize,
-    /// The estimate that [`Limits::state_bytes`] is held against, over all queries.
-    pub state_bytes: usize,
-    pub timers: usize,
-    /// Queries, their entries in the index of blocks, and their clocks.
-    pub registrations: usize,
+pub struct Conduct {
+    /// Arrivals are times on the wall clock. No event moves a clock past its arrival, and [`Engine::tick`] works.
+    pub follows_wall: bool,
+    /// A SELECT derives an event for each row, which only queries that name its stream see.
+    pub publishes_rows: bool,
+}
+
+/// Who sees an event.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Audience<'a> {
+    /// Only queries that name its stream.
+    pub is_named_only: bool,
+    /// Not the query with this id, which derived it in another engine and saw it there.
+    pub except: Option<&'a str>,
 }
 
 /// When and why a query takes a turn.
@@ -81,15 +78,19 @@ pub(crate) struct Occasion {
 
 impl Engine {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, ..Self::default() }
+        Self::with_conduct(limits, Conduct::default())
+    }
+
+    pub fn with_conduct(limits: Limits, conduct: Conduct) -> Self {
+        Self { limits, conduct, ..Self::default() }
     }
 
     /// The query sees the events that are polled from now on.
     pub fn add(&mut self, plan: Arc<Plan>) -> Result<(), DuplicateQuery> {
-        self.add_at(plan, Time::NEVER).map(drop)
+        self.add_at(plan, Reading::START).map(drop)
     }
 
-    pub(crate) fn add_at(&mut self, plan: Arc<Plan>, clock: Time) -> Result<usize, DuplicateQuery> {
+    pub(crate) fn add_at(&mut self, plan: Arc<Plan>, clock: Reading) -> Result<usize, DuplicateQuery> {
         if self.by_id.contains_key(&plan.id) {
             return Err(DuplicateQuery(plan.id.clone()));
         }
@@ -142,18 +143,36 @@ impl Engine {
     /// `arrival` is the event's time for queries with `TIME arrival`.
     #[inline]
     pub fn push(&mut self, event: Event, arrival: Time) {
+        self.push_for(event, arrival, Audience::default());
+    }
+
+    #[inline]
+    pub fn push_for(&mut self, event: Event, arrival: Time, audience: Audience<'_>) {
         self.tally.events += 1;
         self.agenda.push_input(Task::Deliver(Delivery {
             event,
             arrival,
             cause: Cause::default(),
             author: None,
+            is_named_only: audience.is_named_only,
+            seen_by: audience.except.and_then(|id| Some(self.queries[*self.by_id.get(id)?].serial)),
         }));
     }
 
     /// Moves every clock that is behind `time` to it, which fires the deadlines before it.
     pub fn advance(&mut self, time: Time) {
         self.agenda.push_input(Task::Advance(time));
+    }
+
+    /// Fires the deadlines that are due by this time on the wall clock, for queries whose streams are live. Their
+    /// clocks count as having run on since their last event, but nothing expires by that.
+    pub fn tick(&mut self, wall: Time) {
+        self.agenda.push_input(Task::Tick(wall));
+    }
+
+    /// The time after which a [`Engine::tick`] would fire a deadline.
+    pub fn next_tick(&self) -> Option<Time> {
+        self.clocks.next_idle().map(|next| next.0)
     }
 
     /// Works until there is something to give out. `None` means that all input has been dealt with.
@@ -167,8 +186,9 @@ impl Engine {
                 if let Some(request) = self.complete_next() {
                     return Some(Output::Historic(request));
                 }
-            } else if let Some(event) = self.delivered.take() {
-                return Some(Output::Seen { event, position: self.tally.position });
+            } else if let Some(Delivery { event, author, is_named_only, .. }) = self.delivered.take() {
+                let position = self.tally.position;
+                return Some(Output::Seen { event, position, is_derived: author.is_some(), is_named_only });
             } else {
                 self.work()?;
             }
@@ -187,38 +207,24 @@ impl Engine {
             && self.outbox.is_empty()
     }
 
-    pub fn stats(&self) -> Stats {
-        let states = || self.queries.iter().map(|(_, query)| &query.state);
-        let pending =
-            self.queries.iter().flat_map(|(_, query)| query.program.stores.iter().zip(&query.state.stores));
-        let pending = pending.filter(|(spec, _)| spec.rank == Rank::Deadline { shallowness: u8::MAX });
-        let Tally { events, results, late, without_deadline, waiting, peak_waiting, .. } = self.tally;
-        Stats {
-            events,
-            results,
-            late,
-            without_deadline,
-            pending: pending.map(|(_, store)| store.len()).sum(),
-            waiting,
-            peak_waiting,
-            live_events: states()
-                .flat_map(|state| state.ledger.held_positions())
-                .collect::<HashSet<_>>()
-                .len(),
-            state_bytes: states().map(|state| state.ledger.bytes).sum(),
-            timers: self.clocks.timer_count(),
-            registrations: self.queries.len() + self.index.len() + self.clocks.len(),
-        }
-    }
-
     /// Fires the next deadline that the next task's time passes or, with none left, does that task.
     #[inline]
     fn work(&mut self) -> Option<()> {
         let (moves, arrival) = match self.agenda.peek()? {
-            Task::Deliver(Delivery { event, arrival, author, .. }) => {
-                (self.clocks.moved_by(event.stream(), event.time(), *arrival, *author), *arrival)
+            Task::Deliver(delivery) => {
+                (self.clocks.moved_by(delivery, self.conduct.follows_wall), delivery.arrival)
             }
-            Task::Advance(time) => (self.clocks.all_moved_to(*time), Time::NEVER),
+            Task::Advance(time) => {
+                (self.clocks.all_moved_to(*time), if self.conduct.follows_wall { *time } else { Time::NEVER })
+            }
+            &Task::Tick(wall) => {
+                match self.clocks.pop_idle(wall) {
+                    // What it derives arrives when it was due, so that the clocks do not fall behind.
+                    Some((due_at, due, timer)) => self.on_due(due, timer, due_at),
+                    None => drop(self.agenda.pop()),
+                }
+                return Some(());
+            }
         };
         while let Some((due, timer)) = self.clocks.pop_due(&moves) {
             self.on_due(due, timer, arrival);
@@ -226,7 +232,7 @@ impl Engine {
                 return Some(());
             }
         }
-        self.clocks.apply(&moves);
+        self.clocks.apply(&moves, arrival);
         if let Task::Deliver(delivery) = self.agenda.pop()? {
             self.deliver(delivery);
         }
@@ -258,22 +264,25 @@ impl Engine {
     }
 
     #[inline]
-    fn deliver(&mut self, Delivery { event, arrival, cause, author }: Delivery) {
+    fn deliver(&mut self, delivery: Delivery) {
+        let Delivery { ref event, arrival, cause, author, is_named_only, seen_by } = delivery;
         self.tally.position += 1;
         let mut candidates = std::mem::take(&mut self.candidates);
-        self.index.find(&event, &mut candidates);
+        self.index.find(event, &mut candidates);
         for blocks in candidates.chunk_by(|a, b| a.serial == b.serial) {
             let query = blocks[0].query as usize;
             let plan = &self.queries[query].program.plan;
-            if author == Some(blocks[0].serial) && !plan.named_streams.contains(event.stream()) {
+            let serial = Some(blocks[0].serial);
+            let must_name = is_named_only || author == serial;
+            if seen_by == serial || (must_name && !plan.named_streams.contains(event.stream())) {
                 continue;
             }
             let time = if plan.time == TimeSource::Event { event.time() } else { arrival };
             self.take_turn(query, Occasion { is_firing: false, cause, arrival }, |turn| {
-                blocks.iter().try_for_each(|block| turn.offer(block.node as usize, &event, time))
+                blocks.iter().try_for_each(|block| turn.offer(block.node as usize, event, time))
             });
         }
-        (self.candidates, self.delivered) = (candidates, Some(event));
+        (self.candidates, self.delivered) = (candidates, Some(delivery));
     }
 
     /// Lets a query match, and queues what it completes. One that goes past a budget is suspended.
@@ -285,7 +294,7 @@ impl Engine {
         work: impl FnOnce(&mut Turn<'_>) -> Result<(), Suspension>,
     ) {
         let mut turn = self.turn(query, occasion);
-        if let Err(suspension) = work(&mut turn).and_then(|()| turn.settle()) {
+        if let Err(suspension) = guarded(|| work(&mut turn).and_then(|()| turn.settle())) {
             return self.suspend(query, suspension);
         }
         if !self.scratch.completed.is_empty() {
@@ -300,7 +309,7 @@ impl Engine {
         let clock = self.clocks.of(query);
         Turn {
             context: Context::new(
-                state.fired_until.map_or(clock.time, |fired| fired.max(clock.time)),
+                state.fired_until.map_or(clock.reading.time, |fired| fired.max(clock.reading.time)),
                 state.entropy,
                 self.limits.steps,
             ),
@@ -336,4 +345,13 @@ impl Engine {
             self.index.remove(&anchor, Candidate { serial: query.serial, node, query: slot as u32 });
         }
     }
+}
+
+/// Makes a panic the end of one query, not of all.
+#[inline]
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, Suspension>) -> Result<T, Suspension> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Suspension::Panic(message.unwrap_or_default().to_owned()))
+    })
 }

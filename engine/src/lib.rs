@@ -15,12 +15,15 @@ mod program;
 mod query;
 mod results;
 mod rules;
+mod sieve;
 mod snapshot;
 mod store;
 mod timers;
 
-pub use engine::{DuplicateQuery, Engine, Stats};
+pub use clocks::LIVE;
+pub use engine::{Audience, Conduct, DuplicateQuery, Engine, QueryStats, RuleStats, Stats};
 pub use limits::Limits;
 pub use output::{Notice, Output, Suspension};
 pub use results::{HistoricAnswer, HistoricRequest};
+pub use sieve::{EventTest, Sieve};
 pub use snapshot::SnapshotError;

@@ -14,10 +14,12 @@ pub enum Output {
         query: Arc<Plan>,
         values: Vec<Option<Term>>,
     },
-    /// The result of a CONSTRUCT. The engine publishes it to the queries by itself.
+    /// The result of a CONSTRUCT, or a row as an event. The engine publishes it to the queries by itself.
     Derived {
         query: Arc<Plan>,
         event: Event,
+        /// Whether it comes from a deadline that the pushed event passed, and so is seen before that event.
+        precedes_input: bool,
     },
     /// A match that waits for its historic part. The engine gives this again and again, and nothing else, until
     /// it is resumed with the answer.
@@ -26,6 +28,8 @@ pub enum Output {
     Seen {
         event: Event,
         position: u64,
+        is_derived: bool,
+        is_named_only: bool,
     },
     Notice {
         query: Arc<Plan>,
@@ -59,6 +63,8 @@ pub enum Suspension {
     Solutions(usize),
     #[error("it derived more than the limit of {0} events from one event")]
     DerivedEvents(usize),
+    #[error("it met a fault in this program, which please report: {0}")]
+    Panic(String),
     /// As [`Suspension::to_string`] gave it before the state was saved.
     #[error("{0}")]
     Restored(String),

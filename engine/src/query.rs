@@ -39,6 +39,15 @@ pub(crate) struct State {
     pub entropy: u64,
     /// Tells apart the ids of derived events.
     pub derived_count: u64,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Counts {
+    /// By node.
+    pub matches: Vec<u64>,
+    pub results: u64,
+    pub late: u64,
 }
 
 /// Counts over all queries.
@@ -58,7 +67,8 @@ pub(crate) struct Tally {
 impl State {
     pub fn new(program: &Program) -> Self {
         let stores = program.stores.iter().map(|_| Store::default()).collect();
-        Self { stores, entropy: program.plan.fingerprint as u64, ..Self::default() }
+        let counts = Counts { matches: vec![0; program.rules.len()], ..Counts::default() };
+        Self { stores, counts, entropy: program.plan.fingerprint as u64, ..Self::default() }
     }
 }
 
@@ -114,6 +124,7 @@ impl Turn<'_> {
     #[inline]
     fn propagate(&mut self, mut node: NodeId) -> Result<(), Suspension> {
         while !self.scratch.outgoing.is_empty() {
+            self.state.counts.matches[node] += self.scratch.outgoing.len() as u64;
             let Some(parent) = self.program.plan.nodes[node].parent else {
                 self.scratch.completed.append(&mut self.scratch.outgoing);
                 break;
@@ -184,6 +195,11 @@ impl Turn<'_> {
         }
         self.tally.waiting += 1;
         self.tally.peak_waiting = self.tally.peak_waiting.max(self.tally.waiting);
+    }
+
+    pub fn count_late(&mut self) {
+        self.tally.late += 1;
+        self.state.counts.late += 1;
     }
 
     pub fn check_state(&self) -> Result<(), Suspension> {

@@ -13,8 +13,9 @@ use bdpl_event::{Digest, Time};
 use foldhash::HashMap;
 use saved::{Reader, Saved, SavedEntry, SavedQuery, Writer};
 
+use crate::clocks::Reading;
 use crate::engine::Occasion;
-use crate::query::Query;
+use crate::query::{Query, Tally};
 use crate::store::Entry;
 use crate::{Engine, Limits, Suspension};
 
@@ -45,7 +46,7 @@ impl Engine {
         let mut writer = Writer::default();
         let queries = queries
             .into_iter()
-            .map(|(slot, query)| save_query(query, self.clocks.time_of(slot), &mut writer))
+            .map(|(slot, query)| save_query(query, self.clocks.reading_of(slot), &mut writer))
             .collect();
         let saved = writer.finish(self.tally, queries);
         let mut bytes = postcard::to_extend(&saved, [MAGIC, &VERSION.to_be_bytes()].concat())
@@ -56,6 +57,16 @@ impl Engine {
 
     /// `plans` must hold each query that was saved, in any order. Others are passed over.
     pub fn restore(bytes: &[u8], plans: &[Arc<Plan>], limits: Limits) -> Result<Self, SnapshotError> {
+        let mut engine = Self::new(limits);
+        engine.adopt(bytes, plans)?;
+        Ok(engine)
+    }
+
+    /// Takes over the queries that another engine saved, with all that waits in them, and adds its counts.
+    pub fn adopt(&mut self, bytes: &[u8], plans: &[Arc<Plan>]) -> Result<(), SnapshotError> {
+        if !self.is_idle() {
+            return Err(SnapshotError::Busy);
+        }
         let (body, digest) = bytes.split_last_chunk().ok_or(SnapshotError::Damaged)?;
         let (version, state) =
             body.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(SnapshotError::Damaged)?;
@@ -66,11 +77,18 @@ impl Engine {
             return Err(SnapshotError::Damaged);
         }
         let saved: Saved = postcard::from_bytes(state).map_err(|_| SnapshotError::Damaged)?;
-        let reader = Reader::new(&saved).ok_or(SnapshotError::Damaged)?;
+        let reader = Reader::new(&saved, self.tally).ok_or(SnapshotError::Damaged)?;
         let plans: HashMap<&str, &Arc<Plan>> = plans.iter().map(|plan| (plan.id.as_str(), plan)).collect();
 
-        let mut engine = Self::new(limits);
-        engine.tally.last_serial = saved.tally.last_serial;
+        let (tally, Tally { position, last_serial, events, results, late, without_deadline, .. }) =
+            (&mut self.tally, saved.tally);
+        tally.position += position;
+        tally.last_serial += last_serial;
+        tally.events += events;
+        tally.results += results;
+        tally.late += late;
+        tally.without_deadline += without_deadline;
+        tally.peak_waiting = tally.peak_waiting.max(saved.tally.peak_waiting);
         for query in &saved.queries {
             let is_same = |plan: &&&Arc<Plan>| {
                 (plan.fingerprint, plan.time == TimeSource::Arrival)
@@ -80,16 +98,11 @@ impl Engine {
                 .get(query.id.as_str())
                 .filter(is_same)
                 .ok_or_else(|| SnapshotError::QueryChanged(query.id.clone()))?;
-            let slot =
-                engine.add_at(Arc::clone(plan), Time(query.clock)).map_err(|_| SnapshotError::Damaged)?;
-            engine.restore_query(slot, query, &reader).ok_or(SnapshotError::Damaged)?;
+            let clock = Reading { time: Time(query.clock), heard_at: query.heard_at.map(Time) };
+            let slot = self.add_at(Arc::clone(plan), clock).map_err(|_| SnapshotError::Damaged)?;
+            self.restore_query(slot, query, &reader).ok_or(SnapshotError::Damaged)?;
         }
-        engine.tally = crate::query::Tally {
-            last_serial: engine.tally.last_serial,
-            waiting: engine.tally.waiting,
-            ..saved.tally
-        };
-        Ok(engine)
+        Ok(())
     }
 
     fn restore_query(&mut self, slot: usize, saved: &SavedQuery, reader: &Reader) -> Option<()> {
@@ -99,14 +112,21 @@ impl Engine {
         }
         let mut turn = self.turn(slot, Occasion::default());
         let program = turn.program;
-        (saved.stores.len() == program.stores.len()).then_some(())?;
+        ((saved.stores.len(), saved.counts.matches.len()) == (program.stores.len(), program.rules.len()))
+            .then_some(())?;
         for (store, entries) in saved.stores.iter().enumerate() {
             for SavedEntry { found, serial, due } in entries {
                 let found = reader.found(found, program.width)?;
                 let keys = program.stores[store].key.of(&found);
                 turn.insert(
                     store,
-                    Entry { found, serial: *serial, due: due.map(Time), cause: Default::default(), bytes: 0 },
+                    Entry {
+                        found,
+                        serial: reader.base.last_serial + serial,
+                        due: due.map(Time),
+                        cause: Default::default(),
+                        bytes: 0,
+                    },
                     keys,
                 );
             }
@@ -122,13 +142,14 @@ impl Engine {
         let state = turn.state;
         (state.forgotten, state.fired_until) = (saved.forgotten.clone(), saved.fired_until.map(Time));
         (state.entropy, state.derived_count) = (saved.entropy, saved.derived_count);
+        state.counts = saved.counts.clone();
         Some(())
     }
 }
 
 fn save_query(
     Query { program, state, suspension, .. }: &Query,
-    clock: Time,
+    clock: Reading,
     writer: &mut Writer,
 ) -> SavedQuery {
     let mut entry = |(_, entry): (u32, &Entry)| SavedEntry {
@@ -143,7 +164,9 @@ fn save_query(
         fingerprint: program.plan.fingerprint,
         uses_arrival: program.plan.time == TimeSource::Arrival,
         suspension: suspension.as_ref().map(Suspension::to_string),
-        clock: clock.0,
+        clock: clock.time.0,
+        heard_at: clock.heard_at.map(|time| time.0),
+        counts: state.counts.clone(),
         fired_until: state.fired_until.map(|time| time.0),
         entropy: state.entropy,
         derived_count: state.derived_count,

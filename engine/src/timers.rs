@@ -28,9 +28,53 @@ pub(crate) struct Timer {
     pub slot: u32,
 }
 
-/// Most timers are set in the order in which they fall due, and for those a plain queue does. The rest go in a tree.
+/// Deadlines are kept apart, since they alone fall due while the streams are idle.
 #[derive(Debug, Default)]
 pub(crate) struct Timers {
+    deadlines: Queue,
+    others: Queue,
+}
+
+impl Timers {
+    pub fn len(&self) -> usize {
+        self.deadlines.len() + self.others.len()
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<&Due> {
+        match (self.deadlines.first(), self.others.first()) {
+            (Some(deadline), Some(other)) => Some(deadline.min(other)),
+            (deadline, other) => deadline.or(other),
+        }
+    }
+
+    pub fn first_deadline(&self) -> Option<&Due> {
+        self.deadlines.first()
+    }
+
+    /// No timer may be due at the very same `due`.
+    pub fn insert(&mut self, due: Due, timer: Timer) {
+        self.queue_of(&due).insert(due, timer);
+    }
+
+    pub fn remove(&mut self, due: &Due) -> Option<Timer> {
+        self.queue_of(due).remove(due)
+    }
+
+    pub fn absorb(&mut self, Self { mut deadlines, mut others }: Self) {
+        while let Some((due, timer)) = deadlines.pop_first().or_else(|| others.pop_first()) {
+            self.insert(due, timer);
+        }
+    }
+
+    fn queue_of(&mut self, due: &Due) -> &mut Queue {
+        if matches!(due.rank, Rank::Deadline { .. }) { &mut self.deadlines } else { &mut self.others }
+    }
+}
+
+/// Most timers are set in the order in which they fall due, and for those a plain queue does. The rest go in a tree.
+#[derive(Debug, Default)]
+struct Queue {
     /// Ascending. A timer that is removed leaves a gap, but never at the front.
     in_order: VecDeque<(Due, Option<Timer>)>,
     gaps: usize,
@@ -38,18 +82,17 @@ pub(crate) struct Timers {
     first: Option<Due>,
 }
 
-impl Timers {
-    pub fn len(&self) -> usize {
+impl Queue {
+    fn len(&self) -> usize {
         self.in_order.len() - self.gaps + self.others.len()
     }
 
     #[inline]
-    pub fn first(&self) -> Option<&Due> {
+    fn first(&self) -> Option<&Due> {
         self.first.as_ref()
     }
 
-    /// No timer may be due at the very same `due`.
-    pub fn insert(&mut self, due: Due, timer: Timer) {
+    fn insert(&mut self, due: Due, timer: Timer) {
         if self.in_order.back().is_none_or(|last| last.0 < due) {
             self.in_order.push_back((due, Some(timer)));
         } else {
@@ -60,12 +103,12 @@ impl Timers {
         }
     }
 
-    pub fn pop_first(&mut self) -> Option<(Due, Timer)> {
+    fn pop_first(&mut self) -> Option<(Due, Timer)> {
         let due = self.first?;
         Some((due, self.remove(&due)?))
     }
 
-    pub fn remove(&mut self, due: &Due) -> Option<Timer> {
+    fn remove(&mut self, due: &Due) -> Option<Timer> {
         let at = match self.in_order.front() {
             Some(front) if front.0 >= *due => Some(0).filter(|_| front.0 == *due),
             _ => self.in_order.binary_search_by(|other| other.0.cmp(due)).ok(),
@@ -77,12 +120,6 @@ impl Timers {
             self.first = firsts.chain(self.others.keys().next().copied()).min();
         }
         timer
-    }
-
-    pub fn absorb(&mut self, mut other: Self) {
-        while let Some((due, timer)) = other.pop_first() {
-            self.insert(due, timer);
-        }
     }
 
     /// Counts a new gap, and keeps the gaps from outnumbering the timers.
@@ -108,7 +145,7 @@ mod tests {
     #[test]
     fn it_behaves_as_a_sorted_map() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut timers, mut model) = (Timers::default(), BTreeMap::new());
+        let (mut timers, mut model) = (Queue::default(), BTreeMap::new());
         for step in 0..20_000 {
             let due = Due {
                 time: Time(step / 4 + random.i128(0..3)),

@@ -27,8 +27,12 @@ fn event(millis: u64, class: &str, key: u64) -> Event {
         Triple::new(&id, &RDF_TYPE, &Term::iri(class)),
         Triple::new(&id, &Term::iri("x:key"), &Term::iri(&format!("x:k{key}"))),
     ];
-    let defaults =
-        Defaults { stream: &Term::iri("x:s"), time: Time(i128::from(millis) * 1_000_000), serial: 0 };
+    let defaults = Defaults {
+        stream: &Term::iri("x:s"),
+        time: Time(i128::from(millis) * 1_000_000),
+        serial: 0,
+        seed: None,
+    };
     Draft { name: Some(id), triples }.finish(defaults).unwrap()
 }
 

@@ -19,6 +19,8 @@ pub struct Defaults<'a> {
     pub time: Time,
     /// Tells apart the minted ids of events with the same content.
     pub serial: u64,
+    /// What a minted id follows from, in place of the event's content.
+    pub seed: Option<u128>,
 }
 
 /// Why a graph is no event.
@@ -57,7 +59,8 @@ impl Draft {
         let id = match &self.name {
             Some(name) if name.kind() == Kind::Iri => name.clone(),
             _ => {
-                let mut digest = self.digest();
+                let of_seed = |seed: u128| Digest::new().bytes(&seed.to_be_bytes()).clone();
+                let mut digest = defaults.seed.map_or_else(|| self.digest(), of_seed);
                 digest.term(defaults.stream).number(defaults.serial);
                 Term::iri(&format!("{IDS}{:032x}", digest.finish()))
             }

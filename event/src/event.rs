@@ -1,7 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Term, Time};
+use oxrdf::{NamedNodeRef, NamedOrBlankNodeRef, TermRef, TripleRef};
+
+use crate::{Kind, Term, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Triple {
@@ -17,6 +19,19 @@ impl Triple {
 
     pub fn terms(&self) -> [&Term; 3] {
         [&self.subject, &self.predicate, &self.object]
+    }
+
+    pub fn to_rdf(&self) -> TripleRef<'_> {
+        let subject: NamedOrBlankNodeRef<'_> = match self.subject.to_rdf() {
+            TermRef::BlankNode(node) => node.into(),
+            _ => NamedNodeRef::new_unchecked(self.subject.text()).into(),
+        };
+        TripleRef::new(subject, NamedNodeRef::new_unchecked(self.predicate.text()), self.object.to_rdf())
+    }
+
+    /// Whether RDF allows each term in its place.
+    pub fn is_valid(&self) -> bool {
+        !self.subject.is_literal() && self.predicate.kind() == Kind::Iri
     }
 
     /// The bytes of text that the triple stands for, with its IRIs in full.
@@ -111,6 +126,11 @@ impl Event {
         };
         let (mut scanned, mut indexed) = (scanned.iter(), indexed.iter());
         std::iter::from_fn(move || scanned.next().or_else(|| Some(&triples[indexed.next()?.1 as usize])))
+    }
+
+    /// The event's size: the text of its triples, with IRIs in full.
+    pub fn text_len(&self) -> usize {
+        self.triples().iter().map(Triple::text_len).sum()
     }
 
     /// An estimate of the memory that the event takes, the same in every run.

@@ -18,7 +18,8 @@ pub use draft::{Defaults, Draft, EventError};
 pub use event::{Event, Triple};
 pub use place::{Place, printable};
 pub use read::{
-    DataFormat, EventFormat, EventReader, MAX_EVENT_BYTES, Pause, Quad, ReadError, ReadOptions, read_data,
+    DataFormat, EventFormat, EventReader, MAX_EVENT_BYTES, MissingTime, Pause, Quad, ReadError, ReadOptions,
+    read_data,
 };
 pub use term::{Kind, Term};
 pub use time::{Span, Time, TimeError};

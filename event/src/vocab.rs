@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::Term;
 
@@ -79,6 +79,13 @@ pub fn stream_named(name: &str) -> Term {
     Term::iri(&format!("{STREAMS}{}#stream", escape(name)))
 }
 
+/// The name that [`stream`] makes this stream of: the short one if it has one, else its IRI.
+pub fn name_of_stream(iri: &Term) -> String {
+    let escaped = iri.text().strip_prefix(STREAMS).and_then(|rest| rest.strip_suffix("#stream"));
+    let short = escaped.and_then(|name| percent_decode_str(name).decode_utf8().ok());
+    short.filter(|name| stream(name) == *iri).map_or_else(|| iri.text().to_owned(), Into::into)
+}
+
 /// The stream that a user means: a full IRI is itself, and anything else a short name.
 pub fn stream(name_or_iri: &str) -> Term {
     let bare = name_or_iri.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(name_or_iri);
@@ -97,5 +104,8 @@ mod tests {
         assert_eq!(stream("Calls").text(), format!("{STREAMS}Calls#stream"));
         assert_eq!(stream("my Århus> #1").text(), format!("{STREAMS}my%20Århus%3E%20%231#stream"));
         assert_eq!(stream("http://example.org/s").text(), "http://example.org/s");
+        for name in ["Calls", "my Århus> #1", "http://example.org/s", &format!("{STREAMS}a/b#stream")] {
+            assert_eq!(name_of_stream(&stream(name)), name);
+        }
     }
 }

@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use oxrdf::{NamedNodeRef, NamedOrBlankNodeRef, QuadRef, TermRef};
+use oxrdf::{NamedNodeRef, QuadRef};
 use oxrdfio::RdfSerializer;
 use oxttl::TriGSerializer;
 
@@ -20,6 +20,16 @@ impl EventWriter {
     pub fn new<'a>(format: EventFormat, prefixes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let add = |trig: TriGSerializer, (name, iri)| trig.clone().with_prefix(name, iri).unwrap_or(trig);
         Self { format, trig: prefixes.into_iter().fold(TriGSerializer::new(), add), has_begun: false }
+    }
+
+    /// A whole document.
+    pub fn document<'a>(mut self, events: impl IntoIterator<Item = &'a Event>) -> Vec<u8> {
+        let mut text = Vec::new();
+        let written = events.into_iter().try_for_each(|event| self.write(event, &mut text));
+        written
+            .and_then(|()| self.finish(&mut text))
+            .expect("events are valid RDF, and memory takes any write");
+        text
     }
 
     pub fn write(&mut self, event: &Event, out: &mut impl Write) -> io::Result<()> {
@@ -62,13 +72,8 @@ impl EventWriter {
 }
 
 fn quads(event: &Event) -> impl Iterator<Item = QuadRef<'_>> {
-    event.triples().iter().map(|triple| {
-        let subject: NamedOrBlankNodeRef<'_> = match triple.subject.to_rdf() {
-            TermRef::BlankNode(node) => node.into(),
-            _ => NamedNodeRef::new_unchecked(triple.subject.text()).into(),
-        };
-        let [predicate, graph] =
-            [&triple.predicate, event.id()].map(|iri| NamedNodeRef::new_unchecked(iri.text()));
-        QuadRef::new(subject, predicate, triple.object.to_rdf(), graph)
-    })
+    event
+        .triples()
+        .iter()
+        .map(|triple| triple.to_rdf().in_graph(NamedNodeRef::new_unchecked(event.id().text())))
 }

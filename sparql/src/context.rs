@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bdpl_event::Time;
 
@@ -35,10 +36,29 @@ pub enum Fault {
     TooManySteps(u64),
     #[error("it computed a text longer than the limit of {0} bytes")]
     TextTooLong(usize),
+    #[error("it held more than the limit of {0} bytes to sort, group or join")]
+    TooMuchMemory(usize),
+    #[error("it was cancelled")]
+    Cancelled,
     #[error("the store failed: {0}")]
     Store(String),
     #[error("the SPARQL evaluator failed: {0}")]
     Evaluator(String),
+}
+
+/// Lets another thread end an evaluation.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<(), Fault> {
+        if self.0.load(Ordering::Relaxed) { Err(Fault::Cancelled) } else { Ok(()) }
+    }
 }
 
 /// All that an evaluation knows besides its data, so that the same context gives the same results.
@@ -50,13 +70,16 @@ pub struct Context {
     pub entropy: u64,
     /// A step is about the work of looking at one triple.
     pub steps: u64,
+    /// What an evaluation on a store may keep in memory.
+    pub max_bytes: usize,
+    pub cancellation: Option<Cancellation>,
     max_steps: u64,
     fault: Option<Fault>,
 }
 
 impl Context {
     pub fn new(now: Time, entropy: u64, max_steps: u64) -> Self {
-        Self { now, entropy, steps: 0, max_steps, fault: None }
+        Self { now, entropy, steps: 0, max_bytes: 256 << 20, cancellation: None, max_steps, fault: None }
     }
 
     /// Counts work, and fails once there has been too much of it, or any other fault.
@@ -64,6 +87,16 @@ impl Context {
     pub fn spend(&mut self, steps: u64) -> Result<(), Fault> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps <= self.max_steps { Ok(()) } else { Err(self.fault()) }
+    }
+
+    /// Notes a cancellation, or that too much is [`crate::Held`].
+    #[inline]
+    pub(crate) fn check_surroundings(&mut self) {
+        if crate::Held::on_this_thread() > self.max_bytes {
+            self.fail(Fault::TooMuchMemory(self.max_bytes));
+        } else if let Some(Err(fault)) = self.cancellation.as_ref().map(Cancellation::check) {
+            self.fail(fault);
+        }
     }
 
     #[cold]

@@ -128,7 +128,7 @@ fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, String)>, Diagnost
 }
 
 /// Makes each GRAPH inside a HISTORIC range over that stream's events alone.
-fn confine_graphs(pattern: &mut GraphPattern, around: Option<&NamedNode>) {
+pub(crate) fn confine_graphs(pattern: &mut GraphPattern, around: Option<&NamedNode>) {
     let union = match pattern {
         GraphPattern::Graph { name: NamedNodePattern::NamedNode(name), .. } => {
             union_stream(&bdpl_event::Term::from_rdf(&*name)).map(|_| name.clone())

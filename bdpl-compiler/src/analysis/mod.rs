@@ -12,6 +12,8 @@ use bdpl_sparql::algebra::{Part, Variables, operands, possible};
 use oxrdf::Variable;
 use spargebra::algebra::Expression;
 
+pub(crate) use historic::confine_graphs;
+
 use crate::syntax::{Fragments, Kind, Query, Source, Tokens};
 use crate::{Diagnostic, Plan};
 

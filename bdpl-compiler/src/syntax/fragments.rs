@@ -5,9 +5,10 @@ use bdpl_event::vocab::{RDF, XSD};
 use bdpl_sparql::algebra::{Part, count_triples, parts};
 use bdpl_sparql::{Dialect, FN, FunctionError, Typing, XPATH, check_call, stream_union};
 use spargebra::algebra::{Expression, Function, GraphPattern};
-use spargebra::{Query, SparqlParser};
+use spargebra::{GraphUpdateOperation, Query, SparqlParser, Update};
 
-use super::{Kind, Source, Tokens, syntax_error, unsupported};
+use super::syntax_error::{Fragment, VALID_IRI};
+use super::{Kind, Source, Tokens, unsupported};
 use crate::{Diagnostic, Form};
 
 /// Has spargebra parse the pieces of SPARQL in a query, each wrapped in just enough text to be a query.
@@ -76,7 +77,7 @@ impl<'a> Fragments<'a> {
         self.check_prefix(at)?;
         let parsed = self.parser.clone().parse_query(&format!("ASK FROM {} {{}}", self.source.text(at))).ok();
         let iri = parsed.as_ref().and_then(|query| query.dataset()?.default.first()).map(Term::from_rdf);
-        iri.ok_or_else(|| self.source.expected(at, syntax_error::VALID_IRI))
+        iri.ok_or_else(|| self.source.expected(at, VALID_IRI))
     }
 
     /// A group pattern, in braces or as what would be inside them.
@@ -120,16 +121,40 @@ impl<'a> Fragments<'a> {
                 }
             }
         }
-        let fragment = syntax_error::Fragment { source: self.source, parser: &self.parser, words };
+        let fragment =
+            Fragment { rule: SparqlParser::parse_query, source: self.source, parser: &self.parser, words };
         let query = fragment.parse()?;
         let tokens: Vec<usize> = fragment.words.iter().filter_map(|word| word.1).collect();
-        if count_triples(pattern_of(&query)) > MAX_TRIPLES {
+        self.check(pattern_of(&query), &tokens)?;
+        Ok(query)
+    }
+
+    pub fn update(&self, tokens: Tokens) -> Result<Update, Diagnostic> {
+        // Each operation may declare more prefixes, which only the library then knows.
+        let declares_more = self.source.find(tokens.clone(), &["PREFIX"]).is_some();
+        let word = |at| {
+            Ok((if declares_more { self.source.text(at).to_owned() } else { self.rewritten(at)? }, Some(at)))
+        };
+        let words = tokens.clone().map(word).collect::<Result<_, _>>()?;
+        let update =
+            Fragment { rule: SparqlParser::parse_update, source: self.source, parser: &self.parser, words }
+                .parse()?;
+        let tokens = Vec::from_iter(tokens);
+        for operation in &update.operations {
+            if let GraphUpdateOperation::DeleteInsert { pattern, .. } = operation {
+                self.check(pattern, &tokens)?;
+            }
+        }
+        Ok(update)
+    }
+
+    fn check(&self, pattern: &GraphPattern, tokens: &[usize]) -> Result<(), Diagnostic> {
+        if count_triples(pattern) > MAX_TRIPLES {
             let message =
                 format!("what begins here has more than {MAX_TRIPLES} triple patterns, which is the limit");
             return Err(self.source.error(tokens[0], message));
         }
-        self.check_calls(pattern_of(&query), &tokens)?;
-        Ok(query)
+        self.check_calls(pattern, tokens)
     }
 
     /// The token as spargebra must see it.

@@ -13,7 +13,7 @@ mod unsupported;
 pub(crate) use fragments::{Fragments, Piece};
 pub(crate) use lexer::Kind;
 pub(crate) use pattern::{LooseFilter, Tree};
-pub(crate) use query::{Head, Query, parse};
+pub(crate) use query::{Head, Query, parse, prologue};
 pub(crate) use source::Source;
 
 /// Indexes into [`Source::tokens`].

@@ -33,8 +33,8 @@ const AFTER_MODIFIERS: [&str; 5] = ["VALUES", "POLICY", "TIME", "HAVING", "GROUP
 
 /// query = Prologue head from "WHERE"? "{" body "}" SolutionModifier (option | ValuesClause)*
 pub(crate) fn parse<'a>(source: &'a Source<'a>) -> Result<(Fragments<'a>, Query), Diagnostic> {
-    let (mut cursor, mut fragments) = (Cursor { source, at: 0 }, Fragments::new(source));
-    prologue(&mut cursor, &mut fragments)?;
+    let (mut fragments, at) = prologue(source)?;
+    let mut cursor = Cursor { source, at };
     let head = head(&mut cursor, &mut fragments)?;
     let from = if cursor.is("FROM") { cursor.until(&["WHERE", "{"]) } else { 0..0 };
     cursor.eat("WHERE");
@@ -60,7 +60,9 @@ pub(crate) fn parse<'a>(source: &'a Source<'a>) -> Result<(Fragments<'a>, Query)
     Ok((fragments, query))
 }
 
-fn prologue(cursor: &mut Cursor<'_>, fragments: &mut Fragments<'_>) -> Result<(), Diagnostic> {
+/// Gives what it declares, and the token after it.
+pub(crate) fn prologue<'a>(source: &'a Source<'a>) -> Result<(Fragments<'a>, usize), Diagnostic> {
+    let (mut cursor, mut fragments) = (Cursor { source, at: 0 }, Fragments::new(source));
     loop {
         let name = if cursor.eat("PREFIX") {
             let name = cursor.source.text(cursor.at).strip_suffix(':').filter(|name| !name.contains(':'));
@@ -70,7 +72,7 @@ fn prologue(cursor: &mut Cursor<'_>, fragments: &mut Fragments<'_>) -> Result<()
         } else if cursor.eat("BASE") {
             None
         } else {
-            return Ok(());
+            return Ok((fragments, cursor.at));
         };
         let iri = fragments.iri(cursor.take(&[Kind::Iri], "an IRI in angle brackets")?)?;
         fragments.declare(name, iri.text());

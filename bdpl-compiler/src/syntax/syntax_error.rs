@@ -4,7 +4,7 @@
 //! compares. So the text is parsed again with wide gaps between the tokens, which makes that position fall on
 //! the guilty one. Its list of what it expected is as far off, so each kind of token is tried in that place.
 
-use spargebra::{Query, SparqlParser};
+use spargebra::{SparqlParser, SparqlSyntaxError};
 
 use super::{Kind, Source};
 use crate::Diagnostic;
@@ -33,15 +33,16 @@ const TRIALS: [(&str, &str); 14] = [
 ];
 
 /// A piece of SPARQL: each word with the token that it comes from, or none if it is only wrapping.
-pub(super) struct Fragment<'a> {
+pub(super) struct Fragment<'a, T> {
+    pub rule: fn(SparqlParser, &str) -> Result<T, SparqlSyntaxError>,
     pub source: &'a Source<'a>,
     pub parser: &'a SparqlParser,
     pub words: Vec<(String, Option<usize>)>,
 }
 
-impl Fragment<'_> {
-    pub fn parse(&self) -> Result<Query, Diagnostic> {
-        self.parser.clone().parse_query(&self.join(" ").0).map_err(|error| self.explain(&error.to_string()))
+impl<T> Fragment<'_, T> {
+    pub fn parse(&self) -> Result<T, Diagnostic> {
+        (self.rule)(self.parser.clone(), &self.join(" ").0).map_err(|error| self.explain(&error.to_string()))
     }
 
     /// The text, and where each word begins in it.
@@ -103,7 +104,7 @@ impl Fragment<'_> {
 
     /// The byte offset of the syntax error, which the library only tells in its message.
     fn failure_in(&self, text: &str) -> Option<usize> {
-        let message = self.parser.clone().parse_query(text).err()?.to_string();
+        let message = (self.rule)(self.parser.clone(), text).err()?.to_string();
         let mut numbers =
             message.strip_prefix("error at ")?.split(':').map(|number| number.parse::<usize>().ok());
         let (line, column) = (numbers.next()??, numbers.next()??);

@@ -1,6 +1,12 @@
 //! Turns completed matches into results, one at a time, stopping at each that needs the history.
 
-use super::{Engine, Occasion};
+use std::sync::Arc;
+
+use bdpl_compiler::Plan;
+use bdpl_event::Event;
+use smallvec::SmallVec;
+
+use super::{Engine, Occasion, guarded};
 use crate::agenda::Delivery;
 use crate::matches::Match;
 use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
@@ -56,7 +62,7 @@ impl Engine {
         }
         let completed = self.completed.pop_front()?;
         let query = completed.query;
-        if let Err(suspension) = self.finish(completed) {
+        if let Err(suspension) = guarded(|| self.finish(completed)) {
             self.suspend(query, suspension);
         }
         None
@@ -86,7 +92,7 @@ impl Engine {
     }
 
     fn finish(&mut self, Completed { query, found, occasion, .. }: Completed) -> Result<(), Suspension> {
-        let (program, author) = (self.queries[query].program.clone(), self.queries[query].serial);
+        let program = self.queries[query].program.clone();
         let (results, plan, limits) = (&program.results, &program.plan, self.limits);
         let mut turn = self.turn(query, occasion);
         let mut solutions = results.widen(found.solutions);
@@ -98,55 +104,76 @@ impl Engine {
         }
         let mut context = turn.context;
 
-        let Some(template) = &results.template else {
-            let before = self.outbox.len();
-            results.rows(&mut solutions, &mut context, |values| {
-                self.outbox.push_back(Output::Row { query: plan.clone(), values });
-            });
-            // Past the budget, expressions only seem to have no value.
-            context.spend(0).inspect_err(|_| self.outbox.truncate(before))?;
-            self.tally.results += (self.outbox.len() - before) as u64;
-            self.queries[query].state.entropy = context.entropy;
-            return Ok(());
-        };
-        let chosen = results.chosen(&mut solutions, &mut context);
-        context.spend(0)?;
-        let state = &mut self.queries[query].state;
-        state.entropy = context.entropy;
-        if chosen.is_empty() {
-            return Ok(());
+        let (mut rows, mut chosen) = (SmallVec::<[_; 1]>::new(), Vec::new());
+        match results.template {
+            Some(_) => chosen = results.chosen(&mut solutions, &mut context),
+            None => results.rows(&mut solutions, &mut context, |values| rows.push(values)),
         }
-        state.derived_count += 1;
-        let mut cause = occasion.cause;
+        // Past the budget, expressions only seem to have no value.
+        context.spend(0)?;
+        self.queries[query].state.entropy = context.entropy;
+
+        let matched = (&found.members[..], &found.extent);
+        if let Some(template) = results.template.as_ref().filter(|_| !chosen.is_empty()) {
+            return self.publish(query, occasion, |serial| {
+                template.derive(plan, matched, &chosen, serial, limits.event_bytes)
+            });
+        }
+        for values in rows {
+            if self.conduct.publishes_rows {
+                let template = results.row_template(plan);
+                self.publish(query, occasion, |serial| {
+                    template.derive(plan, matched, &[&values], serial, limits.event_bytes)
+                })?;
+            } else {
+                self.count_result(query);
+                self.outbox.push_back(Output::Row { query: plan.clone(), values });
+            }
+        }
+        Ok(())
+    }
+
+    /// `derive` is given a number that tells the event from the query's others.
+    fn publish(
+        &mut self,
+        slot: usize,
+        Occasion { mut cause, arrival, .. }: Occasion,
+        derive: impl FnOnce(u64) -> Result<Event, Notice>,
+    ) -> Result<(), Suspension> {
+        let (query, limits) = (&mut self.queries[slot], self.limits);
+        let (plan, author): (Arc<Plan>, _) = (query.program.plan.clone(), query.serial);
+        query.state.derived_count += 1;
         cause.depth += 1;
         let derived = if cause.depth > limits.chain {
             Err(Notice::ChainCut(limits.chain))
         } else {
-            template.derive(
-                plan,
-                (&found.members, &found.extent),
-                &chosen,
-                state.derived_count,
-                limits.event_bytes,
-            )
+            derive(query.state.derived_count)
         };
         let output = match derived {
             Ok(_) if self.agenda.count_derived(cause, author) > limits.derived_events => {
                 return Err(Suspension::DerivedEvents(limits.derived_events));
             }
             Ok(event) => {
+                let precedes_input = self.agenda.holds_input();
                 self.agenda.push_derived(Delivery {
                     event: event.clone(),
-                    arrival: occasion.arrival,
+                    arrival,
                     cause,
                     author: Some(author),
+                    is_named_only: plan.columns().is_some(),
+                    seen_by: None,
                 });
-                self.tally.results += 1;
-                Output::Derived { query: plan.clone(), event }
+                self.count_result(slot);
+                Output::Derived { query: plan, event, precedes_input }
             }
-            Err(notice) => Output::Notice { query: plan.clone(), notice },
+            Err(notice) => Output::Notice { query: plan, notice },
         };
         self.outbox.push_back(output);
         Ok(())
+    }
+
+    fn count_result(&mut self, query: usize) {
+        self.tally.results += 1;
+        self.queries[query].state.counts.results += 1;
     }
 }

@@ -5,7 +5,7 @@ use bdpl_compiler::{Form, Plan};
 use bdpl_event::vocab::{
     self, END_TIME, ENGINE_SOURCE, EVENT_PATTERN, IDS, MEMBERS, PATTERNS, SOURCE, START_TIME,
 };
-use bdpl_event::{Defaults, Digest, Draft, Event, Kind, Term, Triple};
+use bdpl_event::{Defaults, Digest, Draft, Event, Term, Triple};
 use bdpl_sparql::algebra::{constant_in, positions};
 use foldhash::HashSet;
 use spargebra::term::{TermPattern, TriplePattern};
@@ -33,18 +33,32 @@ enum Position {
 
 impl Template {
     pub(super) fn new(triples: &[TriplePattern], layout: &mut Layout<'_>) -> Self {
-        let name = vocab::escape(&layout.plan.id);
+        let plan = layout.plan;
         let mut position = |position: TermPattern| match (&position, constant_in(&position)) {
             (TermPattern::NamedNode(node), _) if node.as_str() == Form::EVENT_NODE => Position::EventNode,
             (_, Some(term)) => Position::Constant(term),
             (TermPattern::Variable(variable), _) => Position::Slot(layout.slot(variable)),
             (blank, _) => Position::Blank(blank.to_string()),
         };
+        Self::of_query(plan, triples.iter().map(|triple| positions(triple).map(&mut position)).collect())
+    }
+
+    /// Gives the event's node a property for each column. Its solutions are rows.
+    pub(super) fn of_rows(plan: &Plan) -> Self {
+        let triples = plan.columns().unwrap_or_default().iter().enumerate().map(|(column, name)| {
+            let property = Term::iri(&format!("{}var/{}", vocab::TYPES, vocab::escape(name.as_str())));
+            [Position::EventNode, Position::Constant(property), Position::Slot(column)]
+        });
+        Self::of_query(plan, triples.collect())
+    }
+
+    fn of_query(plan: &Plan, triples: Vec<[Position; 3]>) -> Self {
+        let name = vocab::escape(&plan.id);
         Self {
-            triples: triples.iter().map(|triple| positions(triple).map(&mut position)).collect(),
+            triples,
             id_prefix: format!("{IDS}{name}-"),
             pattern: Term::iri(&format!("{PATTERNS}{name}")),
-            stream: vocab::stream_named(&layout.plan.id),
+            stream: vocab::stream_named(&plan.id),
         }
     }
 
@@ -85,7 +99,7 @@ impl Template {
                 .filter(|(predicate, _)| !said.contains(*predicate))
                 .map(|(predicate, object)| Triple::new(&node, predicate, object)),
         );
-        let defaults = Defaults { stream: &self.stream, time: extent.last_time, serial };
+        let defaults = Defaults { stream: &self.stream, time: extent.last_time, serial, seed: None };
         Draft { name: None, triples }
             .finish_derived(Term::iri(&id), node, defaults)
             .map_err(Notice::InvalidEvent)
@@ -110,10 +124,7 @@ impl Template {
                     continue;
                 };
                 let triple = Triple { subject, predicate, object };
-                if triple.subject.is_literal()
-                    || triple.predicate.kind() != Kind::Iri
-                    || !seen.insert(triple.clone())
-                {
+                if !triple.is_valid() || !seen.insert(triple.clone()) {
                     continue;
                 }
                 bytes += triple.text_len();

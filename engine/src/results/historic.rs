@@ -7,6 +7,7 @@ use bdpl_sparql::{Cell, Context, Fault, Pattern, Source, Typing};
 
 use super::Layout;
 use crate::Suspension;
+use crate::engine::guarded;
 use crate::matches::Solutions;
 use crate::program::Program;
 
@@ -103,7 +104,14 @@ impl HistoricRequest {
     /// Fails only if the store does, and may then be tried again.
     pub fn evaluate(&self, history: &dyn Source) -> Result<HistoricAnswer, Fault> {
         let extend = |historic: &Historic| {
-            historic.extend(&self.solutions, Some(history), &mut self.context.clone(), self.most_solutions)
+            guarded(|| {
+                historic.extend(
+                    &self.solutions,
+                    Some(history),
+                    &mut self.context.clone(),
+                    self.most_solutions,
+                )
+            })
         };
         match self.program.results.historic.as_ref().map_or_else(|| Ok(self.solutions.clone()), extend) {
             Err(Suspension::Evaluation(fault @ Fault::Store(_))) => Err(fault),

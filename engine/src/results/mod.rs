@@ -5,6 +5,7 @@ mod having;
 mod historic;
 
 use std::cmp::Ordering;
+use std::sync::OnceLock;
 
 use bdpl_compiler::{Form, Plan};
 use bdpl_event::Term;
@@ -26,6 +27,7 @@ pub(crate) struct Results {
     pub historic: Option<Historic>,
     pub having: Option<Having>,
     pub template: Option<Template>,
+    row_template: OnceLock<Box<Template>>,
     /// SELECT's expressions, each with its slot.
     computed: Vec<(usize, Expr)>,
     /// Each key, and whether it descends.
@@ -83,6 +85,7 @@ impl Results {
             // Last, so that it knows which of its variables anything uses.
             historic: plan.historic.as_ref().map(|historic| Historic::new(historic, &mut layout)),
             template,
+            row_template: OnceLock::new(),
             computed,
             columns,
             is_distinct,
@@ -152,6 +155,11 @@ impl Results {
             .map(|solution| self.columns.iter().map(|slot| solution[*slot].clone()).collect::<Vec<_>>());
         self.slice(rows.filter(|row| seen.as_mut().is_none_or(|seen| seen.insert(row.clone()))))
             .for_each(emit);
+    }
+
+    /// What makes an event of one of SELECT's rows.
+    pub fn row_template(&self, plan: &Plan) -> &Template {
+        self.row_template.get_or_init(|| Box::new(Template::of_rows(plan)))
     }
 
     /// The solutions that a CONSTRUCT is made from.

@@ -1,8 +1,8 @@
 //! `L SEQ NOT B FOR d`, and `L SEQ NOT B` in a window.
 //!
 //! L waits until the clock passes its deadline, and is then reported with the deadline as its last time. A B that
-//! begins after L cancels the solutions that it joins with; its time cannot be past the deadline, or that would
-//! have fired. A deadline that the clock has passed already is counted as late, and one outside the windows is dropped.
+//! begins after L cancels the solutions that it joins with, unless its time is past the deadline.
+//! A deadline that the clock has passed already is counted as late, and one outside the windows is dropped.
 
 use bdpl_compiler::{Deadline, NodeId, Window};
 use bdpl_event::{Kind, Span, Term, Time};
@@ -82,7 +82,7 @@ impl Absence {
         };
         match deadline {
             None => turn.tally.without_deadline += 1,
-            Some(deadline) if deadline < turn.context.now => turn.tally.late += 1,
+            Some(deadline) if deadline < turn.context.now => turn.count_late(),
             Some(deadline)
                 if self.windows.iter().all(|window| window.holds(extent.first_time, deadline, true)) =>
             {

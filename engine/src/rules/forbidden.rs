@@ -10,6 +10,7 @@ use crate::matches::{Joined, Match, Solution};
 use crate::program::{Builder, StoreId};
 use crate::query::Turn;
 use crate::store::{Entry, Key, Order, Store};
+use crate::timers::Rank;
 
 #[derive(Debug)]
 pub(crate) struct Forbidden {
@@ -44,12 +45,15 @@ impl Forbidden {
         turn: &mut Turn<'_>,
     ) -> Result<(), Suspension> {
         let mut earlier: SmallVec<[u32; 8]> = SmallVec::new();
+        let has_deadlines = matches!(turn.program.stores[store].rank, Rank::Deadline { .. });
         turn.state.stores[store].visit(
             &turn.program.stores[store].key.of(forbidden),
             Order::OldestFirst,
             |slot, entry| {
                 let is_earlier = entry.found.extent.precedes(&forbidden.extent);
-                earlier.extend(is_earlier.then_some(slot));
+                // An event from the future does not move the clock, so a deadline before it may still be pending.
+                let is_in_time = !has_deadlines || entry.due >= Some(forbidden.extent.last_time);
+                earlier.extend((is_earlier && is_in_time).then_some(slot));
                 is_earlier
             },
         );

@@ -188,12 +188,13 @@ impl Pair {
             Pairing::And => true,
             Pairing::Equals => (before.first_time, before.last_time) == (after.first_time, after.last_time),
         };
-        if !is_placed
-            || !self
-                .windows
-                .iter()
-                .all(|window| window.holds(extent.first_time, search.context.now, search.is_firing))
-        {
+        // An event from the future lies ahead of the clock.
+        let (now, is_firing) = if extent.last_time > search.context.now {
+            (extent.last_time, false)
+        } else {
+            (search.context.now, search.is_firing)
+        };
+        if !is_placed || !self.windows.iter().all(|window| window.holds(extent.first_time, now, is_firing)) {
             return Ok(None);
         }
         let solutions = self.join(left, right, search)?;

@@ -71,7 +71,7 @@ impl Unpreceded {
             .iter()
             .any(|solution| turn.state.forgotten.reaches(self.memory, key, solution, since))
         {
-            turn.tally.late += 1;
+            turn.count_late();
         } else if !found.solutions.is_empty() {
             turn.scratch.outgoing.push(found);
         }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::matches::{Extent, Match, Member, Solutions};
-use crate::query::Tally;
+use crate::query::{Counts, Tally};
 use crate::rules::Forgotten;
 
 type TermNumber = usize;
@@ -46,6 +46,8 @@ pub(super) struct SavedQuery {
     pub uses_arrival: bool,
     pub suspension: Option<String>,
     pub clock: i128,
+    pub heard_at: Option<i128>,
+    pub counts: Counts,
     pub fired_until: Option<i128>,
     pub entropy: u64,
     pub derived_count: u64,
@@ -124,10 +126,12 @@ impl Writer {
 pub(super) struct Reader {
     terms: Vec<Term>,
     events: HashMap<u64, Event>,
+    /// The counts of the engine that takes the state over. Positions and serials go on from them, to stay unique.
+    pub base: Tally,
 }
 
 impl Reader {
-    pub fn new(saved: &Saved) -> Option<Self> {
+    pub fn new(saved: &Saved, base: Tally) -> Option<Self> {
         let mut terms: Vec<Term> = Vec::with_capacity(saved.terms.len());
         for term in &saved.terms {
             terms.push(match term {
@@ -150,7 +154,7 @@ impl Reader {
                 Event::from_parts(id, node, stream, Time(event.time), triples.collect::<Option<_>>()?),
             ))
         });
-        Some(Self { events: events.collect::<Option<_>>()?, terms })
+        Some(Self { events: events.collect::<Option<_>>()?, terms, base })
     }
 
     pub fn found(
@@ -161,14 +165,18 @@ impl Reader {
         let cells =
             self.cells(cells).filter(|cells| !cells.is_empty() && cells.len().is_multiple_of(width))?;
         let members = members.iter().map(|&(position, block)| {
-            Some(Member { event: self.events.get(&position)?.clone(), position, block })
+            Some(Member {
+                event: self.events.get(&position)?.clone(),
+                position: self.base.position + position,
+                block,
+            })
         });
         Some(Box::new(Match {
             members: members.collect::<Option<_>>()?,
             solutions: Solutions::of(width, cells.chunks(width)),
             extent: Extent {
-                first_position: positions[0],
-                last_position: positions[1],
+                first_position: self.base.position + positions[0],
+                last_position: self.base.position + positions[1],
                 first_time: Time(times[0]),
                 last_time: Time(times[1]),
             },

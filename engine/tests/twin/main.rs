@@ -55,8 +55,12 @@ fn as_rdf(event: &slow::Event) -> Event {
     let mut triples = vec![Triple::new(&id, &iri("v".into()), &integer(event.value))];
     triples.extend(event.classes.iter().map(|class| Triple::new(&id, &RDF_TYPE, &iri(format!("C{class}")))));
     triples.extend(event.keys.iter().map(|key| Triple::new(&id, &iri("key".into()), &integer(*key))));
-    let defaults =
-        Defaults { stream: &iri(format!("s{}", event.stream)), time: time(event.second), serial: 0 };
+    let defaults = Defaults {
+        stream: &iri(format!("s{}", event.stream)),
+        time: time(event.second),
+        serial: 0,
+        seed: None,
+    };
     Draft { name: Some(id), triples }.finish(defaults).unwrap()
 }
 

@@ -10,7 +10,7 @@ use crate::term::TermCache;
 use crate::{Digest, Place, Term, Triple, vocab};
 
 /// A triple of static data, and the named graph that it is in, if any.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Quad {
     pub triple: Triple,
     pub graph: Option<Term>,

@@ -23,6 +23,20 @@ impl EventFormat {
         }
     }
 
+    /// `media_type` is in lower case, and has no parameters.
+    pub fn from_media_type(media_type: &str) -> Option<Self> {
+        Some(match media_type {
+            "application/trig" | "application/x-trig" | "text/turtle" | "application/x-turtle" => Self::TriG,
+            "application/n-quads" | "text/x-nquads" | "application/n-triples" => Self::NQuads,
+            "application/ld+json" => Self::JsonLd,
+            _ => return None,
+        })
+    }
+
+    pub fn media_type(self) -> &'static str {
+        RdfFormat::from(self).media_type()
+    }
+
     /// Tells the format from the first bytes. `None` asks for more of them; once there are no more,
     /// it means that the input holds no statement.
     pub fn sniff(start: &[u8], is_whole: bool) -> Option<Self> {
@@ -72,6 +86,15 @@ impl DataFormat {
             _ => None,
         };
         EventFormat::from_extension(extension).map(Self::from).or_else(other)
+    }
+
+    /// `media_type` is in lower case, and has no parameters.
+    pub fn from_media_type(media_type: &str) -> Option<Self> {
+        match media_type {
+            "application/rdf+xml" => Some(Self(RdfFormat::RdfXml)),
+            "text/n3" => Some(Self(RdfFormat::N3)),
+            other => EventFormat::from_media_type(other).map(Self::from),
+        }
     }
 
     pub fn sniff(text: &[u8]) -> Self {

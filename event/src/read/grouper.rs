@@ -2,7 +2,7 @@ use foldhash::HashMap;
 use oxrdf::{GraphName, Quad, TermRef};
 
 use super::recent::{Origin, Recent};
-use super::{ReadError, ReadOptions};
+use super::{MissingTime, ReadError, ReadOptions};
 use crate::term::TermCache;
 use crate::{Defaults, Draft, Event, Term, Time, Triple};
 
@@ -17,7 +17,7 @@ pub(super) struct Grouper {
     /// The graph that was ended because the input paused, until the next quad shows whether it went on.
     ended_early: Option<GraphName>,
     count: u64,
-    last_time: Time,
+    last_time: Option<Time>,
     pub events: Vec<Event>,
     pub warnings: Vec<ReadError>,
 }
@@ -39,7 +39,7 @@ impl Grouper {
             held_by_name: HashMap::default(),
             ended_early: None,
             count: 0,
-            last_time: Time::EPOCH,
+            last_time: None,
             events: Vec::new(),
             warnings: Vec::new(),
         }
@@ -129,17 +129,26 @@ impl Grouper {
             GraphName::DefaultGraph => None,
         };
         let draft = Draft { name, triples: graph.triples };
-        if self.count == 0 && !draft.has_time() {
+        let time = match self.options.missing_time {
+            MissingTime::Previous(first) => self.last_time.or(first),
+            MissingTime::Fixed(time) => Some(time),
+        };
+        if time.is_none() && !draft.has_time() {
             let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z";
             self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, ""), message));
         }
         let event = draft
-            .finish(Defaults { stream: &self.options.stream, time: self.last_time, serial: self.count })
+            .finish(Defaults {
+                stream: &self.options.stream,
+                time: time.unwrap_or(Time::EPOCH),
+                serial: self.count,
+                seed: self.options.id_seed,
+            })
             .map_err(|error| {
                 ReadError::new(recent.place_in_event(graph.origin, error.culprit().text()), error)
             })?;
         self.count += 1;
-        self.last_time = event.time();
+        self.last_time = Some(event.time());
         self.events.push(event);
         Ok(())
     }
@@ -156,6 +165,6 @@ impl Graph {
             ""
         };
         let message = format!("the event that begins here is larger than the limit of {limit} bytes{hint}");
-        Err(ReadError::new(recent.place_in_event(self.origin, ""), message))
+        Err(ReadError::too_large(recent.place_in_event(self.origin, ""), message))
     }
 }

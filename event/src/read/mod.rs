@@ -15,7 +15,7 @@ pub use data::{Quad, read_data};
 pub use format::{DataFormat, EventFormat};
 pub use reader::{EventReader, Pause};
 
-use crate::{Place, Term};
+use crate::{Place, Term, Time};
 
 /// The default limit on one event: the text of its triples, with IRIs in full.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
@@ -30,11 +30,29 @@ pub struct ReadOptions {
     /// Makes one event of a graph whose quads lie apart, at the price of holding all until the end.
     pub regroup: bool,
     pub max_event_bytes: usize,
+    pub missing_time: MissingTime,
+    /// What minted ids follow from, beside the event's number. With none, it is the event's content.
+    pub id_seed: Option<u128>,
+}
+
+/// The time of an event that gives none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingTime {
+    /// That of the event before it. For the first it is this one or, with a warning, the epoch.
+    Previous(Option<Time>),
+    Fixed(Time),
 }
 
 impl ReadOptions {
     pub fn new(name: &str, stream: Term) -> Self {
-        Self { name: name.to_owned(), stream, regroup: false, max_event_bytes: MAX_EVENT_BYTES }
+        Self {
+            name: name.to_owned(),
+            stream,
+            regroup: false,
+            max_event_bytes: MAX_EVENT_BYTES,
+            missing_time: MissingTime::Previous(None),
+            id_seed: None,
+        }
     }
 }
 
@@ -43,6 +61,8 @@ impl ReadOptions {
 pub struct ReadError {
     pub place: Box<Place>,
     pub message: String,
+    /// Whether the input is refused for its size alone.
+    pub is_too_large: bool,
 }
 
 impl ReadError {
@@ -55,7 +75,11 @@ impl ReadError {
                 ..message.floor_char_boundary(message.len() - LONGEST / 2);
             message.replace_range(cut, "...");
         }
-        Self { place: Box::new(place), message }
+        Self { place: Box::new(place), message, is_too_large: false }
+    }
+
+    fn too_large(place: Place, message: impl fmt::Display) -> Self {
+        Self { is_too_large: true, ..Self::new(place, message) }
     }
 }
 

@@ -244,7 +244,7 @@ impl EventReader {
             return Ok(());
         }
         let message = format!("what begins here is larger than the limit of {limit} bytes for {what}");
-        Err(self.fault(ReadError::new(self.recent.place_in_event(self.origin, ""), message)))
+        Err(self.fault(ReadError::too_large(self.recent.place_in_event(self.origin, ""), message)))
     }
 
     fn cut_short(&mut self, what: &str) -> ReadError {

@@ -7,8 +7,9 @@ use spareval::{ExpressionTerm, InternalQuad, QueryableDataset};
 use spargebra::term::GroundTerm;
 
 use super::Shared;
+use super::rewrite::ROW_MARK;
 use crate::value::Value;
-use crate::{Graphs, Lookup, Source, Stream, Typing};
+use crate::{Graphs, Held, Lookup, Source, Stream, Typing};
 
 /// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
 const BLANK: &str = "blank node ";
@@ -19,11 +20,21 @@ pub(super) struct Dataset<'a> {
     pub source: &'a dyn Source,
     pub shared: Shared,
     pub typing: Typing,
+    /// How many variables a row has room for.
+    pub width: usize,
 }
 
 /// A term that is equal to those it joins with.
 #[derive(Clone)]
-pub(super) struct Key(Term, Typing);
+pub(super) struct Key(Term, Typing, #[expect(dead_code, reason = "it counts while it lives")] Held);
+
+impl Key {
+    /// A row takes room for its unbound variables too, which those that are bound pay for.
+    fn new(term: Term, typing: Typing, width: usize) -> Self {
+        let held = Held::new(64 + 8 * width + term.text().len());
+        Self(term, typing, held)
+    }
+}
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
@@ -69,7 +80,7 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
         };
         let lookup =
             Lookup { terms: [subject, predicate, object].map(|key| key.map(|key| key.0.clone())), graphs };
-        let typing = self.typing;
+        let (typing, width) = (self.typing, self.width);
         self.counted(self.source.candidates(&lookup)).filter_map(move |Quad { triple, graph }| {
             let fits = |(wanted, found): (&Option<Term>, &Term)| {
                 wanted.as_ref().is_none_or(|term| typing.joins(term, found))
@@ -77,18 +88,18 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
             let is_wanted = lookup.terms.iter().zip(triple.terms()).all(fits);
             is_wanted.then(|| {
                 Ok(InternalQuad {
-                    subject: Key(triple.subject, typing),
-                    predicate: Key(triple.predicate, typing),
-                    object: Key(triple.object, typing),
-                    graph_name: graph.map(|name| Key(name, typing)),
+                    subject: Key::new(triple.subject, typing, width),
+                    predicate: Key::new(triple.predicate, typing, width),
+                    object: Key::new(triple.object, typing, width),
+                    graph_name: graph.map(|name| Key::new(name, typing, width)),
                 })
             })
         })
     }
 
     fn internal_named_graphs(&self) -> impl Iterator<Item = Result<Key, Infallible>> + use<'a> {
-        let typing = self.typing;
-        self.counted(self.source.graph_names()).map(move |name| Ok(Key(name, typing)))
+        let (typing, width) = (self.typing, self.width);
+        self.counted(self.source.graph_names()).map(move |name| Ok(Key::new(name, typing, width)))
     }
 
     fn contains_internal_graph_name(&self, name: &Key) -> Result<bool, Infallible> {
@@ -99,6 +110,9 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
 
     fn internalize_term(&self, term: oxrdf::Term) -> Result<Key, Infallible> {
         let marked = match &term {
+            oxrdf::Term::NamedNode(node) if node.as_str() == ROW_MARK => {
+                return Ok(Key::new(bdpl_event::vocab::RDF_TYPE.clone(), self.typing, 3 * self.width));
+            }
             oxrdf::Term::NamedNode(node) => node.as_str().strip_prefix(BLANK).map(Term::blank),
             oxrdf::Term::Literal(literal) => {
                 let datatype = literal.datatype().as_str().strip_prefix(VERBATIM);
@@ -106,7 +120,7 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
             }
             oxrdf::Term::BlankNode(_) => None,
         };
-        Ok(Key(marked.unwrap_or_else(|| Term::from_rdf(&term)), self.typing))
+        Ok(Key::new(marked.unwrap_or_else(|| Term::from_rdf(&term)), self.typing, self.width))
     }
 
     fn externalize_term(&self, key: Key) -> Result<oxrdf::Term, Infallible> {

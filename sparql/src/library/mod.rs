@@ -21,9 +21,9 @@ use sparopt::algebra::Expression;
 pub(crate) use dataset::EventSource;
 use dataset::{Dataset, ground};
 use planner::Planner;
-use rewrite::{CALLBACK, Callback, Rewriter};
+use rewrite::{CALLBACK, Callback, Kept, Rewriter};
 
-use crate::algebra::{Part, count_triples, parts};
+use crate::algebra::{Part, count_triples, mentioned, parts};
 use crate::pattern::Emit;
 use crate::{Cell, Context, Dialect, Fault, Source, Typing};
 
@@ -37,6 +37,7 @@ pub(crate) struct Prepared {
     callbacks: Arc<[Callback]>,
     variables: Vec<Variable>,
     typing: Typing,
+    width: usize,
     is_cheap_to_optimise: bool,
 }
 
@@ -50,6 +51,7 @@ impl Prepared {
         let mut rewriter = Rewriter::new(&variables[..input_count], dialect);
         let pattern = rewriter.rewrite(algebra.clone());
         Self {
+            width: mentioned(&pattern).len(),
             is_cheap_to_optimise: is_cheap_to_optimise(&pattern),
             pattern,
             callbacks: rewriter.finish().into(),
@@ -71,14 +73,24 @@ impl Prepared {
         let query = self.query(source, inputs);
         let shared = Shared(Arc::new(Mutex::new(context.clone())));
         let (callbacks, for_callbacks) = (self.callbacks.clone(), shared.clone());
-        let mut evaluator = QueryEvaluator::new()
-            .with_custom_function(NamedNode::new_unchecked(CALLBACK), move |arguments| {
-                for_callbacks.with(|context| Callback::dispatch(&callbacks, arguments, context))
-            });
+        let kept = Mutex::new(Kept::default());
+        let mut evaluator = QueryEvaluator::new().with_custom_function(
+            NamedNode::new_unchecked(CALLBACK),
+            move |arguments| {
+                for_callbacks.with(|context| {
+                    let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                    let result = Callback::dispatch(&callbacks, arguments, context, &mut kept);
+                    if kept.bytes > context.max_bytes {
+                        context.fail(Fault::TooMuchMemory(context.max_bytes));
+                    }
+                    result
+                })
+            },
+        );
         if !is_large || !self.is_cheap_to_optimise {
             evaluator = evaluator.without_optimizations();
         }
-        let dataset = Dataset { source, shared: shared.clone(), typing: self.typing };
+        let dataset = Dataset { source, shared: shared.clone(), typing: self.typing, width: self.width };
         let outcome = catch_unwind(AssertUnwindSafe(|| -> Result<(), spareval::QueryEvaluationError> {
             let QueryResults::Solutions(solutions) = evaluator.prepare(&query).execute(dataset)? else {
                 return Ok(());
@@ -148,6 +160,7 @@ impl Shared {
     fn with<T>(&self, work: impl FnOnce(&mut Context) -> T) -> T {
         let mut context = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let result = work(&mut context);
+        context.check_surroundings();
         if context.spend(1).is_err() {
             drop(context);
             resume_unwind(Box::new(()));

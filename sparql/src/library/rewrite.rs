@@ -1,6 +1,8 @@
 //! Rewrites a pattern, once, into what the library gets right: expressions become callbacks, GRAPH moves down
 //! to the triples, and each sub-SELECT's own variables get names that no one else has.
 
+use std::collections::HashSet;
+
 use bdpl_event::Term;
 use oxrdf::{Literal, NamedNode, Variable};
 use spargebra::algebra::{
@@ -13,11 +15,14 @@ use crate::algebra::{
     Part, Variables, certain, children, constant_in, for_each_exists, has_exists, mentioned, parts, possible,
     slot_in, variable_in,
 };
+use crate::value::Value;
 use crate::{Context, Dialect, Expr, Number, Typing, order_key};
 
 pub(super) const CALLBACK: &str = "urn:bdpl:callback";
 /// Stands for an unbound argument, for which the library would skip the call.
 const UNBOUND: &str = "unbound ";
+/// What each joined row holds, so that even one with no variable counts as memory.
+pub(super) const ROW_MARK: &str = "joined row";
 /// A joined row may be kept in memory, so it costs more than a look at a triple.
 const STEPS_PER_JOINED_ROW: u64 = 4;
 
@@ -25,6 +30,22 @@ const STEPS_PER_JOINED_ROW: u64 = 4;
 pub(super) struct Callback {
     expression: Expr,
     purpose: Purpose,
+    keeping: Keeping,
+}
+
+/// Which of a callback's results the library keeps, in a form whose memory is not counted.
+#[derive(Clone, Copy, Debug)]
+enum Keeping {
+    None,
+    Distinct,
+    All,
+}
+
+/// Counts that memory, until the evaluation ends.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub bytes: usize,
+    seen: HashSet<u64>,
 }
 
 /// What the library does with a callback's result.
@@ -43,16 +64,27 @@ impl Callback {
         callbacks: &[Self],
         arguments: &[oxrdf::Term],
         context: &mut Context,
+        kept: &mut Kept,
     ) -> Option<oxrdf::Term> {
         let [oxrdf::Term::Literal(number), values @ ..] = arguments else {
-            return context.spend(STEPS_PER_JOINED_ROW).ok().and(None);
+            return context
+                .spend(STEPS_PER_JOINED_ROW)
+                .ok()
+                .map(|()| NamedNode::new_unchecked(ROW_MARK).into());
         };
-        let Self { expression, purpose } = callbacks.get(number.value().parse::<usize>().ok()?)?;
+        let Self { expression, purpose, keeping } = callbacks.get(number.value().parse::<usize>().ok()?)?;
         let is_bound =
             |value: &oxrdf::Term| !matches!(value, oxrdf::Term::NamedNode(node) if node.as_str() == UNBOUND);
         let row: Vec<Option<Term>> =
             values.iter().map(|value| is_bound(value).then(|| Term::from_rdf(value))).collect();
         let value = expression.value(row.as_slice(), None, context);
+        match (keeping, value.clone().filter(|_| !matches!(keeping, Keeping::None)).map(Value::into_term)) {
+            (Keeping::All, Some(term)) => kept.bytes += 2 * (term.text().len() + 1),
+            (Keeping::Distinct, Some(term)) if kept.seen.insert(term.join_hash()) => {
+                kept.bytes += 160 + term.text_len()
+            }
+            _ => {}
+        }
         Some(match purpose {
             Purpose::Test => Literal::from(value?.truth()?).into(),
             Purpose::Bind => verbatim(&value?.into_term()),
@@ -135,7 +167,14 @@ impl<'a> Rewriter<'a> {
                 });
                 P::OrderBy { expression: keys.collect(), inner: self.boxed(*inner) }
             }
-            P::Group { inner, variables, aggregates } => {
+            P::Group { mut inner, variables, aggregates } => {
+                // Variables that are made up on the way must not tell solutions apart.
+                if aggregates
+                    .iter()
+                    .any(|(_, call)| *call == AggregateExpression::CountSolutions { distinct: true })
+                {
+                    *inner = P::Project { variables: Vec::from_iter(possible(&inner)), inner: inner.clone() };
+                }
                 let aggregates =
                     aggregates.into_iter().map(|(name, call)| (self.variable(&name), self.aggregate(call)));
                 P::Group {
@@ -301,6 +340,13 @@ impl<'a> Rewriter<'a> {
             }
             (_, expr) => self.callback(expr, Purpose::Bind),
         };
+        if let Some(callback) = self.callbacks.last_mut() {
+            callback.keeping = match name {
+                A::GroupConcat { .. } if !distinct => Keeping::All,
+                _ if distinct => Keeping::Distinct,
+                _ => Keeping::None,
+            };
+        }
         AggregateExpression::FunctionCall { name, expr, distinct }
     }
 
@@ -333,7 +379,7 @@ impl<'a> Rewriter<'a> {
         let values = variables[arguments.len()..].iter().map(|variable| self.variable(variable).into());
         arguments.extend(values.map(|value| Expression::Coalesce(vec![value, unbound.clone()])));
         arguments.insert(0, Literal::from(self.callbacks.len().to_string()).into());
-        self.callbacks.push(Callback { expression, purpose });
+        self.callbacks.push(Callback { expression, purpose, keeping: Keeping::None });
         call(arguments)
     }
 }

@@ -43,10 +43,9 @@ impl Events {
             let stream =
                 options.stream.as_deref().map_or_else(|| vocab::stream_named(&file.stem()), vocab::stream);
             let read = ReadOptions {
-                name: file.name(),
-                stream,
                 regroup: options.order == Order::Time,
                 max_event_bytes,
+                ..ReadOptions::new(&file.name(), stream)
             };
             Source::new(file, options.input_format.map(Into::into), read, started).map_err(Failure::Input)
         });

@@ -1,0 +1,69 @@
+//! SPARQL with no event pattern around it, under the same limits and with the same messages as BDPL.
+
+use bdpl_sparql::algebra::with_stack_for;
+use bdpl_sparql::{Dialect, Typing};
+use spargebra::{Query, Update};
+
+use crate::analysis::confine_graphs;
+use crate::syntax::{Fragments, Piece, Source, Tokens, prologue};
+use crate::{Block, Diagnostic, QueryLimits, Streams};
+
+/// A group pattern to test events with.
+#[derive(Clone, Debug)]
+pub struct ContentFilter {
+    pub block: Block,
+    pub dialect: Dialect,
+}
+
+/// Parses a SPARQL query. Messages name `file` as the place of the text.
+pub fn parse_query(file: &str, text: &str, limits: QueryLimits) -> Result<(Query, Dialect), Diagnostic> {
+    parse(file, text, limits, |fragments, tokens| {
+        if !fragments.source.is_any(tokens.start, &["SELECT", "ASK", "CONSTRUCT", "DESCRIBE"]) {
+            return Err(fragments
+                .source
+                .expected(tokens.start, "PREFIX, SELECT, ASK, CONSTRUCT or DESCRIBE"));
+        }
+        let mut query = fragments.query(&[Piece::Tokens(tokens)])?;
+        let (Query::Select { pattern, .. }
+        | Query::Construct { pattern, .. }
+        | Query::Describe { pattern, .. }
+        | Query::Ask { pattern, .. }) = &mut query;
+        confine_graphs(pattern, None);
+        Ok((query, fragments.dialect.with_typing(Typing::Strict)))
+    })
+}
+
+pub fn parse_update(file: &str, text: &str, limits: QueryLimits) -> Result<(Update, Dialect), Diagnostic> {
+    parse(file, text, limits, |fragments, tokens| {
+        Ok((fragments.update(tokens)?, fragments.dialect.with_typing(Typing::Strict)))
+    })
+}
+
+/// Parses prefixes and then what could stand in an EVENT block, with or without its braces.
+pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<ContentFilter, Diagnostic> {
+    parse(file, text, limits, |fragments, tokens| {
+        let source = fragments.source;
+        if let Some(at) = source.find(tokens.clone(), &["GRAPH", "HISTORIC"]) {
+            return Err(source.error(at, "a filter reads one event: expected no GRAPH or HISTORIC"));
+        }
+        let pattern = fragments.group(tokens.clone(), false)?;
+        let block = Block { id: None, pattern, streams: Streams::All, text: source.excerpt(tokens) };
+        Ok(ContentFilter { block, dialect: fragments.dialect.clone() })
+    })
+}
+
+/// `rest` gets the tokens after the prologue.
+fn parse<T>(
+    file: &str,
+    text: &str,
+    limits: QueryLimits,
+    rest: impl FnOnce(&Fragments<'_>, Tokens) -> Result<T, Diagnostic>,
+) -> Result<T, Diagnostic> {
+    // An update's data makes it long, but no deeper.
+    const MOST_NODES: usize = 16 << 10;
+    let source = Source::scan(file, text.strip_prefix('\u{FEFF}').unwrap_or(text), limits)?;
+    with_stack_for(256 + source.tokens.len().min(MOST_NODES), || {
+        let (fragments, start) = prologue(&source)?;
+        rest(&fragments, start..source.tokens.len())
+    })
+}
