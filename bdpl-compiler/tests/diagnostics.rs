@@ -105,6 +105,14 @@ fn warnings_name_what_is_likely_a_mistake() {
         ("SELECT * { A §SEQ B }", "can wait here for ever"),
         ("SELECT * { §EVENT ?a { ?x a x:A } }", "names no :stream"),
         ("SELECT * { WINDOW { A SEQ §NOT B FOR 'PT9S' } ('PT5S', sliding) }", "outlasts its window"),
+        (
+            "SELECT * { NOT EVENT ?n { ?n :stream x:s ; x:v §?vC } FOR 'PT1S' SEQ A SEQ C }",
+            "any value of it cancels",
+        ),
+        (
+            "SELECT * { WINDOW { A SEQ NOT B SEQ C FILTER (§?vB > 1) } ('PT5S', sliding) }",
+            "right after that operand",
+        ),
         ("SELECT * { A FILTER (§REGEX(?vA, '(')) }", "never matches"),
     ];
     assert_all(&cases, |text| compiled(text).unwrap().warnings.into_iter().next());

@@ -38,8 +38,9 @@ impl Number {
         }
     }
 
-    /// The number that a text spells, typed as Turtle would type it.
+    /// The number that a text spells, typed as Turtle would type it. Spaces around it, as XML has them, do not count.
     pub(crate) fn spelled(text: &str) -> Option<Self> {
+        let text = text.trim_ascii();
         if !text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E')) {
             return None;
         }
@@ -217,7 +218,7 @@ mod tests {
 
     #[test]
     fn only_numerals_spell_numbers() {
-        for text in ["", ".", "-", "e", "1e", "INF", "NaN", "1,5", "0x10", " 1", "1-2"] {
+        for text in ["", ".", "-", "e", "1e", "INF", "NaN", "1,5", "0x10", "1 2", "1-2"] {
             assert!(Number::spelled(text).is_none(), "{text}");
         }
     }

@@ -110,7 +110,7 @@ fn build(path: &str) -> Result<sxd_xpath::XPath, String> {
     match Factory::new().build(path) {
         Ok(Some(xpath)) => Ok(xpath),
         Ok(None) => Err("the XPath is empty".to_owned()),
-        Err(error) => Err(format!("expected XPath 1.0 here: {error}")),
+        Err(_) => Err("expected a valid XPath 1.0 expression here".to_owned()),
     }
 }
 

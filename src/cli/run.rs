@@ -31,12 +31,15 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     }
 
     let printer = Printer::new(&queries, options)?;
-    let mut job = Job { printer, told: HashSet::new(), has_lost_results: false, out_of_order: 0 };
+    let mut job = Job { printer, told: HashSet::new(), untold: 0, has_lost_results: false, out_of_order: 0 };
     let outcome = job.feed(events, &mut runner, options);
     // What came before a fault in the input is still whole and right.
     let finished = job.printer.finish().map_err(Failure::Output);
     outcome.and(finished)?;
 
+    if job.untold > 0 {
+        failure::warn(format_args!("results that were left out for the same reasons: {} more", job.untold));
+    }
     let stats = runner.stats();
     advise(&stats, job.out_of_order, &queries, options);
     if options.stats {
@@ -72,6 +75,8 @@ struct Job {
     printer: Printer,
     /// A notice is shown once for each query.
     told: HashSet<(String, Discriminant<Notice>)>,
+    /// How many more there were.
+    untold: u64,
     has_lost_results: bool,
     out_of_order: u64,
 }
@@ -104,6 +109,8 @@ impl Job {
                 failure::error(message);
                 self.has_lost_results = true;
             }
+        } else {
+            self.untold += 1;
         }
         Ok(())
     }

@@ -66,13 +66,14 @@ fn place_one(
     let outer = outer_variables(&loose.expression);
     let too_early = "this filter cannot use it: only one after the whole pattern sees the historic part";
     warn_unbound(fragments, &loose.tokens, &(&outer & only_historic), &route.visible, too_early);
-    warn_unbound(
-        fragments,
-        &loose.tokens,
-        &(&outer - only_historic),
-        &route.visible,
-        "a comparison with it fails",
-    );
+    let of_nots =
+        nodes.iter().flat_map(|node| node.operator.forbidden()).flat_map(|not| &nodes[not.node].possible);
+    let forbidden: Variables = of_nots.filter(|variable| outer.contains(variable)).cloned().collect();
+    let outside_not =
+        "a comparison with it fails: a filter on what NOT forbids stands right after that operand";
+    warn_unbound(fragments, &loose.tokens, &forbidden, &route.visible, outside_not);
+    let others = &(&outer - only_historic) - &forbidden;
+    warn_unbound(fragments, &loose.tokens, &others, &route.visible, "a comparison with it fails");
 
     let is_volatile = |part| {
         matches!(part, Part::Expression(Expression::FunctionCall(function, arguments))
@@ -120,7 +121,7 @@ struct Route {
 impl Route {
     fn find(nodes: &[Node], origin: NodeId, used: &Variables) -> Self {
         let visible = used & &nodes[origin].possible;
-        let mut missing = used - &visible;
+        let mut missing = used - &bound_in_every_branch(nodes, origin);
         let mut route =
             Self { target: origin, cancelling: None, leaves_branch: false, visible, too_late: None };
         let (mut child, mut has_left_branch, mut has_left_not) = (origin, false, false);
@@ -144,6 +145,15 @@ impl Route {
         }
         route
     }
+}
+
+/// The variables that an operand has a block for, whichever way its ORs go.
+fn bound_in_every_branch(nodes: &[Node], node: NodeId) -> Variables {
+    let operator = &nodes[node].operator;
+    let combine =
+        |a: Variables, b: Variables| if matches!(operator, Operator::Or(_)) { &a & &b } else { &a | &b };
+    let of_operands = operator.operands().into_iter().map(|operand| bound_in_every_branch(nodes, operand));
+    of_operands.reduce(combine).unwrap_or_else(|| nodes[node].possible.clone())
 }
 
 /// Moves a filter down from `node` to wherever all that it can see there is known already.

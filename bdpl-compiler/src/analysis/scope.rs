@@ -18,6 +18,27 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree) {
         free_inner_filters(fragments, tree, node, &everywhere);
     }
     propagate(tree);
+    (0..tree.nodes.len()).for_each(|node| warn_of_loose_not(fragments, tree, node));
+}
+
+/// What a NOT forbids joins only with the steps beside it, although another step may have the same variable.
+fn warn_of_loose_not(fragments: &Fragments<'_>, tree: &Tree, node: NodeId) {
+    let nodes = &tree.nodes;
+    for not in nodes[node].operator.forbidden() {
+        let above = std::iter::successors(nodes[node].parent, |node| nodes[*node].parent)
+            .filter(|parent| !matches!(nodes[*parent].operator, Operator::Or(_)));
+        let steps = above
+            .flat_map(|parent| nodes[parent].operator.operands())
+            .filter(|step| !nodes[*step].subtree.contains(&node));
+        let elsewhere: Variables =
+            steps.flat_map(|step| &nodes[step].possible & &nodes[not.node].possible).collect();
+        for variable in elsewhere.difference(&nodes[node].possible) {
+            let mut places = nodes[not.node].subtree.clone().map(|inner| tree.tokens[inner].clone());
+            if let Some(at) = places.find_map(|tokens| locate(fragments.source, tokens, variable)) {
+                fragments.warn(at, format!("no step beside this NOT binds {variable}, so any value of it cancels: the {variable} of other steps is not joined"));
+            }
+        }
+    }
 }
 
 fn propagate(tree: &mut Tree) {

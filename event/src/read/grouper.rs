@@ -4,6 +4,7 @@ use oxrdf::{GraphName, Quad, TermRef};
 use super::recent::{Origin, Recent};
 use super::{MissingTime, ReadError, ReadOptions};
 use crate::term::TermCache;
+use crate::vocab::END_TIME;
 use crate::{Defaults, Draft, Event, Term, Time, Triple};
 
 /// Gathers quads into events: a run of quads in one graph is an event.
@@ -17,6 +18,7 @@ pub(super) struct Grouper {
     /// The graph that was ended because the input paused, until the next quad shows whether it went on.
     ended_early: Option<GraphName>,
     count: u64,
+    has_ignored_time: bool,
     last_time: Option<Time>,
     pub events: Vec<Event>,
     pub warnings: Vec<ReadError>,
@@ -39,6 +41,7 @@ impl Grouper {
             held_by_name: HashMap::default(),
             ended_early: None,
             count: 0,
+            has_ignored_time: false,
             last_time: None,
             events: Vec::new(),
             warnings: Vec::new(),
@@ -137,6 +140,8 @@ impl Grouper {
             let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z";
             self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, ""), message));
         }
+        let timed = |triple: &&Triple| triple.predicate == *END_TIME;
+        let times_given = draft.triples.iter().filter(timed).count();
         let event = draft
             .finish(Defaults {
                 stream: &self.options.stream,
@@ -147,6 +152,14 @@ impl Grouper {
             .map_err(|error| {
                 ReadError::new(recent.place_in_event(graph.origin, error.culprit().text()), error)
             })?;
+        let node = event.node();
+        let is_ignored = times_given > 0 && event.triples().iter().filter(timed).count() > times_given;
+        if is_ignored && !std::mem::replace(&mut self.has_ignored_time, true) {
+            let message = format!(
+                "this :endTime is not the event's time, since the event's node is {node}: give its subject the :stream"
+            );
+            self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, "endTime"), message));
+        }
         self.count += 1;
         self.last_time = Some(event.time());
         self.events.push(event);

@@ -92,6 +92,9 @@ impl fmt::Display for ReadError {
 /// A parser's message without the position that it begins with.
 fn cause_of(error: &impl fmt::Display) -> String {
     let message = error.to_string();
+    if message.contains("LoadDocumentCallback") {
+        return "a remote @context is not fetched: expected it written into the document".to_owned();
+    }
     match message.split_once(": ") {
         Some((start, cause)) if start.starts_with("Parser error") => cause.to_owned(),
         _ => message,
