@@ -46,7 +46,7 @@ pub use bdpl_event::{
     DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, MissingTime,
     Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
 };
-pub use runner::{Outcome, Runner};
+pub use runner::{Outcome, Runner, scope_of};
 
 /// A compiled query. Its `warnings` are worth showing, and its `Display` explains it.
 pub type Query = Arc<Plan>;

@@ -1,4 +1,6 @@
 mod cli;
+mod http;
+mod platform;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -146,13 +146,16 @@ fn listed(streams: &Streams) -> Option<Vec<Term>> {
     }
 }
 
-fn scope_of(request: &HistoricRequest) -> Scope {
+/// What a match's historic part may see.
+#[doc(hidden)]
+pub fn scope_of(request: &HistoricRequest) -> Scope {
     let historic = request.query().historic.as_ref();
     let dataset = historic.and_then(|historic| historic.dataset.as_ref());
     let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
     Scope {
         before: request.before(),
         streams: historic.and_then(|historic| listed(&historic.streams)),
+        has_events_by_default: false,
         from: dataset.map(|dataset| terms(&dataset.default)),
         from_named: dataset.and_then(|dataset| dataset.named.as_deref()).map(terms),
     }

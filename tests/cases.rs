@@ -1,11 +1,12 @@
-//! Runs each case in `tests/cases` through the binary, twice: straight through, and with the engine's state saved
-//! and restored after every event. `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
+//! Runs each case in `tests/cases` through the binary, three times: straight through, with the engine's state saved
+//! and restored after every event, and on a server. `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
 
 mod support;
 
 use std::path::Path;
 
 use bdpl::{EventFormat, Kind, Term, Time};
+use support::server::Server;
 use support::{Folder, PREFIXES, Ran, START, timeline, with_prefixes};
 
 struct Section<'a> {
@@ -60,7 +61,55 @@ fn check(sections: &[Section<'_>]) -> Result<(), String> {
     assert!(!expectations.is_empty(), "a case expects nothing");
     expectations.into_iter().collect::<Result<(), _>>()?;
     let restored = folder.run(&format!("{arguments} --restore-after-each-event"));
-    if restored == ran { Ok(()) } else { Err(format!("restoring changes {ran:?} to {restored:?}")) }
+    if restored != ran {
+        return Err(format!("restoring changes {ran:?} to {restored:?}"));
+    }
+    let is_for_files = |section: &Section<'_>| {
+        section.kind == "error"
+            || section.text.contains("TIME arrival")
+            || (section.kind == "events" && !section.text.contains(":stream"))
+    };
+    if sections.iter().any(is_for_files) { Ok(()) } else { check_on_server(&folder, &arguments, &ran) }
+}
+
+/// The standing query must give as many results as `run`, and a trial over the stored events the very same.
+fn check_on_server(folder: &Folder, arguments: &str, ran: &Ran) -> Result<(), String> {
+    let words: Vec<&str> = arguments.split_whitespace().collect();
+    let given = |flag: &str| {
+        words
+            .windows(2)
+            .filter(|pair| pair[0] == flag)
+            .map(|pair| format!(" {flag} {}", pair[1]))
+            .collect::<String>()
+    };
+    let queries: Vec<&str> = words.iter().copied().filter(|word| word.ends_with(".bdpl")).collect();
+    let server = Server::start("");
+    let client =
+        |arguments: String| Ran::from(server.client_in(folder, &arguments).output().unwrap()).output();
+    for file in given("--data").split(" --data ").skip(1) {
+        server
+            .post("/graphs", "application/trig", std::fs::read(folder.path().join(file)).unwrap())
+            .expect(204);
+    }
+    client(format!("query add {}", queries.join(" ")));
+    client(format!("publish {} {}", given("--events"), given("--order")));
+
+    let without_until = folder.run(&format!("{} --stats", arguments.replace(given("--until").trim(), "")));
+    let stats: serde_json::Value = serde_json::from_str(without_until.err.lines().last().unwrap()).unwrap();
+    let results: u64 =
+        server.settled().as_array().unwrap().iter().map(|query| query["results"].as_u64().unwrap()).sum();
+    if stats["results"] != results {
+        return Err(format!("the server has {results} results, and run {}", stats["results"]));
+    }
+    let [query] = queries[..] else { return Ok(()) };
+    // A trial sees what a CONSTRUCT has published, and gives its events other ids.
+    if std::fs::read_to_string(folder.path().join(query)).unwrap().contains("CONSTRUCT") {
+        let stored = server.get("/sparql?format=csv&query=SELECT ?g { GRAPH ?g { ?e <http://events.event-processing.org/types/eventPattern> ?q } }").expect(200);
+        let lacking = stored.text.lines().skip(1).find(|id| !ran.out.contains(id));
+        return lacking.map_or(Ok(()), |id| Err(format!("only the server derives {id}")));
+    }
+    let tried = client(format!("query try {query} {} --format csv", given("--until")));
+    if tried == ran.out { Ok(()) } else { Err(format!("a trial gives {tried:?}, and run {:?}", ran.out)) }
 }
 
 fn arguments(sections: &[Section<'_>], folder: &Folder) -> String {

@@ -3,13 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use bdpl_event::printable;
-use bdpl_event::vocab::{self, STREAM};
 use bdpl_sparql::Pattern;
 use bdpl_sparql::algebra::{Variables, reads_data};
-use spargebra::term::{NamedNodePattern, TermPattern};
 
 use crate::{
-    Deadline, Filter, Form, Historic, NodeId, Operator, Pairing, Plan, Policy, Streams, TimeSource, Window,
+    Deadline, Filter, Historic, NodeId, Operator, Pairing, Plan, Policy, Streams, TimeSource, Window,
 };
 
 impl Display for Plan {
@@ -19,7 +17,7 @@ impl Display for Plan {
         if let Some(historic) = self.historic.as_ref().filter(|historic| historic.streams != Streams::NONE) {
             writeln!(f, "  history {}", historic.streams)?;
         }
-        writeln!(f, "  writes  {}", self.writes())?;
+        writeln!(f, "  writes  {}", self.explain_output())?;
         writeln!(
             f,
             "  time    {}",
@@ -41,20 +39,12 @@ impl Display for Plan {
 }
 
 impl Plan {
-    fn writes(&self) -> String {
-        let template = match &self.output.form {
-            Form::Select { variables, .. } => return format!("rows of {}", list(variables, " ")),
-            Form::Construct { template } => template,
-        };
-        let naming = template.iter().filter(|triple| {
-            matches!((&triple.subject, &triple.predicate), (TermPattern::NamedNode(node), NamedNodePattern::NamedNode(name))
-                if node.as_str() == Form::EVENT_NODE && name.as_str() == STREAM.text())
-        });
-        let streams = list(naming.map(|triple| &triple.object), ", ");
-        format!(
-            "events on {}",
-            if streams.is_empty() { vocab::stream_named(&self.id).to_string() } else { streams }
-        )
+    fn explain_output(&self) -> String {
+        match (self.columns(), self.writes()) {
+            (Some(columns), _) => format!("rows of {}", list(columns, " ")),
+            (None, Streams::All) => "events on the streams that the solutions name".to_owned(),
+            (None, streams) => format!("events on {streams}"),
+        }
     }
 
     fn explain_rule(&self, id: NodeId, f: &mut Formatter<'_>) -> fmt::Result {

@@ -10,7 +10,7 @@ mod plan;
 mod syntax;
 
 pub use diagnostic::Diagnostic;
-pub use plain::{ContentFilter, parse_filter, parse_query, parse_update};
+pub use plain::{ContentFilter, is_update, parse_filter, parse_query, parse_update};
 pub use plan::{
     Block, Deadline, Filter, Forbidden, Form, Having, Historic, Node, NodeId, Operator, Output, Pairing,
     Plan, Policy, Streams, TimeSource, Window,

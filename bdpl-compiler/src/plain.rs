@@ -33,16 +33,27 @@ pub fn parse_query(file: &str, text: &str, limits: QueryLimits) -> Result<(Query
     })
 }
 
+/// Whether the text begins as a SPARQL update does, and not as a query.
+pub fn is_update(text: &str) -> bool {
+    const KEYWORDS: [&str; 10] =
+        ["INSERT", "DELETE", "WITH", "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "MOVE", "COPY"];
+    crate::syntax::first_keyword(text)
+        .is_some_and(|word| KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(word)))
+}
+
 pub fn parse_update(file: &str, text: &str, limits: QueryLimits) -> Result<(Update, Dialect), Diagnostic> {
     parse(file, text, limits, |fragments, tokens| {
         Ok((fragments.update(tokens)?, fragments.dialect.with_typing(Typing::Strict)))
     })
 }
 
-/// Parses prefixes and then what could stand in an EVENT block, with or without its braces.
+/// Parses prefixes and then what could stand in an EVENT block, with or without its braces. `:` is declared already.
 pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<ContentFilter, Diagnostic> {
     parse(file, text, limits, |fragments, tokens| {
         let source = fragments.source;
+        if !fragments.dialect.prefixes.contains_key("") {
+            fragments.declare(Some(""), bdpl_event::vocab::TYPES);
+        }
         if let Some(at) = source.find(tokens.clone(), &["GRAPH", "HISTORIC"]) {
             return Err(source.error(at, "a filter reads one event: expected no GRAPH or HISTORIC"));
         }
@@ -57,13 +68,13 @@ fn parse<T>(
     file: &str,
     text: &str,
     limits: QueryLimits,
-    rest: impl FnOnce(&Fragments<'_>, Tokens) -> Result<T, Diagnostic>,
+    rest: impl FnOnce(&mut Fragments<'_>, Tokens) -> Result<T, Diagnostic>,
 ) -> Result<T, Diagnostic> {
     // An update's data makes it long, but no deeper.
     const MOST_NODES: usize = 16 << 10;
     let source = Source::scan(file, text.strip_prefix('\u{FEFF}').unwrap_or(text), limits)?;
     with_stack_for(256 + source.tokens.len().min(MOST_NODES), || {
-        let (fragments, start) = prologue(&source)?;
-        rest(&fragments, start..source.tokens.len())
+        let (mut fragments, start) = prologue(&source)?;
+        rest(&mut fragments, start..source.tokens.len())
     })
 }

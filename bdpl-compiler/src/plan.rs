@@ -1,8 +1,8 @@
 use std::ops::Range;
 
-use bdpl_event::{Span, Term, Time};
+use bdpl_event::{Span, Term, Time, vocab};
 use bdpl_sparql::Dialect;
-use bdpl_sparql::algebra::Variables;
+use bdpl_sparql::algebra::{Variables, constant_in, positions};
 use oxrdf::Variable;
 use spargebra::algebra::{AggregateExpression, Expression, GraphPattern, OrderExpression, QueryDataset};
 use spargebra::term::TriplePattern;
@@ -223,6 +223,48 @@ impl Plan {
         match &self.output.form {
             Form::Select { variables, .. } => Some(variables),
             Form::Construct { .. } => None,
+        }
+    }
+
+    /// How far back in time the events can lie that its state is made of. `None` is without bound.
+    pub fn reach(&self) -> Option<Span> {
+        let mut reaches: Vec<Option<Span>> = Vec::new();
+        for Node { operator, windows, .. } in &self.nodes {
+            let window = windows.iter().map(|window| window.length()).min();
+            let (own, mut parts) = (
+                match operator {
+                    Operator::Block(_) | Operator::Or(_) => Some(Span::ZERO),
+                    Operator::Absence { deadline: Deadline::After(span), .. }
+                    | Operator::Unpreceded { span, .. } => Some(*span),
+                    Operator::Pair { .. } | Operator::Absence { .. } => window,
+                },
+                operator.operands(),
+            );
+            if let Operator::Unpreceded { forbidden, .. } = operator {
+                parts.push(forbidden.node);
+            }
+            let below = parts.into_iter().try_fold(Span::ZERO, |most, part| Some(most.max(reaches[part]?)));
+            reaches.push(own.zip(below).map(|(own, below)| own + below));
+        }
+        let of_having =
+            self.having.as_ref().and_then(|having| having.window).map_or(Span::ZERO, Window::length);
+        Some(reaches.pop()?? + of_having)
+    }
+
+    /// The streams that a CONSTRUCT's template names for its events, or else the query's own. `All` if a variable does.
+    pub fn writes(&self) -> Streams {
+        let template = if let Form::Construct { template } = &self.output.form { &template[..] } else { &[] };
+        let naming = template
+            .iter()
+            .map(|triple| positions(triple).map(|position| constant_in(&position)))
+            .filter(|[subject, predicate, _]| {
+                subject.as_ref().is_some_and(|node| node.text() == Form::EVENT_NODE)
+                    && predicate.as_ref().is_none_or(|name| *name == *vocab::STREAM)
+            });
+        match naming.map(|[_, predicate, object]| predicate.and(object)).collect::<Option<Vec<Term>>>() {
+            Some(streams) if streams.is_empty() => Streams::Only(vec![vocab::stream_named(&self.id)]),
+            Some(streams) => Streams::of(streams),
+            None => Streams::All,
         }
     }
 

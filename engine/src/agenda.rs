@@ -98,9 +98,11 @@ impl Agenda {
         self.held_back.push(self.current.len());
     }
 
-    /// Counts one more event that a query derives from a cause, and gives how many that makes.
-    pub fn count_derived(&mut self, cause: Cause, author: u64) -> usize {
-        *self.derived_counts.entry((cause.id, author)).and_modify(|count| *count += 1).or_insert(1)
+    /// Counts one more event that a query derives from a cause, and gives how many that makes. A large one counts
+    /// as several, so that the limit on their number bounds their memory too.
+    pub fn count_derived(&mut self, cause: Cause, author: u64, event: &Event) -> usize {
+        let weight = 1 + event.footprint() / (16 << 10);
+        *self.derived_counts.entry((cause.id, author)).and_modify(|count| *count += weight).or_insert(weight)
     }
 
     pub fn push_derived(&mut self, delivery: Delivery) {

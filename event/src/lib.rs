@@ -19,7 +19,7 @@ pub use event::{Event, Triple};
 pub use place::{Place, printable};
 pub use read::{
     DataFormat, EventFormat, EventReader, MAX_EVENT_BYTES, MissingTime, Pause, Quad, ReadError, ReadOptions,
-    read_data,
+    read_data, read_data_within,
 };
 pub use term::{Kind, Term};
 pub use time::{Span, Time, TimeError};

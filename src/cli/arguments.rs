@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use bdpl::{EventFormat, Time};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::client::ClientCommand;
+use super::config::ServeOptions;
 use super::limits::{self, Limit};
 
 /// Finds patterns in streams of RDF events, with SPARQL plus SEQ, NOT and windows
@@ -13,9 +15,8 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Change a limit, as in state=1GB. The names: query-size, query-depth, query-operators, event-size, state,
-    /// steps, solutions, derived-events, chain
-    #[arg(long = "limit", value_name = "NAME=VALUE", global = true, value_parser = limits::parse, display_order = 100)]
+    /// Change a limit, as in state=1GB. An unknown name lists them all
+    #[arg(long = "limit", value_name = "NAME=VALUE", global = true, value_parser = limits::parse, value_delimiter = ',', display_order = 100)]
     pub limits: Vec<(Limit, usize)>,
 }
 
@@ -39,6 +40,10 @@ pub enum Command {
         #[arg(value_name = "QUERY", required = true)]
         queries: Vec<PathBuf>,
     },
+    /// Run the server: a durable event bus with standing queries and a SPARQL endpoint
+    Serve(ServeOptions),
+    #[command(flatten)]
+    Client(ClientCommand),
 }
 
 #[derive(Debug, Args)]
@@ -60,17 +65,8 @@ pub struct RunOptions {
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
 
-    /// The format of events, for files whose extension does not tell it
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub input_format: Option<InputFormat>,
-
-    /// The order in which events arrive
-    #[arg(long, value_enum, default_value_t)]
-    pub order: Order,
-
-    /// The stream of events that name none: a short name or an IRI [default: the file's stem]
-    #[arg(long)]
-    pub stream: Option<String>,
+    #[command(flatten)]
+    pub input: InputOptions,
 
     /// At the end of the input, move the clock to this time. `forever` fires every deadline
     #[arg(long, value_name = "TIME", value_parser = parse_until)]
@@ -84,10 +80,6 @@ pub struct RunOptions {
     #[arg(long)]
     pub arrival_time: bool,
 
-    /// How many threads to use. The results and their order do not depend on it [default: all cores]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
-
     /// Print one JSON object of counts on standard error
     #[arg(long)]
     pub stats: bool,
@@ -95,6 +87,26 @@ pub struct RunOptions {
     /// Save the engine's state and restore it after every event. Slow: it shows that a restore changes nothing
     #[arg(long, hide = true)]
     pub restore_after_each_event: bool,
+}
+
+/// How files of events are read.
+#[derive(Debug, Args)]
+pub struct InputOptions {
+    /// The format of events, for files whose extension does not tell it
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub input_format: Option<InputFormat>,
+
+    /// The order in which events arrive
+    #[arg(long, value_enum, default_value_t)]
+    pub order: Order,
+
+    /// The stream of events that name none: a short name or an IRI [default: the file's stem]
+    #[arg(long)]
+    pub stream: Option<String>,
+
+    /// How many threads to use. The results and their order do not depend on it [default: all cores]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -127,6 +139,18 @@ pub enum Order {
     Input,
     /// Read all, regroup graphs whose quads lie apart, and sort
     Time,
+}
+
+impl Format {
+    /// `None` if it is one for rows.
+    pub fn for_events(self) -> Option<EventFormat> {
+        match self {
+            Self::Trig => Some(EventFormat::TriG),
+            Self::Nquads => Some(EventFormat::NQuads),
+            Self::Jsonld => Some(EventFormat::JsonLd),
+            Self::Csv | Self::Tsv | Self::Json | Self::Table => None,
+        }
+    }
 }
 
 impl From<InputFormat> for EventFormat {

@@ -1,8 +1,13 @@
 //! `--limit NAME=VALUE`.
 
+use std::time::Duration;
+
 use bdpl::{Limits, Notice, QueryLimits, Suspension};
 use bdpl_sparql::Fault;
+use bdpl_storage::StoreOptions;
 use clap::ValueEnum;
+
+use crate::platform::ServerLimits;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Limit {
@@ -15,17 +20,33 @@ pub enum Limit {
     Solutions,
     DerivedEvents,
     Chain,
+    Body,
+    Bodies,
+    Connections,
+    ClientSeconds,
+    Streams,
+    Queries,
+    Subscriptions,
+    StaticData,
+    DiskReserve,
+    SparqlSeconds,
+    SparqlMemory,
+    SparqlResult,
+    SparqlRequests,
 }
 
 #[derive(Debug, Default)]
 pub struct Settings {
     pub query: QueryLimits,
     pub engine: Limits,
+    pub store: StoreOptions,
+    pub server: ServerLimits,
 }
 
 impl Settings {
     pub fn new(changes: &[(Limit, usize)]) -> Self {
-        let Self { mut query, mut engine } = Self::default();
+        let Self { mut query, mut engine, mut store, mut server } = Self::default();
+        let seconds = |value: usize| Duration::from_secs(value.min(u32::MAX as usize) as u64);
         for &(limit, value) in changes {
             match limit {
                 Limit::QuerySize => query.bytes = value,
@@ -37,23 +58,50 @@ impl Settings {
                 Limit::Solutions => engine.solutions = value,
                 Limit::DerivedEvents => engine.derived_events = value,
                 Limit::Chain => engine.chain = value.try_into().unwrap_or(u32::MAX),
+                Limit::Body => server.body_bytes = value,
+                Limit::Bodies => server.bytes_in_flight = value,
+                Limit::Connections => server.connections = value,
+                Limit::ClientSeconds => server.client_time = seconds(value),
+                Limit::Streams => store.streams = value,
+                Limit::Queries => server.queries = value,
+                Limit::Subscriptions => server.subscriptions = value,
+                Limit::StaticData => store.static_bytes = value,
+                Limit::DiskReserve => store.disk_reserve = value as u64,
+                Limit::SparqlSeconds => server.sparql_time = seconds(value),
+                Limit::SparqlMemory => server.sparql_bytes = value,
+                Limit::SparqlResult => server.sparql_result_bytes = value,
+                Limit::SparqlRequests => server.sparql_requests = value,
             }
         }
-        Self { query, engine }
+        Self { query, engine, store, server }
     }
 }
 
 pub fn parse(text: &str) -> Result<(Limit, usize), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, as in state=1GB")?;
-    let limit = Limit::from_str(name, true).map_err(|_| {
+    let limit = Limit::from_str(&name.trim().replace('_', "-"), true).map_err(|_| {
         let names: Vec<String> = Limit::value_variants().iter().map(|limit| limit.name()).collect();
         format!("expected one of these names: {}", names.join(", "))
     })?;
+    Ok((limit, parse_amount(value)?))
+}
+
+/// `BDPL_LIMIT=state=1GB,chain=8`.
+pub fn from_environment() -> Result<Vec<(Limit, usize)>, String> {
+    let list = std::env::var("BDPL_LIMIT").unwrap_or_default();
+    list.split(',')
+        .filter(|item| !item.is_empty())
+        .map(parse)
+        .collect::<Result<_, _>>()
+        .map_err(|cause| format!("BDPL_LIMIT: {cause}"))
+}
+
+pub fn parse_amount(value: &str) -> Result<usize, String> {
     let digits = value.trim_end_matches(char::is_alphabetic);
     let unit =
         ["", "KB", "MB", "GB"].iter().position(|unit| unit.eq_ignore_ascii_case(&value[digits.len()..]));
-    let value = unit.and_then(|unit| digits.parse::<usize>().ok()?.checked_mul(1 << (10 * unit)));
-    Ok((limit, value.ok_or("expected a whole number, which may end in KB, MB or GB")?))
+    let value = unit.and_then(|unit| digits.trim().parse::<usize>().ok()?.checked_mul(1 << (10 * unit)));
+    value.ok_or_else(|| "expected a whole number, which may end in KB, MB or GB".to_owned())
 }
 
 impl Limit {

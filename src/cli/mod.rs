@@ -1,12 +1,15 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
 mod arguments;
+mod client;
+mod config;
 mod failure;
 mod input;
 mod limits;
 mod output;
 mod queries;
 mod run;
+mod serve;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -16,9 +19,15 @@ use clap::Parser;
 use failure::Failure;
 
 pub fn main() -> ExitCode {
-    let Arguments { command, limits } = Arguments::parse();
-    let limits = limits::Settings::new(&limits);
-    let outcome = match command {
+    execute(Arguments::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
+    let changes = [limits::from_environment().map_err(Failure::Usage)?, limits].concat();
+    let limits = limits::Settings::new(&changes);
+    match command {
+        Command::Serve(options) => serve::serve(options, &changes),
+        Command::Client(command) => client::run(command, &limits),
         Command::Run(options) => run::run(&options, &limits),
         Command::Check { queries } => queries::load(&queries, &limits, false).and_then(|queries| {
             print(queries.iter().map(|query| format!("{}: ok", bdpl_event::printable(&query.id))))
@@ -26,8 +35,7 @@ pub fn main() -> ExitCode {
         Command::Explain { queries } => {
             queries::load(&queries, &limits, false).and_then(|queries| print(&queries))
         }
-    };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    }
 }
 
 fn print(lines: impl IntoIterator<Item = impl std::fmt::Display>) -> Result<(), Failure> {

@@ -13,13 +13,9 @@ use super::limits::Settings;
 
 /// Shows every query's error or warnings, and fails if any has an error.
 pub fn load(paths: &[PathBuf], limits: &Settings, uses_arrival_time: bool) -> Result<Vec<Query>, Failure> {
-    let mut files: Vec<File> = Vec::new();
-    for path in paths {
-        files.extend(if path.is_dir() { in_folder(path)? } else { vec![File::new(path)] });
-    }
     let (mut queries, mut has_failed) = (Vec::new(), false);
     let mut names: HashMap<String, String> = HashMap::new();
-    for file in files {
+    for file in files(paths)? {
         let unique = match names.insert(file.stem(), file.name()) {
             Some(other) => {
                 Err(format!("{}: {other} has the same stem, which is a query's id: rename one", file.name()))
@@ -41,6 +37,11 @@ pub fn load(paths: &[PathBuf], limits: &Settings, uses_arrival_time: bool) -> Re
         }
     }
     if has_failed { Err(Failure::Reported) } else { Ok(queries) }
+}
+
+pub fn files(paths: &[PathBuf]) -> Result<Vec<File>, Failure> {
+    let of_path = |path: &PathBuf| if path.is_dir() { in_folder(path) } else { Ok(vec![File::new(path)]) };
+    Ok(paths.iter().map(of_path).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 fn in_folder(folder: &Path) -> Result<Vec<File>, Failure> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
 use std::time::Instant;
 
-use bdpl::{DataFormat, Notice, Outcome, Query, Runner, Stats, Time, read_data};
+use bdpl::{DataFormat, Notice, Outcome, Query, ReadOptions, Runner, Stats, Time, read_data};
 use bdpl_compiler::TimeSource;
 use bdpl_event::printable;
 
@@ -24,7 +24,10 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
         ));
     }
     let queries = queries::load(&options.queries, limits, options.arrival_time)?;
-    let events = Events::new(options, limits.engine.event_bytes)?;
+    let events = Events::new(&options.events, &options.input, |_, read| ReadOptions {
+        max_event_bytes: limits.engine.event_bytes,
+        ..read
+    })?;
     let mut runner = Runner::with_limits(queries.clone(), limits.engine).map_err(Failure::input)?;
     for path in &options.data {
         load_data(&File::new(path), &mut runner).map_err(Failure::Input)?;
@@ -84,7 +87,9 @@ struct Job {
 impl Job {
     fn feed(&mut self, mut events: Events, runner: &mut Runner, options: &RunOptions) -> Result<(), Failure> {
         let mut latest = Time::NEVER;
-        while let Some((event, arrival)) = events.next(&mut || self.printer.flush())? {
+        while let Some((event, arrival)) =
+            events.next(&mut || self.printer.flush().map_err(Failure::Output))?
+        {
             self.out_of_order += u64::from(event.time() < latest);
             latest = latest.max(event.time());
             runner.push_arrived(event, arrival).try_for_each(|outcome| self.take(outcome))?;

@@ -1,6 +1,32 @@
-//! Static data and past events, for SPARQL to read. This crate knows nothing of BDPL.
+//! The log, and the static data and past events that SPARQL reads. This crate knows nothing of BDPL or HTTP.
+//!
+//! A [`Store`] keeps them on disk, and a [`History`] in memory. Either gives a [`View`].
 
+mod disk;
+mod entry;
+mod error;
 mod history;
+mod index;
+mod log;
+mod pack;
+mod proposal;
 mod quads;
+mod recent;
+mod statics;
+mod store;
+mod view;
 
-pub use history::{History, Scope, View};
+pub use entry::{Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally};
+pub use error::StoreError;
+pub use history::History;
+pub use log::{Log, Record};
+pub use proposal::{Proposal, Receipt};
+pub use recent::Recent;
+pub use statics::Pending;
+pub use store::{Moment, Retention, Scan, Store, StoreOptions, StreamState};
+pub use view::{Scope, View};
+
+/// The wall clock.
+pub fn now() -> bdpl_event::Time {
+    bdpl_event::Time(std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
+}

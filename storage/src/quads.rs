@@ -2,6 +2,8 @@ use bdpl_event::{Term, Triple};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use crate::view::Within;
+
 /// The numbers of quads, ascending.
 type Postings = SmallVec<[u32; 4]>;
 
@@ -24,14 +26,6 @@ pub(crate) struct Graph {
     /// An event's stream and position.
     pub event: Option<(Term, u64)>,
     quads: std::ops::Range<u32>,
-}
-
-/// Which graphs a search may be narrowed to.
-#[derive(Clone, Copy)]
-pub(crate) enum Within<'a> {
-    Any,
-    Name(&'a Term),
-    Stream(&'a Term),
 }
 
 /// The shortest way to the quads that a search may want.
@@ -86,7 +80,7 @@ impl Quads {
     pub fn candidates<'a>(
         &'a self,
         terms: &[Option<Term>; 3],
-        within: Within<'_>,
+        within: &Within,
     ) -> impl Iterator<Item = (&'a Triple, &'a Graph)> + use<'a> {
         let (quads, graphs, all): (&[u32], &[u32], _) = match self.access(terms, within).0 {
             Access::Quads(quads) => (quads, &[], 0..0),
@@ -100,11 +94,11 @@ impl Quads {
         })
     }
 
-    pub fn estimate(&self, terms: &[Option<Term>; 3], within: Within<'_>) -> usize {
+    pub fn estimate(&self, terms: &[Option<Term>; 3], within: &Within) -> usize {
         self.access(terms, within).1
     }
 
-    fn access(&self, terms: &[Option<Term>; 3], within: Within<'_>) -> (Access<'_>, usize) {
+    fn access(&self, terms: &[Option<Term>; 3], within: &Within) -> (Access<'_>, usize) {
         let by_terms =
             self.by_term.iter().zip(terms).filter_map(|(index, term)| Some(postings(index, term.as_ref()?)));
         let graphs = match within {

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod server;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -63,7 +65,7 @@ impl Folder {
     /// The arguments are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bdpl"));
-        command.current_dir(self.path()).args(arguments.split_whitespace());
+        command.env_clear().current_dir(self.path()).args(arguments.split_whitespace());
         command
     }
 

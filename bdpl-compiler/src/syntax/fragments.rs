@@ -56,7 +56,7 @@ impl<'a> Fragments<'a> {
     }
 
     /// Declares a prefix or, with no name, the base. `iri` is absolute.
-    pub(super) fn declare(&mut self, name: Option<&str>, iri: &str) {
+    pub fn declare(&mut self, name: Option<&str>, iri: &str) {
         let parser = std::mem::take(&mut self.parser);
         self.parser = match name {
             Some(name) => {

@@ -70,6 +70,14 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token>, usize> {
     Ok(tokens)
 }
 
+/// The first word after the prologue.
+pub(crate) fn first_keyword(text: &str) -> Option<&str> {
+    let tokens = tokenize(text).or_else(|open_string| tokenize(&text[..open_string])).ok()?;
+    let mut words =
+        tokens.into_iter().filter(|token| token.kind == Kind::Word).map(|token| &text[token.bytes]);
+    words.find(|word| !word.eq_ignore_ascii_case("PREFIX") && !word.eq_ignore_ascii_case("BASE"))
+}
+
 fn is_in_word(letter: char) -> bool {
     letter.is_alphanumeric()
         || matches!(letter, '_' | '\u{B7}' | '\u{300}'..='\u{36F}' | '\u{203F}' | '\u{2040}')

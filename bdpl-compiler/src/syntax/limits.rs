@@ -9,6 +9,9 @@ const MAX_DOUBLINGS: u32 = 10;
 /// The most tokens that it may have to parse, repeats included.
 const MAX_WORK: u64 = 500_000;
 
+/// Each prefixed name is expanded to a copy of it.
+const MAX_NAMESPACE_BYTES: usize = 512;
+
 const OPERATORS: [&str; 23] = [
     "SEQ", "AND", "OR", "EQUALS", "NOT", "WINDOW", "UNION", "OPTIONAL", "MINUS", "FILTER", "BIND", "VALUES",
     "GRAPH", "HISTORIC", "LATERAL", "AS", "||", "&&", "|", "+", "-", "*", "/",
@@ -19,6 +22,13 @@ pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diag
     let mut open: Vec<u32> = Vec::new();
     let (mut pending, mut operators, mut work) = (0, 0, 0);
     for at in 0..source.tokens.len() {
+        let namespace = at + if source.is(at, "PREFIX") { 2 } else { 1 };
+        if source.is_any(at, &["PREFIX", "BASE"]) && source.text(namespace).len() > MAX_NAMESPACE_BYTES + 2 {
+            return Err(source.error(
+                namespace,
+                format!("this namespace is longer than the limit of {MAX_NAMESPACE_BYTES} bytes"),
+            ));
+        }
         let is_call_by_name =
             matches!(source.kind(at), Some(Kind::Name | Kind::Iri)) && source.is(at + 1, "(");
         if source.is_any(at, &PARSED_TWICE) || is_call_by_name {

@@ -11,7 +11,7 @@ mod syntax_error;
 mod unsupported;
 
 pub(crate) use fragments::{Fragments, Piece};
-pub(crate) use lexer::Kind;
+pub(crate) use lexer::{Kind, first_keyword};
 pub(crate) use pattern::{LooseFilter, Tree};
 pub(crate) use query::{Head, Query, parse, prologue};
 pub(crate) use source::Source;

@@ -144,13 +144,14 @@ impl Engine {
         let (plan, author): (Arc<Plan>, _) = (query.program.plan.clone(), query.serial);
         query.state.derived_count += 1;
         cause.depth += 1;
-        let derived = if cause.depth > limits.chain {
+        // The last event of a chain still gives its rows, as it does where they are no events.
+        let derived = if cause.depth > limits.chain.saturating_add(plan.columns().is_some().into()) {
             Err(Notice::ChainCut(limits.chain))
         } else {
             derive(query.state.derived_count)
         };
         let output = match derived {
-            Ok(_) if self.agenda.count_derived(cause, author) > limits.derived_events => {
+            Ok(event) if self.agenda.count_derived(cause, author, &event) > limits.derived_events => {
                 return Err(Suspension::DerivedEvents(limits.derived_events));
             }
             Ok(event) => {

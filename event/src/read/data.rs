@@ -5,7 +5,7 @@ use oxrdf::{GraphName, TermRef};
 use oxrdfio::{RdfFormat, RdfParser};
 
 use super::json_frames::{Edge, JsonFrames};
-use super::{DataFormat, ReadError, cause_of};
+use super::{DataFormat, ReadError, TRIPLE_BYTES, cause_of, too_much};
 use crate::term::TermCache;
 use crate::{Digest, Place, Term, Triple, vocab};
 
@@ -23,6 +23,16 @@ const MAX_ENTITY_BYTES: usize = 256 << 20;
 
 /// Reads static data. Its blank nodes are local to `name`.
 pub fn read_data(name: &str, format: DataFormat, text: &[u8]) -> Result<Vec<Quad>, ReadError> {
+    read_data_within(name, format, text, usize::MAX)
+}
+
+/// Like [`read_data`], but fails once the quads take about `max_bytes` of memory.
+pub fn read_data_within(
+    name: &str,
+    format: DataFormat,
+    text: &[u8],
+    max_bytes: usize,
+) -> Result<Vec<Quad>, ReadError> {
     let error_at =
         |fault: Range<usize>, message: &str| ReadError::new(Place::within(name, text, fault), message);
     let mut parser = RdfParser::from_format(format.0);
@@ -49,6 +59,7 @@ pub fn read_data(name: &str, format: DataFormat, text: &[u8]) -> Result<Vec<Quad
         }
         _ => cache.share(term),
     };
+    let mut bytes = 0_usize;
     let quads = parser.for_slice(text).map(|quad| {
         let quad = quad.map_err(|error| match error.location() {
             Some(fault) => {
@@ -66,6 +77,10 @@ pub fn read_data(name: &str, format: DataFormat, text: &[u8]) -> Result<Vec<Quad
             GraphName::BlankNode(node) => Some(convert(node.into())),
             GraphName::DefaultGraph => None,
         };
+        bytes = bytes.saturating_add(triple.text_len() + TRIPLE_BYTES);
+        if bytes > max_bytes {
+            return Err(ReadError::too_large(Place::at(name, 1, 1), too_much(max_bytes)));
+        }
         Ok(Quad { triple, graph })
     });
     quads.collect()

@@ -2,7 +2,7 @@ use foldhash::HashMap;
 use oxrdf::{GraphName, Quad, TermRef};
 
 use super::recent::{Origin, Recent};
-use super::{MissingTime, ReadError, ReadOptions};
+use super::{MissingTime, ReadError, ReadOptions, TRIPLE_BYTES, too_much};
 use crate::term::TermCache;
 use crate::vocab::END_TIME;
 use crate::{Defaults, Draft, Event, Term, Time, Triple};
@@ -18,6 +18,7 @@ pub(super) struct Grouper {
     /// The graph that was ended because the input paused, until the next quad shows whether it went on.
     ended_early: Option<GraphName>,
     count: u64,
+    total_bytes: usize,
     has_ignored_time: bool,
     last_time: Option<Time>,
     pub events: Vec<Event>,
@@ -41,6 +42,7 @@ impl Grouper {
             held_by_name: HashMap::default(),
             ended_early: None,
             count: 0,
+            total_bytes: 0,
             has_ignored_time: false,
             last_time: None,
             events: Vec::new(),
@@ -75,6 +77,15 @@ impl Grouper {
             predicate: self.terms.share(&quad.predicate),
             object: self.terms.share(&quad.object),
         };
+        const EVENT_BYTES: usize = 512;
+        let added = triple.text_len() + TRIPLE_BYTES + if self.open.is_none() { EVENT_BYTES } else { 0 };
+        self.total_bytes = self.total_bytes.saturating_add(added);
+        if self.total_bytes > self.options.max_total_bytes {
+            return Err(ReadError::too_large(
+                recent.place_in_event(origin, ""),
+                too_much(self.options.max_total_bytes),
+            ));
+        }
         let graph = self.open.get_or_insert_with(|| Graph {
             name: quad.graph_name,
             origin,

@@ -11,7 +11,7 @@ mod trig_braces;
 
 use std::fmt;
 
-pub use data::{Quad, read_data};
+pub use data::{Quad, read_data, read_data_within};
 pub use format::{DataFormat, EventFormat};
 pub use reader::{EventReader, Pause};
 
@@ -19,6 +19,13 @@ use crate::{Place, Term, Time};
 
 /// The default limit on one event: the text of its triples, with IRIs in full.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
+
+/// What a triple takes in memory beside its text.
+const TRIPLE_BYTES: usize = 64;
+
+fn too_much(limit: usize) -> String {
+    format!("with its IRIs in full, the input is larger than the limit of {limit} bytes")
+}
 
 /// How an [`EventReader`] treats its input.
 #[derive(Clone, Debug)]
@@ -30,6 +37,8 @@ pub struct ReadOptions {
     /// Makes one event of a graph whose quads lie apart, at the price of holding all until the end.
     pub regroup: bool,
     pub max_event_bytes: usize,
+    /// Of all events together, as an estimate of their memory. Prefixes let a short text stand for a very long one.
+    pub max_total_bytes: usize,
     pub missing_time: MissingTime,
     /// What minted ids follow from, beside the event's number. With none, it is the event's content.
     pub id_seed: Option<u128>,
@@ -50,6 +59,7 @@ impl ReadOptions {
             stream,
             regroup: false,
             max_event_bytes: MAX_EVENT_BYTES,
+            max_total_bytes: usize::MAX,
             missing_time: MissingTime::Previous(None),
             id_seed: None,
         }

@@ -1,5 +1,6 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bdpl_event::printable;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -11,7 +12,22 @@ pub struct File(PathBuf);
 
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 
+static BYTES_READ: AtomicU64 = AtomicU64::new(0);
+
+struct Counted<R>(R);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|length| _ = BYTES_READ.fetch_add(*length as u64, Ordering::Relaxed))
+    }
+}
+
 impl File {
+    /// Of all files, before unpacking, for a progress bar.
+    pub fn bytes_read() -> u64 {
+        BYTES_READ.load(Ordering::Relaxed)
+    }
+
     pub fn new(path: &Path) -> Self {
         Self(path.to_owned())
     }
@@ -68,7 +84,7 @@ impl File {
         let mut start = Vec::new();
         raw.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
         let is_gzip = start == GZIP_MAGIC;
-        let whole = io::Cursor::new(start).chain(raw);
+        let whole = Counted(io::Cursor::new(start).chain(raw));
         let plain: Box<dyn Read + Send> =
             if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
         Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))

@@ -5,20 +5,20 @@ mod source;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::io;
+use std::path::PathBuf;
 
 use bdpl::{Event, ReadOptions, Time, vocab};
 pub use file::File;
 use source::Source;
 
-use super::arguments::{Order, RunOptions};
+use super::arguments::{InputOptions, Order};
 use super::failure::Failure;
 
 /// An event and its time of arrival.
 type Arrived = (Event, Time);
 
 /// Called before waiting for a live input.
-type BeforeWaiting<'a> = dyn FnMut() -> io::Result<()> + 'a;
+type BeforeWaiting<'a> = dyn FnMut() -> Result<(), Failure> + 'a;
 
 pub struct Events {
     sources: Vec<Source>,
@@ -36,17 +36,23 @@ pub struct Events {
 
 impl Events {
     /// Fails at once for a file that is not there, not after hours spent on the ones before it.
-    pub fn new(options: &RunOptions, max_event_bytes: usize) -> Result<Self, Failure> {
-        let started = source::now();
-        let sources = options.events.iter().map(|path| {
+    pub fn new(
+        paths: &[PathBuf],
+        options: &InputOptions,
+        adjust: impl Fn(&File, ReadOptions) -> ReadOptions,
+    ) -> Result<Self, Failure> {
+        let started = bdpl_storage::now();
+        let sources = paths.iter().map(|path| {
             let file = File::new(path);
             let stream =
                 options.stream.as_deref().map_or_else(|| vocab::stream_named(&file.stem()), vocab::stream);
-            let read = ReadOptions {
-                regroup: options.order == Order::Time,
-                max_event_bytes,
-                ..ReadOptions::new(&file.name(), stream)
-            };
+            let read = adjust(
+                &file,
+                ReadOptions {
+                    regroup: options.order == Order::Time,
+                    ..ReadOptions::new(&file.name(), stream)
+                },
+            );
             Source::new(file, options.input_format.map(Into::into), read, started).map_err(Failure::Input)
         });
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
@@ -54,9 +60,9 @@ impl Events {
             sources: sources.collect::<Result<_, _>>()?,
             order: options.order,
             spare_threads: threads.map_or(0, |threads| threads.get() - 1),
-            unasked: (0..options.events.len()).rev().collect(),
+            unasked: (0..paths.len()).rev().collect(),
             by_time: BinaryHeap::new(),
-            heads: vec![None; options.events.len()],
+            heads: vec![None; paths.len()],
             sorted: None,
         })
     }

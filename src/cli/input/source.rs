@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bdpl::{Event, EventFormat, EventReader, Pause, ReadError, ReadOptions, Time};
 
@@ -16,10 +16,6 @@ const CHUNKS_AHEAD: usize = 8;
 /// How long a pipe must be quiet for each kind of [`Pause`].
 const BRIEF: Duration = Duration::from_millis(5);
 const LONG: Duration = Duration::from_secs(1);
-
-pub(super) fn now() -> Time {
-    Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
-}
 
 pub(super) struct Source {
     file: File,
@@ -125,14 +121,14 @@ impl Source {
             State::File(parser, text) => Ok(parser.read_chunk(text)),
             State::Ahead(batches) => batches.recv().map_err(|_| stopped()),
             State::Live(parser, chunks, pause) => {
-                before_waiting().map_err(Failure::Output)?;
+                before_waiting()?;
                 let chunk = match *pause {
                     Some(pause) => chunks.recv_timeout(if pause == Pause::Brief { BRIEF } else { LONG }),
                     None => chunks.recv().map_err(RecvTimeoutError::from),
                 };
                 match (chunk, *pause) {
                     (Ok(chunk), _) => {
-                        (self.arrival, *pause) = (now(), Some(Pause::Brief));
+                        (self.arrival, *pause) = (bdpl_storage::now(), Some(Pause::Brief));
                         Ok(match chunk {
                             Ok(bytes) => parser.feed(&bytes, bytes.is_empty().then_some(Ok(()))),
                             Err(cause) => parser.feed(&[], Some(Err(cause))),

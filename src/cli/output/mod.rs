@@ -39,6 +39,12 @@ enum Rows {
 #[derive(Clone)]
 struct Output(Rc<RefCell<BufWriter<Stdout>>>);
 
+impl Output {
+    fn new() -> Self {
+        Self(Rc::new(RefCell::new(BufWriter::with_capacity(64 << 10, io::stdout()))))
+    }
+}
+
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.borrow_mut().write(bytes)
@@ -51,16 +57,11 @@ impl Write for Output {
 
 impl Printer {
     pub fn new(queries: &[Query], options: &RunOptions) -> Result<Self, Failure> {
-        let event_format = match options.format {
-            Some(Format::Trig) => Some(EventFormat::TriG),
-            Some(Format::Nquads) => Some(EventFormat::NQuads),
-            Some(Format::Jsonld) => Some(EventFormat::JsonLd),
-            _ => None,
-        };
+        let event_format = options.format.and_then(Format::for_events);
         let only = choose(queries, options.only.as_deref(), event_format.is_some())?;
         let printed = only.as_ref().map_or(queries, std::slice::from_ref);
         let columns = only.as_ref().and_then(|query| query.columns());
-        let out = Output(Rc::new(RefCell::new(BufWriter::with_capacity(64 << 10, io::stdout()))));
+        let out = Output::new();
         let sink = match (columns, event_format, options.format) {
             (Some(_), Some(_), _) => {
                 return Err(Failure::Usage(
@@ -81,6 +82,16 @@ impl Printer {
             }
         };
         Ok(Self { out, only, sink })
+    }
+
+    /// For rows that a server gave.
+    pub fn of_rows(format: Option<Format>, columns: Vec<Variable>) -> Result<Self, Failure> {
+        let out = Output::new();
+        Ok(Self { sink: Sink::Rows(Rows::new(format, columns, &[], &out)?, None), out, only: None })
+    }
+
+    pub fn row(&mut self, values: &[Option<Term>]) -> io::Result<()> {
+        if let Sink::Rows(rows, _) = &mut self.sink { rows.write(values, &mut self.out) } else { Ok(()) }
     }
 
     pub fn print(&mut self, outcome: Outcome) -> io::Result<()> {

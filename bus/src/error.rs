@@ -1,0 +1,44 @@
+use bdpl_event::{Place, ReadError, Term, Time};
+use bdpl_storage::{Position, StoreError};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BusError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("the body holds no event")]
+    NoEvent,
+    #[error("the event {id} names the stream {named}, but was sent to {sent_to}")]
+    OtherStream { id: Term, named: Term, sent_to: Term },
+    #[error("the event {0} names no :stream: expected one, or the event sent to /streams/NAME/events")]
+    NoStream(Term),
+    #[error(
+        "the time of the event {id} is {time}, more than five minutes ahead of this server's clock, {now}. \
+         Does it lack a time zone? A time without one is UTC"
+    )]
+    FutureTime { id: Term, time: Time, now: Time },
+    #[error(
+        "retention has passed position {after}: the stream's events are kept from position {earliest} on"
+    )]
+    Gone { after: Position, earliest: Position },
+    #[error("there is no position {position} yet: the log ends at {end}")]
+    UnknownPosition { position: Position, end: Position },
+    /// The message has the line and the caret in it.
+    #[error("{message}")]
+    WrongFilter { message: String, place: Box<Place> },
+    #[error("the filter failed on the event at position {position}, because {cause}")]
+    FilterFailed { position: Position, cause: String },
+    #[error("{0}")]
+    WrongSettings(String),
+    #[error("the callback's host {0} may not be reached: the setting allow_outbound lists those that may")]
+    NotAllowed(String),
+    #[error("there is no subscription `{0}`")]
+    UnknownSubscription(String),
+    #[error("the subscription `{0}` has a callback, so it is no queue")]
+    NoQueue(String),
+    #[error("there are {0} subscriptions already, which is the limit")]
+    TooManySubscriptions(usize),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(crate) type Result<T, E = BusError> = std::result::Result<T, E>;

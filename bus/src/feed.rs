@@ -1,0 +1,151 @@
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bdpl_event::{Term, Time};
+use bdpl_storage::{Position, Scan, Store, StoreError, Stored};
+use tokio::sync::watch;
+
+use crate::error::{BusError, Result};
+use crate::{Filter, Topics};
+
+/// Events in the order of the log.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub events: Vec<Stored>,
+    /// Whether it ended for its size, so that more may be there already.
+    pub is_full: bool,
+    bytes: usize,
+}
+
+impl Page {
+    pub fn last(&self) -> Option<Position> {
+        self.events.last().map(|stored| stored.position)
+    }
+
+    /// At least one is taken, however large.
+    fn add(&mut self, stored: Stored, most: usize, most_bytes: usize) {
+        self.bytes += stored.logged.event.text_len();
+        self.events.push(stored);
+        self.is_full = self.events.len() >= most || self.bytes >= most_bytes;
+    }
+}
+
+/// Up to `limit` stored events. With no `after`, it begins with the oldest that is kept.
+pub fn page(
+    store: &Store,
+    stream: &Term,
+    after: Option<Position>,
+    times: Range<Time>,
+    limit: usize,
+) -> Result<Page> {
+    const MOST_BYTES: usize = 8 << 20;
+    let end = store.end();
+    if let Some(position) = after.filter(|after| *after > end) {
+        return Err(BusError::UnknownPosition { position, end });
+    }
+    let mut events = store.scan(Scan { times, ..Scan::new(stream, after.unwrap_or(0) + 1..end + 1) });
+    let mut page = Page::default();
+    while let Some(stored) = (!page.is_full).then(|| events.next()).flatten() {
+        page.add(stored?, limit, MOST_BYTES);
+    }
+    page.is_full = page.is_full && events.next().is_some();
+    after.map_or(Ok(()), |after| check_kept(store, stream, after))?;
+    Ok(page)
+}
+
+/// It is asked after reading, since the floor may rise meanwhile.
+fn check_kept(store: &Store, stream: &Term, after: Position) -> Result<()> {
+    match store.stream(stream).floor() {
+        earliest if after + 1 < earliest => Err(BusError::Gone { after, earliest }),
+        _ => Ok(()),
+    }
+}
+
+/// A cursor on one stream, which can wait for its next events.
+pub struct Feed {
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) key: u64,
+    pub(crate) stream: Term,
+    pub(crate) filter: Option<Arc<dyn Filter>>,
+    pub(crate) cursor: AtomicU64,
+    pub(crate) woken: watch::Receiver<()>,
+}
+
+const MOST_BYTES: usize = 1 << 20;
+/// A filter looks at this many events before it lets others have the thread.
+const MOST_TESTED: usize = 5000;
+
+impl Feed {
+    /// Nothing up to here is left to give.
+    pub fn cursor(&self) -> Position {
+        self.cursor.load(Ordering::Acquire)
+    }
+
+    pub fn advance(&self, position: Position) {
+        self.cursor.fetch_max(position, Ordering::AcqRel);
+    }
+
+    /// How many of the stream's events lie after the cursor, whether or not they pass the filter.
+    pub fn lag(&self) -> Result<u64> {
+        let (places, end) = self.topics.places(self.key, self.cursor());
+        let from = places.first().map_or(end + 1, |place| place.start);
+        Ok(self.topics.store.count(&self.stream, from)?)
+    }
+
+    /// Fails if retention has passed the cursor.
+    pub fn check_kept(&self) -> Result<()> {
+        check_kept(&self.topics.store, &self.stream, self.cursor())
+    }
+
+    /// Up to `limit` of the next events, which stay until the cursor is [advanced](Feed::advance) past them. It waits
+    /// for one if `waits`, and fails once the topics are stopped.
+    pub async fn peek(self: &Arc<Self>, limit: usize, waits: bool) -> Result<Page> {
+        let mut woken = self.woken.clone();
+        loop {
+            woken.mark_unchanged();
+            let feed = self.clone();
+            let page = tokio::task::spawn_blocking(move || feed.read(limit))
+                .await
+                .map_err(|_| StoreError::Closed)??;
+            if !page.events.is_empty() || !(waits || page.is_full) {
+                return Ok(page);
+            }
+            if !page.is_full {
+                woken.changed().await.map_err(|_| StoreError::Closed)?;
+            }
+        }
+    }
+
+    /// Moves the cursor past what does not pass the filter, as long as nothing has.
+    fn read(&self, limit: usize) -> Result<Page> {
+        let (store, mut page, mut tested) = (&self.topics.store, Page::default(), 0);
+        let (places, mut passed) = self.topics.places(self.key, self.cursor());
+        let first = places.first().map(|place| place.start);
+        for stored in places.into_iter().flat_map(|place| store.scan(Scan::new(&self.stream, place))) {
+            let stored = stored?;
+            let position = stored.position;
+            match self.filter.as_ref().map_or(Ok(true), |filter| filter.passes(&stored.logged.event)) {
+                Ok(true) => page.add(stored, limit, MOST_BYTES),
+                Ok(false) => tested += 1,
+                Err(cause) if page.events.is_empty() => {
+                    return Err(BusError::FilterFailed { position, cause });
+                }
+                Err(_) => page.is_full = true,
+            }
+            if page.is_full || tested == MOST_TESTED {
+                (page.is_full, passed) = (true, position);
+                break;
+            }
+        }
+        first.map_or(Ok(()), |first| check_kept(store, &self.stream, first - 1))?;
+        self.advance(page.events.first().map_or(passed, |stored| stored.position - 1));
+        Ok(page)
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.topics.leave(self.key, &self.stream);
+    }
+}

@@ -1,0 +1,27 @@
+//! Publishing events, and delivering them to subscribers. This crate knows nothing of BDPL or of HTTP routes.
+//!
+//! A subscriber is a cursor on the log with no queue of its own, so a slow or dead one delays no other and costs no memory.
+
+mod error;
+mod feed;
+mod outbound;
+mod publish;
+mod settings;
+mod subscriptions;
+mod topics;
+mod webhook;
+
+pub use error::BusError;
+pub use feed::{Feed, Page, page};
+pub use outbound::{Destination, Outbound};
+pub use publish::{Publication, Published};
+pub use settings::{Settings, format_named, write_events};
+pub use subscriptions::{Status, Subscriptions};
+pub use topics::{Filter, Filters, Topics};
+
+/// The header that tells the position of the last event in a body.
+pub const POSITION_HEADER: &str = "bdpl-position";
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

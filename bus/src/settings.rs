@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use bdpl_event::{EventFormat, EventWriter, Span, vocab};
+use bdpl_storage::{Position, Stored};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{BusError, Result};
+
+/// A subscription, as its owner gives it and as it is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub stream: String,
+    /// With none, it is a queue.
+    pub callback: Option<String>,
+    pub filter: Option<String>,
+    pub format: Option<String>,
+    /// Where to go on from. It is acted on, and not kept.
+    #[serde(default, skip_serializing)]
+    pub after: Option<Position>,
+    /// The most events in one POST.
+    pub batch: Option<usize>,
+    /// How long a batch may wait to be filled: a duration, or seconds.
+    pub delay: Option<Value>,
+    pub secret: Option<String>,
+}
+
+const MOST_IN_BATCH: usize = 10_000;
+const LONGEST_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.stream.is_empty() {
+            return Err(BusError::WrongSettings("expected a name or an IRI as the stream".to_owned()));
+        }
+        if !(1..=MOST_IN_BATCH).contains(&self.batch_size()) {
+            return Err(BusError::WrongSettings(format!("expected a batch of 1 to {MOST_IN_BATCH} events")));
+        }
+        self.event_format().and(self.wait()).map(drop)
+    }
+
+    pub fn event_format(&self) -> Result<EventFormat> {
+        let wrong = || BusError::WrongSettings("expected nquads, trig or jsonld as the format".to_owned());
+        self.format.as_deref().map_or(Some(EventFormat::NQuads), format_named).ok_or_else(wrong)
+    }
+
+    pub(crate) fn batch_size(&self) -> usize {
+        self.batch.unwrap_or(if self.delay.is_some() { 1000 } else { 1 })
+    }
+
+    pub(crate) fn wait(&self) -> Result<Duration> {
+        let seconds = match &self.delay {
+            None => Some(0.0),
+            Some(Value::String(text)) => text.parse::<Span>().ok().map(|span| span.0 as f64 / 1e9),
+            Some(other) => other.as_f64(),
+        };
+        let delay = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .filter(|delay| *delay <= LONGEST_DELAY);
+        delay.ok_or_else(|| {
+            BusError::WrongSettings(
+                "expected a delay of up to a day, as in \"PT0.5S\", or in seconds".to_owned(),
+            )
+        })
+    }
+}
+
+/// By its short name or its media type.
+pub fn format_named(name: &str) -> Option<EventFormat> {
+    let name = name.to_ascii_lowercase();
+    let holds_graphs = !["ttl", "turtle", "nt", "triples"].iter().any(|end| name.ends_with(end));
+    EventFormat::from_extension(&name.replace('-', ""))
+        .or_else(|| EventFormat::from_media_type(&name))
+        .filter(|_| holds_graphs)
+}
+
+/// One document that stands alone.
+pub fn write_events(format: EventFormat, events: &[Stored]) -> Vec<u8> {
+    let prefixes = [("", vocab::TYPES), ("e", vocab::IDS), ("s", vocab::STREAMS), ("xsd", vocab::XSD)];
+    let prefixes = prefixes.into_iter().filter(|_| format == EventFormat::TriG);
+    EventWriter::new(format, prefixes).document(events.iter().map(|stored| &stored.logged.event))
+}

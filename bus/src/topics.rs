@@ -1,0 +1,191 @@
+//! Follows the log's end, and wakes just those subscribers that a new event may be for.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bdpl_event::{Event, Term};
+use bdpl_storage::{Position, Store};
+use foldhash::{HashMap, HashSet};
+use tokio::sync::watch;
+
+use crate::error::{BusError, Result};
+use crate::{Feed, lock};
+
+pub trait Filter: Send + Sync {
+    /// `Err` says why it cannot tell.
+    fn passes(&self, event: &Event) -> Result<bool, String>;
+}
+
+/// An index of content filters.
+pub trait Filters: Send + Sync {
+    fn add(&self, key: u64, text: &str) -> Result<Arc<dyn Filter>>;
+
+    fn remove(&self, key: u64);
+
+    /// Gives the key of every filter that the event passes, and maybe of others.
+    fn candidates(&self, event: &Event, found: &mut dyn FnMut(u64));
+}
+
+pub struct Topics {
+    pub(crate) store: Arc<Store>,
+    filters: Box<dyn Filters>,
+    listeners: Mutex<Listeners>,
+    last_key: AtomicU64,
+    is_stopped: AtomicBool,
+}
+
+#[derive(Default)]
+struct Listeners {
+    /// The log has been looked at up to here.
+    done: Position,
+    /// For all that have no filter.
+    of_stream: HashMap<Term, watch::Sender<()>>,
+    filtered: HashMap<u64, Filtered>,
+}
+
+struct Filtered {
+    stream: Term,
+    /// Up to `done`, the filter can pass only at these positions. When there are too many, the last one grows.
+    hints: VecDeque<Range<Position>>,
+    wake: watch::Sender<()>,
+}
+
+const MOST_HINTS: usize = 64;
+
+impl Topics {
+    /// It runs on a thread of its own until it is [stopped](Topics::stop).
+    pub fn start(store: Arc<Store>, filters: Box<dyn Filters>) -> std::io::Result<Arc<Self>> {
+        let listeners = Listeners { done: store.end(), ..Listeners::default() }.into();
+        let topics =
+            Arc::new(Self { store, filters, listeners, last_key: 0.into(), is_stopped: false.into() });
+        let own = topics.clone();
+        std::thread::Builder::new().name("topics".into()).spawn(move || own.follow())?;
+        Ok(topics)
+    }
+
+    /// Ends every [`Feed`].
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Release);
+        *lock(&self.listeners) = Listeners::default();
+        self.store.wake();
+    }
+
+    /// The stream's events after a position, or with `None` from now on.
+    pub fn feed(
+        self: &Arc<Self>,
+        stream: &Term,
+        after: Option<Position>,
+        filter: Option<&str>,
+    ) -> Result<Feed> {
+        let (end, key) = (self.store.end(), self.last_key.fetch_add(1, Ordering::Relaxed));
+        if let Some(position) = after.filter(|after| *after > end) {
+            return Err(BusError::UnknownPosition { position, end });
+        }
+        let filter = filter.map(|text| self.filters.add(key, text)).transpose()?;
+        let listeners = &mut *lock(&self.listeners);
+        let (wake, mut woken) = watch::channel(());
+        match filter {
+            _ if self.is_stopped.load(Ordering::Acquire) => {}
+            Some(_) => {
+                // The follower may be in the middle of entries for which it did not know this filter.
+                let hints = std::iter::once(0..self.store.end() + 1).collect();
+                listeners.filtered.insert(key, Filtered { stream: stream.clone(), hints, wake });
+            }
+            None => woken = listeners.of_stream.entry(stream.clone()).or_insert(wake).subscribe(),
+        }
+        Ok(Feed {
+            topics: self.clone(),
+            key,
+            stream: stream.clone(),
+            filter,
+            cursor: after.unwrap_or(end).into(),
+            woken,
+        })
+    }
+
+    /// Where a feed must look for its events after `cursor`, and the position up to which that holds.
+    pub(crate) fn places(&self, key: u64, cursor: Position) -> (Vec<Range<Position>>, Position) {
+        let (listeners, end) = (&mut *lock(&self.listeners), self.store.end());
+        let Some(Filtered { hints, .. }) = listeners.filtered.get_mut(&key) else {
+            return (std::iter::once(cursor + 1..end + 1).collect(), end);
+        };
+        while hints.pop_front_if(|hint| hint.end <= cursor + 1).is_some() {}
+        let mut from = cursor + 1;
+        let places = hints.iter().cloned().chain(std::iter::once(listeners.done + 1..end + 1)).map(|place| {
+            let start = place.start.max(from);
+            from = from.max(place.end);
+            start..place.end
+        });
+        (places.filter(|place| !place.is_empty()).collect(), end)
+    }
+
+    /// The feed's own receiver is still there.
+    pub(crate) fn leave(&self, key: u64, stream: &Term) {
+        self.filters.remove(key);
+        let listeners = &mut *lock(&self.listeners);
+        if listeners.filtered.remove(&key).is_none()
+            && listeners.of_stream.get(stream).is_some_and(|wake| wake.receiver_count() == 1)
+        {
+            listeners.of_stream.remove(stream);
+        }
+    }
+
+    fn follow(&self) {
+        let is_stopped = || self.is_stopped.load(Ordering::Acquire);
+        while !is_stopped() {
+            let done = lock(&self.listeners).done;
+            self.store.wait_past(done, Duration::from_secs(60), is_stopped);
+            let end = self.store.end();
+            match self.store.entries(done, end) {
+                Ok(entries) if !entries.is_empty() => {
+                    entries.chunks(16).for_each(|entries| self.announce(entries))
+                }
+                // Each looks for itself, and finds what is wrong.
+                _ if end > done => self.announce_unknown(done + 1..end + 1),
+                _ => {}
+            }
+        }
+    }
+
+    fn announce(&self, entries: &[Arc<bdpl_storage::Entry>]) {
+        let Listeners { done, of_stream, filtered } = &mut *lock(&self.listeners);
+        let mut streams = HashSet::default();
+        for (position, logged) in entries.iter().flat_map(|entry| entry.events()) {
+            let event = &logged.event;
+            streams.insert(event.stream());
+            if filtered.is_empty() {
+                continue;
+            }
+            self.filters.candidates(event, &mut |key| {
+                if let Some(listener) =
+                    filtered.get_mut(&key).filter(|listener| listener.stream == *event.stream())
+                {
+                    listener.hint(position..position + 1);
+                }
+            });
+        }
+        *done = entries.last().map_or(*done, |entry| entry.last());
+        streams.into_iter().filter_map(|stream| of_stream.get(stream)).for_each(|wake| wake.send_replace(()));
+    }
+
+    fn announce_unknown(&self, positions: Range<Position>) {
+        let listeners = &mut *lock(&self.listeners);
+        listeners.filtered.values_mut().for_each(|listener| listener.hint(positions.clone()));
+        listeners.of_stream.values().for_each(|wake| wake.send_replace(()));
+        listeners.done = positions.end - 1;
+    }
+}
+
+impl Filtered {
+    fn hint(&mut self, positions: Range<Position>) {
+        let is_full = self.hints.len() == MOST_HINTS;
+        match self.hints.back_mut() {
+            Some(last) if is_full || last.end >= positions.start => last.end = last.end.max(positions.end),
+            _ => self.hints.push_back(positions),
+        }
+        self.wake.send_replace(());
+    }
+}

@@ -1,0 +1,84 @@
+//! `bdpl stream`.
+
+use clap::{Args, Subcommand};
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+
+use super::{Client, print_json, print_table};
+use crate::cli::failure::Failure;
+use crate::cli::limits;
+
+#[derive(Debug, Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// List the streams
+    #[command(alias = "ls")]
+    List {
+        /// Only those whose name, title or description holds this
+        words: Option<String>,
+    },
+    /// Show a stream as JSON
+    Show { stream: String },
+    /// Describe a stream, or set its retention. What is not given stays as it is
+    #[command(alias = "create")]
+    Set {
+        /// A short name or an IRI
+        stream: String,
+        #[arg(long)]
+        title: Option<String>,
+        #[arg(long)]
+        description: Option<String>,
+        /// Keep events for this long after their arrival, as in P30D
+        #[arg(long, value_name = "DURATION")]
+        max_age: Option<String>,
+        /// Keep this much of their text, as in 10GB
+        #[arg(long, value_name = "SIZE", value_parser = limits::parse_amount)]
+        max_bytes: Option<usize>,
+        /// Keep all events from now on
+        #[arg(long, conflicts_with_all = ["max_age", "max_bytes"])]
+        keep_all: bool,
+    },
+    /// Delete a stream and all its events
+    #[command(aliases = ["rm", "remove"])]
+    Delete { stream: String },
+}
+
+pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
+    let at = |method, stream: &str| client.request(method, &["streams", stream]);
+    match options.action {
+        Action::List { words } => {
+            let streams = client.json(client.request(Method::GET, &["streams"]).query(&[("q", words)]))?;
+            print_table(&streams, &["name", "events", "last_time", "retention", "title"])
+        }
+        Action::Show { stream } => print_json(&client.json(at(Method::GET, &stream))?),
+        Action::Set { stream, title, description, max_age, max_bytes, keep_all } => {
+            let given = |fields: [(&str, Value); 2]| {
+                fields
+                    .into_iter()
+                    .filter(|field| !field.1.is_null())
+                    .map(|(name, value)| (name.to_owned(), value))
+                    .collect()
+            };
+            let mut fields: Map<String, Value> =
+                given([("title", json!(title)), ("description", json!(description))]);
+            let bounds: Map<String, Value> = given([("age", json!(max_age)), ("bytes", json!(max_bytes))]);
+            if keep_all || !bounds.is_empty() {
+                let known = client
+                    .json(at(Method::GET, &stream))
+                    .ok()
+                    .filter(|_| !keep_all)
+                    .and_then(|known| known["retention"].as_object().cloned());
+                let retention: Map<String, Value> = known.into_iter().flatten().chain(bounds).collect();
+                fields.insert("retention".to_owned(), json!((!keep_all).then_some(retention)));
+            }
+            print_json(&client.json(at(Method::PUT, &stream).body(Value::from(fields).to_string()))?)
+        }
+        Action::Delete { stream } => Ok(client.send(at(Method::DELETE, &stream)).map(drop)?),
+    }
+}

@@ -1,0 +1,160 @@
+//! `bdpl subscribe`. It outlasts restarts of the server, and goes on with no gap and no repeat.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Stdout, Write};
+use std::time::Duration;
+
+use bdpl::{EventFormat, EventReader, EventWriter, ReadOptions, vocab};
+use bdpl_bus::POSITION_HEADER;
+use clap::Args;
+use reqwest::Method;
+use reqwest::blocking::Response;
+use serde_json::{Value, json};
+
+use super::{Client, broken_off};
+use crate::cli::arguments::InputFormat;
+use crate::cli::failure::Failure;
+
+#[derive(Debug, Args)]
+#[group(skip)]
+pub struct Options {
+    /// A short name or an IRI
+    stream: String,
+
+    /// Begin after this position; 0 is the start [default: now]
+    #[arg(long, value_name = "POSITION")]
+    after: Option<u64>,
+
+    /// Let the server keep the position under this name, so that the next run goes on where this one stopped
+    #[arg(long, value_name = "NAME")]
+    durable: Option<String>,
+
+    /// Only events on which this SPARQL group pattern has a solution
+    #[arg(long, value_name = "PATTERN")]
+    filter: Option<String>,
+
+    /// How to print the events
+    #[arg(long, value_enum, ignore_case = true, default_value = "trig")]
+    format: InputFormat,
+
+    /// Stop after this many events
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+}
+
+struct Output {
+    writer: EventWriter,
+    out: BufWriter<Stdout>,
+    left: u64,
+}
+
+pub(super) fn run(options: &Options, client: &Client) -> Result<(), Failure> {
+    let prefixes = [("", vocab::TYPES), ("e", vocab::IDS), ("s", vocab::STREAMS), ("xsd", vocab::XSD)];
+    let writer = EventWriter::new(options.format.into(), prefixes);
+    let mut output =
+        Output { writer, out: BufWriter::new(io::stdout()), left: options.count.unwrap_or(u64::MAX) };
+    match &options.durable {
+        Some(name) => pull(name, options, client, &mut output),
+        None => follow(options, client, &mut output),
+    }?;
+    output.writer.finish(&mut output.out).and_then(|()| output.out.flush()).map_err(Failure::Output)
+}
+
+fn follow(options: &Options, client: &Client, output: &mut Output) -> Result<(), Failure> {
+    let mut after = options.after;
+    while output.left > 0 {
+        let response = client.insist(Duration::MAX, || {
+            let request = client
+                .request(Method::GET, &["streams", &options.stream, "events"])
+                .header("accept", "text/event-stream");
+            request.query(&[
+                ("after", after.map(|position| position.to_string())),
+                ("filter", options.filter.clone()),
+            ])
+        })?;
+        after = position_of(&response).or(after);
+        let (mut reader, mut line) = (BufReader::new(response), String::new());
+        let (mut id, mut data, mut is_error) = (None, String::new(), false);
+        // An event that a broken connection cuts short is dropped here, and sent again.
+        while output.left > 0 && reader.read_line(&mut line).is_ok() && line.ends_with('\n') {
+            match line.split_once(": ") {
+                Some(("id", value)) => id = value.trim().parse().ok(),
+                Some(("data", value)) => data.push_str(value),
+                Some(("event", value)) => is_error = value.trim() == "error",
+                None if is_error => {
+                    return Err(Failure::input(
+                        serde_json::from_str::<Value>(&data).unwrap_or_default()["detail"]
+                            .as_str()
+                            .unwrap_or(&data),
+                    ));
+                }
+                None => {
+                    output.print(std::mem::take(&mut data).as_bytes())?;
+                    after = id.take().or(after);
+                }
+                Some(_) => {}
+            }
+            line.clear();
+            if !reader.buffer().windows(2).any(|pair| pair == b"\n\n") {
+                output.out.flush().map_err(Failure::Output)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Events are acknowledged once they are written, so if the command is killed the last may come again.
+fn pull(name: &str, options: &Options, client: &Client, output: &mut Output) -> Result<(), Failure> {
+    match client.send(client.request(Method::GET, &["subscriptions", name])) {
+        Ok(response) => {
+            let known: Value = serde_json::from_reader(response).map_err(broken_off)?;
+            if !known["callback"].is_null()
+                || known["stream"].as_str().map(vocab::stream) != Some(vocab::stream(&options.stream))
+            {
+                return Err(Failure::Input(format!(
+                    "the subscription `{name}` is there already, with a callback or on another stream: choose another name"
+                )));
+            }
+        }
+        Err(refusal) if refusal.code == "not-found" => {}
+        Err(refusal) => return Err(refusal.into()),
+    }
+    let settings = json!({ "stream": options.stream, "filter": options.filter, "after": options.after });
+    client.send(client.request(Method::PUT, &["subscriptions", name]).body(settings.to_string()))?;
+    while output.left > 0 {
+        let response = client.insist(Duration::MAX, || {
+            let request = client
+                .request(Method::GET, &["subscriptions", name, "messages"])
+                .header("accept", "application/n-quads");
+            request.query(&[("wait", 30), ("limit", output.left.min(1000))])
+        })?;
+        let position = position_of(&response);
+        let Some(body) = response.bytes().ok().filter(|body| !body.is_empty()) else { continue };
+        output.print(&body)?;
+        output.out.flush().map_err(Failure::Output)?;
+        let acknowledge = || {
+            client
+                .request(Method::POST, &["subscriptions", name, "ack"])
+                .body(json!({ "position": position }).to_string())
+        };
+        client.insist(Duration::MAX, acknowledge)?;
+    }
+    Ok(())
+}
+
+fn position_of(response: &Response) -> Option<u64> {
+    response.headers().get(POSITION_HEADER)?.to_str().ok()?.parse().ok()
+}
+
+impl Output {
+    fn print(&mut self, nquads: &[u8]) -> Result<(), Failure> {
+        let options = ReadOptions {
+            max_event_bytes: usize::MAX,
+            ..ReadOptions::new("the server's answer", vocab::STREAM.clone())
+        };
+        for event in EventReader::read_all(EventFormat::NQuads, options, nquads).map_err(Failure::input)? {
+            self.writer.write(&event, &mut self.out).map_err(Failure::Output)?;
+            self.left = self.left.saturating_sub(1);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! `bdpl serve`.
+
+use std::io::IsTerminal;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bdpl_bus::Destination;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use super::config::ServeOptions;
+use super::failure::Failure;
+use super::limits::{self, Limit};
+use crate::http;
+use crate::platform::{Node, Settings, TOKEN_FILE};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+pub const DEFAULT_DATA_DIR: &str = "bdpl-data";
+
+/// A request that waits for the disk has one, so this is also how many can share a sync.
+const BLOCKING_THREADS: usize = 256;
+
+pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Failure> {
+    let (options, from_file) = options.with_file()?;
+    let limits = limits::Settings::new(&[&from_file, limits].concat());
+    let text = options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+    let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let address = address.ok_or_else(|| {
+        Failure::Usage(format!("expected an address such as {DEFAULT_ADDRESS} to listen on, found `{text}`"))
+    })?;
+    let (is_local, needs_token) = (address.ip().is_loopback(), options.no_auth != Some(true));
+    if !needs_token && !is_local {
+        return Err(Failure::Input(format!(
+            "--no-auth would let anyone who can reach {address} do anything: it is accepted only on a loopback address"
+        )));
+    }
+    let tls = match (&options.tls_cert, &options.tls_key) {
+        (Some(certificates), Some(key)) => {
+            Some(http::tls_acceptor(certificates, key).map_err(Failure::Input)?)
+        }
+        (None, None) => None,
+        _ => return Err(Failure::Usage("expected both --tls-cert and --tls-key, or neither".to_owned())),
+    };
+    let allowed = options.allow_outbound.map(|list| {
+        list.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.trim().parse()).collect()
+    });
+    let allowed =
+        allowed.transpose().map_err(|cause: String| Failure::Usage(format!("allow_outbound: {cause}")))?;
+    let settings = Settings {
+        data_dir: options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        needs_token,
+        allow_outbound: allowed.unwrap_or_else(|| Vec::from_iter(is_local.then_some(Destination::Loopback))),
+        idle_delay: seconds("idle_delay", options.idle_delay.unwrap_or(0.5))?,
+        restart_grace: seconds("restart_grace", options.restart_grace.unwrap_or(5.0))?,
+        query: limits.query,
+        engine: limits.engine,
+        store: bdpl_storage::StoreOptions { accepts_damage: options.accept_damage, ..limits.store },
+        limits: limits.server,
+    };
+    start_logging(options.log.as_deref().unwrap_or("info"))?;
+    // Each connection takes a file descriptor, and so does each of the store's files.
+    let _ = rlimit::increase_nofile_limit(settings.limits.connections.saturating_add(4096) as u64);
+
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime =
+        runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build().map_err(Failure::input)?;
+    let node = Node::open(settings, runtime.handle().clone()).map_err(Failure::Input)?;
+    let outcome = runtime.block_on(listen(node.clone(), address, tls));
+    node.stop();
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome.map_err(|cause| {
+        Failure::Input(format!("cannot listen on {address}: {cause}: choose another address with --listen"))
+    })?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn listen(
+    node: Arc<Node>,
+    address: SocketAddr,
+    tls: Option<tokio_rustls::TlsAcceptor>,
+) -> std::io::Result<()> {
+    let (listener, stopping) = (bind(address)?, CancellationToken::new());
+    let (signal, on_signal) = (signal()?, stopping.clone());
+    tokio::spawn(async move {
+        signal.await;
+        tracing::info!("stopping");
+        on_signal.cancel();
+    });
+    let settings = &node.settings;
+    if settings.needs_token {
+        tracing::info!("the administrator's token is in {}", settings.data_dir.join(TOKEN_FILE).display());
+    }
+    if tls.is_none() && !address.ip().is_loopback() {
+        tracing::warn!(
+            "tokens and events cross the network in the clear: --tls-cert and --tls-key turn TLS on"
+        );
+    }
+    tracing::info!(
+        "listening on {}://{}",
+        if tls.is_some() { "https" } else { "http" },
+        listener.local_addr()?
+    );
+    http::serve(node, listener, tls, stopping).await;
+    Ok(())
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(4096)
+}
+
+#[cfg(unix)]
+fn signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+fn seconds(name: &str, value: f64) -> Result<Duration, Failure> {
+    let duration = Duration::try_from_secs_f64(value).ok().filter(|duration| duration.as_secs() <= 86_400);
+    duration.ok_or_else(|| Failure::Usage(format!("expected 0 to 86400 seconds as {name}")))
+}
+
+fn start_logging(level: &str) -> Result<(), Failure> {
+    use tracing_subscriber::filter::{LevelFilter, Targets};
+    use tracing_subscriber::prelude::*;
+    let level: LevelFilter = level.parse().map_err(|_| {
+        Failure::Usage("expected off, error, warn, info or debug as the log level".to_owned())
+    })?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let targets = Targets::new().with_target("bdpl", level).with_default(level.min(LevelFilter::WARN));
+    tracing_subscriber::registry()
+        .with(lines.with_ansi(std::io::stderr().is_terminal()))
+        .with(targets)
+        .init();
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! Reads a request's body, within the limits on its size, on all bodies together, and on time.
+
+use std::io::Read;
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use futures_util::{Stream, StreamExt};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+use warp::http::{HeaderMap, header};
+
+use super::Server;
+use super::request::blocking;
+use crate::platform::{Code, Problem};
+
+type Chunks = Pin<Box<dyn Stream<Item = Result<Bytes, warp::Error>> + Send + Sync>>;
+
+pub(super) struct Body {
+    /// `None` once it has all been read.
+    chunks: Option<Chunks>,
+    length: Option<usize>,
+    encoding: Option<String>,
+    /// Whether the client sends it without waiting to be asked.
+    is_coming: bool,
+}
+
+/// A body in memory, unpacked and in UTF-8. It counts against the limits while it lives.
+pub(super) struct Text {
+    pub bytes: Vec<u8>,
+    _room: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
+}
+
+const LARGE: usize = 64 << 10;
+
+impl Body {
+    pub fn new(
+        chunks: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + Sync + 'static,
+        headers: &HeaderMap,
+    ) -> Self {
+        let text = |name| headers.get(name).and_then(|value: &warp::http::HeaderValue| value.to_str().ok());
+        let length = text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        let is_there =
+            length.is_some_and(|length| length > 0) || headers.contains_key(header::TRANSFER_ENCODING);
+        Self {
+            chunks: is_there.then(|| {
+                Box::pin(chunks.map(|chunk| chunk.map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()))))
+                    as Chunks
+            }),
+            length,
+            encoding: text(header::CONTENT_ENCODING)
+                .map(str::to_ascii_lowercase)
+                .filter(|encoding| encoding != "identity"),
+            is_coming: !headers.contains_key(header::EXPECT),
+        }
+    }
+
+    /// The next piece, of a body of any size.
+    pub async fn chunk(&mut self, server: &Server) -> Result<Option<Bytes>, Problem> {
+        let Some(chunks) = &mut self.chunks else { return Ok(None) };
+        self.is_coming = true;
+        let chunk =
+            timeout(server.node.settings.limits.client_time, chunks.next()).await.map_err(|_| too_slow())?;
+        self.chunks.take_if(|_| !matches!(chunk, Some(Ok(_))));
+        chunk
+            .transpose()
+            .map_err(|error| Problem::new(Code::BadRequest, format!("the body is cut short: {error}")))
+    }
+
+    pub async fn read(&mut self, server: &Server) -> Result<Text, Problem> {
+        let limits = server.node.settings.limits;
+        let is_gzip = match self.encoding.as_deref() {
+            None => false,
+            Some("gzip" | "x-gzip") => true,
+            Some(_) => {
+                return Err(Problem::new(Code::UnsupportedMediaType, "expected gzip or no Content-Encoding"));
+            }
+        };
+        if self.length.is_some_and(|length| length > limits.body_bytes) {
+            return Err(too_large(limits.body_bytes));
+        }
+        let (mut bytes, room) =
+            timeout(limits.client_time, self.gather(server)).await.map_err(|_| too_slow())??;
+        let is_large = is_gzip || bytes.len() > LARGE;
+        let mut turn = if is_large { server.large_bodies.clone().acquire_owned().await.ok() } else { None };
+        if is_gzip || matches!(bytes.first(), Some(0xEF | 0xFE | 0xFF)) {
+            bytes = blocking(move || unpack(&bytes, is_gzip, limits.body_bytes)).await?;
+            turn.take_if(|_| bytes.len() <= LARGE);
+        }
+        Ok(Text { bytes, _room: (room, turn) })
+    }
+
+    /// Room is taken as the bytes come, so a client that only announces them takes none. Waiting for it could deadlock.
+    async fn gather(&mut self, server: &Server) -> Result<(Vec<u8>, OwnedSemaphorePermit), Problem> {
+        let most = server.node.settings.limits.body_bytes;
+        let take = |bytes: usize| {
+            let permits = server.bodies.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);
+            permits.map_err(|_| {
+                Problem::at_limit(Code::Busy, "too much is being sent at once: try again shortly", "bodies")
+            })
+        };
+        let (mut bytes, mut room) = (Vec::new(), take(0)?);
+        while let Some(chunk) = self.chunk(server).await? {
+            if bytes.len() + chunk.len() > most {
+                return Err(too_large(most));
+            }
+            room.merge(take((bytes.len() + chunk.len()).saturating_sub(room.num_permits() * 1024))?);
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes, room))
+    }
+}
+
+/// A client that is still sending when the connection closes sees only that, and not the answer that says why.
+impl Drop for Body {
+    fn drop(&mut self) {
+        const LINGER: Duration = Duration::from_secs(5);
+        if let (Some(mut chunks), true, Ok(runtime)) =
+            (self.chunks.take(), self.is_coming, tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(timeout(LINGER, async move { while let Some(Ok(_)) = chunks.next().await {} }));
+        }
+    }
+}
+
+impl Text {
+    /// For a query, which needs no turn at parsing however long it runs.
+    pub fn into_string(self) -> Result<String, Problem> {
+        String::from_utf8(self.bytes).map_err(|error| {
+            Problem::new(
+                Code::BadSyntax,
+                format!("byte {} of the body is not UTF-8", error.utf8_error().valid_up_to() + 1),
+            )
+        })
+    }
+}
+
+/// Drops a byte order mark too, and turns UTF-16 that has one into UTF-8.
+fn unpack(bytes: &[u8], is_gzip: bool, most: usize) -> Result<Vec<u8>, Problem> {
+    let plain: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let (text, mut unpacked) =
+        (DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain), Vec::new());
+    match text.take((most as u64).saturating_add(1)).read_to_end(&mut unpacked) {
+        Ok(length) if length > most => Err(too_large(most)),
+        Ok(_) => Ok(unpacked),
+        Err(cause) => Err(Problem::new(Code::BadSyntax, format!("the body is no whole gzip data: {cause}"))),
+    }
+}
+
+fn too_large(most: usize) -> Problem {
+    Problem::at_limit(
+        Code::TooLarge,
+        format!("the body, unpacked, is larger than {most} bytes: send it in parts"),
+        "body",
+    )
+}
+
+fn too_slow() -> Problem {
+    Problem::at_limit(Code::ClientTimeout, "the body did not come in time", "client-seconds")
+}

@@ -1,0 +1,68 @@
+//! The SPARQL 1.1 Graph Store Protocol, for static graphs.
+
+use bdpl::{DataFormat, Term};
+use oxrdf::NamedNode;
+use warp::http::StatusCode;
+
+use super::request::{Request, bad_request};
+use super::response::{self, Reply};
+use crate::platform::{Code, GraphName, Loading, Problem};
+
+pub(super) async fn get(request: Request) -> Reply {
+    let (offer, takes_gzip) = (request.offer(), request.takes_gzip());
+    let Some(graph) = target(&request)? else {
+        let names = request.run(|session, _| session.graph_names()).await?;
+        return response::ok(names.iter().map(Term::text).collect::<Vec<_>>());
+    };
+    request
+        .run(move |session, _| Ok(response::document(session.graph(&graph, &offer)?, takes_gzip, ())))
+        .await
+}
+
+pub(super) async fn put(request: Request) -> Reply {
+    let graph = one_target(&request)?;
+    load(request, Loading::Replace(graph)).await
+}
+
+pub(super) async fn post(request: Request) -> Reply {
+    let loading = target(&request)?.map_or(Loading::AddAll, Loading::Add);
+    load(request, loading).await
+}
+
+pub(super) async fn delete(request: Request) -> Reply {
+    let graph = one_target(&request)?;
+    request.run(move |session, _| session.delete_graph(&graph)).await?;
+    Ok(response::empty(StatusCode::NO_CONTENT))
+}
+
+async fn load(mut request: Request, loading: Loading) -> Reply {
+    let format = DataFormat::from_media_type(&request.media_type());
+    if format.is_none() && !request.has_no_media_type() {
+        return Err(Problem::new(
+            Code::UnsupportedMediaType,
+            "expected the Content-Type of an RDF format, such as text/turtle",
+        ));
+    }
+    let text = request.text().await?;
+    let load = request.run(move |session, _| {
+        let text = text;
+        session.load_graph(&loading, format.unwrap_or_else(|| DataFormat::sniff(&text.bytes)), &text.bytes)
+    });
+    Ok(response::empty(if load.await? { StatusCode::CREATED } else { StatusCode::NO_CONTENT }))
+}
+
+fn target(request: &Request) -> Result<Option<GraphName>, Problem> {
+    request.allow_only(&["graph", "default", "format"])?;
+    match (request.parameter("graph"), request.parameter("default")) {
+        (Some(iri), None) => match NamedNode::new(iri) {
+            Ok(name) => Ok(Some(Some(Term::from_rdf(&name)))),
+            Err(cause) => Err(bad_request(format!("`graph` is no absolute IRI: {cause}"))),
+        },
+        (None, default) => Ok(default.map(|_| None)),
+        (Some(_), Some(_)) => Err(bad_request("expected either ?graph=IRI or ?default")),
+    }
+}
+
+fn one_target(request: &Request) -> Result<GraphName, Problem> {
+    target(request)?.ok_or_else(|| bad_request("expected ?graph=IRI or ?default"))
+}

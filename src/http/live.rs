@@ -1,0 +1,97 @@
+//! A stream as Server-Sent Events.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bdpl::{EventFormat, vocab};
+use bdpl_bus::{Feed, POSITION_HEADER, write_events};
+use bdpl_storage::Stored;
+use serde_json::json;
+use tokio::sync::mpsc::{Sender, channel};
+use tokio::time::timeout;
+
+use super::request::{Request, bad_request};
+use super::response::{self, Reply, WithHeader};
+use crate::platform::{Code, Problem};
+
+pub(super) const MEDIA_TYPE: &str = "text/event-stream";
+
+/// It keeps proxies from closing a quiet connection, and finds a client that has gone.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const EVENTS_AT_ONCE: usize = 200;
+
+pub(super) async fn follow(request: Request) -> Reply {
+    request.allow_only(&["after", "format", "filter"])?;
+    let format = request
+        .parameter("format")
+        .map_or(Ok(EventFormat::NQuads), |_| request.offer().event_format(EventFormat::NQuads))?;
+    // A client that connects again sends the same URL, so the header wins.
+    let last_seen = request.header("last-event-id").filter(|id| !id.is_empty()).map(str::parse).transpose();
+    let after = last_seen
+        .map_err(|_| bad_request("expected a position as Last-Event-ID"))?
+        .or(request.number("after")?);
+    let filter = request.parameter("filter").map(str::to_owned);
+    let feed = request
+        .run(move |session, name| session.feed(&vocab::stream(name), after, filter.as_deref()))
+        .await?;
+
+    let (position, (sender, chunks)) = (feed.cursor(), channel(1));
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = send(&feed, format, &sender) => {}
+            () = sender.closed() => {}
+        }
+    });
+    Ok(response::streamed(MEDIA_TYPE, chunks).with(POSITION_HEADER, position).with("x-accel-buffering", "no"))
+}
+
+/// Nothing more is read until the client has taken the last, so a slow one holds only that.
+async fn send(feed: &Arc<Feed>, format: EventFormat, out: &Sender<io::Result<Vec<u8>>>) -> Option<()> {
+    // An id with no data is no event, but a client that connects again goes on from it.
+    let mut told = None;
+    let mut position = |told_now: bool| {
+        let is_news = told.replace(feed.cursor()) != Some(feed.cursor());
+        if is_news && !told_now { format!("id: {}\n", feed.cursor()) } else { String::new() }
+    };
+    out.send(Ok(b": live\n\n".to_vec())).await.ok()?;
+    loop {
+        let room = out.reserve().await.ok()?;
+        let chunk = match timeout(HEARTBEAT, feed.peek(EVENTS_AT_ONCE, true)).await {
+            Err(_) => format!(": quiet\n{}\n", position(false)).into(),
+            Ok(Ok(page)) => {
+                feed.advance(page.last()?);
+                position(true);
+                frames(format, &page.events)
+            }
+            Ok(Err(error)) => {
+                let last = match Problem::from(error) {
+                    Problem { code: Code::Unavailable, .. } => format!(": closing\n{}\n", position(false)),
+                    Problem { code, detail, .. } => format!(
+                        "event: error\ndata: {}\n\n",
+                        json!({ "code": code.name(), "detail": detail })
+                    ),
+                };
+                room.send(Ok(last.into()));
+                return None;
+            }
+        };
+        room.send(Ok(chunk));
+    }
+}
+
+/// No format writes a line break inside a value, so each line of a document is a line of data.
+fn frames(format: EventFormat, events: &[Stored]) -> Vec<u8> {
+    let mut text = Vec::new();
+    for stored in events {
+        let _ = writeln!(text, "id: {}", stored.position);
+        for line in write_events(format, std::slice::from_ref(stored))
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty())
+        {
+            [b"data: ", line, b"\n"].iter().for_each(|part| text.extend_from_slice(part));
+        }
+        text.push(b'\n');
+    }
+    text
+}

@@ -1,0 +1,120 @@
+//! Health, metrics, backup and restore.
+
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::sync::PoisonError;
+
+use bytes::{Buf, Bytes};
+use serde_json::json;
+use tokio::sync::mpsc::{Receiver, Sender, channel};
+
+use super::request::{Request, blocking};
+use super::response::{self, Reply};
+use crate::platform::Answer;
+
+pub(super) async fn health(request: Request) -> Reply {
+    request
+        .server
+        .node
+        .trouble()
+        .map_or_else(|| response::ok(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") })), Err)
+}
+
+pub(super) async fn metrics(request: Request) -> Reply {
+    let (server, takes_gzip) = (request.server.clone(), request.takes_gzip());
+    let gather = request.run(move |session, _| {
+        let (mut metrics, limits) = (session.metrics()?, session.settings().limits);
+        metrics.one(
+            "http_connections",
+            "Open connections",
+            limits.connections.saturating_sub(server.connections.available_permits()),
+        );
+        metrics.one(
+            "sparql_running",
+            "SPARQL requests and trials under way",
+            limits.sparql_requests.saturating_sub(server.sparql.available_permits()),
+        );
+        metrics.one(
+            "http_body_bytes",
+            "Request bodies in memory",
+            1024 * super::body_permits(&limits).saturating_sub(server.bodies.available_permits()),
+        );
+        let requests = server.requests.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let labels = |(method, route, status): &(&str, &str, u16)| {
+            vec![("method", method.to_string()), ("route", route.to_string()), ("status", status.to_string())]
+        };
+        metrics.add(
+            "http_requests_total",
+            "Requests that were answered",
+            requests.iter().map(|(key, (count, _))| (labels(key), count)),
+        );
+        metrics.add(
+            "http_seconds_total",
+            "The time until their answers began",
+            requests.iter().map(|(key, (_, seconds))| (labels(key), seconds)),
+        );
+        Ok(response::document(
+            Answer { media_type: "text/plain; version=0.0.4; charset=utf-8", body: metrics.0.into() },
+            takes_gzip,
+            (),
+        ))
+    });
+    gather.await
+}
+
+pub(super) async fn back_up(request: Request) -> Reply {
+    let ((sender, chunks), session) = (channel(2), request.session);
+    tokio::task::spawn_blocking(move || {
+        if let Err(problem) =
+            session.back_up(&mut BufWriter::with_capacity(256 << 10, Outgoing(sender.clone())))
+        {
+            tracing::warn!(%problem, "a backup was broken off");
+            let _ = sender.blocking_send(Err(io::Error::other(problem.detail)));
+        }
+    });
+    Ok(response::streamed("application/octet-stream", chunks))
+}
+
+pub(super) async fn restore(request: Request) -> Reply {
+    request.allow_only(&["check"])?;
+    request.session.check_restorable()?;
+    if request.parameter("check").is_some() {
+        return Ok(response::empty(warp::http::StatusCode::NO_CONTENT));
+    }
+    let Request { server, session, mut body, .. } = request;
+    let (sender, chunks) = channel(2);
+    let restore = blocking(move || session.restore(&mut BufReader::new(Incoming(chunks, Bytes::new()))));
+    let feed = async move {
+        while let Ok(Some(chunk)) = body.chunk(&server).await
+            && sender.send(chunk).await.is_ok()
+        {}
+    };
+    response::ok(json!({ "position": tokio::join!(restore, feed).0? }))
+}
+
+struct Outgoing(Sender<io::Result<Vec<u8>>>);
+
+impl Write for Outgoing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .blocking_send(Ok(bytes.to_vec()))
+            .map(|()| bytes.len())
+            .map_err(|_| io::Error::other("the client has left"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// With what is left of the last chunk.
+struct Incoming(Receiver<Bytes>, Bytes);
+
+impl Read for Incoming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.1.is_empty() {
+            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
+            self.1 = chunk;
+        }
+        (&mut self.1).reader().read(buffer)
+    }
+}

@@ -1,0 +1,199 @@
+//! A request's parts, read with messages that say what was expected.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use bdpl::{Term, Time, vocab};
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
+use warp::http::HeaderMap;
+use warp::http::header::{self, AsHeaderName};
+
+use super::Server;
+use super::body::{Body, Text};
+use crate::platform::{Code, Offer, Problem, Session};
+
+pub(super) struct Request {
+    pub server: Arc<Server>,
+    pub session: Session,
+    /// The stream or the id in the path, if the route has one.
+    pub name: Option<String>,
+    /// From the URL and, for SPARQL, from a form.
+    pub parameters: Vec<(String, String)>,
+    pub body: Body,
+    headers: HeaderMap,
+}
+
+/// Runs work that may block on a thread for that. It runs to its end even if the client leaves.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|error| {
+        Err(Problem::new(Code::Internal, format!("a fault in this program, which please report: {error}")))
+    })
+}
+
+pub(super) fn bad_request(detail: impl std::fmt::Display) -> Problem {
+    Problem::new(Code::BadRequest, detail)
+}
+
+impl Request {
+    pub fn new(
+        server: Arc<Server>,
+        session: Session,
+        name: &str,
+        query: &str,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Result<Self, Problem> {
+        let name =
+            percent_decode_str(name).decode_utf8().map_err(|_| bad_request("the path is not UTF-8"))?;
+        let name = Some(name.into_owned()).filter(|name| !name.is_empty());
+        Ok(Self {
+            server,
+            session,
+            name,
+            parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            body,
+            headers,
+        })
+    }
+
+    /// Runs `work` where it may block, with the session and the name in the path.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Session, &str) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let (session, name) = (self.session.clone(), self.name.clone().unwrap_or_default());
+        blocking(move || work(&session, &name)).await
+    }
+
+    pub fn stream(&self) -> Option<Term> {
+        self.name.as_deref().map(vocab::stream)
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
+    }
+
+    /// In lower case, without its parameters.
+    pub fn media_type(&self) -> String {
+        self.header(header::CONTENT_TYPE)
+            .and_then(|value| value.split(';').next())
+            .unwrap_or_default()
+            .trim()
+            .to_ascii_lowercase()
+    }
+
+    /// Whether the client has said nothing of the body's format, or only what curl says by itself.
+    pub fn has_no_media_type(&self) -> bool {
+        ["", "application/x-www-form-urlencoded"].contains(&self.media_type().as_str())
+    }
+
+    /// What `Accept` says.
+    pub fn accepted(&self) -> Offer {
+        let ranges = self
+            .headers
+            .get_all(header::ACCEPT)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(|value| value.split(','));
+        let ranges = ranges.filter(|range| !range.trim().is_empty()).map(|range| {
+            let mut parts = range.split(';').map(str::trim);
+            let name = parts.next().unwrap_or_default().to_ascii_lowercase();
+            (name, parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+        });
+        Offer(ranges.collect())
+    }
+
+    /// `?format=` or else `Accept`.
+    pub fn offer(&self) -> Offer {
+        self.parameter("format").map_or_else(
+            || self.accepted(),
+            |format| Offer(vec![(format.to_ascii_lowercase().replace(' ', "+"), 1.0)]),
+        )
+    }
+
+    pub fn takes_gzip(&self) -> bool {
+        let mut codings = self
+            .header(header::ACCEPT_ENCODING)
+            .unwrap_or_default()
+            .split(',')
+            .map(|coding| coding.split_once(';').unwrap_or((coding, "")));
+        codings.any(|(name, quality)| {
+            name.trim().eq_ignore_ascii_case("gzip")
+                && quality.trim().strip_prefix("q=").is_none_or(|quality| quality.parse() != Ok(0.0))
+        })
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.parameters.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let parse = |text: &str| {
+            text.parse()
+                .map_err(|_| bad_request(format!("expected a whole number as `{name}`, found `{text}`")))
+        };
+        self.parameter(name).map(parse).transpose()
+    }
+
+    pub fn time(&self, name: &str) -> Result<Option<Time>, Problem> {
+        let parse = |text: &str| match text {
+            "forever" => Ok(Time::FOREVER),
+            // The `+` of a zone that was not escaped arrives as a space.
+            _ => text
+                .replace(' ', "+")
+                .parse()
+                .map_err(|cause| bad_request(format!("`{name}` is no time: {cause}, found `{text}`"))),
+        };
+        self.parameter(name).map(parse).transpose()
+    }
+
+    /// The number of events in a page.
+    pub fn limit(&self) -> Result<usize, Problem> {
+        const USUAL: usize = 1000;
+        const MOST: usize = 10_000;
+        match self.number("limit")? {
+            Some(0) => Err(bad_request("expected 1 or more as `limit`")),
+            limit => Ok(limit.unwrap_or(USUAL).min(MOST)),
+        }
+    }
+
+    /// A misspelt parameter would otherwise change the answer in silence.
+    pub fn allow_only(&self, names: &[&str]) -> Result<(), Problem> {
+        match self.parameters.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+            Some((name, _)) => Err(bad_request(format!(
+                "there is no parameter `{name}` here: expected {}",
+                if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn text(&mut self) -> Result<Text, Problem> {
+        self.body.read(&self.server).await
+    }
+
+    /// An empty body counts as an empty object.
+    pub async fn json(&mut self) -> Result<Map<String, Value>, Problem> {
+        const LONGEST: usize = 256 << 10;
+        match self.text().await?.bytes.trim_ascii() {
+            [] => Ok(Map::new()),
+            text if text.len() > LONGEST => Err(Problem::new(
+                Code::TooLarge,
+                format!("the JSON is longer than the limit of {LONGEST} bytes"),
+            )),
+            text => serde_json::from_slice(text).map_err(|error| {
+                Problem::new(Code::BadSyntax, format!("expected a JSON object: {error}"))
+                    .with("line", error.line())
+                    .with("column", error.column())
+            }),
+        }
+    }
+}

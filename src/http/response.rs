@@ -1,0 +1,105 @@
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Receiver;
+use warp::http::header::{self, IntoHeaderName};
+use warp::http::{HeaderValue, StatusCode};
+pub(super) use warp::reply::Response;
+
+use crate::platform::{Answer, Code, Problem};
+
+pub(super) type Reply = Result<Response, Problem>;
+
+pub(super) trait WithHeader {
+    fn with(self, name: impl IntoHeaderName, value: impl Display) -> Self;
+}
+
+impl WithHeader for Response {
+    /// A value that no header can hold is left out.
+    fn with(mut self, name: impl IntoHeaderName, value: impl Display) -> Self {
+        if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+            self.headers_mut().insert(name, value);
+        }
+        self
+    }
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    warp::Reply::into_response(status)
+}
+
+pub(super) fn json(status: StatusCode, value: &Value) -> Response {
+    let mut response =
+        Response::new(format!("{value:#}\n").into()).with(header::CONTENT_TYPE, "application/json");
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn ok(value: impl Into<Value>) -> Reply {
+    Ok(json(StatusCode::OK, &value.into()))
+}
+
+/// For what a PUT or a POST made or changed, which lies in the `collection` under its `name`.
+pub(super) fn stored(collection: &str, name: &str, (is_new, value): (bool, Value)) -> Reply {
+    let name = percent_encoding::utf8_percent_encode(value[name].as_str().unwrap_or_default(), IN_PATH);
+    Ok(json(if is_new { StatusCode::CREATED } else { StatusCode::OK }, &value)
+        .with(header::LOCATION, format!("/{collection}/{name}")))
+}
+
+pub const IN_PATH: &percent_encoding::AsciiSet =
+    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+pub(super) fn problem(Problem { code, detail, facts }: Problem) -> Response {
+    let status = StatusCode::from_u16(code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut body = json!({ "title": status.canonical_reason(), "status": status.as_u16(), "code": code.name(), "detail": detail });
+    body.as_object_mut().iter_mut().for_each(|fields| fields.extend((*facts).clone()));
+    let response = json(status, &body).with(header::CONTENT_TYPE, "application/problem+json");
+    match code {
+        Code::Unauthorized => response.with(header::WWW_AUTHENTICATE, "Bearer"),
+        Code::Busy | Code::Unavailable => response.with(header::RETRY_AFTER, 1),
+        Code::DiskFull => response.with(header::RETRY_AFTER, 5),
+        _ => response,
+    }
+}
+
+/// It may block, to compress. `held` is dropped once the body has been sent.
+pub(super) fn document(
+    Answer { media_type, mut body }: Answer,
+    takes_gzip: bool,
+    held: impl Send + 'static,
+) -> Response {
+    const WORTH_PACKING: usize = 2048;
+    struct Holding<T>(Vec<u8>, T);
+    impl<T> AsRef<[u8]> for Holding<T> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    let packed = (takes_gzip && body.len() > WORTH_PACKING).then(|| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&body).and_then(|()| encoder.finish()).ok()
+    });
+    let is_packed = packed.flatten().map(|packed| body = packed).is_some();
+    let charset = if media_type.starts_with("text/") && !media_type.contains("charset") {
+        "; charset=utf-8"
+    } else {
+        ""
+    };
+    let response = Response::new(Bytes::from_owner(Holding(body, held)).into())
+        .with(header::CONTENT_TYPE, format!("{media_type}{charset}"));
+    let response = response.with(header::VARY, "Accept, Accept-Encoding");
+    if is_packed { response.with(header::CONTENT_ENCODING, "gzip") } else { response }
+}
+
+/// An error breaks the connection off, so that the client does not take what it got for the whole.
+pub(super) fn streamed(media_type: &str, mut chunks: Receiver<io::Result<Vec<u8>>>) -> Response {
+    let chunks = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
+    warp::Reply::into_response(warp::reply::stream(chunks))
+        .with(header::CONTENT_TYPE, media_type)
+        .with(header::CACHE_CONTROL, "no-store")
+}

@@ -1,0 +1,155 @@
+//! The SPARQL 1.1 Protocol.
+
+use std::time::Duration;
+
+use bdpl_sparql::Cancellation;
+use oxrdf::NamedNode;
+use spargebra::algebra::QueryDataset;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use warp::http::StatusCode;
+
+use super::request::{Request, bad_request};
+use super::response::{self, Reply};
+use crate::platform::{Answer, Code, Problem, Session, SparqlRequest};
+
+const DESCRIPTION: &str = "@prefix sd: <http://www.w3.org/ns/sparql-service-description#> .
+@prefix formats: <http://www.w3.org/ns/formats/> .
+
+[] a sd:Service ;
+  sd:endpoint <sparql> ;
+  sd:supportedLanguage sd:SPARQL11Query, sd:SPARQL11Update ;
+  sd:feature sd:UnionDefaultGraph ;
+  sd:resultFormat formats:SPARQL_Results_JSON, formats:SPARQL_Results_XML, formats:SPARQL_Results_CSV,
+    formats:SPARQL_Results_TSV, formats:Turtle, formats:N-Triples, formats:JSON-LD, formats:RDF_XML .
+";
+
+pub(super) async fn get(request: Request) -> Reply {
+    match only(&request, "query")? {
+        _ if request.parameter("update").is_some() => Err(bad_request("an update must be sent by POST")),
+        Some(text) => query(request, text).await,
+        None => {
+            Ok(response::document(Answer { media_type: "text/turtle", body: DESCRIPTION.into() }, false, ()))
+        }
+    }
+}
+
+pub(super) async fn post(mut request: Request) -> Reply {
+    let name = match request.media_type().as_str() {
+        "application/sparql-query" => Some("query"),
+        "application/sparql-update" => Some("update"),
+        "application/x-www-form-urlencoded" => None,
+        _ => {
+            let detail = "expected the Content-Type application/sparql-query, application/sparql-update or application/x-www-form-urlencoded";
+            return Err(Problem::new(Code::UnsupportedMediaType, detail));
+        }
+    };
+    let text = request.text().await?.into_string()?;
+    match name {
+        Some(name) => request.parameters.push((name.to_owned(), text)),
+        None => request.parameters.extend(
+            form_urlencoded::parse(text.as_bytes())
+                .take(1000)
+                .map(|(name, value)| (name.into(), value.into())),
+        ),
+    }
+    match (only(&request, "query")?, only(&request, "update")?) {
+        (Some(text), None) => query(request, text).await,
+        (None, Some(_)) if request.parameter("as-of").is_some() => {
+            Err(bad_request("an update cannot be `as-of` a time"))
+        }
+        (None, Some(text)) => {
+            let update = sparql_request(&request, text, ["using-graph-uri", "using-named-graph-uri"])?;
+            evaluate(request, update.cancellation.clone(), move |session| {
+                session.update(&update).map(|()| None)
+            })
+            .await
+        }
+        _ => Err(bad_request("expected either `query` or `update`")),
+    }
+}
+
+fn only(request: &Request, name: &str) -> Result<Option<String>, Problem> {
+    match request.all(name).nth(1) {
+        Some(_) => Err(bad_request(format!("expected one `{name}`"))),
+        None => Ok(request.parameter(name).map(str::to_owned)),
+    }
+}
+
+async fn query(request: Request, text: String) -> Reply {
+    let query = sparql_request(&request, text, ["default-graph-uri", "named-graph-uri"])?;
+    let (as_of, mut offer) = (request.time("as-of")?, request.offer());
+    // Clients add a `format` of their own by habit, and Accept must still count.
+    offer.0.extend(request.accepted().0.into_iter().map(|(name, quality)| (name, quality * 0.9)));
+    evaluate(request, query.cancellation.clone(), move |session| {
+        session.query(&query, as_of, &offer).map(Some)
+    })
+    .await
+}
+
+fn sparql_request(
+    request: &Request,
+    text: String,
+    graph_parameters: [&str; 2],
+) -> Result<SparqlRequest, Problem> {
+    let [default, named] = graph_parameters.map(|name| {
+        let iris = request.all(name).filter(|iri| !iri.is_empty());
+        iris.map(|iri| {
+            NamedNode::new(iri).map_err(|cause| bad_request(format!("`{name}` is no IRI: {cause}")))
+        })
+        .collect::<Result<Vec<_>, _>>()
+    });
+    let (default, named) = (default?, named?);
+    let dataset = (default.len() + named.len() > 0).then_some(QueryDataset { default, named: Some(named) });
+    Ok(SparqlRequest { text, dataset, cancellation: Cancellation::default() })
+}
+
+struct CancelOnDrop(Cancellation);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+/// Runs work on the history when its turn has come. It is cancelled when its time is up, the server stops, or the
+/// client leaves, which drops this future.
+pub(super) async fn evaluate(
+    request: Request,
+    cancellation: Cancellation,
+    work: impl FnOnce(&Session) -> Result<Option<Answer>, Problem> + Send + 'static,
+) -> Reply {
+    let (server, takes_gzip, cancellation) =
+        (&request.server, request.takes_gzip(), CancelOnDrop(cancellation));
+    let most = server.node.settings.limits.sparql_time;
+    let wanted = request.parameter("timeout").map(|text| {
+        let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        seconds.ok_or_else(|| bad_request("expected seconds as `timeout`"))
+    });
+    let time = wanted.transpose()?.filter(|time| !time.is_zero()).map_or(most, |time| time.min(most));
+    let deadline = Instant::now() + time;
+    let busy = || {
+        Problem::at_limit(
+            Code::Busy,
+            "too many SPARQL requests are running: try again shortly",
+            "sparql-requests",
+        )
+    };
+    let turn = timeout_at(deadline, server.sparql.clone().acquire_owned())
+        .await
+        .map_err(|_| busy())?
+        .map_err(|_| busy())?;
+    let mut running = std::pin::pin!(request.run(move |session, _| {
+        Ok(work(session)?.map_or_else(
+            || response::empty(StatusCode::NO_CONTENT),
+            |answer| response::document(answer, takes_gzip, turn),
+        ))
+    }));
+    let cause = tokio::select! {
+        reply = &mut running => return reply,
+        () = server.stopping.cancelled() => Problem::new(Code::Unavailable, "the server is stopping"),
+        () = sleep_until(deadline) => Problem::at_limit(Code::Timeout, format!("the request was given up after {} seconds", time.as_secs_f64()), "sparql-seconds"),
+    };
+    drop(cancellation);
+    // An update may have been committed just then, and its client must be told the truth.
+    running.await.map_err(|_| cause)
+}

@@ -1,0 +1,99 @@
+//! A query on its way through the stored events, on a thread of its own.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bdpl_storage::Position;
+use serde::{Deserialize, Serialize};
+
+use super::definition::Start;
+use super::lane::Lane;
+use super::replay::Replay;
+use super::{Letter, Registered, Shared, spawn};
+use crate::platform::Problem;
+
+/// It keeps no snapshot. After a crash it begins again, in silence as far as it had committed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct CatchUp {
+    pub query: Registered,
+    pub start: Start,
+    /// For a refill: what it derives up to here was published by the query before it.
+    pub refills_through: Position,
+    /// Where it was replaced or removed.
+    pub ends_at: Option<Position>,
+    #[serde(skip)]
+    pub progress: Option<Arc<Progress>>,
+}
+
+/// What its thread and the main lane tell each other.
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub cursor: AtomicU64,
+    ends_at: AtomicU64,
+}
+
+/// A lane with what it needs to go on.
+pub(super) struct Runner {
+    pub lane: Lane,
+    pub replay: Replay,
+}
+
+/// This near to the main lane, it is left to that to take it the rest of the way.
+const NEAR: u64 = 1000;
+
+impl CatchUp {
+    pub fn new(query: Registered, start: Start, refills_through: Position) -> Self {
+        Self { query, start, refills_through, ends_at: None, progress: None }
+    }
+
+    /// A refill still gives the results of the time that it was in force. A run over stored events ends at once.
+    pub fn end(&mut self, position: Position) {
+        let end = *self.ends_at.get_or_insert(if self.refills_through > 0 { position } else { 0 });
+        self.progress.iter().for_each(|progress| progress.ends_at.store(end, Ordering::Release));
+    }
+
+    pub fn start_thread(&mut self, shared: &Arc<Shared>) -> Result<(), Problem> {
+        let progress =
+            Arc::new(Progress { cursor: 0.into(), ends_at: self.ends_at.unwrap_or(Position::MAX).into() });
+        let (own, shared) = (self.clone(), shared.clone());
+        self.progress = Some(progress.clone());
+        spawn("catch-up", move || {
+            // A failure is rare, so it simply begins again.
+            let runner = shared.retry(|| own.run(&shared, &progress));
+            if let Ok(runner) = runner {
+                shared.post(Letter::Arrived(own.query.position, runner.map(Box::new)));
+            }
+        })?;
+        Ok(())
+    }
+
+    /// Gives nothing if it has ended.
+    fn run(&self, shared: &Arc<Shared>, progress: &Progress) -> Result<Option<Runner>, Problem> {
+        let mut lane = Lane::new(shared.clone(), self.query.position, 0, true);
+        (lane.refills_through, lane.silent_through) =
+            (self.refills_through, lane.silent_through.max(self.refills_through));
+        let mut replay = Replay::begin(&mut lane, &self.query.compile()?, self.start)?;
+        let ends_at = || progress.ends_at.load(Ordering::Acquire);
+        loop {
+            let end = shared.progress().min(ends_at());
+            replay.advance(&mut lane, end, &mut |lane| {
+                progress.cursor.store(lane.cursor, Ordering::Relaxed);
+                shared.stop.check()?;
+                Ok(lane.cursor < ends_at())
+            })?;
+            lane.commit()?;
+            shared.stop.check()?;
+            if lane.cursor >= ends_at() {
+                return Ok(None);
+            }
+            let main = shared.progress();
+            if lane.cursor >= lane.silent_through.max(self.query.position)
+                && (lane.cursor..lane.cursor + NEAR).contains(&main)
+            {
+                return Ok(Some(Runner { lane, replay }));
+            }
+            shared.wait_for(lane.cursor + 1, Duration::from_millis(50));
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! A cursor on the log, an engine, and what that has derived since the last commit.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bdpl::{Notice, Outcome, Plan, Term, Time};
+use bdpl_compiler::Streams;
+use bdpl_engine::{Audience, Conduct, Engine, HistoricRequest, Output};
+use bdpl_storage::{Derivation, Logged, Moment, Position, Proposal, Recent};
+
+use super::{LeftOut, Shared};
+use crate::platform::Problem;
+
+/// The id of the main lane. Any other has the position of its query's registration.
+pub(super) const MAIN: u64 = 0;
+
+pub(super) fn cursor_key(lane: u64) -> String {
+    format!("lane/{lane}")
+}
+
+pub(super) struct Lane {
+    pub shared: Arc<Shared>,
+    pub id: u64,
+    pub engine: Engine,
+    /// The log up to here has been dealt with.
+    pub cursor: Position,
+    /// What follows from the log up to here has been published already, or must not be.
+    pub silent_through: Position,
+    /// What follows from the log up to here was derived by the query that this one replaces.
+    pub refills_through: Position,
+    /// The streams whose derived events some historic part reads. Those of them that are not behind the cursor are in `recent`.
+    recorded: Option<HashSet<Term>>,
+    pub recent: Recent,
+    pub left_out: BTreeMap<String, LeftOut>,
+    /// In a trial, the results go here and are never committed.
+    pub trial: Option<Vec<Outcome>>,
+    results: Vec<Logged>,
+    result_bytes: usize,
+    last_commit: Instant,
+    /// The ids of queries as terms, so that their results share them.
+    names: HashMap<String, Term>,
+}
+
+/// How long results wait for their commit while the lane is busy, and how many may.
+const COMMIT_AFTER: Duration = Duration::from_millis(20);
+const COMMIT_BYTES: usize = 4 << 20;
+
+impl Lane {
+    /// It is silent as far as the log says that it has committed.
+    pub fn new(shared: Arc<Shared>, id: u64, cursor: Position, publishes: bool) -> Self {
+        let committed = shared
+            .store
+            .note(&cursor_key(id))
+            .and_then(|note| Some(Position::from_be_bytes(*note.1.first_chunk()?)));
+        Self {
+            engine: Engine::with_conduct(
+                shared.settings.engine,
+                Conduct { follows_wall: true, publishes_rows: publishes },
+            ),
+            shared,
+            id,
+            cursor,
+            silent_through: committed.filter(|_| publishes).unwrap_or(0),
+            refills_through: 0,
+            recorded: Some(HashSet::new()),
+            recent: Recent::default(),
+            left_out: BTreeMap::new(),
+            trial: (!publishes).then(Vec::new),
+            results: Vec::new(),
+            result_bytes: 0,
+            last_commit: Instant::now(),
+            names: HashMap::new(),
+        }
+    }
+
+    /// Notes what a query's historic part reads, and says whether that is more than any did.
+    pub fn record_for(&mut self, plan: &Plan) -> bool {
+        match (plan.historic.as_ref().map(|historic| &historic.streams), &mut self.recorded) {
+            (Some(Streams::Only(streams)), Some(recorded)) => {
+                streams.iter().filter(|stream| recorded.insert((*stream).clone())).count() > 0
+            }
+            (Some(Streams::All), recorded) => recorded.take().is_some(),
+            _ => false,
+        }
+    }
+
+    pub fn forget_recorded(&mut self) {
+        self.recorded = Some(HashSet::new());
+    }
+
+    /// Makes a derived event history, although its own place in the log is yet to come.
+    pub fn remember(&mut self, event: &bdpl::Event, is_named_only: bool) -> Result<(), Problem> {
+        if self.recorded.as_ref().is_none_or(|streams| streams.contains(event.stream())) {
+            // One that was derived once before is not logged again.
+            let known = self.ask(|| self.shared.store.position_of(event.id()))?;
+            if known.is_none_or(|position| {
+                position > self.cursor || position < self.shared.store.stream(event.stream()).floor()
+            }) {
+                self.recent.add(event, is_named_only);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the engine the event at the position after the cursor.
+    pub fn take(
+        &mut self,
+        position: Position,
+        arrival: Time,
+        logged: &Logged,
+        except: Option<&str>,
+    ) -> Result<(), Problem> {
+        self.recent_has_come(logged);
+        self.engine.push_for(
+            logged.event.clone(),
+            arrival,
+            Audience { is_named_only: logged.is_named_only, except },
+        );
+        self.drain(position, position, false)
+    }
+
+    /// Gives it an event that another lane derived from `cause`, before its own place in the log.
+    pub fn take_early(&mut self, cause: &Derivation, arrival: Time, logged: &Logged) -> Result<(), Problem> {
+        self.engine.push_for(
+            logged.event.clone(),
+            arrival,
+            Audience { is_named_only: logged.is_named_only, except: None },
+        );
+        self.drain(cause.cause, cause.cause + u64::from(!cause.precedes_cause), true)
+    }
+
+    /// The cursor is about to pass this event.
+    pub fn recent_has_come(&mut self, logged: &Logged) {
+        if logged.derivation.is_some() {
+            self.recent.remove(logged.event.id());
+        }
+    }
+
+    /// Polls the engine until it rests. Its results follow from `cause`, and history ends `before` a position.
+    pub fn drain(&mut self, cause: Position, mut before: Position, is_early: bool) -> Result<(), Problem> {
+        let is_silent = cause <= self.silent_through;
+        while let Some(output) = self.engine.poll() {
+            match output {
+                Output::Historic(request) => {
+                    let answer = self.ask(|| self.evaluate(&request, before))?;
+                    self.engine.resume(answer);
+                }
+                Output::Seen { is_derived: false, .. } if !is_early => before = cause + 1,
+                // What a refill derives never comes to the log.
+                Output::Seen { is_derived: true, .. } if cause <= self.refills_through => {}
+                Output::Seen { event, is_named_only, .. } => self.remember(&event, is_named_only)?,
+                Output::Notice { query, notice } if let Some(outcomes) = &mut self.trial => {
+                    outcomes.push(Outcome::Notice { query, notice })
+                }
+                Output::Notice { query, notice } => self.note(&query.id, &notice, is_silent),
+                Output::Derived { query, event, .. } if let Some(outcomes) = &mut self.trial => {
+                    outcomes.push(Outcome::Event { query, event })
+                }
+                Output::Row { query, values } => {
+                    self.trial.get_or_insert_default().push(Outcome::Row { query, values })
+                }
+                Output::Derived { .. } if is_silent => {}
+                Output::Derived { query, event, precedes_input } => {
+                    let derivation = Derivation {
+                        lane: self.id,
+                        query: self.name(&query.id),
+                        cause,
+                        precedes_cause: precedes_input,
+                    };
+                    self.result_bytes += event.footprint();
+                    self.results.push(Logged {
+                        event,
+                        derivation: Some(derivation),
+                        is_named_only: query.columns().is_some(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the cursor, and commits if the results have waited long enough.
+    pub fn pass(&mut self, position: Position) -> Result<(), Problem> {
+        self.cursor = position;
+        if !self.results.is_empty()
+            && (self.result_bytes > COMMIT_BYTES || self.last_commit.elapsed() > COMMIT_AFTER)
+        {
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    /// With no results there is nothing to write, since going over the same again would give none either.
+    pub fn commit(&mut self) -> Result<(), Problem> {
+        if !self.results.is_empty() {
+            let cursor = || Some(self.cursor.to_be_bytes().to_vec());
+            // If a try fails after it reached the disk, the next finds its events there and leaves them out.
+            self.shared.retry(|| {
+                self.shared.store.commit(
+                    Proposal::default().events(self.results.clone()).note(cursor_key(self.id), cursor()),
+                )
+            })?;
+            (self.results, self.result_bytes, self.names) = Default::default();
+            self.last_commit = Instant::now();
+        }
+        if self.id == MAIN {
+            *crate::platform::lock(&self.shared.progress.0) = self.cursor;
+            self.shared.progress.1.notify_all();
+        }
+        Ok(())
+    }
+
+    /// A standing query waits for a store that fails. A trial does not.
+    pub fn ask<T, E: Into<Problem>>(&self, mut work: impl FnMut() -> Result<T, E>) -> Result<T, Problem> {
+        if self.trial.is_some() { work().map_err(Into::into) } else { self.shared.retry(work) }
+    }
+
+    fn evaluate(
+        &self,
+        request: &HistoricRequest,
+        before: Position,
+    ) -> Result<bdpl_engine::HistoricAnswer, bdpl_sparql::Fault> {
+        let lookups = request.query().historic.iter().flat_map(|historic| &historic.lookups);
+        let named = lookups
+            .flat_map(|(streams, _)| if let Streams::Only(streams) = streams { &streams[..] } else { &[] });
+        let moment = Moment {
+            floors_at: Some(before.max(self.id)),
+            named: Some(named.cloned().collect()),
+            recent: Some(&self.recent),
+            ..Moment::default()
+        };
+        request.evaluate(
+            &self.shared.store.view(bdpl_storage::Scope { before, ..bdpl::scope_of(request) }, moment),
+        )
+    }
+
+    fn note(&mut self, id: &str, notice: &Notice, is_silent: bool) {
+        let message = format!("the query {notice}");
+        let left_out = self.left_out.entry(id.to_owned()).or_default();
+        if !is_silent && left_out.last.as_ref().is_none_or(|_| matches!(notice, Notice::Suspended(_))) {
+            tracing::warn!(query = id, "{}", bdpl_event::printable(&message));
+        }
+        *left_out = LeftOut { count: left_out.count + 1, last: Some(message) };
+    }
+
+    fn name(&mut self, id: &str) -> Term {
+        self.names
+            .get(id)
+            .cloned()
+            .unwrap_or_else(|| self.names.entry(id.to_owned()).or_insert(Term::string(id)).clone())
+    }
+}

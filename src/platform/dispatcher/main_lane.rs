@@ -1,0 +1,235 @@
+//! The lane of all live queries. It follows the log, registers what that says, gives the ticks and saves the snapshots.
+
+mod recovery;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use bdpl::{Query, Span, Time};
+use bdpl_storage::{Content, Entry, Position, Proposal};
+
+use super::catch_up::{CatchUp, Runner};
+use super::lane::{Lane, MAIN, cursor_key};
+use super::{Letter, QUERIES, Registered, Report};
+use crate::platform::{Problem, Settings, lock};
+
+pub(super) struct MainLane {
+    lane: Lane,
+    running: BTreeMap<String, (Registered, Query)>,
+    /// In the order of their registration.
+    catching_up: Vec<CatchUp>,
+    saving: recovery::Saving,
+    /// No tick is given before this.
+    next_tick: Instant,
+}
+
+const TURN: Duration = Duration::from_millis(100);
+const MOST_CATCHING_UP_AT_ONCE: usize = 4;
+/// Each tick is an entry of the log, so deadlines that lie close together share one.
+const BETWEEN_TICKS: Duration = Duration::from_millis(50);
+const MOST_RECENT_BYTES: usize = 128 << 20;
+
+/// The time that a tick would be given now.
+pub(super) fn wall(settings: &Settings) -> Time {
+    bdpl_storage::now() - Span(settings.idle_delay.as_nanos() as i128)
+}
+
+impl MainLane {
+    /// Until the server stops.
+    pub fn run(mut self) -> Result<(), Problem> {
+        let shared = self.lane.shared.clone();
+        while shared.stop.check().is_ok() {
+            self.read_mail()?;
+            let (began, entries) =
+                (Instant::now(), shared.retry(|| shared.store.entries(self.lane.cursor, Position::MAX))?);
+            for entry in &entries {
+                self.take(entry, began)?;
+                if began.elapsed() > TURN {
+                    break;
+                }
+            }
+            self.lane.commit()?;
+            shared.is_congested.store(self.lane.recent.bytes() > MOST_RECENT_BYTES, Ordering::Relaxed);
+            self.save_if_due(began.elapsed());
+            if entries.is_empty() {
+                let has_mail = || shared.stop.check().is_err() || !lock(&shared.mail).is_empty();
+                shared.store.wait_past(self.lane.cursor, self.tick_if_due(), has_mail);
+            }
+        }
+        self.save().inspect_err(
+            |problem| tracing::warn!(%problem, "no snapshot was saved, so the next start takes longer"),
+        )
+    }
+
+    /// Slow events must not keep the mail, or a stop, waiting: it may leave the entry once the turn is over.
+    fn take(&mut self, entry: &Entry, began: Instant) -> Result<(), Problem> {
+        for (position, logged) in
+            entry.events().skip((self.lane.cursor + 1).saturating_sub(entry.first) as usize)
+        {
+            match &logged.derivation {
+                Some(of) if of.lane == MAIN => self.lane.recent_has_come(logged),
+                _ if self.running.is_empty() => {}
+                // A query that has caught up since has seen what it derived on the way.
+                Some(of) => {
+                    let is_its_own =
+                        self.running.get(of.query.text()).is_some_and(|(query, _)| query.position == of.lane);
+                    self.lane.take(position, entry.arrival, logged, is_its_own.then(|| of.query.text()))?;
+                }
+                None => self.lane.take(position, entry.arrival, logged, None)?,
+            }
+            self.lane.pass(position)?;
+            if began.elapsed() > TURN {
+                return Ok(());
+            }
+        }
+        match &entry.content {
+            Content::Tick(wall) => {
+                self.lane.engine.tick(*wall);
+                self.lane.drain(entry.first, entry.first, false)?;
+            }
+            Content::Note { key, value } if let Some(id) = key.strip_prefix(QUERIES) => {
+                self.define(id, entry.first, value.as_deref())?
+            }
+            _ => {}
+        }
+        self.lane.pass(entry.last())
+    }
+
+    /// Ends the query with this id, and begins the one in `note`.
+    fn define(&mut self, id: &str, position: Position, note: Option<&[u8]>) -> Result<(), Problem> {
+        let clock = self.lane.engine.query_stats(id).and_then(|stats| stats.clock);
+        self.lane.engine.remove(id);
+        self.lane.left_out.remove(id);
+        if self.running.remove(id).is_some_and(|(_, plan)| plan.historic.is_some()) {
+            self.recall()?;
+        }
+        self.catching_up.iter_mut().filter(|old| old.query.id == id).for_each(|old| old.end(position));
+        let Some(note) = note else { return Ok(()) };
+        let query = Registered::new(id, position, note)?;
+        let plan = query.compile()?;
+        if let Some(start) = query.catches_up_from(&plan, clock) {
+            let refills_through = query.definition.replaces.map_or(0, |_| position);
+            self.catching_up.push(CatchUp::new(query, start, refills_through));
+            return Ok(());
+        }
+        let _ = self.lane.engine.add(plan.clone());
+        let reads_more = self.lane.record_for(&plan);
+        self.running.insert(id.to_owned(), (query, plan));
+        if reads_more { self.recall() } else { Ok(()) }
+    }
+
+    /// Finds again what the running queries have derived, and their historic parts read, that lies ahead in the log.
+    fn recall(&mut self) -> Result<(), Problem> {
+        self.lane.commit()?;
+        self.lane.forget_recorded();
+        self.lane.recent = Default::default();
+        if self.running.values().filter(|(_, plan)| self.lane.record_for(plan)).count() == 0 {
+            return Ok(());
+        }
+        let (shared, cursor) = (self.lane.shared.clone(), self.lane.cursor);
+        shared.retry(|| {
+            shared.store.derived(cursor + 1..Position::MAX).try_for_each(|stored| {
+                let logged = stored?.logged;
+                let is_running = |of: &bdpl_storage::Derivation| {
+                    self.running.get(of.query.text()).is_some_and(|(query, _)| query.position == of.lane)
+                };
+                match &logged.derivation {
+                    Some(of) if of.cause <= cursor && (of.lane == MAIN || is_running(of)) => {
+                        self.lane.remember(&logged.event, logged.is_named_only)
+                    }
+                    _ => Ok(()),
+                }
+            })
+        })
+    }
+
+    fn read_mail(&mut self) -> Result<(), Problem> {
+        let (shared, mut ended) = (self.lane.shared.clone(), Vec::new());
+        let mail = std::mem::take(&mut *lock(&shared.mail));
+        for letter in mail {
+            match letter {
+                Letter::Report(ids, reply) => {
+                    drop(reply.send(ids.iter().map(|id| self.report(id)).collect()))
+                }
+                Letter::Arrived(position, runner) => {
+                    let Some(at) = self.catching_up.iter().position(|known| known.query.position == position)
+                    else {
+                        continue;
+                    };
+                    let catch_up = self.catching_up.remove(at);
+                    runner.map_or(Ok(()), |runner| self.adopt(catch_up, *runner))?;
+                    ended.push(position);
+                }
+            }
+        }
+        if !ended.is_empty() {
+            // Going over the log again would not bring these queries back at this very place.
+            self.recall()?;
+            shared.retry(|| self.save())?;
+            shared.store.submit(
+                ended.into_iter().fold(Proposal::default(), |notes, lane| notes.note(cursor_key(lane), None)),
+                drop,
+            );
+        }
+        // A query that was taken in while this lane is silent would be silenced with it.
+        let at_once = if self.lane.cursor < self.lane.silent_through { 0 } else { MOST_CATCHING_UP_AT_ONCE };
+        self.catching_up
+            .iter_mut()
+            .take(at_once)
+            .filter(|next| next.progress.is_none())
+            .try_for_each(|next| next.start_thread(&shared))
+    }
+
+    /// Takes a query the rest of its way, and into this lane unless it has ended.
+    fn adopt(&mut self, catch_up: CatchUp, Runner { mut lane, mut replay }: Runner) -> Result<(), Problem> {
+        let end = catch_up.ends_at.unwrap_or(self.lane.cursor);
+        replay.advance(&mut lane, end, &mut |_| Ok(true))?;
+        lane.commit()?;
+        if catch_up.ends_at.is_none() {
+            let (query, plan) = (catch_up.query, replay.plan);
+            let state = lane.engine.save().map_err(super::snapshot::damaged)?;
+            self.lane.engine.adopt(&state, std::slice::from_ref(&plan)).map_err(super::snapshot::damaged)?;
+            self.lane.left_out.append(&mut lane.left_out);
+            tracing::info!(query = query.id, "the query has caught up");
+            self.running.insert(query.id.clone(), (query, plan));
+        }
+        Ok(())
+    }
+
+    fn report(&self, id: &str) -> Report {
+        let catch_up = self.catching_up.iter().find(|known| known.query.id == id && known.ends_at.is_none());
+        let cursor = catch_up.map(|known| {
+            known.progress.as_ref().map_or(0, |progress| progress.cursor.load(Ordering::Relaxed))
+        });
+        let store = &self.lane.shared.store;
+        let is_current = |(query, _): &&(Registered, Query)| {
+            store.note(&format!("{QUERIES}{id}")).is_some_and(|note| note.0 == query.position)
+        };
+        Report {
+            stats: self.running.get(id).filter(is_current).and_then(|_| self.lane.engine.query_stats(id)),
+            is_catching_up: catch_up.is_some(),
+            lag: store.end().saturating_sub(cursor.unwrap_or(self.lane.cursor)),
+            left_out: self.lane.left_out.get(id).cloned().unwrap_or_default(),
+        }
+    }
+
+    /// Logs a tick if a deadline is due on a live stream. Gives how long it is until one may be.
+    fn tick_if_due(&mut self) -> Duration {
+        const LONGEST: Duration = Duration::from_secs(1);
+        let (shared, wall) = (&self.lane.shared, wall(&self.lane.shared.settings));
+        let Some(due) = self.lane.engine.next_tick() else { return LONGEST };
+        let until_due =
+            Duration::from_nanos((due.0 + 1 - wall.0).clamp(0, LONGEST.as_nanos() as i128) as u64);
+        let wait = until_due.max(self.next_tick.saturating_duration_since(Instant::now()));
+        if !wait.is_zero() {
+            return wait.min(LONGEST);
+        }
+        // While events are refused, the silence is the server's own, and afterwards it is as after a restart.
+        let has_ticked =
+            shared.store.trouble().is_none() && shared.store.commit(Proposal::default().tick(wall)).is_ok();
+        self.next_tick = Instant::now()
+            + if has_ticked { BETWEEN_TICKS } else { shared.settings.restart_grace.max(LONGEST) };
+        Duration::ZERO
+    }
+}

@@ -1,0 +1,132 @@
+//! Saves the main lane, and brings it back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use bdpl::Query;
+use bdpl_storage::Position;
+
+use super::MainLane;
+use crate::platform::Problem;
+use crate::platform::dispatcher::catch_up::CatchUp;
+use crate::platform::dispatcher::definition::refill;
+use crate::platform::dispatcher::lane::{Lane, MAIN};
+use crate::platform::dispatcher::snapshot::{Snapshot, damaged};
+use crate::platform::dispatcher::{QUERIES, Registered, Shared};
+
+pub(super) struct Saving {
+    /// Of the last snapshot.
+    cursor: Position,
+    at: Instant,
+    took: Duration,
+    /// What going over the log since then would take.
+    work: Duration,
+}
+
+/// A snapshot is due after this much work, which bounds a restart, or this long, which lets retention go on.
+const SAVE_AFTER_WORK: Duration = Duration::from_secs(1);
+const SAVE_AFTER: Duration = Duration::from_secs(5);
+/// But a large state is saved so seldom that it takes no more than one part in this many of the time.
+const SAVING_SHARE: u32 = 10;
+
+impl MainLane {
+    pub fn recover(shared: Arc<Shared>) -> Result<Self, Problem> {
+        let new = || Self {
+            lane: Lane::new(shared.clone(), MAIN, 0, true),
+            running: BTreeMap::new(),
+            catching_up: Vec::new(),
+            saving: Saving { cursor: 0, at: Instant::now(), took: Duration::ZERO, work: Duration::ZERO },
+            next_tick: Instant::now() + shared.settings.restart_grace,
+        };
+        let mut main = new();
+        let restored = match shared.store.snapshot()? {
+            Some(bytes) => main.restore(&bytes),
+            None if shared.store.end() == 0 => main.save(),
+            None => Err(damaged("it is missing")),
+        };
+        match restored {
+            Err(problem) if shared.settings.store.accepts_damage => {
+                tracing::warn!(%problem, "the standing queries refill their windows from the log");
+                main = new();
+                main.refill_all()?;
+            }
+            outcome => outcome?,
+        }
+        main.recall()?;
+        main.note_saved();
+        Ok(main)
+    }
+
+    fn restore(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        let Snapshot { cursor, running, catching_up, left_out, engine } = Snapshot::from_bytes(bytes)?;
+        if cursor > self.lane.shared.store.end() {
+            return Err(damaged(format_args!("it is at position {cursor}, past the log's end")));
+        }
+        let plans: Vec<Query> = running.iter().map(Registered::compile).collect::<Result<_, _>>()?;
+        self.lane.engine.adopt(engine, &plans).map_err(damaged)?;
+        self.running =
+            running.into_iter().zip(plans).map(|(query, plan)| (query.id.clone(), (query, plan))).collect();
+        (self.lane.cursor, self.lane.left_out, self.catching_up) = (cursor, left_out, catching_up);
+        Ok(())
+    }
+
+    /// With no snapshot, each query is treated as if it had just been replaced by itself.
+    fn refill_all(&mut self) -> Result<(), Problem> {
+        let store = self.lane.shared.store.clone();
+        let committed = self.lane.silent_through;
+        self.lane.cursor = store.end();
+        let mut notes = store.notes(QUERIES);
+        notes.sort_by_key(|note| note.1);
+        for (id, position, note) in notes {
+            let query = Registered::new(&id, position, &note)?;
+            let silent_through = committed.max(position);
+            let start = refill(query.start(), &*query.compile()?, None).unwrap_or(query.start());
+            self.catching_up.push(CatchUp::new(query, start, silent_through));
+        }
+        self.save()
+    }
+
+    /// `work` is what the lane has just done. A failure is not the lane's end: it only makes a restart longer.
+    pub(super) fn save_if_due(&mut self, work: Duration) {
+        let saving = &mut self.saving;
+        saving.work += work;
+        let is_due = saving.work > SAVE_AFTER_WORK || saving.at.elapsed() > SAVE_AFTER;
+        if self.lane.cursor > saving.cursor
+            && is_due
+            && saving.at.elapsed() > saving.took * SAVING_SHARE
+            && let Err(problem) = self.save()
+        {
+            tracing::warn!(%problem, "no snapshot was saved");
+            (self.saving.at, self.saving.work) = (Instant::now(), Duration::ZERO);
+        }
+    }
+
+    /// All results must have been committed.
+    pub(super) fn save(&mut self) -> Result<(), Problem> {
+        let began = Instant::now();
+        let snapshot = Snapshot {
+            cursor: self.lane.cursor,
+            running: self.running.values().map(|(query, _)| query.clone()).collect(),
+            catching_up: self.catching_up.clone(),
+            left_out: self.lane.left_out.clone(),
+            engine: &self.lane.engine.save().map_err(damaged)?,
+        };
+        self.lane.shared.store.save_snapshot(&snapshot.to_bytes()?)?;
+        self.saving.took = began.elapsed();
+        self.note_saved();
+        Ok(())
+    }
+
+    fn note_saved(&mut self) {
+        (self.saving.cursor, self.saving.at, self.saving.work) =
+            (self.lane.cursor, Instant::now(), Duration::ZERO);
+        let safe = self
+            .catching_up
+            .iter()
+            .map(|catch_up| catch_up.query.position)
+            .fold(self.lane.cursor, Position::min);
+        self.lane.shared.safe.store(safe, Ordering::Release);
+    }
+}

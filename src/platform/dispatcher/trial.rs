@@ -1,0 +1,50 @@
+//! Runs a query over the stored events, and publishes nothing.
+
+use std::sync::Arc;
+
+use bdpl::{Notice, Outcome, Query, Time};
+
+use super::definition::Start;
+use super::lane::Lane;
+use super::replay::Replay;
+use super::{PATIENCE, Shared};
+use crate::platform::{Code, Problem, Trial};
+
+/// `take` says whether it wants more.
+pub fn try_out(
+    shared: &Arc<Shared>,
+    plan: &Query,
+    trial: &Trial,
+    take: &mut dyn FnMut(Outcome) -> bool,
+) -> Result<(), Problem> {
+    shared.wait_for(shared.store.end(), PATIENCE);
+    let end = shared.store.end();
+    let mut lane = Lane::new(shared.clone(), end + 1, 0, false);
+    let mut replay =
+        Replay::begin(&mut lane, plan, Start { after: 0, time: trial.query.since.map(|time| time.0) })?;
+    replay.until = trial.until.unwrap_or(Time::FOREVER);
+    let mut is_wanted = true;
+    let mut hand_out = |lane: &mut Lane| {
+        trial.cancellation.check()?;
+        if lane.recent.bytes() > shared.settings.limits.sparql_bytes {
+            return Err(bdpl_sparql::Fault::TooMuchMemory(shared.settings.limits.sparql_bytes).into());
+        }
+        for outcome in lane.trial.iter_mut().flat_map(|outcomes| outcomes.drain(..)) {
+            match outcome {
+                Outcome::Notice { notice: Notice::ChainCut(_), .. } => {}
+                Outcome::Notice { notice, .. } => {
+                    return Err(Problem::new(Code::OverLimit, format!("the query {notice}")));
+                }
+                result => is_wanted = is_wanted && take(result),
+            }
+        }
+        Ok(is_wanted)
+    };
+    replay.advance(&mut lane, end, &mut hand_out)?;
+    match trial.until {
+        Some(time) => lane.engine.advance(time),
+        None => lane.engine.tick(super::main_lane::wall(&shared.settings)),
+    }
+    lane.drain(end + 1, end + 1, false)?;
+    hand_out(&mut lane).map(drop)
+}

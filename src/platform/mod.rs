@@ -1,0 +1,250 @@
+//! The server without its transport: the store, the bus and the standing queries, behind one gate.
+//!
+//! All that a request can do is a method of [`Session`], which asks the gate first. Unless it is `async`, it may block.
+
+mod catalogue;
+mod dispatcher;
+mod events;
+mod filters;
+mod gate;
+mod graph_events;
+mod graphs;
+mod operations;
+mod problem;
+mod queries;
+mod results;
+mod sparql;
+mod update;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::Duration;
+
+use bdpl::{Limits, QueryLimits};
+use bdpl_bus::{Destination, Outbound, Subscriptions, Topics};
+use bdpl_storage::{Store, StoreError, StoreOptions};
+use dispatcher::Dispatcher;
+pub use gate::TOKEN_FILE;
+use gate::{Caller, Gate, Mode};
+pub use graphs::{GraphName, Loading};
+pub use problem::{Code, Problem};
+pub use queries::{Registration, Trial};
+pub use results::{Answer, Offer};
+pub use sparql::SparqlRequest;
+use tokio::runtime::Handle;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub needs_token: bool,
+    pub allow_outbound: Vec<Destination>,
+    /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
+    pub idle_delay: Duration,
+    /// For how long after a start none does, so that publishers can send what they could not.
+    pub restart_grace: Duration,
+    pub query: QueryLimits,
+    pub engine: Limits,
+    pub store: StoreOptions,
+    pub limits: ServerLimits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ServerLimits {
+    /// After decompression.
+    pub body_bytes: usize,
+    pub bytes_in_flight: usize,
+    pub connections: usize,
+    /// For a client to send a request, or to take any more of a response.
+    pub client_time: Duration,
+    pub queries: usize,
+    pub subscriptions: usize,
+    pub sparql_time: Duration,
+    pub sparql_bytes: usize,
+    pub sparql_result_bytes: usize,
+    pub sparql_requests: usize,
+}
+
+impl Default for ServerLimits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 16 << 20,
+            bytes_in_flight: 128 << 20,
+            connections: 4096,
+            client_time: Duration::from_secs(60),
+            queries: 100_000,
+            subscriptions: 10_000,
+            sparql_time: Duration::from_secs(30),
+            sparql_bytes: 256 << 20,
+            sparql_result_bytes: 64 << 20,
+            sparql_requests: 8,
+        }
+    }
+}
+
+/// One server on one data folder.
+pub struct Node {
+    pub settings: Arc<Settings>,
+    gate: Gate,
+    runtime: Handle,
+    /// A restore puts another in its place.
+    platform: RwLock<Arc<Platform>>,
+    restoring: Mutex<()>,
+    _lock: File,
+}
+
+/// All that stands on one store.
+struct Platform {
+    store: Arc<Store>,
+    topics: Arc<Topics>,
+    subscriptions: Subscriptions,
+    dispatcher: Dispatcher,
+    keeper: catalogue::Keeper,
+    /// Each is held from looking at what there is until the change to it is logged.
+    changing_graphs: Mutex<()>,
+    changing_notes: Mutex<()>,
+}
+
+/// What one caller may do.
+#[derive(Clone)]
+pub struct Session {
+    node: Arc<Node>,
+    platform: Arc<Platform>,
+    caller: Caller,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Random, for names that must never recur.
+pub fn fresh_number() -> u128 {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has random numbers");
+    u128::from_be_bytes(bytes)
+}
+
+pub fn store_folder(data_dir: &Path) -> PathBuf {
+    data_dir.join("store")
+}
+
+/// Creates the folder if need be. It is this process's own for as long as the file is open.
+pub fn lock_folder(data_dir: &Path) -> Result<File, String> {
+    let cannot = |cause| format!("{}: cannot use it as the data folder: {cause}", data_dir.display());
+    std::fs::create_dir_all(data_dir).map_err(cannot)?;
+    let file = File::create(data_dir.join("lock")).map_err(cannot)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(std::fs::TryLockError::Error(cause)) => Err(cannot(cause)),
+        Err(std::fs::TryLockError::WouldBlock) => Err(format!(
+            "{}: another server is using this data folder: stop it, or choose another --data-dir",
+            data_dir.display()
+        )),
+    }
+}
+
+impl Node {
+    /// `runtime` runs the webhooks.
+    pub fn open(settings: Settings, runtime: Handle) -> Result<Arc<Self>, String> {
+        let folder_lock = lock_folder(&settings.data_dir)?;
+        let (gate, settings) = (Gate::open(&settings.data_dir, settings.needs_token)?, Arc::new(settings));
+        let platform = Platform::open(&settings, &runtime).map_err(|problem| {
+            let advice = match problem.code {
+                Code::Damaged => ". Restore a backup, or copy the folder and start with --accept-damage to go on with what can be read",
+                _ => "",
+            };
+            format!("{}: {problem}{advice}", settings.data_dir.display())
+        })?;
+        Ok(Arc::new(Self {
+            settings,
+            gate,
+            runtime,
+            platform: platform.into(),
+            restoring: Mutex::default(),
+            _lock: folder_lock,
+        }))
+    }
+
+    pub fn session(self: &Arc<Self>, token: Option<&str>) -> Session {
+        Session { node: self.clone(), platform: self.platform(), caller: self.gate.identify(token) }
+    }
+
+    /// Why the server cannot do all its work now. Anyone may ask.
+    pub fn trouble(&self) -> Option<Problem> {
+        let platform = self.platform();
+        platform.store.trouble().map(Problem::from).or_else(|| platform.dispatcher.trouble())
+    }
+
+    /// Ends every feed, so that no request waits for events any more.
+    pub fn begin_stopping(&self) {
+        self.platform().subscriptions.stop_delivering();
+        self.platform().topics.stop();
+    }
+
+    pub fn stop(&self) {
+        self.platform().stop();
+    }
+
+    fn platform(&self) -> Arc<Platform> {
+        self.platform.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl Platform {
+    fn open(settings: &Arc<Settings>, runtime: &Handle) -> Result<Arc<Self>, Problem> {
+        let store = Store::open(&store_folder(&settings.data_dir), settings.store)?;
+        let dispatcher = Dispatcher::start(store.clone(), settings.clone())?;
+        let filters = Box::new(filters::EngineFilters::new(settings.engine.steps));
+        let topics = Topics::start(store.clone(), filters).map_err(StoreError::from)?;
+        let outbound = Outbound::new(settings.allow_outbound.clone());
+        Ok(Arc::new(Self {
+            subscriptions: Subscriptions::start(
+                topics.clone(),
+                outbound,
+                runtime.clone(),
+                settings.limits.subscriptions,
+            )?,
+            keeper: catalogue::Keeper::start(store.clone(), dispatcher.shared())?,
+            store,
+            topics,
+            dispatcher,
+            changing_graphs: Mutex::default(),
+            changing_notes: Mutex::default(),
+        }))
+    }
+
+    fn stop(&self) {
+        self.subscriptions.stop_delivering();
+        self.topics.stop();
+        self.keeper.stop();
+        self.dispatcher.stop();
+        self.store.close();
+    }
+}
+
+impl Session {
+    /// Refuses a stranger before anything of the request is read.
+    pub fn enter(&self) -> Result<(), Problem> {
+        self.require(Mode::Enter, "this server")
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.node.settings
+    }
+
+    fn require(&self, mode: Mode, resource: impl std::fmt::Display) -> Result<(), Problem> {
+        self.node.gate.check(self.caller, mode, &resource)
+    }
+}
+
+/// The ids of queries and subscriptions go into IRIs, headers and logs.
+fn check_id(id: &str) -> Result<(), Problem> {
+    const LONGEST: usize = 200;
+    if id.is_empty() || id.len() > LONGEST || id.contains(char::is_control) {
+        return Err(Problem::new(
+            Code::BadRequest,
+            format!("expected an id of 1 to {LONGEST} bytes, without control characters"),
+        ));
+    }
+    Ok(())
+}

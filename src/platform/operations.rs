@@ -1,0 +1,160 @@
+//! What an operator needs: metrics, backup and restore.
+
+use std::fmt::{Display, Write as _};
+use std::io::{BufRead, Write};
+use std::sync::PoisonError;
+
+use bdpl::vocab;
+use bdpl_storage::{Position, Store, StoreError};
+
+use super::dispatcher::QUERIES;
+use super::{Code, Mode, Platform, Problem, Session, lock, store_folder};
+
+/// Prometheus's text format.
+#[derive(Default)]
+pub struct Metrics(pub String);
+
+impl Metrics {
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    pub fn add<'a, V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Vec<(&'a str, String)>, V)>,
+    ) {
+        let sort = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.0, "# HELP bdpl_{name} {help}\n# TYPE bdpl_{name} {sort}");
+        for (labels, value) in samples {
+            let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let labels: Vec<String> =
+                labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
+            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            let _ = writeln!(self.0, "bdpl_{name}{labels} {value}");
+        }
+    }
+
+    pub fn one(&mut self, name: &str, help: &str, value: impl Display) {
+        self.add(name, help, [(Vec::new(), value)]);
+    }
+}
+
+impl Session {
+    pub fn metrics(&self) -> Result<Metrics, Problem> {
+        self.require(Mode::Administer, "this server")?;
+        let (Platform { store, dispatcher, subscriptions, .. }, mut metrics) =
+            (&*self.platform, Metrics::default());
+        let (used, free) = store.disk_use().unwrap_or_default();
+        metrics.one("healthy", "Whether /health answers 200", u8::from(self.node.trouble().is_none()));
+        metrics.one("log_position", "The last position in the log", store.end());
+        metrics.one("disk_used_bytes", "The size of the store", used);
+        metrics.one("disk_free_bytes", "The room on its file system", free);
+        metrics.one("query_lag", "Positions that the standing queries have not come to", dispatcher.lag());
+
+        let streams = store.streams();
+        let of_streams = || {
+            streams
+                .iter()
+                .map(|(stream, state)| (vec![("stream", vocab::name_of_stream(stream))], state.kept))
+        };
+        metrics.add(
+            "stream_events",
+            "Events that are kept",
+            of_streams().map(|(labels, kept)| (labels, kept.events)),
+        );
+        metrics.add("stream_bytes", "Their text", of_streams().map(|(labels, kept)| (labels, kept.bytes)));
+
+        let ids: Vec<String> = store.notes(QUERIES).into_iter().map(|note| note.0).collect();
+        let reports = dispatcher.reports(ids.clone());
+        let of_queries = || {
+            ids.iter().zip(&reports).filter_map(|(id, report)| {
+                Some((vec![("query", id.clone())], report, report.stats.as_ref()?))
+            })
+        };
+        metrics.one("queries", "Standing queries", ids.len());
+        metrics.add(
+            "query_suspended",
+            "Whether it went past a budget",
+            of_queries().map(|(labels, report, _)| (labels, u8::from(report.is_suspended()))),
+        );
+        metrics.add(
+            "query_results_total",
+            "Events that it derived",
+            of_queries().map(|(labels, _, stats)| (labels, stats.results)),
+        );
+        metrics.add(
+            "query_late_total",
+            "Matches too late for their NOT",
+            of_queries().map(|(labels, _, stats)| (labels, stats.late)),
+        );
+        metrics.add(
+            "query_left_out_total",
+            "Results cut or not valid",
+            of_queries().map(|(labels, report, _)| (labels, report.left_out.count)),
+        );
+        metrics.add(
+            "query_state_bytes",
+            "The memory of what waits",
+            of_queries().map(|(labels, _, stats)| (labels, stats.state_bytes)),
+        );
+
+        let statuses: Vec<_> =
+            subscriptions.ids().iter().filter_map(|id| subscriptions.status(id).ok()).collect();
+        let of_subscriptions =
+            || statuses.iter().map(|status| (vec![("subscription", status.id.clone())], status));
+        metrics.add(
+            "subscription_lag",
+            "Events after its position",
+            of_subscriptions().map(|(labels, status)| (labels, status.lag)),
+        );
+        metrics.add(
+            "subscription_failures",
+            "Failures since its last success",
+            of_subscriptions().map(|(labels, status)| (labels, status.failures)),
+        );
+        metrics.add(
+            "subscription_delivered_total",
+            "Events that its callback took",
+            of_subscriptions().map(|(labels, status)| (labels, status.delivered)),
+        );
+        Ok(metrics)
+    }
+
+    pub fn back_up(&self, out: &mut impl Write) -> Result<Position, Problem> {
+        self.require(Mode::Administer, "this server")?;
+        Ok(self.platform.store.back_up(out)?)
+    }
+
+    pub fn check_restorable(&self) -> Result<(), Problem> {
+        self.require(Mode::Administer, "this server")?;
+        check_empty(&self.platform.store)
+    }
+
+    /// Only a server whose log is empty takes a backup, so that nothing is ever overwritten.
+    pub fn restore(&self, backup: &mut impl BufRead) -> Result<Position, Problem> {
+        self.require(Mode::Administer, "this server")?;
+        let (node, _alone) = (&self.node, lock(&self.node.restoring));
+        let (old, folder) = (node.platform(), store_folder(&node.settings.data_dir));
+        check_empty(&old.store)?;
+        let restored = folder.with_file_name("restored");
+        let _ = std::fs::remove_dir_all(&restored);
+        let end = Store::restore(backup, &restored).map_err(|error| match error {
+            StoreError::Damaged(_) | StoreError::Version(_) => Problem::new(Code::BadSyntax, error),
+            other => other.into(),
+        })?;
+        old.stop();
+        let replaced = check_empty(&old.store).and_then(|()| Ok(Store::replace(&folder, &restored)?));
+        let new = Platform::open(&node.settings, &node.runtime)?;
+        *node.platform.write().unwrap_or_else(PoisonError::into_inner) = new;
+        replaced.map(|()| end)
+    }
+}
+
+fn check_empty(store: &Store) -> Result<(), Problem> {
+    match store.end() {
+        0 => Ok(()),
+        _ => Err(Problem::new(
+            Code::Conflict,
+            "this server has data already: restore to one with a new data folder",
+        )),
+    }
+}

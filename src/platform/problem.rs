@@ -1,0 +1,158 @@
+//! Why a request is refused.
+
+use std::fmt::{self, Display};
+
+use bdpl::{Diagnostic, Place, ReadError};
+use bdpl_bus::BusError;
+use bdpl_sparql::Fault;
+use bdpl_storage::StoreError;
+use serde_json::{Map, Value};
+
+macro_rules! codes {
+    ($($code:ident = $status:literal $name:literal,)*) => {
+        /// Programs rely on the names, so they never change.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code {
+            $($code,)*
+        }
+
+        impl Code {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$code => $name,)*
+                }
+            }
+
+            /// In HTTP.
+            pub fn status(self) -> u16 {
+                match self {
+                    $(Self::$code => $status,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    BadRequest = 400 "bad-request",
+    BadSyntax = 400 "bad-syntax",
+    BadQuery = 400 "bad-query",
+    Unauthorized = 401 "unauthorized",
+    Forbidden = 403 "forbidden",
+    OutboundNotAllowed = 403 "outbound-not-allowed",
+    NotFound = 404 "not-found",
+    MethodNotAllowed = 405 "method-not-allowed",
+    NotAcceptable = 406 "not-acceptable",
+    ClientTimeout = 408 "client-timeout",
+    Conflict = 409 "conflict",
+    Gone = 410 "gone",
+    TooLarge = 413 "too-large",
+    UnsupportedMediaType = 415 "unsupported-media-type",
+    WrongStream = 422 "wrong-stream",
+    FutureTime = 422 "future-time",
+    OverLimit = 422 "over-limit",
+    Busy = 429 "busy",
+    Damaged = 500 "damaged",
+    Internal = 500 "internal",
+    DiskFull = 503 "disk-full",
+    Unavailable = 503 "unavailable",
+    Timeout = 503 "timeout",
+}
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub code: Code,
+    pub detail: String,
+    /// For programs: a line and a column, a position, an id.
+    pub facts: Box<Map<String, Value>>,
+}
+
+impl Problem {
+    pub fn new(code: Code, detail: impl Display) -> Self {
+        Self { code, detail: detail.to_string(), facts: Box::default() }
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.facts.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// `limit` is the name of the setting that is behind it.
+    pub fn at_limit(code: Code, detail: impl Display, limit: &str) -> Self {
+        Self::new(code, format!("{detail} (the server's limit `{limit}`)")).with("limit", limit)
+    }
+
+    fn at(self, place: &Place) -> Self {
+        self.with("line", place.line).with("column", place.column)
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl From<Diagnostic> for Problem {
+    fn from(error: Diagnostic) -> Self {
+        Self::new(Code::BadQuery, &error).at(&error.place)
+    }
+}
+
+impl From<ReadError> for Problem {
+    fn from(error: ReadError) -> Self {
+        Self::new(if error.is_too_large { Code::TooLarge } else { Code::BadSyntax }, &error).at(&error.place)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match &error {
+            StoreError::Conflict(id) => Self::new(Code::Conflict, &error).with("id", id.text()),
+            StoreError::TooManyStreams(_) => Self::at_limit(Code::OverLimit, error, "streams"),
+            StoreError::TooMuchStaticData(_) => Self::at_limit(Code::OverLimit, error, "static-data"),
+            StoreError::Full { .. } => Self::new(Code::DiskFull, error),
+            StoreError::Damaged(_) => Self::new(Code::Damaged, error),
+            _ => Self::new(Code::Unavailable, error),
+        }
+    }
+}
+
+impl From<BusError> for Problem {
+    fn from(error: BusError) -> Self {
+        let code = match error {
+            BusError::Read(error) => return error.into(),
+            BusError::Store(error) => return error.into(),
+            BusError::Gone { earliest, .. } => {
+                return Self::new(Code::Gone, error).with("earliest", earliest);
+            }
+            BusError::WrongFilter { message, place } => return Self::new(Code::BadQuery, message).at(&place),
+            BusError::TooManySubscriptions(_) => {
+                return Self::at_limit(Code::OverLimit, error, "subscriptions");
+            }
+            BusError::FilterFailed { position, .. } => {
+                return Self::new(Code::OverLimit, error).with("position", position);
+            }
+            BusError::NoEvent => Code::BadSyntax,
+            BusError::OtherStream { .. } | BusError::NoStream(_) => Code::WrongStream,
+            BusError::FutureTime { .. } => Code::FutureTime,
+            BusError::UnknownPosition { .. } | BusError::WrongSettings(_) => Code::BadRequest,
+            BusError::NotAllowed(_) => Code::OutboundNotAllowed,
+            BusError::UnknownSubscription(_) => Code::NotFound,
+            BusError::NoQueue(_) => Code::Conflict,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        let detail = format!("the request was given up, because {fault}");
+        match fault {
+            Fault::TooMuchMemory(_) => Self::at_limit(Code::OverLimit, detail, "sparql-memory"),
+            Fault::TooManySteps(_) | Fault::TextTooLong(_) => Self::new(Code::OverLimit, detail),
+            Fault::Cancelled | Fault::Store(_) => Self::new(Code::Unavailable, detail),
+            Fault::Evaluator(_) => Self::new(Code::Internal, detail),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! SPARQL queries over history and static data.
+
+use bdpl::{Term, Time};
+use bdpl_sparql::{Cancellation, Context, Evaluation, columns};
+use bdpl_storage::{Moment, Position, Scope};
+use spargebra::Query;
+use spargebra::algebra::QueryDataset;
+
+use super::results::{self, Answer, Offer, RowWriter, TripleWriter};
+use super::{Mode, Problem, Session, fresh_number};
+
+#[derive(Debug)]
+pub struct SparqlRequest {
+    pub text: String,
+    /// The protocol's, which stands in for the text's.
+    pub dataset: Option<QueryDataset>,
+    pub cancellation: Cancellation,
+}
+
+impl Session {
+    /// With `as_of`, it sees what had arrived by then.
+    pub fn query(
+        &self,
+        request: &SparqlRequest,
+        as_of: Option<Time>,
+        offer: &Offer,
+    ) -> Result<Answer, Problem> {
+        self.require(Mode::Read, "every stream and graph")?;
+        let (store, most) = (&self.platform.store, self.settings().limits.sparql_result_bytes);
+        let (query, dialect) = bdpl_compiler::parse_query("query", &request.text, self.settings().query)?;
+        let before = as_of.map_or(Ok(store.end()), |time| store.position_at(time))? + 1;
+        let moment = Moment { cancellation: Some(request.cancellation.clone()), ..Moment::default() };
+        let view = store.view(scope(before, request.dataset.as_ref().or(query.dataset())), moment);
+        let mut context = self.context(request, as_of.unwrap_or_else(bdpl_storage::now));
+        let mut evaluation = Evaluation { source: &view, dialect: &dialect, context: &mut context };
+        let triple_writer = || TripleWriter::new(offer, &dialect.prefixes, most);
+        match &query {
+            Query::Select { pattern, .. } => {
+                let mut writer = RowWriter::new(offer, columns(pattern), most)?;
+                evaluation.select(pattern, |row| writer.write(&row))?;
+                writer.finish()
+            }
+            Query::Ask { pattern, .. } => results::boolean(offer, evaluation.ask(pattern)?),
+            Query::Construct { template, pattern, .. } => {
+                let mut writer = triple_writer()?;
+                evaluation.construct(template, pattern, |triple| writer.write(triple))?;
+                writer.finish()
+            }
+            Query::Describe { pattern, .. } => {
+                let mut writer = triple_writer()?;
+                evaluation.describe(pattern, |triple| writer.write(triple))?;
+                writer.finish()
+            }
+        }
+    }
+
+    /// Time bounds it, by way of the cancellation, and not steps.
+    pub(super) fn context(&self, request: &SparqlRequest, now: Time) -> Context {
+        let mut context = Context::new(now, fresh_number() as u64, u64::MAX);
+        context.max_bytes = self.settings().limits.sparql_bytes;
+        context.cancellation = Some(request.cancellation.clone());
+        context
+    }
+}
+
+/// The default graph is the union of all, unless the dataset says otherwise.
+pub(super) fn scope(before: Position, dataset: Option<&QueryDataset>) -> Scope {
+    let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
+    Scope {
+        before,
+        streams: None,
+        has_events_by_default: true,
+        from: dataset.map(|dataset| terms(&dataset.default)),
+        from_named: dataset.and_then(|dataset| dataset.named.as_deref()).map(terms),
+    }
+}

@@ -1,0 +1,145 @@
+//! SPARQL updates. They read all that a query does, and change only the static graphs, all or not at all.
+
+use std::collections::HashSet;
+
+use bdpl::{Quad, QueryLimits, Term};
+use bdpl_sparql::{Evaluation, Fault, Held};
+use bdpl_storage::{GraphChange, Moment, Pending, View};
+use spargebra::GraphUpdateOperation as Operation;
+use spargebra::algebra::{GraphPattern, GraphTarget};
+use spargebra::term::{GraphName, GraphNamePattern, GroundQuadPattern, QuadPattern};
+
+use super::graphs::check_static;
+use super::sparql::scope;
+use super::{Code, Mode, Problem, Session, SparqlRequest, lock};
+
+/// An update holds data, so it may be this many times as long as a query.
+const LONGER: usize = 16;
+
+impl Session {
+    pub fn update(&self, request: &SparqlRequest) -> Result<(), Problem> {
+        self.require(Mode::Read, "every stream and graph")?;
+        let (store, limits) = (&self.platform.store, self.settings().query);
+        let limits = QueryLimits { bytes: limits.bytes.saturating_mul(LONGER), ..limits };
+        let (update, dialect) = bdpl_compiler::parse_update("update", &request.text, limits)?;
+
+        let _alone = lock(&self.platform.changing_graphs);
+        let (before, mut pending) = (store.end() + 1, Pending::default());
+        let mut context = self.context(request, bdpl_storage::now());
+        for operation in &update.operations {
+            let using =
+                if let Operation::DeleteInsert { using, .. } = operation { using.as_ref() } else { None };
+            let moment = Moment {
+                pending: Some(&pending),
+                cancellation: Some(request.cancellation.clone()),
+                ..Moment::default()
+            };
+            let view = store.view(scope(before, request.dataset.as_ref().or(using)), moment);
+            let held = Held::new(pending.bytes());
+            let change = step(
+                operation,
+                &view,
+                &mut Evaluation { source: &view, dialect: &dialect, context: &mut context },
+            )?;
+            drop((view, held));
+            pending.apply(change);
+            request.cancellation.check()?;
+            if pending.bytes() > context.max_bytes {
+                return Err(Fault::TooMuchMemory(context.max_bytes).into());
+            }
+        }
+        self.change_graphs(&self.present(), pending.into_change())
+    }
+}
+
+/// What one operation changes: it removes only what is there, and adds only what then is not.
+fn step(
+    operation: &Operation,
+    view: &View<'_>,
+    evaluation: &mut Evaluation<'_>,
+) -> Result<GraphChange, Problem> {
+    let once = GraphPattern::default();
+    let (delete, insert, pattern): (Vec<QuadPattern>, Vec<QuadPattern>, _) = match operation {
+        Operation::InsertData { data } => {
+            let quads = data
+                .iter()
+                .cloned()
+                .map(|quad| quad_pattern(quad.subject, quad.predicate, quad.object, quad.graph_name));
+            (Vec::new(), quads.collect(), &once)
+        }
+        Operation::DeleteData { data } => {
+            let quads = data.iter().cloned().map(|quad| {
+                quad_pattern(quad.subject, quad.predicate, oxrdf::Term::from(quad.object), quad.graph_name)
+            });
+            (quads.collect(), Vec::new(), &once)
+        }
+        Operation::DeleteInsert { delete, insert, pattern, .. } => {
+            let loosen = |GroundQuadPattern { subject, predicate, object, graph_name }| QuadPattern {
+                subject: subject.into(),
+                predicate,
+                object: object.into(),
+                graph_name,
+            };
+            (delete.iter().cloned().map(loosen).collect(), insert.clone(), &**pattern)
+        }
+        Operation::Clear { graph, .. } | Operation::Drop { graph, .. } => return clear(view, graph),
+        Operation::Create { graph, silent: false }
+            if view.static_graph(Some(&Term::from_rdf(graph))).next().is_some() =>
+        {
+            return Err(Problem::new(Code::Conflict, format!("there is a graph {graph} already")));
+        }
+        Operation::Create { .. } | Operation::Load { silent: true, .. } => return Ok(GraphChange::default()),
+        Operation::Load { .. } => {
+            return Err(Problem::new(Code::BadQuery, "LOAD is not supported: send the data to /graphs"));
+        }
+    };
+    // A graph that a variable names may be an event without anyone meaning it, and is then left alone.
+    for template in &delete {
+        if let GraphNamePattern::NamedNode(name) = &template.graph_name {
+            check_static(view, &Some(Term::from_rdf(name)))?;
+        }
+    }
+    let mut found: [Vec<Quad>; 2] = Default::default();
+    evaluation.instantiate(&[&delete, &insert], pattern, |template, quad| {
+        found[template].push(quad.clone());
+        true
+    })?;
+    let ([removed, added], mut change) = (found, GraphChange::default());
+    for quad in removed {
+        change.removed.extend(view.has_static(&quad)?.then_some(quad));
+    }
+    let removed: HashSet<&Quad> = change.removed.iter().collect();
+    for quad in added {
+        change.added.extend((removed.contains(&quad) || !view.has_static(&quad)?).then_some(quad));
+    }
+    Ok(change)
+}
+
+fn quad_pattern(
+    subject: impl Into<oxrdf::Term>,
+    predicate: oxrdf::NamedNode,
+    object: oxrdf::Term,
+    graph: GraphName,
+) -> QuadPattern {
+    QuadPattern {
+        subject: subject.into().into(),
+        predicate: predicate.into(),
+        object: object.into(),
+        graph_name: graph.into(),
+    }
+}
+
+fn clear(view: &View<'_>, target: &GraphTarget) -> Result<GraphChange, Problem> {
+    let mut graphs = match target {
+        GraphTarget::NamedNode(name) => vec![Some(Term::from_rdf(name))],
+        GraphTarget::DefaultGraph | GraphTarget::AllGraphs => vec![None],
+        GraphTarget::NamedGraphs => Vec::new(),
+    };
+    graphs.iter().try_for_each(|graph| check_static(view, graph))?;
+    if matches!(target, GraphTarget::NamedGraphs | GraphTarget::AllGraphs) {
+        graphs.extend(view.static_names().map(|name| name.map(Some)).collect::<Result<Vec<_>, _>>()?);
+    }
+    let removed =
+        graphs.iter().flat_map(|graph| view.static_graph(graph.as_ref())).collect::<Result<_, _>>()?;
+    Ok(GraphChange { removed, added: Vec::new() })
+}

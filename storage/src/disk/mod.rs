@@ -1,0 +1,271 @@
+//! The log and its indexes in fjall, behind guards for what that does not notice or survive.
+
+mod journals;
+mod mark;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
+
+use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PinningPolicy};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
+use journals::Journals;
+use mark::Mark;
+
+use crate::error::{FORMAT, Result, StoreError};
+use crate::{Log, Position, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Table {
+    /// Records, by their last position.
+    Log,
+    /// Where each event is, by the digest of its id.
+    Ids,
+    /// The index of each sealed segment.
+    Segments,
+    /// What the log adds up to: notes, streams, and where the static data is.
+    Summary,
+}
+
+const TABLES: [Table; 4] = [Table::Log, Table::Ids, Table::Segments, Table::Summary];
+
+/// Keys to set or, with no value, to delete.
+pub(crate) type Writes = Vec<(Table, Slice, Option<Slice>)>;
+
+pub(crate) struct Disk {
+    folder: PathBuf,
+    /// `None` once closed. No one keeps a handle, so that the database can be opened anew after a failure.
+    open: RwLock<Option<Open>>,
+    mark: Mark,
+}
+
+struct Open {
+    database: Database,
+    tables: Vec<Keyspace>,
+}
+
+impl Disk {
+    /// Creates the folder if it is not there. It appears whole or not at all.
+    pub fn open(folder: &Path, accepts_damage: bool) -> Result<Self> {
+        if !folder.exists() {
+            let new = folder.with_extension("new");
+            remove_folder(&new)?;
+            fs::create_dir_all(&new)?;
+            drop(Open::new(&new)?);
+            Mark::create(&new, 0)?;
+            write_whole(&new.join("format"), format!("{FORMAT}\n").as_bytes())?;
+            rename(&new, folder)?;
+        }
+        let format = fs::read_to_string(folder.join("format"))
+            .map_err(|cause| StoreError::Damaged(format!("the file `format` cannot be read: {cause}")))?;
+        if format.trim() != FORMAT.to_string() {
+            return Err(StoreError::Version(format.trim().chars().take(20).collect()));
+        }
+        if accepts_damage && Mark::open(folder).is_err() {
+            Mark::create(folder, 0)?;
+        }
+        let disk = Self { folder: folder.to_owned(), open: RwLock::new(None), mark: Mark::open(folder)? };
+        disk.reopen(accepts_damage)?;
+        Ok(disk)
+    }
+
+    /// After a failed write, fjall takes no other until this.
+    pub fn reopen(&self, accepts_damage: bool) -> Result<()> {
+        let mut slot = self.open.write().unwrap_or_else(PoisonError::into_inner);
+        *slot = None;
+        let journals = Journals::read(&self.folder.join("log"))?;
+        if accepts_damage {
+            journals.cut_at_bad_entries(&self.folder.join("scratch"))?;
+        }
+        let checked = Open::new(&self.folder).and_then(|open| {
+            let (end, acknowledged) = (open.end()?, self.mark.read()?);
+            match journals.find_cut()? {
+                _ if accepts_damage => Ok(open),
+                Some(cut) => Err(StoreError::Damaged(cut)),
+                None if end < acknowledged => Err(StoreError::Damaged(format!(
+                    "the log ends at position {end}, but all up to {acknowledged} was acknowledged"
+                ))),
+                None => Ok(open),
+            }
+        });
+        if let Err(StoreError::Damaged(_)) = checked {
+            journals.put_back()?;
+        }
+        *slot = Some(checked?);
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The last position that was ever acknowledged.
+    pub fn acknowledged(&self) -> Result<Position> {
+        self.mark.read()
+    }
+
+    pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Slice>> {
+        self.with(|open| Ok(open.table(table).get(key)?))
+    }
+
+    /// `visit` must not use the disk itself.
+    pub fn each(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.with(|open| {
+            open.table(table).prefix(prefix).try_for_each(|item| {
+                let (key, value) = item.into_inner()?;
+                visit(&key, &value)
+            })
+        })
+    }
+
+    /// All or none, but not at once on disk: this is for what can be worked out again from the log.
+    pub fn write(&self, writes: Writes) -> Result<()> {
+        self.commit(writes, PersistMode::Buffer)
+    }
+
+    pub fn clear(&self, table: Table) -> Result<()> {
+        self.with(|open| Ok(open.table(table).clear()?))
+    }
+
+    /// Gives the room of deleted keys back to the file system, by writing all others anew.
+    pub fn compact(&self) -> Result<()> {
+        self.with(|open| {
+            open.tables.iter().try_for_each(Keyspace::rotate_memtable_and_wait)?;
+            Ok(open.tables.iter().try_for_each(Keyspace::major_compact)?)
+        })
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.with(|open| Ok(open.database.disk_space()?))
+    }
+
+    /// The bytes that are free, and those that the file system has in all.
+    pub fn space(&self) -> Result<(u64, u64)> {
+        let space = fs4::statvfs(&self.folder)?;
+        Ok((space.available_space(), space.total_space()))
+    }
+
+    fn commit(&self, writes: Writes, durability: PersistMode) -> Result<()> {
+        self.with(|open| {
+            let mut batch = open.database.batch().durability(Some(durability));
+            for (table, key, value) in writes {
+                match value {
+                    Some(value) => batch.insert(open.table(table), key, value),
+                    None => batch.remove(open.table(table), key),
+                }
+            }
+            Ok(batch.commit()?)
+        })
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
+        work(self.open.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(StoreError::Closed)?)
+    }
+}
+
+impl Log for Disk {
+    fn append(&self, records: &[Record]) -> Result<()> {
+        let write =
+            |record: &Record| (Table::Log, record.last.to_be_bytes().into(), Some(record.bytes[..].into()));
+        self.commit(records.iter().map(write).collect(), PersistMode::SyncData)?;
+        records.last().map_or(Ok(()), |record| self.mark.raise(record.last))
+    }
+
+    fn read(&self, from: Position, bytes: usize) -> Result<Vec<Record>> {
+        self.with(|open| {
+            let (mut records, mut size) = (Vec::new(), 0);
+            for item in open.table(Table::Log).range(from.to_be_bytes()..) {
+                let (key, value) = item.into_inner()?;
+                size += value.len();
+                records.push(Record { last: position_in(&key)?, bytes: value.to_vec() });
+                if size >= bytes {
+                    break;
+                }
+            }
+            Ok(records)
+        })
+    }
+
+    fn trim(&self, lasts: &[Position]) -> Result<()> {
+        self.write(lasts.iter().map(|last| (Table::Log, last.to_be_bytes().into(), None)).collect())
+    }
+}
+
+impl Open {
+    fn new(folder: &Path) -> Result<Self> {
+        // The journals are replayed on each start, so few are kept.
+        let database = Database::builder(folder.join("log"))
+            .cache_size(96 << 20)
+            .max_journaling_size(64 << 20)
+            .open()?;
+        let tables = TABLES
+            .iter()
+            .map(|table| database.keyspace(&format!("{table:?}").to_lowercase(), || options(*table)));
+        Ok(Self { tables: tables.collect::<Result<_, _>>()?, database })
+    }
+
+    fn table(&self, table: Table) -> &Keyspace {
+        &self.tables[table as usize]
+    }
+
+    fn end(&self) -> Result<Position> {
+        self.table(Table::Log).last_key_value().map_or(Ok(0), |item| position_in(&item.key()?))
+    }
+}
+
+fn options(table: Table) -> KeyspaceCreateOptions {
+    let options = KeyspaceCreateOptions::default().index_block_pinning_policy(PinningPolicy::all(true));
+    match table {
+        Table::Log => options
+            .max_memtable_size(32 << 20)
+            .filter_policy(FilterPolicy::disabled())
+            .data_block_size_policy(BlockSizePolicy::all(8 << 10))
+            .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4)),
+        // Nearly every lookup is for an id that is new, which the filters alone answer.
+        Table::Ids => {
+            options.max_memtable_size(32 << 20).filter_block_pinning_policy(PinningPolicy::all(true))
+        }
+        Table::Segments | Table::Summary => options.max_memtable_size(8 << 20),
+    }
+}
+
+/// The position that a key ends with.
+pub(crate) fn position_in(key: &[u8]) -> Result<Position> {
+    let bytes = key.last_chunk().ok_or_else(|| StoreError::Damaged("a key is too short".to_owned()))?;
+    Ok(Position::from_be_bytes(*bytes))
+}
+
+/// After a crash, the file is either as it was or has all the bytes.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let new = path.with_extension("new");
+    let written =
+        fs::write(&new, bytes).and_then(|()| fs::OpenOptions::new().write(true).open(&new)?.sync_all());
+    written.inspect_err(|_| drop(fs::remove_file(&new)))?;
+    rename(&new, path)
+}
+
+pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to)?;
+    if cfg!(unix)
+        && let Some(folder) = to.parent().filter(|folder| folder.is_dir())
+    {
+        fs::File::open(folder)?.sync_all()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn remove_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! What the log holds, and how it is written: a [`Head`] in postcard's encoding, and for events and quads a
+//! [`Pack`] after it.
+
+use bdpl_event::{Event, Quad, Term, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+use crate::error::{Result, StoreError};
+use crate::pack::{Pack, Packer};
+
+/// A place in the log, counted from 1. Each event takes one, and so does each other entry.
+pub type Position = u64;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub first: Position,
+    /// It never goes back from one entry to the next.
+    pub arrival: Time,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Events(Vec<Logged>),
+    /// Sets or removes a document whose meaning is the platform's business.
+    Note {
+        key: String,
+        value: Option<Vec<u8>>,
+    },
+    Graphs(GraphChange),
+    /// From here on, a stream's events below a position are gone, and this much is kept of it.
+    Floor {
+        stream: Term,
+        below: Position,
+        kept: Tally,
+    },
+    /// The wall clock has reached this time.
+    Tick(Time),
+}
+
+#[derive(Clone, Debug)]
+pub struct Logged {
+    pub event: Event,
+    pub derivation: Option<Derivation>,
+    /// Whether standing queries see it only if they name its stream.
+    pub is_named_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Derivation {
+    pub lane: u64,
+    /// The id of the query, as a string.
+    pub query: Term,
+    /// The event or tick that it follows from, whose place in history it has.
+    pub cause: Position,
+    pub precedes_cause: bool,
+}
+
+/// An event in its place.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub position: Position,
+    pub arrival: Time,
+    pub logged: Logged,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GraphChange {
+    pub removed: Vec<Quad>,
+    pub added: Vec<Quad>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub events: u64,
+    /// Their text, with IRIs in full.
+    pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Head<'a> {
+    pub arrival: i128,
+    #[serde(borrow)]
+    pub sort: Sort<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Sort<'a> {
+    Events { count: u64 },
+    Note { key: &'a str, value: Option<&'a [u8]> },
+    Graphs { removed: usize },
+    Floor { stream: &'a str, below: Position, kept: Tally },
+    Tick(i128),
+}
+
+/// Writing to memory cannot fail.
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).unwrap_or_default()
+}
+
+impl Head<'_> {
+    /// With the bytes after it.
+    pub fn of(record: &Record) -> Result<(Head<'_>, &[u8])> {
+        Ok(postcard::take_from_bytes(&record.bytes)?)
+    }
+
+    pub fn first(&self, last: Position) -> Result<Position> {
+        let count = if let Sort::Events { count } = self.sort { count } else { 1 };
+        let first = count.checked_sub(1).and_then(|more| last.checked_sub(more));
+        first.ok_or_else(|| StoreError::Damaged(format!("the record at {last} has {count} events")))
+    }
+}
+
+impl Content {
+    /// What follows the head.
+    pub(crate) fn pack(&self) -> Vec<u8> {
+        let mut packer = Packer::default();
+        match self {
+            Self::Events(events) => events.iter().for_each(|logged| packer.add_event(logged)),
+            Self::Graphs(change) => {
+                change.removed.iter().chain(&change.added).for_each(|quad| packer.add_quad(quad))
+            }
+            _ => return Vec::new(),
+        }
+        packer.finish()
+    }
+
+    pub(crate) fn positions(&self) -> u64 {
+        if let Self::Events(events) = self { events.len() as u64 } else { 1 }
+    }
+}
+
+impl Entry {
+    pub fn last(&self) -> Position {
+        self.first + self.content.positions() - 1
+    }
+
+    /// Its events, if it has any, each with its position.
+    pub fn events(&self) -> impl Iterator<Item = (Position, &Logged)> {
+        (self.first..).zip(if let Content::Events(events) = &self.content { &events[..] } else { &[] })
+    }
+
+    /// `pack` is that of its content.
+    pub(crate) fn to_record(&self, pack: &[u8]) -> Record {
+        let sort = match &self.content {
+            Content::Events(events) => Sort::Events { count: events.len() as u64 },
+            Content::Note { key, value } => Sort::Note { key, value: value.as_deref() },
+            Content::Graphs(change) => Sort::Graphs { removed: change.removed.len() },
+            Content::Floor { stream, below, kept } => {
+                Sort::Floor { stream: stream.text(), below: *below, kept: *kept }
+            }
+            Content::Tick(time) => Sort::Tick(time.0),
+        };
+        Record { last: self.last(), bytes: [&encode(&Head { arrival: self.arrival.0, sort }), pack].concat() }
+    }
+
+    pub(crate) fn from_record(record: &Record) -> Result<Self> {
+        let (head, rest) = Head::of(record)?;
+        let content = match head.sort {
+            Sort::Events { count } => {
+                let mut pack = Pack::open(rest.to_vec())?;
+                Content::Events((0..count as usize).map(|number| pack.event(number)).collect::<Result<_>>()?)
+            }
+            Sort::Note { key, value } => {
+                Content::Note { key: key.to_owned(), value: value.map(<[u8]>::to_vec) }
+            }
+            Sort::Graphs { removed } => {
+                let mut pack = Pack::open(rest.to_vec())?;
+                let count = pack.len();
+                let mut quads = |numbers: std::ops::Range<usize>| {
+                    numbers.map(|number| pack.quad(number)).collect::<Result<_>>()
+                };
+                Content::Graphs(GraphChange { removed: quads(0..removed)?, added: quads(removed..count)? })
+            }
+            Sort::Floor { stream, below, kept } => Content::Floor { stream: Term::iri(stream), below, kept },
+            Sort::Tick(time) => Content::Tick(Time(time)),
+        };
+        Ok(Self { first: head.first(record.last)?, arrival: Time(head.arrival), content })
+    }
+}

@@ -1,0 +1,61 @@
+use std::io;
+
+use bdpl_event::Term;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error("there is an event with the id {0} already, and it has other content")]
+    Conflict(Term),
+    #[error("there are {0} streams already, which is the limit")]
+    TooManyStreams(usize),
+    #[error("the static data, with its earlier versions, would be larger than the limit of {0} bytes")]
+    TooMuchStaticData(usize),
+    #[error("the disk is full: {free} bytes are free, and {reserve} are kept in reserve")]
+    Full { free: u64, reserve: u64 },
+    #[error("the disk failed: {0}")]
+    Io(String),
+    #[error("the stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("the data has format version {0}, and this program reads only version {FORMAT}")]
+    Version(String),
+    #[error("the store is closed")]
+    Closed,
+}
+
+/// Of the log's records, the indexes and backups.
+pub(crate) const FORMAT: u32 = 1;
+
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error.to_string())
+    }
+}
+
+impl From<postcard::Error> for StoreError {
+    fn from(error: postcard::Error) -> Self {
+        Self::Damaged(format!("a record cannot be read ({error})"))
+    }
+}
+
+impl From<fjall::Error> for StoreError {
+    fn from(error: fjall::Error) -> Self {
+        match error {
+            fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error.into(),
+            fjall::Error::Poisoned => Self::Io("a write in the background failed".to_owned()),
+            fjall::Error::Locked => Self::Io("another process has the log open".to_owned()),
+            fjall::Error::JournalRecovery(_) => {
+                Self::Damaged("an entry of the log's journal fails its checksum".to_owned())
+            }
+            other => Self::Damaged(format!("{other:?}")),
+        }
+    }
+}
+
+impl From<StoreError> for bdpl_sparql::Fault {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.to_string())
+    }
+}

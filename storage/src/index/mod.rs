@@ -1,0 +1,56 @@
+//! From a term or a stream to the positions of the events that have it.
+//!
+//! The log is cut into segments. The open one has its index in memory. When it is full, that is written once, sorted,
+//! in small pages. Only a filter stays in memory, so that a rare term costs a look at few pages, however long the log.
+
+mod open;
+mod sealed;
+
+use bdpl_event::{Term, Time};
+use foldhash::HashMap;
+pub(crate) use open::OpenSegment;
+pub(crate) use sealed::SealedSegment;
+use serde::{Deserialize, Serialize};
+
+use crate::Position;
+
+/// Keys, each with a bit for each event of one entry that has it.
+pub(crate) type Mentions = Vec<(u64, u64)>;
+
+/// These are stored, so they must never change. Two things may share one, since every find is checked.
+pub(crate) mod key {
+    use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+    use super::Term;
+
+    /// Of derived events.
+    pub const DERIVED: u64 = 1;
+    /// Of entries that a later one may make needless.
+    pub const REPLACEABLE: u64 = 2;
+
+    pub fn of_term(term: &Term) -> u64 {
+        let tag = term.language().or(term.datatype().map(Term::text));
+        xxh3_64_with_seed(term.text().as_bytes(), tag.map_or(0, |tag| xxh3_64_with_seed(tag.as_bytes(), 0)))
+    }
+
+    pub fn of_stream(stream: &Term) -> u64 {
+        xxh3_64_with_seed(stream.text().as_bytes(), 1)
+    }
+}
+
+/// What a segment has of one stream.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub last: Position,
+    earliest: i128,
+    latest: i128,
+}
+
+/// By the key of the stream.
+pub(crate) type Extents = HashMap<u64, Extent>;
+
+impl Extent {
+    pub fn overlaps(&self, times: &std::ops::Range<Time>) -> bool {
+        self.latest >= times.start.0 && self.earliest < times.end.0
+    }
+}

@@ -1,0 +1,75 @@
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Extent, Extents, Mentions, key};
+use crate::{Entry, Position};
+
+/// The index of the log's last stretch.
+#[derive(Debug, Default)]
+pub(crate) struct OpenSegment {
+    pub first: Position,
+    /// One past its last position.
+    pub end: Position,
+    /// Ascending, and counted from `first`.
+    pub(super) postings: HashMap<u64, SmallVec<[u32; 3]>>,
+    pub extents: Extents,
+    posting_count: usize,
+    bytes: usize,
+}
+
+/// These bound its memory, and what a restart must read to make it again.
+const MOST_KEYS: usize = 400_000;
+const MOST_POSTINGS: usize = 2_000_000;
+const MOST_BYTES: usize = 64 << 20;
+const MOST_POSITIONS: u64 = 200_000;
+
+impl OpenSegment {
+    pub fn new(first: Position) -> Self {
+        Self { first, end: first, ..Self::default() }
+    }
+
+    /// Whether it must be sealed before it takes the entry at this position.
+    pub fn is_full_at(&self, position: Position) -> bool {
+        self.postings.len() > MOST_KEYS
+            || self.posting_count > MOST_POSTINGS
+            || self.bytes > MOST_BYTES
+            || position - self.first > MOST_POSITIONS
+    }
+
+    pub fn add(&mut self, entry: &Entry, mentions: &Mentions, bytes: usize) {
+        let base = (entry.first - self.first) as u32;
+        for &(key, mut events) in mentions {
+            let postings = self.postings.entry(key).or_default();
+            self.posting_count += events.count_ones() as usize;
+            while events != 0 {
+                let posting = base + events.trailing_zeros();
+                match postings.last() {
+                    // Two terms of this entry share the key.
+                    Some(last) if *last >= posting => {
+                        _ = postings.binary_search(&posting).map_err(|at| postings.insert(at, posting))
+                    }
+                    _ => postings.push(posting),
+                }
+                events &= events - 1;
+            }
+        }
+        for (last, logged) in entry.events() {
+            let time = logged.event.time().0;
+            let new = Extent { last, earliest: time, latest: time };
+            let extent = self.extents.entry(key::of_stream(logged.event.stream())).or_insert(new);
+            *extent = Extent { last, earliest: extent.earliest.min(time), latest: extent.latest.max(time) };
+        }
+        (self.end, self.bytes) = (entry.last() + 1, self.bytes + bytes);
+    }
+
+    pub fn positions(
+        &self,
+        key: u64,
+        range: std::ops::Range<Position>,
+    ) -> impl ExactSizeIterator<Item = Position> {
+        let postings = self.postings.get(&key).map_or(&[][..], |postings| postings);
+        let [from, to] = [range.start, range.end]
+            .map(|bound| postings.partition_point(|posting| self.first + Position::from(*posting) < bound));
+        postings[from..to.max(from)].iter().map(|posting| self.first + Position::from(*posting))
+    }
+}

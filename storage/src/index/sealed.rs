@@ -1,0 +1,183 @@
+use fjall::Slice;
+use serde::{Deserialize, Serialize};
+
+use super::{Extent, Extents, OpenSegment};
+use crate::Position;
+use crate::disk::{Disk, Table, Writes};
+use crate::entry::encode;
+use crate::error::{Result, StoreError};
+
+/// What stays in memory of a segment whose index is on disk.
+#[derive(Debug)]
+pub(crate) struct SealedSegment {
+    pub first: Position,
+    pub end: Position,
+    pub extents: Extents,
+    pages: u64,
+    /// A Bloom filter in which a key's bits lie in one word, so that it takes one fetch from memory.
+    filter: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description<'a> {
+    positions: [Position; 2],
+    extents: Vec<(u64, Extent)>,
+    pages: u64,
+    filter: &'a [u8],
+}
+
+/// One of a page's, which follow each other in the order of their keys.
+#[derive(Serialize, Deserialize)]
+struct Line<'a> {
+    key: [u8; 8],
+    count: usize,
+    /// The gaps between the postings. Empty for a long list, which is stored apart.
+    gaps: &'a [u8],
+}
+
+const KEYS_PER_PAGE: usize = 128;
+const KEYS_PER_WORD: usize = 4;
+const LONGEST_IN_PAGE: usize = 128;
+
+/// What a stored key begins with.
+const DESCRIPTION: u8 = 0;
+const OF_SEGMENT: u8 = 1;
+
+impl SealedSegment {
+    pub fn seal(open: &OpenSegment) -> (Self, Writes) {
+        let mut keys: Vec<_> = open.postings.iter().map(|(key, postings)| (*key, postings)).collect();
+        keys.sort_unstable_by_key(|(key, _)| *key);
+        let mut segment = Self {
+            first: open.first,
+            end: open.end,
+            extents: open.extents.clone(),
+            pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
+            filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
+        };
+        let (mut writes, mut gaps) = (Writes::new(), Vec::new());
+        for on_page in keys.chunk_by(|a, b| segment.page_of(a.0) == segment.page_of(b.0)) {
+            let mut page = Vec::new();
+            for (key, postings) in on_page {
+                gaps.clear();
+                // Writing to memory cannot fail.
+                let _ = postings.iter().try_fold(0, |last, posting| {
+                    postcard::to_io(&(posting - last), &mut gaps).map(|_| *posting)
+                });
+                if gaps.len() > LONGEST_IN_PAGE {
+                    writes.push((
+                        Table::Segments,
+                        segment.stored_key(true, *key),
+                        Some(std::mem::take(&mut gaps).into()),
+                    ));
+                }
+                let _ = postcard::to_io(
+                    &Line { key: key.to_be_bytes(), count: postings.len(), gaps: &gaps },
+                    &mut page,
+                );
+            }
+            writes.push((
+                Table::Segments,
+                segment.stored_key(false, segment.page_of(on_page[0].0)),
+                Some(page.into()),
+            ));
+        }
+        for (key, _) in keys {
+            let (word, bits) = segment.bits_of(key);
+            segment.filter[word] |= bits;
+        }
+        let description = Description {
+            positions: [segment.first, segment.end],
+            extents: segment.extents.clone().into_iter().collect(),
+            pages: segment.pages,
+            filter: &segment.filter.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+        };
+        writes.push((Table::Segments, segment.prefix(DESCRIPTION).into(), Some(encode(&description).into())));
+        (segment, writes)
+    }
+
+    /// Oldest first.
+    pub fn load_all(disk: &Disk) -> Result<Vec<Self>> {
+        let mut segments = Vec::new();
+        disk.each(Table::Segments, &[DESCRIPTION], |_, value| {
+            let Description { positions: [first, end], extents, pages, filter } =
+                postcard::from_bytes(value)?;
+            let filter = filter.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+            segments.push(Self { first, end, extents: extents.into_iter().collect(), pages, filter });
+            Ok(())
+        })?;
+        Ok(segments)
+    }
+
+    pub fn delete(&self, disk: &Disk) -> Result<()> {
+        let mut writes = vec![(Table::Segments, self.prefix(DESCRIPTION).into(), None)];
+        disk.each(Table::Segments, &self.prefix(OF_SEGMENT), |key, _| {
+            writes.push((Table::Segments, key.into(), None));
+            Ok(())
+        })?;
+        disk.write(writes)
+    }
+
+    #[inline]
+    pub fn may_have(&self, key: u64) -> bool {
+        let (word, bits) = self.bits_of(key);
+        self.filter[word] & bits == bits
+    }
+
+    /// How many positions have the key and, unless they are more than `most`, which.
+    pub fn look_up(&self, disk: &Disk, key: u64, most: usize) -> Result<(usize, Vec<Position>)> {
+        let page = disk.get(Table::Segments, &self.stored_key(false, self.page_of(key)))?;
+        let mut rest = page.as_deref().unwrap_or_default();
+        while !rest.is_empty() {
+            let line: Line<'_>;
+            (line, rest) = postcard::take_from_bytes(rest)?;
+            match line.key.cmp(&key.to_be_bytes()) {
+                std::cmp::Ordering::Less => {}
+                std::cmp::Ordering::Greater => break,
+                _ if line.count > most => return Ok((line.count, Vec::new())),
+                _ if !line.gaps.is_empty() => return Ok((line.count, self.positions(line.gaps)?)),
+                _ => {
+                    let lacking = || StoreError::Io("the index of a segment is being deleted".to_owned());
+                    let gaps = disk.get(Table::Segments, &self.stored_key(true, key))?.ok_or_else(lacking)?;
+                    return Ok((line.count, self.positions(&gaps)?));
+                }
+            }
+        }
+        Ok((0, Vec::new()))
+    }
+
+    fn positions(&self, mut gaps: &[u8]) -> Result<Vec<Position>> {
+        let (mut positions, mut last) = (Vec::with_capacity(gaps.len()), self.first);
+        while !gaps.is_empty() {
+            let gap: u32;
+            (gap, gaps) = postcard::take_from_bytes(gaps)?;
+            last += Position::from(gap);
+            positions.push(last);
+        }
+        Ok(positions)
+    }
+
+    fn page_of(&self, key: u64) -> u64 {
+        scale(key, self.pages)
+    }
+
+    /// The word is chosen by a key's high bits, and the six in it by its low ones.
+    #[inline]
+    fn bits_of(&self, key: u64) -> (usize, u64) {
+        let bits = (0..6).fold(0, |bits, part| bits | 1 << ((key >> (6 * part)) & 63));
+        (scale(key, self.filter.len() as u64) as usize, bits)
+    }
+
+    fn prefix(&self, sort: u8) -> Vec<u8> {
+        [&[sort][..], &self.first.to_be_bytes()].concat()
+    }
+
+    fn stored_key(&self, is_long_list: bool, number: u64) -> Slice {
+        [&self.prefix(OF_SEGMENT)[..], &[is_long_list.into()], &number.to_be_bytes()].concat().into()
+    }
+}
+
+/// Maps keys to `0..count`, keeping their order.
+#[inline]
+fn scale(key: u64, count: u64) -> u64 {
+    ((u128::from(key) * u128::from(count)) >> 64) as u64
+}

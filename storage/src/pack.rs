@@ -1,0 +1,194 @@
+//! Events or quads as bytes: each term once, just as it was sent, and then the items, in which a number stands for
+//! each term. One item can be read without the others.
+
+use std::ops::Range;
+
+use bdpl_event::{Event, Kind, Quad, Term, Time, Triple};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::entry::encode;
+use crate::error::{Result, StoreError};
+use crate::{Derivation, Logged, Position};
+
+type Number = usize;
+
+/// The text is checked to be UTF-8 only when the term is needed.
+#[derive(Serialize, Deserialize)]
+enum PackedTerm<'a> {
+    Iri(&'a [u8]),
+    Blank(&'a [u8]),
+    String(&'a [u8]),
+    LangString(&'a [u8], &'a str),
+    /// The datatype is an IRI before it.
+    Typed(&'a [u8], Number),
+}
+
+#[derive(Serialize, Deserialize)]
+struct PackedEvent {
+    /// The id, the node and the stream.
+    names: [Number; 3],
+    time: i128,
+    triples: SmallVec<[[Number; 3]; 12]>,
+    /// The lane, the query, the cause, and whether it precedes that.
+    derivation: Option<(u64, Number, Position, bool)>,
+    is_named_only: bool,
+}
+
+type PackedQuad = ([Number; 3], Option<Number>);
+
+#[derive(Default)]
+pub(crate) struct Packer {
+    numbers: HashMap<Term, Number>,
+    terms: Vec<u8>,
+    items: Vec<u8>,
+    item_count: usize,
+}
+
+impl Packer {
+    pub fn add_event(&mut self, Logged { event, derivation, is_named_only }: &Logged) {
+        let packed = PackedEvent {
+            names: [event.id(), event.node(), event.stream()].map(|term| self.number(term)),
+            time: event.time().0,
+            triples: event
+                .triples()
+                .iter()
+                .map(|triple| triple.terms().map(|term| self.number(term)))
+                .collect(),
+            derivation: derivation
+                .as_ref()
+                .map(|of| (of.lane, self.number(&of.query), of.cause, of.precedes_cause)),
+            is_named_only: *is_named_only,
+        };
+        self.add(&packed);
+    }
+
+    pub fn add_quad(&mut self, Quad { triple, graph }: &Quad) {
+        let packed: PackedQuad =
+            (triple.terms().map(|term| self.number(term)), graph.as_ref().map(|name| self.number(name)));
+        self.add(&packed);
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        [encode(&(self.numbers.len(), self.item_count)), self.terms, self.items].concat()
+    }
+
+    fn add(&mut self, item: &impl Serialize) {
+        append(&mut self.items, &encode(item).as_slice());
+        self.item_count += 1;
+    }
+
+    fn number(&mut self, term: &Term) -> Number {
+        if let Some(number) = self.numbers.get(term) {
+            return *number;
+        }
+        let text = term.text().as_bytes();
+        let packed = match (term.kind(), term.language(), term.datatype()) {
+            (Kind::Blank, ..) => PackedTerm::Blank(text),
+            (Kind::String, ..) => PackedTerm::String(text),
+            (_, Some(language), _) => PackedTerm::LangString(text, language),
+            (_, _, Some(datatype)) => PackedTerm::Typed(text, self.number(datatype)),
+            (_, _, None) => PackedTerm::Iri(text),
+        };
+        append(&mut self.terms, &packed);
+        let number = self.numbers.len();
+        self.numbers.insert(term.clone(), number);
+        number
+    }
+}
+
+fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    // Writing to memory cannot fail.
+    let _ = postcard::to_io(value, bytes);
+}
+
+pub(crate) struct Pack {
+    bytes: Vec<u8>,
+    /// Where each begins, and the term once it has been read.
+    terms: Vec<(usize, Option<Term>)>,
+    items: Vec<Range<usize>>,
+}
+
+fn damaged() -> StoreError {
+    StoreError::Damaged("a record refers to something that it does not hold".to_owned())
+}
+
+impl Pack {
+    pub fn open(bytes: Vec<u8>) -> Result<Self> {
+        let ((term_count, item_count), mut rest): ((usize, usize), _) = postcard::take_from_bytes(&bytes)?;
+        let (mut terms, mut items) = (Vec::with_capacity(term_count.min(rest.len())), Vec::new());
+        for _ in 0..term_count {
+            terms.push((bytes.len() - rest.len(), None));
+            rest = postcard::take_from_bytes::<PackedTerm<'_>>(rest)?.1;
+        }
+        for _ in 0..item_count {
+            let (item, after) = postcard::take_from_bytes::<&[u8]>(rest)?;
+            let end = bytes.len() - after.len();
+            items.push(end - item.len()..end);
+            rest = after;
+        }
+        Ok(Self { bytes, terms, items })
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn event(&mut self, number: usize) -> Result<Logged> {
+        let PackedEvent { names, time, triples, derivation, is_named_only } = self.item(number)?;
+        let [id, node, stream] = self.three(names)?;
+        let mut made = Vec::with_capacity(triples.len());
+        for numbers in triples {
+            made.push(self.triple(numbers)?);
+        }
+        let derivation = match derivation {
+            Some((lane, query, cause, precedes_cause)) => {
+                Some(Derivation { lane, query: self.term(query)?, cause, precedes_cause })
+            }
+            None => None,
+        };
+        Ok(Logged { event: Event::from_parts(id, node, stream, Time(time), made), derivation, is_named_only })
+    }
+
+    pub fn quad(&mut self, number: usize) -> Result<Quad> {
+        let (numbers, graph): PackedQuad = self.item(number)?;
+        Ok(Quad { triple: self.triple(numbers)?, graph: graph.map(|name| self.term(name)).transpose()? })
+    }
+
+    fn item<T: serde::de::DeserializeOwned>(&self, number: usize) -> Result<T> {
+        Ok(postcard::from_bytes(&self.bytes[self.items.get(number).ok_or_else(damaged)?.clone()])?)
+    }
+
+    fn triple(&mut self, numbers: [Number; 3]) -> Result<Triple> {
+        self.three(numbers).map(|[subject, predicate, object]| Triple { subject, predicate, object })
+    }
+
+    fn three(&mut self, [a, b, c]: [Number; 3]) -> Result<[Term; 3]> {
+        Ok([self.term(a)?, self.term(b)?, self.term(c)?])
+    }
+
+    fn term(&mut self, number: Number) -> Result<Term> {
+        let start = match self.terms.get(number).ok_or_else(damaged)? {
+            (_, Some(term)) => return Ok(term.clone()),
+            (start, None) => *start,
+        };
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| damaged());
+        let term = match postcard::from_bytes(&self.bytes[start..])? {
+            PackedTerm::Iri(bytes) => Term::iri(text(bytes)?),
+            PackedTerm::Blank(bytes) => Term::blank(text(bytes)?),
+            PackedTerm::String(bytes) => Term::string(text(bytes)?),
+            PackedTerm::LangString(bytes, language) => Term::lang_string(text(bytes)?, language),
+            PackedTerm::Typed(bytes, datatype) => {
+                let (start, known) = self.terms.get_mut(datatype).ok_or_else(damaged)?;
+                let datatype = match (postcard::from_bytes(&self.bytes[*start..])?, known) {
+                    (_, Some(known)) => known,
+                    (PackedTerm::Iri(iri), slot) => slot.insert(Term::iri(text(iri)?)),
+                    _ => return Err(damaged()),
+                };
+                Term::typed(text(bytes)?, datatype)
+            }
+        };
+        Ok(self.terms[number].1.insert(term).clone())
+    }
+}

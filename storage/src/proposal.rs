@@ -1,0 +1,148 @@
+//! What is asked to be logged. All that can be worked out beforehand is, on the caller's thread.
+
+use bdpl_event::vocab::END_TIME;
+use bdpl_event::{Digest, Event, Kind, Term, Time};
+use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::index::{Mentions, key};
+use crate::{Content, GraphChange, Logged, Position, Tally};
+
+/// Changes that are logged together, in this order, or not at all.
+#[derive(Debug, Default)]
+pub struct Proposal {
+    pub(crate) parts: Vec<Part>,
+    /// Whether it brings data from outside, which must leave the disk's reserve alone.
+    pub(crate) is_new_data: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub accepted: u64,
+    pub duplicates: u64,
+    /// The last position that it took or, if all were duplicates, the last that one of them has.
+    pub position: Position,
+}
+
+/// The content of one entry, with what the log and the indexes need of it.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub content: Content,
+    pub pack: Vec<u8>,
+    pub mentions: Mentions,
+    /// Of each event.
+    pub identities: Vec<Identity>,
+}
+
+/// What tells a retry from another event with the same id.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Identity {
+    pub id: IdKey,
+    /// Of all but the time, with blank nodes renumbered.
+    pub digest: u64,
+    /// `None` if the sender gave none.
+    pub time: Option<u64>,
+}
+
+pub(crate) type IdKey = [u8; 16];
+
+pub(crate) fn id_key(id: &Term) -> IdKey {
+    Digest::new().bytes(id.text().as_bytes()).finish().to_be_bytes()
+}
+
+/// Reading one event means reading its record, so records are small. [`Mentions`] has a bit for each event.
+const EVENTS_PER_RECORD: usize = 64;
+const TEXT_PER_RECORD: usize = 128 << 10;
+
+impl Proposal {
+    /// `added_time` is the time that the events got which were sent with none.
+    pub fn publish(events: Vec<Event>, added_time: Option<Time>) -> Self {
+        let events = events.into_iter().map(|event| Logged { event, derivation: None, is_named_only: false });
+        Self { is_new_data: true, ..Self::default() }.with(events, added_time)
+    }
+
+    pub fn events(self, events: impl IntoIterator<Item = Logged>) -> Self {
+        self.with(events, None)
+    }
+
+    pub fn note(self, key: impl Into<String>, value: Option<Vec<u8>>) -> Self {
+        self.and(Content::Note { key: key.into(), value })
+    }
+
+    pub fn graphs(mut self, change: GraphChange) -> Self {
+        self.is_new_data = true;
+        self.and(Content::Graphs(change))
+    }
+
+    pub fn tick(self, wall: Time) -> Self {
+        self.and(Content::Tick(wall))
+    }
+
+    /// `dropped` is what lies between the stream's present floor and this one. With none, it is all of the stream.
+    pub(crate) fn floor(self, stream: &Term, dropped: Option<(Position, Tally)>) -> Self {
+        // The writer alone knows what the stream holds by then, and turns what is dropped into what is kept.
+        let (below, kept) = dropped.unwrap_or((Position::MAX, Tally { events: u64::MAX, bytes: u64::MAX }));
+        self.and(Content::Floor { stream: stream.clone(), below, kept })
+    }
+
+    fn and(mut self, content: Content) -> Self {
+        self.parts.push(Part::new(content, None));
+        self
+    }
+
+    fn with(mut self, events: impl IntoIterator<Item = Logged>, added_time: Option<Time>) -> Self {
+        let mut events = events.into_iter().peekable();
+        while events.peek().is_some() {
+            let (mut some, mut text) = (Vec::new(), 0);
+            while let Some(logged) =
+                events.next_if(|_| some.len() < EVENTS_PER_RECORD && text < TEXT_PER_RECORD)
+            {
+                text += logged.event.text_len();
+                some.push(logged);
+            }
+            self.parts.push(Part::new(Content::Events(some), added_time));
+        }
+        self
+    }
+}
+
+impl Part {
+    pub fn new(content: Content, added_time: Option<Time>) -> Self {
+        let (mentions, identities) = survey(&content, added_time);
+        Self { pack: content.pack(), content, mentions, identities }
+    }
+}
+
+pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (Mentions, Vec<Identity>) {
+    let events = match content {
+        Content::Events(events) => events,
+        Content::Note { .. } | Content::Floor { .. } => return (vec![(key::REPLACEABLE, 1)], Vec::new()),
+        Content::Graphs(_) | Content::Tick(_) => return Default::default(),
+    };
+    // Each term's key, and the events that have it.
+    let mut terms: HashMap<&Term, (u64, u64)> = HashMap::default();
+    let mut others: HashMap<u64, u64> = HashMap::default();
+    let mut identities = Vec::with_capacity(events.len());
+    for (number, Logged { event, derivation, .. }) in events.iter().enumerate() {
+        let (mut blank_nodes, mut digest) = (HashMap::default(), 0_u64);
+        for triple in event.triples() {
+            let keys = triple.terms().map(|term| {
+                let known = terms.entry(term).or_insert_with(|| (key::of_term(term), 0));
+                known.1 |= 1 << number;
+                let next = blank_nodes.len() as u64;
+                if term.kind() == Kind::Blank { *blank_nodes.entry(term).or_insert(next) } else { known.0 }
+            });
+            if triple.predicate != *END_TIME || triple.subject != *event.node() {
+                digest = digest.wrapping_add(xxh3_64(keys.map(u64::to_le_bytes).as_flattened()));
+            }
+        }
+        for key in
+            [key::of_stream(event.stream())].into_iter().chain(derivation.as_ref().map(|_| key::DERIVED))
+        {
+            *others.entry(key).or_default() |= 1 << number;
+        }
+        let time = (Some(event.time()) != added_time).then_some(event.time().0 as u64);
+        identities.push(Identity { id: id_key(event.id()), digest, time });
+    }
+    (terms.into_values().chain(others).collect(), identities)
+}

@@ -1,0 +1,117 @@
+//! A backup is a first line that names the format, and then frames: the snapshot, each record, and an empty one to end
+//! it. A frame is a position, a length and a checksum, of eight bytes each, and then that many bytes.
+
+use std::io::{self, BufRead, Read, Write};
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::state::State;
+use super::{SNAPSHOT, Store, lock};
+use crate::disk::{Disk, remove_folder, rename, write_whole};
+use crate::error::{FORMAT, Result, StoreError};
+use crate::{Log, Position, Record};
+
+const MAGIC: &str = "bdpl backup ";
+const BATCH_BYTES: usize = 4 << 20;
+/// The position in the snapshot's frame, and in the last.
+const OF_SNAPSHOT: Position = 0;
+const OF_END: Position = Position::MAX;
+
+impl Store {
+    /// Writes all that is in the log by now, while it goes on growing. Gives the last position in it.
+    pub fn back_up(&self, out: &mut impl Write) -> Result<Position> {
+        let _nothing_is_deleted = lock(&self.deleting);
+        writeln!(out, "{MAGIC}{FORMAT}")?;
+        if let Some(snapshot) = self.snapshot()? {
+            write_frame(out, OF_SNAPSHOT, &snapshot)?;
+        }
+        let (end, mut done) = (self.end(), 0);
+        while done < end {
+            let records = self.log.read(done + 1, BATCH_BYTES)?;
+            done = records
+                .last()
+                .ok_or_else(|| StoreError::Damaged(format!("the log ends at position {done}, not at {end}")))?
+                .last;
+            records
+                .iter()
+                .take_while(|record| record.last <= end)
+                .try_for_each(|record| write_frame(out, record.last, &record.bytes))?;
+        }
+        write_frame(out, OF_END, &[])?;
+        out.flush()?;
+        Ok(end)
+    }
+
+    /// Makes a store of a backup, in a folder that must not be there yet. It appears whole or not at all.
+    pub fn restore(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
+        let staging = folder.with_extension("restoring");
+        remove_folder(&staging)?;
+        let end = unpack(backup, &staging).inspect_err(|_| drop(remove_folder(&staging)))?;
+        rename(&staging, folder)?;
+        Ok(end)
+    }
+
+    /// Puts the store in `new` in the place of the closed one in `folder`.
+    pub fn replace(folder: &Path, new: &Path) -> Result<()> {
+        let old = folder.with_extension("old");
+        remove_folder(&old)?;
+        rename(folder, &old)?;
+        rename(new, folder)?;
+        remove_folder(&old)
+    }
+}
+
+fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
+    let mut line = Vec::new();
+    backup.take(40).read_until(b'\n', &mut line)?;
+    match String::from_utf8_lossy(&line).trim_end().strip_prefix(MAGIC) {
+        Some(version) if version == FORMAT.to_string() => {}
+        Some(version) => return Err(StoreError::Version(version.to_owned())),
+        None => return Err(StoreError::Damaged("this is no backup of bdpl".to_owned())),
+    }
+    let disk = Disk::open(folder, false)?;
+    let (mut records, mut size, mut end) = (Vec::new(), 0, 0);
+    loop {
+        let record = read_frame(backup, end)?;
+        if size > BATCH_BYTES || record.last == OF_END {
+            disk.append(&std::mem::take(&mut records))?;
+            size = 0;
+        }
+        match record.last {
+            OF_END => break,
+            OF_SNAPSHOT => write_whole(&folder.join(SNAPSHOT), &record.bytes)?,
+            last if last <= end => {
+                return Err(StoreError::Damaged(format!("the backup goes back after position {end}")));
+            }
+            last => {
+                (end, size) = (last, size + record.bytes.len());
+                records.push(record);
+            }
+        }
+    }
+    State::recover(&disk, &disk).map(|_| end)
+}
+
+fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Result<()> {
+    out.write_all(
+        [position, bytes.len() as u64, xxh3_64_with_seed(bytes, position)]
+            .map(u64::to_be_bytes)
+            .as_flattened(),
+    )?;
+    out.write_all(bytes)
+}
+
+fn read_frame(backup: &mut impl Read, after: Position) -> Result<Record> {
+    let damaged =
+        || StoreError::Damaged(format!("the backup is cut short or changed after position {after}"));
+    let (mut head, mut bytes) = ([[0; 8]; 3], Vec::new());
+    match backup.read_exact(head.as_flattened_mut()) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(damaged()),
+        outcome => outcome?,
+    }
+    let [last, length, checksum] = head.map(u64::from_be_bytes);
+    // No record can be longer, so a damaged length is not believed.
+    backup.take(length.min(u32::MAX.into())).read_to_end(&mut bytes)?;
+    if xxh3_64_with_seed(&bytes, last) == checksum { Ok(Record { last, bytes }) } else { Err(damaged()) }
+}

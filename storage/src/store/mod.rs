@@ -1,0 +1,211 @@
+//! The log on disk, with all that follows from it.
+
+mod backup;
+mod history;
+mod reading;
+mod retention;
+mod state;
+mod writer;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bdpl_event::Term;
+pub use history::Moment;
+pub use reading::Scan;
+pub use retention::Retention;
+use state::State;
+pub use state::StreamState;
+use writer::Job;
+
+use crate::disk::{Disk, write_whole};
+use crate::error::{Result, StoreError};
+use crate::{Log, Position, Proposal, Receipt};
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreOptions {
+    /// New data is refused while fewer bytes are free. At most an eighth of the file system is reserved.
+    pub disk_reserve: u64,
+    pub streams: usize,
+    /// The estimated memory of the static data, with its earlier versions.
+    pub static_bytes: usize,
+    /// Goes on with what can be read of a damaged log, and builds the indexes anew.
+    pub accepts_damage: bool,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self { disk_reserve: 256 << 20, streams: 10_000, static_bytes: 1 << 30, accepts_damage: false }
+    }
+}
+
+/// Any number of threads may read it. One of its own writes, and syncs all that waits for it at once.
+pub struct Store {
+    disk: Arc<Disk>,
+    log: Arc<dyn Log>,
+    options: StoreOptions,
+    state: RwLock<State>,
+    /// Readers see the log up to here.
+    end: AtomicU64,
+    growth: (Mutex<()>, Condvar),
+    /// Why the last write failed, until one succeeds.
+    failure: Mutex<Option<StoreError>>,
+    /// Held while anything is deleted, or must not be. It counts the bytes deleted since they were last given back.
+    deleting: Mutex<u64>,
+    /// Held while a floor is worked out and logged.
+    expiring: Mutex<()>,
+    writing_ids: Mutex<()>,
+    jobs: Sender<Option<Job>>,
+    writer: Mutex<Option<JoinHandle<()>>>,
+}
+
+const SNAPSHOT: &str = "snapshot";
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Store {
+    /// Creates the folder if need be. The store runs until it is [closed](Store::close).
+    pub fn open(folder: &Path, options: StoreOptions) -> Result<Arc<Self>> {
+        let disk = Arc::new(Disk::open(folder, options.accepts_damage)?);
+        if options.accepts_damage {
+            state::start_over(&disk, &*disk)?;
+        }
+        let state = State::recover(&disk, &*disk)?;
+        let (jobs, waiting) = channel();
+        let store = Arc::new(Self {
+            log: disk.clone(),
+            disk,
+            options,
+            end: state.end.into(),
+            state: state.into(),
+            growth: Default::default(),
+            failure: Mutex::default(),
+            deleting: Mutex::default(),
+            expiring: Mutex::default(),
+            writing_ids: Mutex::default(),
+            jobs,
+            writer: Mutex::default(),
+        });
+        let own = store.clone();
+        *lock(&store.writer) =
+            Some(std::thread::Builder::new().name("log".into()).spawn(move || writer::run(&own, &waiting))?);
+        Ok(store)
+    }
+
+    /// Writes what was submitted, and lets go of the files. All later calls fail.
+    pub fn close(&self) {
+        let _ = self.jobs.send(None);
+        if let Some(writer) = lock(&self.writer).take() {
+            let _ = writer.join();
+        }
+        self.disk.close();
+    }
+
+    /// `done` is called on the writer's thread, once the proposal is on disk and can be read, or has failed.
+    pub fn submit(&self, proposal: Proposal, done: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        let _ = self.jobs.send(Some(Job::new(proposal, done)));
+    }
+
+    /// Submits and waits.
+    pub fn commit(&self, proposal: Proposal) -> Result<Receipt> {
+        let (sender, receipt) = channel();
+        self.submit(proposal, move |outcome| drop(sender.send(outcome)));
+        receipt.recv().unwrap_or(Err(StoreError::Closed))
+    }
+
+    /// The last position in the log, or 0.
+    pub fn end(&self) -> Position {
+        self.end.load(Ordering::Acquire)
+    }
+
+    /// Waits until the log goes past `position`, `is_called_off` after a [`Store::wake`], or the time is up.
+    pub fn wait_past(&self, position: Position, timeout: Duration, is_called_off: impl Fn() -> bool) {
+        let (mutex, growth) = &self.growth;
+        drop(
+            growth.wait_timeout_while(lock(mutex), timeout, |()| self.end() <= position && !is_called_off()),
+        );
+    }
+
+    pub fn wake(&self) {
+        drop(lock(&self.growth.0));
+        self.growth.1.notify_all();
+    }
+
+    /// With the position that set it.
+    pub fn note(&self, key: &str) -> Option<(Position, Arc<[u8]>)> {
+        self.state().notes.get(key).cloned()
+    }
+
+    /// Those whose keys begin with `prefix`, by the rest of the key.
+    pub fn notes(&self, prefix: &str) -> Vec<(String, Position, Arc<[u8]>)> {
+        let state = self.state();
+        let notes = state.notes.range(prefix.to_owned()..);
+        notes
+            .map_while(|(key, (position, value))| {
+                Some((key.strip_prefix(prefix)?.to_owned(), *position, value.clone()))
+            })
+            .collect()
+    }
+
+    pub fn note_count(&self, prefix: &str) -> usize {
+        self.state().notes.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix)).count()
+    }
+
+    pub fn stream(&self, stream: &Term) -> StreamState {
+        self.state().streams.get(stream).cloned().unwrap_or_default()
+    }
+
+    /// Each that ever had an event.
+    pub fn streams(&self) -> Vec<(Term, StreamState)> {
+        self.state().streams.iter().map(|(stream, state)| (stream.clone(), state.clone())).collect()
+    }
+
+    /// Why new data would be refused now, if it would.
+    pub fn trouble(&self) -> Option<StoreError> {
+        self.check_space(true, 0).err().or_else(|| lock(&self.failure).clone())
+    }
+
+    /// The bytes that it takes, and those that are free.
+    pub fn disk_use(&self) -> Result<(u64, u64)> {
+        Ok((self.disk.size()?, self.disk.space()?.0))
+    }
+
+    /// Keeps the saved state of the log's readers, in place of the last.
+    pub fn save_snapshot(&self, bytes: &[u8]) -> Result<()> {
+        self.check_space(false, bytes.len())?;
+        write_whole(&self.disk.folder().join(SNAPSHOT), bytes)
+    }
+
+    pub fn snapshot(&self) -> Result<Option<Vec<u8>>> {
+        match std::fs::read(self.disk.folder().join(SNAPSHOT)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            outcome => Ok(Some(outcome?)),
+        }
+    }
+
+    /// What only keeps the books may use most of the reserve, so that results are still committed and data can be deleted.
+    fn check_space(&self, is_new_data: bool, bytes: usize) -> Result<()> {
+        let (free, total) = self.disk.space()?;
+        let reserve = self.options.disk_reserve.min(total / 8) / if is_new_data { 1 } else { 8 };
+        if free < reserve + bytes as u64 { Err(StoreError::Full { free, reserve }) } else { Ok(()) }
+    }
+
+    fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        change(&mut self.state.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn announce(&self, end: Position) {
+        self.end.store(end, Ordering::Release);
+        self.wake();
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads the log: entry by entry, or the events that an index points to.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bdpl_event::{Term, Time};
+
+use super::Store;
+use super::state::IdLine;
+use crate::disk::Table;
+use crate::entry::{Head, Sort};
+use crate::error::Result;
+use crate::index::{Extents, key};
+use crate::pack::Pack;
+use crate::proposal::{IdKey, id_key};
+use crate::{Entry, Position, Stored};
+
+/// Which of a stream's events to read.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub stream: Term,
+    pub positions: Range<Position>,
+    pub times: Range<Time>,
+}
+
+impl Scan {
+    pub fn new(stream: &Term, positions: Range<Position>) -> Self {
+        Self { stream: stream.clone(), positions, times: Time::NEVER..Time::FOREVER }
+    }
+}
+
+impl Store {
+    /// The next entries that end after `after` and no later than `until`. None means that there are no more.
+    pub fn entries(&self, after: Position, until: Position) -> Result<Vec<Arc<Entry>>> {
+        const MOST_FROM_TAIL: usize = 256;
+        let until = until.min(self.end());
+        if after >= until {
+            return Ok(Vec::new());
+        }
+        let state = self.state();
+        if state.tail.front().is_some_and(|oldest| oldest.first <= after + 1) {
+            let from_tail = state.tail.range(state.tail.partition_point(|entry| entry.last() <= after)..);
+            return Ok(from_tail
+                .take_while(|entry| entry.last() <= until)
+                .take(MOST_FROM_TAIL)
+                .cloned()
+                .collect());
+        }
+        drop(state);
+        let records = self.log.read(after + 1, 512 << 10)?;
+        records
+            .iter()
+            .take_while(|record| record.last <= until)
+            .map(|record| Entry::from_record(record).map(Arc::new))
+            .collect()
+    }
+
+    /// Oldest first, and none below the stream's floor.
+    pub fn scan(&self, Scan { stream, positions, times }: Scan) -> impl Iterator<Item = Result<Stored>> {
+        let positions = positions.start.max(self.stream(&stream).floor())..positions.end;
+        let key = key::of_stream(&stream);
+        let positions = Postings { times: Some(times.clone()), ..self.postings(key, positions) };
+        let is_wanted = move |stored: &Stored| {
+            *stored.logged.event.stream() == stream && times.contains(&stored.logged.event.time())
+        };
+        self.events_at(positions).filter(move |stored| stored.as_ref().map_or(true, &is_wanted))
+    }
+
+    /// How many events the stream has from this position on.
+    pub fn count(&self, stream: &Term, from: Position) -> Result<u64> {
+        let (key, from, state) =
+            (key::of_stream(stream), from.max(self.stream(stream).floor()), self.state());
+        let mut count = state.open.positions(key, from..Position::MAX).len();
+        let segments: Vec<_> = state
+            .sealed
+            .iter()
+            .filter(|segment| segment.end > from && segment.extents.contains_key(&key))
+            .cloned()
+            .collect();
+        drop(state);
+        for segment in segments {
+            let (all, positions) =
+                segment.look_up(&self.disk, key, if segment.first < from { usize::MAX } else { 0 })?;
+            count += all - positions.partition_point(|position| *position < from);
+        }
+        Ok(count as u64)
+    }
+
+    /// The derived events at these positions, oldest first.
+    pub fn derived(&self, positions: Range<Position>) -> impl Iterator<Item = Result<Stored>> + use<'_> {
+        self.events_at(self.postings(key::DERIVED, positions))
+    }
+
+    pub fn position_of(&self, id: &Term) -> Result<Option<Position>> {
+        Ok(self.id_line(&id_key(id))?.map(|line| line.position))
+    }
+
+    /// The last position that had arrived by this time.
+    pub fn position_at(&self, time: Time) -> Result<Position> {
+        let (mut low, mut high) = (0, self.end());
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            match self.log.read(middle, 0)?.first() {
+                Some(record) if Head::of(record)?.0.arrival <= time.0 => low = record.last,
+                _ => high = middle - 1,
+            }
+        }
+        Ok(low)
+    }
+
+    /// A position up to which no event of these streams, or with `None` of any, has this time or a later one.
+    pub fn position_before(&self, time: Time, streams: Option<&[Term]>) -> Position {
+        let (state, times) = (self.state(), time..Time::FOREVER);
+        let has_later = |extents: &Extents| match streams {
+            Some(streams) => streams
+                .iter()
+                .filter_map(|stream| extents.get(&key::of_stream(stream)))
+                .any(|extent| extent.overlaps(&times)),
+            None => extents.values().any(|extent| extent.overlaps(&times)),
+        };
+        state
+            .sealed
+            .iter()
+            .find(|segment| has_later(&segment.extents))
+            .map_or(state.open.first, |segment| segment.first)
+            - 1
+    }
+
+    pub(super) fn id_line(&self, id: &IdKey) -> Result<Option<IdLine>> {
+        Ok(self.disk.get(Table::Ids, id)?.map(|line| postcard::from_bytes(&line)).transpose()?)
+    }
+
+    pub(super) fn postings(&self, key: u64, positions: Range<Position>) -> Postings<'_> {
+        let positions = positions.start..positions.end.min(self.end() + 1);
+        Postings { store: self, key, positions, times: None, ready: Vec::new().into_iter() }
+    }
+
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader { store: self, positions: 0..0, at_hand: AtHand::Nothing }
+    }
+
+    pub(super) fn events_at(
+        &self,
+        positions: impl Iterator<Item = Result<Position>>,
+    ) -> impl Iterator<Item = Result<Stored>> {
+        let mut reader = self.reader();
+        positions.filter_map(move |position| position.and_then(|position| reader.event(position)).transpose())
+    }
+}
+
+/// The positions that have a key, ascending. It holds no lock between its steps.
+pub(super) struct Postings<'a> {
+    store: &'a Store,
+    key: u64,
+    /// Those that have not been looked at.
+    positions: Range<Position>,
+    /// For a stream's key: segments that have none of its events at these times are passed over.
+    times: Option<Range<Time>>,
+    ready: std::vec::IntoIter<Position>,
+}
+
+impl Postings<'_> {
+    fn fill(&mut self) -> Result<()> {
+        const MOST_FROM_OPEN: usize = 1024;
+        let (state, positions, key) = (self.store.state(), self.positions.clone(), self.key);
+        let is_in_time = |extents: &Extents| {
+            self.times
+                .as_ref()
+                .is_none_or(|times| extents.get(&key).is_some_and(|extent| extent.overlaps(times)))
+        };
+        let later = &state.sealed[state.sealed.partition_point(|segment| segment.end <= positions.start)..];
+        let mut within = later.iter().take_while(|segment| segment.first < positions.end);
+        let found = match within
+            .find(|segment| segment.may_have(key) && is_in_time(&segment.extents))
+            .cloned()
+        {
+            Some(segment) => {
+                drop(state);
+                self.positions.start = segment.end;
+                let (_, mut found) = segment.look_up(&self.store.disk, key, usize::MAX)?;
+                found.retain(|position| positions.contains(position));
+                found
+            }
+            None => {
+                let most = if is_in_time(&state.open.extents) { MOST_FROM_OPEN } else { 0 };
+                let found: Vec<Position> = state.open.positions(key, positions.clone()).take(most).collect();
+                self.positions.start = found.get(MOST_FROM_OPEN - 1).map_or(positions.end, |last| last + 1);
+                found
+            }
+        };
+        self.ready = found.into_iter();
+        Ok(())
+    }
+}
+
+impl Iterator for Postings<'_> {
+    type Item = Result<Position>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.ready.len() == 0 && !self.positions.is_empty() {
+            if let Err(error) = self.fill() {
+                self.positions = 0..0;
+                return Some(Err(error));
+            }
+        }
+        self.ready.next().map(Ok)
+    }
+}
+
+/// Gives events by position. It keeps the last record, so that neighbours cost little.
+pub(super) struct Reader<'a> {
+    store: &'a Store,
+    positions: Range<Position>,
+    at_hand: AtHand,
+}
+
+enum AtHand {
+    Entry(Arc<Entry>),
+    Pack(Pack, Time),
+    /// The positions are trimmed, or hold no event.
+    Nothing,
+}
+
+impl Reader<'_> {
+    pub fn event(&mut self, position: Position) -> Result<Option<Stored>> {
+        if !self.positions.contains(&position) {
+            (self.positions, self.at_hand) = self.fetch(position)?;
+        }
+        let number = (position - self.positions.start) as usize;
+        Ok(match &mut self.at_hand {
+            AtHand::Entry(entry) => entry.events().nth(number).map(|(_, logged)| Stored {
+                position,
+                arrival: entry.arrival,
+                logged: logged.clone(),
+            }),
+            AtHand::Pack(pack, arrival) => {
+                Some(Stored { position, arrival: *arrival, logged: pack.event(number)? })
+            }
+            AtHand::Nothing => None,
+        })
+    }
+
+    fn fetch(&self, position: Position) -> Result<(Range<Position>, AtHand)> {
+        let state = self.store.state();
+        let in_tail = state.tail.get(state.tail.partition_point(|entry| entry.last() < position));
+        if let Some(entry) = in_tail.filter(|entry| entry.first <= position) {
+            return Ok((entry.first..entry.last() + 1, AtHand::Entry(entry.clone())));
+        }
+        drop(state);
+        let Some(record) = self.store.log.read(position, 0)?.pop() else {
+            return Ok((position..position + 1, AtHand::Nothing));
+        };
+        let (head, pack) = Head::of(&record)?;
+        Ok(match (head.first(record.last)?, head.sort) {
+            (first, _) if first > position => (position..first, AtHand::Nothing),
+            (first, Sort::Events { .. }) => {
+                (first..record.last + 1, AtHand::Pack(Pack::open(pack.to_vec())?, Time(head.arrival)))
+            }
+            _ => (position..position + 1, AtHand::Nothing),
+        })
+    }
+}

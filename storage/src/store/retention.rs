@@ -1,0 +1,160 @@
+//! Raises the streams' floors, which readers obey at once, and later deletes what lies below them.
+
+use std::sync::Arc;
+
+use bdpl_event::{Span, Term, Time};
+use foldhash::HashMap;
+
+use super::{Scan, Store, lock};
+use crate::disk::Table;
+use crate::error::Result;
+use crate::index::key;
+use crate::proposal::id_key;
+use crate::{Content, Entry, Position, Proposal, Receipt, Tally};
+
+/// How much of a stream is kept. With neither bound, all of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    /// Since an event's arrival.
+    pub age: Option<Span>,
+    /// Of the events' text, with IRIs in full.
+    pub bytes: Option<u64>,
+}
+
+impl Store {
+    /// Raises the stream's floor past its oldest events, until the rest are within bounds.
+    pub fn expire(&self, stream: &Term, retention: Retention, now: Time) -> Result<()> {
+        if retention == Retention::default() {
+            return Ok(());
+        }
+        let _alone = lock(&self.expiring);
+        let (state, mut dropped, mut below) = (self.stream(stream), Tally::default(), 0);
+        for stored in self.scan(Scan::new(stream, 0..state.last + 1)) {
+            let stored = stored?;
+            let is_too_much =
+                retention.bytes.is_some_and(|most| state.kept.bytes.saturating_sub(dropped.bytes) > most);
+            if !is_too_much && retention.age.is_none_or(|age| stored.arrival + age >= now) {
+                break;
+            }
+            dropped = Tally {
+                events: dropped.events + 1,
+                bytes: dropped.bytes + stored.logged.event.text_len() as u64,
+            };
+            below = stored.position + 1;
+        }
+        if dropped.events > 0 {
+            self.commit(Proposal::default().floor(stream, Some((below, dropped))))?;
+        }
+        Ok(())
+    }
+
+    /// Raises the stream's floor past all its events, together with the changes in `with`.
+    pub fn empty(&self, stream: &Term, with: Proposal) -> Result<Receipt> {
+        let _alone = lock(&self.expiring);
+        self.commit(with.floor(stream, None))
+    }
+
+    /// Deletes what no one can read any more, if all readers of the log have come to `safe` for good. That is a record
+    /// whose events are all below their floors, and a note or a floor that a later one replaced.
+    pub fn sweep(&self, safe: Position) -> Result<()> {
+        // A backup is under way.
+        let Ok(mut deleted) = self.deleting.try_lock() else { return Ok(()) };
+        let streams = self.streams();
+        let floors: HashMap<&Term, Position> =
+            streams.iter().map(|(stream, state)| (stream, state.floor_at(safe + 1))).collect();
+        for (stream, state) in streams.iter().filter(|(stream, state)| state.swept < floors[stream]) {
+            let is_gone = |entry: &Entry| {
+                entry.events().all(|(position, logged)| {
+                    floors.get(logged.event.stream()).is_some_and(|floor| position < *floor)
+                })
+            };
+            *deleted += self.trim_where(key::of_stream(stream), state.swept..floors[stream], is_gone)?;
+            // This is saved with the stream's next change. Until then, a restart only sweeps the same again.
+            self.change_state(|state| {
+                let Some(known) = state.streams.get_mut(stream) else { return };
+                known.swept = floors[stream];
+                known.floors.drain(..known.floors.partition_point(|floor| floor.0 <= safe).saturating_sub(1));
+            });
+        }
+        *deleted += self.sweep_segments(safe)?;
+
+        let (size, (free, _)) = (self.disk.size()?, self.disk.space()?);
+        if *deleted > (size / 3).max(8 << 20) && free > size.saturating_sub(*deleted) {
+            self.disk.compact()?;
+            *deleted = 0;
+        }
+        Ok(())
+    }
+
+    fn sweep_segments(&self, safe: Position) -> Result<u64> {
+        let (sealed, streams) = (self.state().sealed.clone(), self.streams());
+        let swept: HashMap<u64, Position> =
+            streams.iter().map(|(stream, state)| (key::of_stream(stream), state.swept)).collect();
+        let mut deleted = 0;
+        // The last one tells where the open segment begins.
+        for segment in sealed.iter().rev().skip(1).filter(|segment| segment.end <= safe) {
+            if self.state().tidied < segment.end {
+                deleted += self.trim_where(key::REPLACEABLE, segment.first..segment.end, |entry| {
+                    self.is_replaced(entry, safe)
+                })?;
+            }
+            if segment
+                .extents
+                .iter()
+                .all(|(stream, extent)| swept.get(stream).is_some_and(|swept| extent.last < *swept))
+            {
+                self.change_state(|state| state.sealed.retain(|other| !Arc::ptr_eq(other, segment)));
+                segment.delete(&self.disk)?;
+            }
+        }
+        let tidied = sealed.iter().rev().skip(1).map(|segment| segment.end).find(|end| *end <= safe);
+        self.change_state(|state| state.tidied = state.tidied.max(tidied.unwrap_or(0)));
+        Ok(deleted)
+    }
+
+    /// A removal stays, or building the summary anew could bring back what it removed.
+    fn is_replaced(&self, entry: &Entry, safe: Position) -> bool {
+        match &entry.content {
+            Content::Note { key, value: Some(_) } => self.note(key).is_none_or(|note| note.0 != entry.first),
+            Content::Floor { stream, .. } => {
+                self.stream(stream).floors.iter().any(|floor| (entry.first + 1..=safe).contains(&floor.0))
+            }
+            _ => false,
+        }
+    }
+
+    /// Gives the bytes that were deleted.
+    fn trim_where(
+        &self,
+        key: u64,
+        positions: std::ops::Range<Position>,
+        is_gone: impl Fn(&Entry) -> bool,
+    ) -> Result<u64> {
+        let (mut done, mut bytes) = (0, 0);
+        for position in self.postings(key, positions) {
+            let position = position?;
+            if position <= done {
+                continue;
+            }
+            let Some(record) = self.log.read(position, 0)?.pop() else { break };
+            let entry = Entry::from_record(&record)?;
+            done = if entry.first > position { entry.first - 1 } else { record.last };
+            if entry.first > position || !is_gone(&entry) {
+                continue;
+            }
+            // The writer may be about to give one of these ids to a new event.
+            let _alone = lock(&self.writing_ids);
+            let mut ids = Vec::new();
+            for (position, logged) in entry.events() {
+                let id = id_key(logged.event.id());
+                if self.id_line(&id)?.is_some_and(|line| line.position == position) {
+                    ids.push((Table::Ids, id.into(), None));
+                }
+            }
+            self.disk.write(ids)?;
+            self.log.trim(&[record.last])?;
+            bytes += record.bytes.len() as u64;
+        }
+        Ok(bytes)
+    }
+}

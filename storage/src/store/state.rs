@@ -1,0 +1,253 @@
+//! What the log adds up to. It is kept in memory, and enough of it on disk that a restart reads only the log's end.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bdpl_event::{Digest, Term, Time};
+use fjall::Slice;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Disk, Table, Writes, position_in};
+use crate::entry::encode;
+use crate::error::{Result, StoreError};
+use crate::index::{Mentions, OpenSegment, SealedSegment};
+use crate::proposal::{Identity, survey};
+use crate::statics::Statics;
+use crate::{Content, Entry, Log, Position, Tally};
+
+#[derive(Default)]
+pub(super) struct State {
+    pub end: Position,
+    pub last_arrival: Time,
+    pub notes: BTreeMap<String, (Position, Arc<[u8]>)>,
+    pub streams: HashMap<Term, StreamState>,
+    pub sealed: Vec<Arc<SealedSegment>>,
+    pub open: OpenSegment,
+    pub statics: Arc<Statics>,
+    /// The last entries, so that those who keep up share their events and read nothing.
+    pub tail: VecDeque<Arc<Entry>>,
+    tail_bytes: usize,
+    /// Below this, replaced notes have been looked for.
+    pub tidied: Position,
+}
+
+const TAIL_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StreamState {
+    pub kept: Tally,
+    /// The position of its last event.
+    pub last: Position,
+    /// The least and the greatest time since it was last empty.
+    times: Option<[i128; 2]>,
+    /// Each floor, after the position that set it. Those that no reader can need any more are forgotten.
+    pub(super) floors: Vec<(Position, Position)>,
+    /// Below this, its events have been deleted from the disk.
+    pub(super) swept: Position,
+}
+
+impl StreamState {
+    /// Its events below this position are gone.
+    pub fn floor(&self) -> Position {
+        self.floor_at(Position::MAX)
+    }
+
+    pub fn floor_at(&self, position: Position) -> Position {
+        self.floors[..self.floors.partition_point(|floor| floor.0 < position)]
+            .last()
+            .map_or(0, |floor| floor.1)
+    }
+
+    pub fn times(&self) -> Option<[Time; 2]> {
+        self.times.map(|times| times.map(Time))
+    }
+}
+
+/// What the index of ids holds for an event.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct IdLine {
+    pub position: Position,
+    #[serde(with = "postcard::fixint::le")]
+    pub digest: u64,
+    #[serde(with = "postcard::fixint::le")]
+    pub time: u64,
+}
+
+/// What a key of the summary begins with.
+const APPLIED: u8 = 0;
+const NOTE: u8 = 1;
+const STREAM: u8 = 2;
+const GRAPHS: u8 = 3;
+
+/// A name may be longer than a key can be.
+fn summary_key(sort: u8, name: &str) -> Slice {
+    [&[sort][..], &Digest::new().bytes(name.as_bytes()).finish().to_be_bytes()].concat().into()
+}
+
+/// What applying entries leaves to be written.
+#[derive(Default)]
+pub(super) struct Changes {
+    writes: Writes,
+    streams: HashSet<Term>,
+}
+
+impl State {
+    pub fn recover(disk: &Disk, log: &dyn Log) -> Result<Self> {
+        let mut state = Self::load(disk, log)?;
+        let (applied, mut changes) = (state.end, Changes::default());
+        state.open = OpenSegment::new(state.sealed.last().map_or(1, |segment| segment.end));
+        loop {
+            let records = log.read(state.open.end, 4 << 20)?;
+            if records.is_empty() {
+                break;
+            }
+            for record in records {
+                let entry = Arc::new(Entry::from_record(&record)?);
+                let (mentions, identities) = survey(&entry.content, None);
+                if record.last > applied {
+                    state.count(&entry, &identities, &mut changes);
+                }
+                state.index(entry, &mentions, record.bytes.len(), &mut changes);
+            }
+            disk.write(state.writes(std::mem::take(&mut changes)))?;
+        }
+        if state.end >= state.open.end {
+            return Err(StoreError::Damaged(format!(
+                "the log ends at position {}, but its index at {applied}",
+                state.open.end - 1
+            )));
+        }
+        Ok(state)
+    }
+
+    fn load(disk: &Disk, log: &dyn Log) -> Result<Self> {
+        let mut state = Self {
+            sealed: SealedSegment::load_all(disk)?.into_iter().map(Arc::new).collect(),
+            ..Self::default()
+        };
+        let mut graph_changes = Vec::new();
+        disk.each(Table::Summary, &[], |key, value| {
+            match key.first() {
+                Some(&APPLIED) => (state.end, state.last_arrival.0) = postcard::from_bytes(value)?,
+                Some(&NOTE) => {
+                    let (key, position, value): (String, _, &[u8]) = postcard::from_bytes(value)?;
+                    state.notes.insert(key, (position, value.into()));
+                }
+                Some(&STREAM) => {
+                    let (iri, stream) = postcard::from_bytes(value)?;
+                    state.streams.insert(Term::iri(iri), stream);
+                }
+                _ => graph_changes.push(position_in(key)?),
+            }
+            Ok(())
+        })?;
+        for position in graph_changes {
+            match log.read(position, 0)?.first().map(Entry::from_record).transpose()? {
+                Some(Entry { first, content: Content::Graphs(change), .. }) if first == position => {
+                    state.statics.apply(&change, position)
+                }
+                _ => {
+                    return Err(StoreError::Damaged(format!(
+                        "the static data at position {position} is missing"
+                    )));
+                }
+            }
+        }
+        Ok(state)
+    }
+
+    /// Adds a new entry to the summary and the index of ids.
+    pub fn count(&mut self, entry: &Entry, identities: &[Identity], changes: &mut Changes) {
+        (self.end, self.last_arrival) = (entry.last(), entry.arrival);
+        for ((position, logged), Identity { id, digest, .. }) in entry.events().zip(identities) {
+            let (event, time) = (&logged.event, logged.event.time().0);
+            let stream = self.stream_mut(event.stream(), changes);
+            stream.kept =
+                Tally { events: stream.kept.events + 1, bytes: stream.kept.bytes + event.text_len() as u64 };
+            stream.times = Some(
+                stream.times.map_or([time; 2], |[least, greatest]| [least.min(time), greatest.max(time)]),
+            );
+            stream.last = position;
+            let line = encode(&IdLine { position, digest: *digest, time: time as u64 });
+            changes.writes.push((Table::Ids, id.into(), Some(line.into())));
+        }
+        match &entry.content {
+            Content::Note { key, value } => {
+                match value {
+                    Some(value) => self.notes.insert(key.clone(), (entry.first, value[..].into())),
+                    None => self.notes.remove(key),
+                };
+                let line = value.as_ref().map(|value| encode(&(key, entry.first, &value[..])).into());
+                changes.writes.push((Table::Summary, summary_key(NOTE, key), line));
+            }
+            Content::Graphs(change) => {
+                self.statics.apply(change, entry.first);
+                let key = [&[GRAPHS][..], &entry.first.to_be_bytes()].concat();
+                changes.writes.push((Table::Summary, key.into(), Some(Slice::empty())));
+            }
+            Content::Floor { stream, below, kept } => {
+                let stream = self.stream_mut(stream, changes);
+                stream.floors.push((entry.first, *below));
+                (stream.kept, stream.times) = (*kept, stream.times.filter(|_| kept.events > 0));
+            }
+            Content::Events(_) | Content::Tick(_) => {}
+        }
+    }
+
+    /// Adds an entry to the open segment and the tail.
+    pub fn index(&mut self, entry: Arc<Entry>, mentions: &Mentions, bytes: usize, changes: &mut Changes) {
+        if self.open.is_full_at(entry.first) {
+            // After a gap that was trimmed, the segment must still end where the next begins.
+            self.open.end = entry.first;
+            let (sealed, writes) = SealedSegment::seal(&self.open);
+            changes.writes.extend(writes);
+            self.sealed.push(Arc::new(sealed));
+            self.open = OpenSegment::new(entry.first);
+        }
+        self.open.add(&entry, mentions, bytes);
+        self.tail_bytes += footprint(&entry);
+        self.tail.push_back(entry);
+        while let Some(oldest) = self.tail.pop_front_if(|_| self.tail_bytes > TAIL_BYTES) {
+            self.tail_bytes -= footprint(&oldest);
+        }
+    }
+
+    fn stream_mut(&mut self, stream: &Term, changes: &mut Changes) -> &mut StreamState {
+        changes.streams.insert(stream.clone());
+        self.streams.entry(stream.clone()).or_default()
+    }
+
+    pub fn writes(&self, Changes { mut writes, streams }: Changes) -> Writes {
+        for stream in streams {
+            let line = encode(&(stream.text(), &self.streams[&stream]));
+            writes.push((Table::Summary, summary_key(STREAM, stream.text()), Some(line.into())));
+        }
+        writes.push((
+            Table::Summary,
+            [APPLIED].into(),
+            Some(encode(&(self.end, self.last_arrival.0)).into()),
+        ));
+        writes
+    }
+}
+
+fn footprint(entry: &Entry) -> usize {
+    200 + match &entry.content {
+        Content::Events(events) => events.iter().map(|logged| logged.event.footprint()).sum(),
+        Content::Note { key, value } => key.len() + value.as_ref().map_or(0, Vec::len),
+        Content::Graphs(change) => 32 * (change.added.len() + change.removed.len()),
+        Content::Floor { .. } | Content::Tick(_) => 0,
+    }
+}
+
+/// Drops all that follows from the log, and sees to it that no position that was lost is given again.
+pub(super) fn start_over(disk: &Disk, log: &dyn Log) -> Result<()> {
+    [Table::Summary, Table::Segments, Table::Ids].into_iter().try_for_each(|table| disk.clear(table))?;
+    let acknowledged = disk.acknowledged()?;
+    if acknowledged > 0 && log.read(acknowledged, 0)?.is_empty() {
+        let entry = Entry { first: acknowledged, arrival: crate::now(), content: Content::Tick(Time::NEVER) };
+        log.append(&[entry.to_record(&[])])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,274 @@
+//! The one thread that writes. It takes all the proposals that wait, decides on each in turn, and syncs once.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use bdpl_event::{Term, Time};
+use foldhash::{HashMap, HashSet};
+
+use super::state::{Changes, IdLine, State};
+use super::{Store, lock};
+use crate::error::{Result, StoreError};
+use crate::proposal::{IdKey, Identity, Part};
+use crate::{Content, Entry, Logged, Position, Proposal, Receipt, Tally};
+
+type Done = Box<dyn FnOnce(Result<Receipt>) + Send>;
+
+pub(super) struct Job {
+    proposal: Proposal,
+    done: Option<Done>,
+}
+
+impl Job {
+    pub fn new(proposal: Proposal, done: impl FnOnce(Result<Receipt>) + Send + 'static) -> Self {
+        Self { proposal, done: Some(Box::new(done)) }
+    }
+
+    fn answer(&mut self, outcome: Result<Receipt>) {
+        if let Some(done) = self.done.take() {
+            done(outcome);
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.proposal.parts.iter().map(|part| part.pack.len()).sum()
+    }
+
+    /// A floor is worked out from all before it, and changes which ids are known for all after it.
+    fn must_be_alone(&self) -> bool {
+        self.proposal.parts.iter().any(|part| matches!(part.content, Content::Floor { .. }))
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.answer(Err(StoreError::Closed));
+    }
+}
+
+const GROUP_BYTES: usize = 8 << 20;
+
+/// Until it is sent `None`.
+pub(super) fn run(store: &Store, jobs: &Receiver<Option<Job>>) {
+    let mut held = None;
+    loop {
+        let first = match held.take().map_or_else(|| jobs.recv_timeout(Duration::from_secs(1)), Ok) {
+            Ok(Some(job)) => job,
+            Err(RecvTimeoutError::Timeout) => {
+                let _ = heal(store);
+                continue;
+            }
+            _ => return,
+        };
+        let (mut bytes, mut group) = (first.bytes(), vec![first]);
+        while bytes < GROUP_BYTES && !group[0].must_be_alone() {
+            match jobs.try_recv() {
+                Ok(Some(job)) if !job.must_be_alone() => {
+                    bytes += job.bytes();
+                    group.push(job);
+                }
+                other => {
+                    held = other.ok();
+                    break;
+                }
+            }
+        }
+        let outcomes = heal(store).and_then(|()| write(store, &mut group));
+        for (number, job) in group.iter_mut().enumerate() {
+            job.answer(outcomes.as_ref().map_err(Clone::clone).and_then(|outcomes| outcomes[number].clone()));
+        }
+    }
+}
+
+/// After a failed write, opens the database anew once there is room.
+fn heal(store: &Store) -> Result<()> {
+    if lock(&store.failure).is_none() {
+        return Ok(());
+    }
+    store.check_space(true, 0)?;
+    store.disk.reopen(false)?;
+    let state = State::recover(&store.disk, &*store.log)?;
+    let end = state.end;
+    store.change_state(|old| *old = state);
+    *lock(&store.failure) = None;
+    store.announce(end);
+    tracing::info!("the log takes writes again");
+    Ok(())
+}
+
+fn write(store: &Store, jobs: &mut [Job]) -> Result<Vec<Result<Receipt>>> {
+    let (end, last_arrival) = (store.end(), store.state().last_arrival);
+    let mut group = Group {
+        store,
+        end,
+        arrival: crate::now().max(last_arrival),
+        parts: Vec::new(),
+        ids: HashMap::default(),
+        streams: HashSet::default(),
+        bytes: 0,
+    };
+    let outcomes =
+        jobs.iter_mut().map(|job| group.decide(job.bytes(), std::mem::take(&mut job.proposal))).collect();
+    if !group.parts.is_empty() {
+        group.commit().inspect_err(|error| {
+            tracing::error!(%error, "the log takes no writes for now");
+            *lock(&store.failure) = Some(error.clone());
+        })?;
+    }
+    Ok(outcomes)
+}
+
+/// What has been accepted for one sync.
+struct Group<'a> {
+    store: &'a Store,
+    end: Position,
+    arrival: Time,
+    /// Each with its first position.
+    parts: Vec<(Position, Part)>,
+    ids: HashMap<IdKey, IdLine>,
+    /// Those that are new.
+    streams: HashSet<Term>,
+    bytes: usize,
+}
+
+impl Group<'_> {
+    fn decide(&mut self, bytes: usize, Proposal { parts, is_new_data }: Proposal) -> Result<Receipt> {
+        self.store.check_space(is_new_data, self.bytes + bytes)?;
+        let before = (self.end, self.parts.len(), self.streams.clone());
+        let mut receipt = Receipt::default();
+        if let Err(error) = parts.into_iter().try_for_each(|part| self.add(part, is_new_data, &mut receipt)) {
+            self.parts.truncate(before.1);
+            self.ids.retain(|_, line| line.position <= before.0);
+            (self.end, _, self.streams) = before;
+            return Err(error);
+        }
+        self.bytes += bytes;
+        if self.end > before.0 || receipt.duplicates == 0 {
+            receipt.position = self.end;
+        }
+        Ok(receipt)
+    }
+
+    fn add(&mut self, mut part: Part, is_new_data: bool, receipt: &mut Receipt) -> Result<()> {
+        let options = &self.store.options;
+        match &mut part.content {
+            Content::Events(events) => {
+                let mut new = Vec::with_capacity(events.len());
+                for (logged, identity) in events.iter().zip(&part.identities) {
+                    match self.position_of_twin(logged, identity, is_new_data)? {
+                        Some(position) => {
+                            (receipt.duplicates, receipt.position) =
+                                (receipt.duplicates + 1, receipt.position.max(position))
+                        }
+                        None => {
+                            new.push(logged);
+                            let (position, time) =
+                                (self.end + new.len() as u64, logged.event.time().0 as u64);
+                            self.ids.insert(identity.id, IdLine { position, digest: identity.digest, time });
+                        }
+                    }
+                }
+                if is_new_data {
+                    self.check_streams(&new)?;
+                }
+                receipt.accepted += new.len() as u64;
+                match new.len() {
+                    0 => return Ok(()),
+                    count if count < events.len() => {
+                        part = Part::new(Content::Events(new.into_iter().cloned().collect()), None)
+                    }
+                    _ => {}
+                }
+            }
+            Content::Graphs(change)
+                if !change.added.is_empty()
+                    && self.store.state().statics.bytes() + crate::statics::footprint(change)
+                        > options.static_bytes =>
+            {
+                return Err(StoreError::TooMuchStaticData(options.static_bytes));
+            }
+            Content::Floor { stream, below, kept } => {
+                let (now, dropped) = (self.store.stream(stream), *kept);
+                *below = (now.last + 1).min(*below);
+                *kept = Tally {
+                    events: now.kept.events.saturating_sub(dropped.events),
+                    bytes: now.kept.bytes.saturating_sub(dropped.bytes),
+                };
+            }
+            _ => {}
+        }
+        let first = self.end + 1;
+        self.end += part.content.positions();
+        self.parts.push((first, part));
+        Ok(())
+    }
+
+    /// Where the same event is already, if it is. A result is logged even if something else has its id.
+    fn position_of_twin(
+        &self,
+        logged: &Logged,
+        identity: &Identity,
+        is_new_data: bool,
+    ) -> Result<Option<Position>> {
+        let known = match self.ids.get(&identity.id) {
+            Some(line) => Some(*line),
+            None => self.store.id_line(&identity.id)?,
+        };
+        let Some(known) = known else { return Ok(None) };
+        let is_same = known.digest == identity.digest && identity.time.is_none_or(|time| time == known.time);
+        let stream = match is_same || self.ids.contains_key(&identity.id) {
+            true => Some(logged.event.stream().clone()),
+            false => {
+                self.store.reader().event(known.position)?.map(|stored| stored.logged.event.stream().clone())
+            }
+        };
+        let is_kept = stream.is_some_and(|stream| {
+            self.store.state().streams.get(&stream).is_none_or(|stream| known.position >= stream.floor())
+        });
+        match (is_kept, is_same) {
+            (true, true) => Ok(Some(known.position)),
+            (true, false) if is_new_data => Err(StoreError::Conflict(logged.event.id().clone())),
+            _ => Ok(None),
+        }
+    }
+
+    fn check_streams(&mut self, events: &[&Logged]) -> Result<()> {
+        let (state, most) = (self.store.state(), self.store.options.streams);
+        let is_used = |stream: &Term| state.streams.get(stream).is_some_and(|known| known.kept.events > 0);
+        let count = self.streams.len();
+        self.streams.extend(
+            events.iter().map(|logged| logged.event.stream()).filter(|stream| !is_used(stream)).cloned(),
+        );
+        let in_use = || state.streams.values().filter(|stream| stream.kept.events > 0).count();
+        if self.streams.len() > count && in_use() + self.streams.len() > most {
+            Err(StoreError::TooManyStreams(most))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn commit(self) -> Result<()> {
+        let Self { store, arrival, parts, end, .. } = self;
+        let (mut records, mut entries) = (Vec::new(), Vec::new());
+        for (first, Part { content, pack, mentions, identities }) in parts {
+            let entry = Arc::new(Entry { first, arrival, content });
+            records.push(entry.to_record(&pack));
+            entries.push((entry, mentions, identities));
+        }
+        store.log.append(&records)?;
+        let writes = store.change_state(|state| {
+            let mut changes = Changes::default();
+            for ((entry, mentions, identities), record) in entries.into_iter().zip(&records) {
+                state.count(&entry, &identities, &mut changes);
+                state.index(entry, &mentions, record.bytes.len(), &mut changes);
+            }
+            state.writes(changes)
+        });
+        let alone = lock(&store.writing_ids);
+        store.disk.write(writes)?;
+        drop(alone);
+        store.announce(end);
+        Ok(())
+    }
+}

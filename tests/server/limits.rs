@@ -1,0 +1,241 @@
+//! Each limit, just below and just above, on a server whose memory is capped.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::json;
+
+use crate::support::server::{Server, escape, eventually, send};
+use crate::support::{timeline, with_prefixes};
+
+const ENDLESS: &str = "{ ?a ?b ?c . ?d ?e ?f . ?g ?h ?i . ?j ?k ?l }";
+
+/// The cap is on all writable memory that the process has mapped, its threads' stacks included.
+fn capped(arguments: &str) -> Server {
+    let mut server = Server::new(arguments);
+    server.wrapper = Some("ulimit -d 1000000; exec \"$@\"".to_owned());
+    server.launch().unwrap();
+    server
+}
+
+fn with_events(arguments: &str) -> Server {
+    let server = capped(arguments);
+    server.publish(&(0..1000).map(|n| format!("a{n} {n} x:v {n}\n")).collect::<String>());
+    server
+}
+
+fn assert_serves_others(server: &Server) {
+    server.get("/health").expect(200);
+    server.post("/streams/Other/events", "text/turtle", "[] <x:v> 1 .").expect(200);
+    assert!(!server.events("Other").is_empty());
+}
+
+fn socket(server: &Server, head: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+    write!(socket, "{head}\r\nHost: test\r\nAuthorization: Bearer {}\r\n\r\n", server.token).unwrap();
+    socket
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_body_may_have_16_mb_however_it_is_sent() {
+    let server = capped("");
+    let body = |length: usize| {
+        let events = (0..).map(|n| format!("<x:{length}-{n}> {{ <x:e> <x:v> '{}' }}\n", "x".repeat(1000)));
+        let mut text: String = events.take(length / 1100).collect();
+        text += &" ".repeat(length - text.len());
+        text.into_bytes()
+    };
+    let post = || server.request("POST", "/streams/s/events").header("content-type", "application/trig");
+    for (length, status) in [(16 << 20, 200), ((16 << 20) + 1, 413)] {
+        send(post().body(body(length))).expect(status);
+        send(post().body(reqwest::blocking::Body::new(std::io::Cursor::new(body(length))))).expect(status);
+        send(post().header("content-encoding", "gzip").body(gzip(&body(length)))).expect(status);
+    }
+    let bomb = gzip(&vec![b' '; 8 << 20]).repeat(300);
+    send(post().header("content-encoding", "gzip").body(bomb)).refuses(413, "too-large", "limit `body`");
+    send(post().header("content-encoding", "gzip").body(gzip(&body(9000))[..50].to_vec())).refuses(
+        400,
+        "bad-syntax",
+        "gzip",
+    );
+
+    // So is a short text that stands for a very long one.
+    let names: String = (0..100_000).map(|n| format!("p:{n} {{ p:{n} <x:v> 1 }}\n")).collect();
+    let expanding = format!("PREFIX p: <x:{}> {names}", "x".repeat(200_000));
+    send(post().body(expanding.clone())).refuses(413, "too-large", "IRIs in full");
+    server.post("/graphs", "application/trig", expanding.clone()).refuses(413, "too-large", "IRIs in full");
+    server.update(&format!("PREFIX p: <x:{}> INSERT DATA {{ p:a p:b p:c }}", "x".repeat(511))).refuses(
+        400,
+        "bad-query",
+        "512 bytes",
+    );
+    assert_serves_others(&server);
+}
+
+#[test]
+fn an_event_may_have_1_mb_and_a_query_64_kb() {
+    let server = capped("");
+    let event = |bytes: usize| {
+        server.post("/streams/s/events", "text/turtle", format!("<x:e> <x:v> '{}' .", "x".repeat(bytes - 6)))
+    };
+    event(1 << 20).expect(200);
+    event((1 << 20) + 1).refuses(413, "too-large", "1048576 bytes");
+    for (path, text) in [
+        ("/queries", "SELECT * { EVENT ?a { } }"),
+        ("/try", "SELECT * { EVENT ?a { } }"),
+        ("/sparql", "ASK { }"),
+    ] {
+        let sized = |bytes: usize| {
+            server.post(path, "application/sparql-query", text.to_owned() + &" ".repeat(bytes - text.len()))
+        };
+        assert!(sized(64 << 10).status < 300);
+        sized((64 << 10) + 1).refuses(400, "bad-query", "longer than the limit");
+        let nested = |depth: usize| {
+            server.post(
+                path,
+                "application/sparql-query",
+                text.replace("{ }", &format!("{}{}", "{".repeat(depth), "}".repeat(depth))),
+            )
+        };
+        assert!(nested(31).status < 300);
+        nested(10_000).refuses(400, "bad-query", "nested more than 32 deep");
+    }
+}
+
+#[test]
+fn what_can_be_made_is_counted() {
+    let server = capped("--limit streams=2,queries=2,subscriptions=2,static-data=1000");
+    for (n, status) in [(1, 201), (2, 201), (3, 422), (2, 200)] {
+        server.register(&format!("q{n}"), "SELECT * { EVENT ?a { ?x :stream x:none } }").expect(status);
+        server.put(&format!("/subscriptions/s{n}"), json!({"stream": "s"})).expect(status);
+        server
+            .post(&format!("/streams/s{n}/events"), "text/turtle", "[] <x:v> 1 .")
+            .expect(status.max(201) - u16::from(status < 400));
+    }
+    server.delete("/streams/s1").expect(204);
+    server.put("/graphs?default", "<x:a> <x:v> 1, 2, 3 .").expect(204);
+    server.post("/graphs?default", "text/turtle", "<x:a> <x:v> 4 .").refuses(
+        422,
+        "over-limit",
+        "static-data",
+    );
+}
+
+#[test]
+fn slow_and_numerous_clients_are_bounded() {
+    let server = capped("--limit client-seconds=1");
+    let mut answer = String::new();
+    socket(&server, "POST /events HTTP/1.1\r\nContent-Length: 10").read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("client-seconds"), "{answer}");
+    assert_eq!(
+        TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap().read(&mut [0]).unwrap(),
+        0
+    );
+
+    let server = capped("--limit connections=3");
+    let streams = [(); 3].map(|()| server.follow("/streams/s/events", None).unwrap());
+    server.get("/health").refuses(503, "unavailable", "connections");
+    drop(streams);
+    eventually("room for a connection", || (server.get("/health").status == 200).then_some(()));
+
+    let server = capped("--limit body=1MB,bodies=2MB");
+    let hoard = |()| {
+        let mut socket = socket(&server, "POST /events HTTP/1.1\r\nContent-Length: 1048576");
+        socket.write_all(&vec![b' '; (1 << 20) - 1]).map(|()| socket).unwrap()
+    };
+    let hoarders = [(); 2].map(hoard);
+    eventually("the bodies to be read", || (server.metric("http_body_bytes") == 2 << 20).then_some(()));
+    let publish =
+        || server.post("/streams/s/events", "text/turtle", format!("[] <x:v> '{}' .", "x".repeat(1_000_000)));
+    let refusal = publish();
+    assert_eq!(refusal.header("retry-after"), "1");
+    refusal.refuses(429, "busy", "bodies");
+    drop(hoarders);
+    eventually("room for a body", || (publish().status == 200).then_some(()));
+}
+
+#[test]
+fn a_query_that_loops_on_its_own_output_is_cut_or_suspended() {
+    let server = capped("");
+    let feeding = "CONSTRUCT { :e :stream x:s ; x:n 1 } WHERE { EVENT ?a { ?x :stream x:s ; x:n 1 } }";
+    server.register("one", feeding).expect(201);
+    server.publish("a1 1 x:n 1");
+    let query = &server.settled()[0];
+    assert!(
+        query["results"] == 32
+            && query["state"] == "running"
+            && query["last_error"].as_str().unwrap().contains("was cut"),
+        "{query}"
+    );
+    // Two of them double the events with each step.
+    server.register("two", feeding).expect(201);
+    server.publish("a2 2 x:n 1");
+    assert_serves_others(&server);
+    assert!(server.settled().to_string().contains("more than the limit of 10000 events from one event"));
+}
+
+#[test]
+fn a_cross_product_ends_at_a_limit_while_others_are_served() {
+    let server = with_events("--limit sparql-result=8MB,sparql-seconds=100");
+    let ask = |parameters: &str, text: String| {
+        server.post(&format!("/sparql?{parameters}"), "application/sparql-query", with_prefixes(&text))
+    };
+    ask("", format!("SELECT * {ENDLESS}")).refuses(422, "over-limit", "sparql-result");
+    let empty_rows = "{ {} UNION {} } ".repeat(40);
+    for greedy in [
+        format!("SELECT ?a {ENDLESS} ORDER BY ?l LIMIT 1"),
+        format!("SELECT (COUNT(DISTINCT *) AS ?n) {ENDLESS}"),
+        format!("SELECT (COUNT(*) AS ?n) {ENDLESS} GROUP BY ?c ?f ?i ?l"),
+        format!("SELECT (GROUP_CONCAT(?j) AS ?all) {ENDLESS}"),
+        format!("SELECT * {{ {empty_rows} }} ORDER BY RAND()"),
+    ] {
+        std::thread::scope(|scope| {
+            let running = scope.spawn(|| ask("", greedy));
+            assert_serves_others(&server);
+            running.join().unwrap().refuses(422, "over-limit", "sparql-memory");
+        });
+    }
+    server.update(&format!("INSERT {{ [] x:v ?c }} WHERE {ENDLESS}")).refuses(
+        422,
+        "over-limit",
+        "sparql-memory",
+    );
+    ask("timeout=0.2", format!("SELECT (COUNT(*) AS ?n) {ENDLESS}")).refuses(
+        503,
+        "timeout",
+        "after 0.2 seconds",
+    );
+    assert_eq!(server.select("", &format!("SELECT ?a {ENDLESS} LIMIT 1")).len(), 1);
+    assert_eq!(server.metric("sparql_running"), 0);
+}
+
+#[test]
+fn a_query_is_cancelled_when_its_client_leaves_or_the_server_stops() {
+    let mut server = with_events("--limit sparql-seconds=100000,sparql-requests=2");
+    let head =
+        format!("GET /sparql?query={} HTTP/1.1", escape(&format!("SELECT (COUNT(*) AS ?n) {ENDLESS}")));
+    let running = |server: &Server, count| {
+        eventually("the number of requests", || (server.metric("sparql_running") == count).then_some(()))
+    };
+    let first = socket(&server, &head);
+    running(&server, 1);
+    server.get("/sparql?query=ASK {}").expect(200);
+    let mut second = socket(&server, &head);
+    running(&server, 2);
+    server.get("/sparql?query=ASK {}&timeout=0.1").refuses(429, "busy", "sparql-requests");
+    server.post("/events", "application/trig", timeline("b 1 x:v 1")).expect(200);
+    drop(first);
+    running(&server, 1);
+    server.stop();
+    let mut answer = String::new();
+    second.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("the server is stopping"), "{answer}");
+}

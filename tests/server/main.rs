@@ -1,0 +1,14 @@
+//! `bdpl serve` from outside: the built binary, real sockets, real signals.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod crashes;
+mod limits;
+mod operations;
+mod outside;
+mod publishing;
+mod queries;
+mod sparql;
+mod subscribing;
