@@ -4,7 +4,8 @@ mod support;
 
 use std::path::{Path, PathBuf};
 
-use support::Folder;
+use support::server::Server;
+use support::{Folder, Ran};
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -64,6 +65,37 @@ fn each_command_prints_what_follows_it() {
         let (command, shown) = session.strip_prefix("$ bdpl ").unwrap().split_once('\n').unwrap();
         let printed = with_examples().run(command).output().replace('\r', "");
         assert!(printed.starts_with(shown.trim_end_matches("...\n")), "{command}\n{printed}");
+    }
+}
+
+#[test]
+fn the_tour_shows_what_it_says() {
+    let (server, folder, blocks) = (Server::start(""), with_examples(), blocks("docs/server.md"));
+    folder.write("bdpl-data/admin.token", &server.token);
+    let of = |language| blocks.iter().filter(move |block| block.0 == language).map(|block| block.1.as_str());
+    let programs = Path::new(env!("CARGO_BIN_EXE_bdpl")).parent().unwrap();
+    let mut shell = std::process::Command::new("sh");
+    shell.env_clear().env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
+    shell.env("BDPL_SERVER", &server.url).env("BDPL_TOKEN", &server.token).current_dir(folder.path());
+    let printed = Ran::from(shell.args(["-ec", &of("sh").collect::<String>()]).output().unwrap()).output();
+    of("text").flat_map(str::lines).fold(printed.as_str(), |rest, line| {
+        rest.split_once(line).unwrap_or_else(|| panic!("{line}\n{printed}")).1
+    });
+}
+
+#[test]
+fn the_settings_file_and_each_route_are_as_documented() {
+    let (_, settings) = blocks("docs/operations.md").into_iter().find(|block| block.0 == "toml").unwrap();
+    Folder::new()
+        .write("bdpl.toml", settings)
+        .run("serve --config bdpl.toml")
+        .assert_says(1, "fullchain.pem: cannot use it for TLS");
+    let reference = std::fs::read_to_string(root().join("docs/http.md")).unwrap();
+    for path in include_str!("../src/http/routes.rs")
+        .lines()
+        .filter_map(|line| line.split_once("\" => ")?.0.rsplit('"').next())
+    {
+        assert!(reference.contains(&path.replace("{stream}", "{s}")), "{path}");
     }
 }
 

@@ -26,7 +26,7 @@ fn main() -> Outcomes<()> {
 
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("accounts.trig");
     let mut out = BufWriter::new(File::create(&file)?);
-    stream::write_trig(count, &mut out)?;
+    stream::write_trig(stream::records(count), &mut out)?;
     out.flush()?;
     let events = bdpl::parse_events(EventFormat::TriG, "Accounts", &std::fs::read_to_string(&file)?)?;
     let records: Vec<stream::Record> = stream::records(count).collect();

@@ -44,21 +44,24 @@ pub fn records(count: u64) -> impl Iterator<Item = Record> {
     })
 }
 
-pub fn write_trig(count: u64, out: &mut impl Write) -> io::Result<()> {
+pub fn write_trig(mut records: impl Iterator<Item = Record>, out: &mut impl Write) -> io::Result<()> {
     use vocab::{IDS, STREAMS, TYPES, XSD};
     writeln!(
         out,
         "@prefix : <{TYPES}> .\n@prefix e: <{IDS}> .\n@prefix bank: <http://example.org/bank/> .\n@prefix xsd: <{XSD}> ."
     )?;
-    records(count).try_for_each(|Record { millis, kind, account, amount, merchant }| {
-        let second = Time(i128::from((START_MILLIS + millis) / 1000) * 1_000_000_000).to_string();
+    records.try_for_each(|Record { millis, kind, account, amount, merchant }| {
         writeln!(
             out,
             "e:a{millis} {{ <{IDS}a{millis}#event> a bank:{kind:?} ; :stream <{STREAMS}Accounts#stream> ; \
-             :endTime \"{}.{:03}Z\"^^xsd:dateTime ; bank:account bank:account{account} ; \
+             :endTime \"{}\"^^xsd:dateTime ; bank:account bank:account{account} ; \
              bank:amount {amount} ; bank:merchant \"m{merchant}\" . }}",
-            second.trim_end_matches('Z'),
-            millis % 1000
+            time_text(millis)
         )
     })
+}
+
+pub fn time_text(millis: u64) -> String {
+    let second = Time(i128::from((START_MILLIS + millis) / 1000) * 1_000_000_000).to_string();
+    format!("{}.{:03}Z", second.trim_end_matches('Z'), millis % 1000)
 }

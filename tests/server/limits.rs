@@ -184,7 +184,7 @@ fn a_query_that_loops_on_its_own_output_is_cut_or_suspended() {
 
 #[test]
 fn a_cross_product_ends_at_a_limit_while_others_are_served() {
-    let server = with_events("--limit sparql-result=8MB,sparql-seconds=100");
+    let server = with_events("--limit sparql-result=8MB,sparql-memory=64MB,sparql-seconds=100");
     let ask = |parameters: &str, text: String| {
         server.post(&format!("/sparql?{parameters}"), "application/sparql-query", with_prefixes(&text))
     };
@@ -194,7 +194,7 @@ fn a_cross_product_ends_at_a_limit_while_others_are_served() {
         format!("SELECT ?a {ENDLESS} ORDER BY ?l LIMIT 1"),
         format!("SELECT (COUNT(DISTINCT *) AS ?n) {ENDLESS}"),
         format!("SELECT (COUNT(*) AS ?n) {ENDLESS} GROUP BY ?c ?f ?i ?l"),
-        format!("SELECT (GROUP_CONCAT(?j) AS ?all) {ENDLESS}"),
+        format!("SELECT (GROUP_CONCAT(?k) AS ?all) {ENDLESS}"),
         format!("SELECT * {{ {empty_rows} }} ORDER BY RAND()"),
     ] {
         std::thread::scope(|scope| {

@@ -22,7 +22,7 @@ pub fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
 }
 
-fn query(group: &str) -> Query {
+pub fn query(group: &str) -> Query {
     SparqlParser::new()
         .parse_query(&format!("{PREFIXES} SELECT * {{ {group} }}"))
         .unwrap_or_else(|error| panic!("{group}: {error}"))
@@ -66,7 +66,7 @@ pub fn gather(
     sorted(solutions)
 }
 
-fn sorted(mut solutions: Solutions) -> Solutions {
+pub fn sorted(mut solutions: Solutions) -> Solutions {
     solutions.iter_mut().for_each(|solution| solution.sort());
     solutions.sort();
     solutions

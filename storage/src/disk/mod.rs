@@ -139,8 +139,14 @@ impl Disk {
     /// Gives the room of deleted keys back to the file system, by writing all others anew.
     pub fn compact(&self) -> Result<()> {
         self.with(|open| {
-            open.tables.iter().try_for_each(Keyspace::rotate_memtable_and_wait)?;
-            Ok(open.tables.iter().try_for_each(Keyspace::major_compact)?)
+            // fjall lets go of old versions and files only when it flushes, and only of those that are some writes old.
+            let flush = || {
+                (0..2).try_for_each(|_| open.table(Table::Summary).remove([u8::MAX]))?;
+                open.tables.iter().try_for_each(Keyspace::rotate_memtable_and_wait)
+            };
+            flush()?;
+            open.tables.iter().try_for_each(Keyspace::major_compact)?;
+            Ok(flush()?)
         })
     }
 

@@ -21,19 +21,14 @@ pub(crate) struct OpenSegment {
 const MOST_KEYS: usize = 400_000;
 const MOST_POSTINGS: usize = 2_000_000;
 const MOST_BYTES: usize = 64 << 20;
-const MOST_POSITIONS: u64 = 200_000;
 
 impl OpenSegment {
     pub fn new(first: Position) -> Self {
         Self { first, end: first, ..Self::default() }
     }
 
-    /// Whether it must be sealed before it takes the entry at this position.
-    pub fn is_full_at(&self, position: Position) -> bool {
-        self.postings.len() > MOST_KEYS
-            || self.posting_count > MOST_POSTINGS
-            || self.bytes > MOST_BYTES
-            || position - self.first > MOST_POSITIONS
+    pub fn is_full(&self) -> bool {
+        self.postings.len() > MOST_KEYS || self.posting_count > MOST_POSTINGS || self.bytes > MOST_BYTES
     }
 
     pub fn add(&mut self, entry: &Entry, mentions: &Mentions, bytes: usize) {

@@ -7,7 +7,7 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::state::State;
-use super::{SNAPSHOT, Store, lock};
+use super::{SNAPSHOT, Store, StoreOptions, lock};
 use crate::disk::{Disk, remove_folder, rename, write_whole};
 use crate::error::{FORMAT, Result, StoreError};
 use crate::{Log, Position, Record};
@@ -90,7 +90,7 @@ fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
             }
         }
     }
-    State::recover(&disk, &disk).map(|_| end)
+    State::recover(&disk, &disk, StoreOptions::default().segment_positions).map(|_| end)
 }
 
 fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Result<()> {

@@ -33,13 +33,21 @@ pub struct StoreOptions {
     pub streams: usize,
     /// The estimated memory of the static data, with its earlier versions.
     pub static_bytes: usize,
+    /// A segment of the index is sealed after this many positions, or sooner if its events are large.
+    pub segment_positions: u32,
     /// Goes on with what can be read of a damaged log, and builds the indexes anew.
     pub accepts_damage: bool,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { disk_reserve: 256 << 20, streams: 10_000, static_bytes: 1 << 30, accepts_damage: false }
+        Self {
+            disk_reserve: 256 << 20,
+            streams: 10_000,
+            static_bytes: 1 << 30,
+            segment_positions: 200_000,
+            accepts_damage: false,
+        }
     }
 }
 
@@ -76,7 +84,7 @@ impl Store {
         if options.accepts_damage {
             state::start_over(&disk, &*disk)?;
         }
-        let state = State::recover(&disk, &*disk)?;
+        let state = State::recover(&disk, &*disk, options.segment_positions)?;
         let (jobs, waiting) = channel();
         let store = Arc::new(Self {
             log: disk.clone(),

@@ -28,6 +28,7 @@ pub(super) struct State {
     /// The last entries, so that those who keep up share their events and read nothing.
     pub tail: VecDeque<Arc<Entry>>,
     tail_bytes: usize,
+    segment_positions: u32,
     /// Below this, replaced notes have been looked for.
     pub tidied: Position,
 }
@@ -93,8 +94,8 @@ pub(super) struct Changes {
 }
 
 impl State {
-    pub fn recover(disk: &Disk, log: &dyn Log) -> Result<Self> {
-        let mut state = Self::load(disk, log)?;
+    pub fn recover(disk: &Disk, log: &dyn Log, segment_positions: u32) -> Result<Self> {
+        let mut state = Self { segment_positions, ..Self::load(disk, log)? };
         let (applied, mut changes) = (state.end, Changes::default());
         state.open = OpenSegment::new(state.sealed.last().map_or(1, |segment| segment.end));
         loop {
@@ -197,7 +198,7 @@ impl State {
 
     /// Adds an entry to the open segment and the tail.
     pub fn index(&mut self, entry: Arc<Entry>, mentions: &Mentions, bytes: usize, changes: &mut Changes) {
-        if self.open.is_full_at(entry.first) {
+        if self.open.is_full() || entry.first - self.open.first > self.segment_positions.into() {
             // After a gap that was trimmed, the segment must still end where the next begins.
             self.open.end = entry.first;
             let (sealed, writes) = SealedSegment::seal(&self.open);

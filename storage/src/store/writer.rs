@@ -88,7 +88,7 @@ fn heal(store: &Store) -> Result<()> {
     }
     store.check_space(true, 0)?;
     store.disk.reopen(false)?;
-    let state = State::recover(&store.disk, &*store.log)?;
+    let state = State::recover(&store.disk, &*store.log, store.options.segment_positions)?;
     let end = state.end;
     store.change_state(|old| *old = state);
     *lock(&store.failure) = None;

@@ -1,0 +1,118 @@
+//! `cargo bench --bench server` measures the binary as a server: durable ingest beside Oxigraph's server, latency, a
+//! lookup in history at two sizes, memory, and a restart. It needs Linux, and `.ci/install-tools` before it.
+//!
+//! `BENCH_EVENTS` sets the smaller size. The larger is ten times that.
+
+#[path = "../accounts/counts.rs"]
+mod counts;
+mod latency;
+mod peer;
+#[path = "../accounts/stream.rs"]
+mod stream;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::time::{Duration, Instant};
+
+use support::server::Server;
+
+const QUERY: &str = include_str!("../accounts/queries/seq_oldest.bdpl");
+const BATCH: usize = 1000;
+
+fn main() {
+    let small: u64 =
+        std::env::var("BENCH_EVENTS").map_or(1_000_000, |count| count.parse().expect("a number of events"));
+    let peer = peer::load_rate(&batches(&mut stream::records(small / 10), small / 10));
+    println!("Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second", small / 10);
+    latency::measure();
+
+    let mut server = Server::start("");
+    server.put("/queries/seq_oldest", QUERY).expect(201);
+    let mut records = stream::records(10 * small);
+    let rate = small as f64 / ingest(&server, &batches(&mut records, small)).as_secs_f64();
+    let matches = counts::expected("seq_oldest", &stream::records(small).collect::<Vec<_>>());
+    assert_eq!(server.settled()[0]["results"], matches);
+    println!(
+        "bdpl, {small} events in requests of {BATCH}: {rate:.0} a second, {:.1} times that; {matches} matches",
+        rate / peer
+    );
+    let lookup_in_small = lookup(&server, small);
+
+    let rest: Duration = (1..10).map(|_| ingest(&server, &batches(&mut records, small))).sum();
+    println!("the next {} events: {:.0} a second", 9 * small, (9 * small) as f64 / rest.as_secs_f64());
+    let lookup_in_large = lookup(&server, 10 * small);
+    let [first, second] = [lookup_in_small, lookup_in_large].map(|time| time.as_secs_f64() * 1e3);
+    println!(
+        "a lookup by a rare value: {first:.3} ms on {small} events, {second:.3} ms on {}, {:.2} times",
+        10 * small,
+        second / first
+    );
+    println!(
+        "peak memory: {} MB; on disk: {} bytes an event",
+        peak_megabytes(&server),
+        server.metric("disk_used_bytes") / (10 * small)
+    );
+
+    let results = server.settled()[0]["results"].clone();
+    server.kill();
+    let began = Instant::now();
+    server.launch().expect("a restart");
+    assert_eq!(server.settled()[0]["results"], results);
+    println!(
+        "from SIGKILL to caught up: {:.1} s, with a peak of {} MB",
+        began.elapsed().as_secs_f64(),
+        peak_megabytes(&server)
+    );
+    println!("the lookup just after that: {:.3} ms", lookup(&server, 10 * small).as_secs_f64() * 1e3);
+}
+
+/// As TriG, written beforehand so that the client takes next to no time.
+fn batches(records: &mut impl Iterator<Item = stream::Record>, count: u64) -> Vec<bytes::Bytes> {
+    let batch = |_| {
+        let mut text = Vec::new();
+        stream::write_trig(records.take(BATCH), &mut text).expect("memory takes any write");
+        text.into()
+    };
+    (0..count as usize / BATCH).map(batch).collect()
+}
+
+/// One client sends each batch once the last is acknowledged. The time runs until the query has dealt with all.
+fn ingest(server: &Server, batches: &[bytes::Bytes]) -> Duration {
+    let began = Instant::now();
+    for batch in batches {
+        assert_eq!(
+            server.post("/streams/Accounts/events", "application/trig", batch.clone()).json()["accepted"],
+            BATCH
+        );
+    }
+    server.settled();
+    began.elapsed()
+}
+
+/// The median of requests that each ask for another event, by its time. The common terms are written first.
+fn lookup(server: &Server, count: u64) -> Duration {
+    std::thread::sleep(Duration::from_secs(5));
+    let mut random = fastrand::Rng::with_seed(count);
+    let mut times: Vec<Duration> = (0..2000)
+        .map(|_| {
+            let query = format!(
+                "SELECT ?g ?account {{ GRAPH ?g {{ ?e :stream s:Accounts\\#stream ; a ?type ; \
+                 <http://example.org/bank/account> ?account ; :endTime '{}'^^xsd:dateTime }} }}",
+                stream::time_text(random.u64(..count))
+            );
+            let began = Instant::now();
+            assert_eq!(server.select("", &query).len(), 1);
+            began.elapsed()
+        })
+        .collect();
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn peak_megabytes(server: &Server) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).expect("Linux's /proc");
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok());
+    kilobytes.expect("the peak in /proc") / 1024
+}

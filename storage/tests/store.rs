@@ -1,0 +1,252 @@
+//! The store on disk: what it answers, what it deletes, and what it notices.
+
+#[allow(dead_code, reason = "each test binary uses its own part of it")]
+#[path = "../../sparql/tests/support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bdpl_event::{Defaults, Draft, Event, Quad, Term, Time, Triple};
+use bdpl_sparql::{Pattern, Typing};
+use bdpl_storage::{
+    GraphChange, Moment, Position, Proposal, Retention, Scan, Scope, Store, StoreError, StoreOptions,
+};
+use oxigraph::sparql::{QueryResults, SparqlEvaluator};
+use support::{Groups, Solutions, algebra, context, dialect, gather, quads, random_triples, seeds};
+
+fn open(folder: &Path, segment_positions: u32) -> Result<Arc<Store>, StoreError> {
+    Store::open(&folder.join("store"), StoreOptions { segment_positions, ..StoreOptions::default() })
+}
+
+fn event(id: &str, stream: &str, second: u64, triples: Vec<Triple>) -> Event {
+    let (id, stream) = (Term::iri(id), Term::iri(stream));
+    let defaults =
+        Defaults { stream: &stream, time: Time(i128::from(second) * 1_000_000_000), serial: 0, seed: None };
+    Draft { name: None, triples }.finish_derived(id.clone(), id, defaults).unwrap()
+}
+
+fn with_text(id: &str, stream: &str, second: u64, text: &str) -> Event {
+    event(id, stream, second, vec![Triple::new(&Term::iri(id), &Term::iri("x:p"), &Term::string(text))])
+}
+
+fn publish(store: &Store, events: Vec<Event>) -> Position {
+    store.commit(Proposal::publish(events, None)).unwrap().position
+}
+
+fn solve(store: &Store, before: Position, group: &str) -> Solutions {
+    let view =
+        store.view(Scope { before, has_events_by_default: true, ..Scope::default() }, Moment::default());
+    let pattern = Pattern::new(&algebra(group), &[], &dialect(Typing::Strict));
+    gather(pattern.variables(), |emit| pattern.query(&view, &[], &mut context(), emit).unwrap())
+}
+
+/// Its default graph is the union of all. The optimiser is off, since it gets some of these queries wrong.
+fn in_oxigraph(quads: &[Quad], group: &str) -> Solutions {
+    let store = oxigraph::store::Store::new().unwrap();
+    for Quad { triple, graph } in quads {
+        store.insert(triple.to_rdf().in_graph(oxrdf::GraphNameRef::DefaultGraph)).unwrap();
+        graph.iter().for_each(|name| {
+            store.insert(triple.to_rdf().in_graph(oxrdf::NamedNodeRef::new_unchecked(name.text()))).unwrap()
+        });
+    }
+    let query = SparqlEvaluator::new().without_optimizations().for_query(support::query(group));
+    let Ok(QueryResults::Solutions(solutions)) = query.on_store(&store).execute() else { unreachable!() };
+    let bindings = |solution: oxigraph::sparql::QuerySolution| {
+        solution.iter().map(|(variable, term)| format!("{variable}={term}")).collect()
+    };
+    support::sorted(solutions.map(Result::unwrap).map(bindings).collect())
+}
+
+#[test]
+fn random_sparql_over_random_events_has_oxigraphs_answers_at_every_position() {
+    const LITERALS: [&str; 4] = ["1", "2", "2.5", "'a'"];
+    const QUERIES_PER_STORE: usize = 100;
+    let (mut answered, mut asked) = (0, 0);
+    for (seed, mut random) in seeds(3000).step_by(QUERIES_PER_STORE) {
+        let folder = tempfile::tempdir().unwrap();
+        let segment_positions = random.u32(1..12);
+        let mut store = open(folder.path(), segment_positions).unwrap();
+        // The events' ids are among the subjects and the graphs that the queries name.
+        let mut ids = vec!["x:a", "x:b", "x:g1", "x:e1", "x:e2", "x:e3"];
+        random.shuffle(&mut ids);
+        let (mut statics, mut events, mut states) = (Vec::<Quad>::new(), Vec::new(), Vec::new());
+        for (second, id) in (0..).zip(ids) {
+            let triples = quads(&random_triples(&mut random, 3, &LITERALS))
+                .into_iter()
+                .map(|quad| quad.triple)
+                .collect();
+            let event = event(id, ["x:s", "x:t"][random.usize(..2)], second, triples);
+            events.extend(
+                event
+                    .triples()
+                    .iter()
+                    .map(|triple| Quad { triple: triple.clone(), graph: Some(event.id().clone()) }),
+            );
+            publish(&store, vec![event]);
+            let graph = ["", "x:g0", "x:g1"][random.usize(..3)];
+            let removed = statics.extract_if(.., |_| random.u8(..3) == 0).collect();
+            let added = quads(&format!("{graph} {{ {} }}", random_triples(&mut random, 2, &LITERALS)));
+            statics.retain(|quad| !added.contains(quad));
+            statics.extend(
+                added
+                    .iter()
+                    .enumerate()
+                    .filter(|(at, quad)| !added[..*at].contains(quad))
+                    .map(|(_, quad)| quad.clone()),
+            );
+            let position =
+                store.commit(Proposal::default().graphs(GraphChange { removed, added })).unwrap().position;
+            states.push((position, [statics.clone(), events.clone()].concat()));
+        }
+        if random.bool() {
+            store.close();
+            store = open(folder.path(), segment_positions).unwrap();
+        }
+        for _ in 0..QUERIES_PER_STORE {
+            let (position, all) = &states[random.usize(..states.len())];
+            let group =
+                Groups { random: &mut random, literals: &LITERALS, has_graphs: true, bound: 0 }.group(2);
+            let expected = in_oxigraph(all, &group);
+            assert_eq!(solve(&store, position + 1, &group), expected, "seed {seed}: {group}\n{all:?}");
+            (answered, asked) = (answered + usize::from(!expected.is_empty()), asked + 1);
+        }
+        store.close();
+    }
+    assert!(answered > asked / 3, "{answered} of {asked} had a solution");
+}
+
+#[test]
+fn the_index_finds_each_event_across_segments_and_restarts() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path(), 3000).unwrap();
+    let make = |n: u64| {
+        with_text(
+            &format!("x:e{n}"),
+            if n.is_multiple_of(10) { "x:rare" } else { "x:s" },
+            n,
+            &(n % 1000).to_string(),
+        )
+    };
+    (0..20)
+        .for_each(|batch| _ = publish(&store, (1000 * batch + 1..=1000 * (batch + 1)).map(make).collect()));
+    for _ in 0..2 {
+        let count = |before, group| solve(&store, before, group).len();
+        assert_eq!(
+            [count(u64::MAX, "?e x:p '7'"), count(10_007, "?e x:p '7'"), count(10_008, "?e x:p '7'")],
+            [20, 10, 11]
+        );
+        assert_eq!(
+            [
+                count(u64::MAX, "x:e4321 ?p ?o"),
+                count(u64::MAX, "GRAPH x:e4321 { ?s ?p ?o }"),
+                count(u64::MAX, "?e x:p ?o")
+            ],
+            [3, 3, 20_000]
+        );
+        let (rare, second) = (Term::iri("x:rare"), |n: i128| Time(n * 1_000_000_000));
+        let scan = Scan { times: second(5995)..second(12_011), ..Scan::new(&rare, 0..u64::MAX) };
+        assert!(store.scan(scan).map(|stored| stored.unwrap().position).eq((6000..=12_010).step_by(10)));
+        assert_eq!(store.count(&rare, 4001).unwrap(), 1600);
+        assert_eq!(store.commit(Proposal::publish(vec![make(77)], None)).unwrap().duplicates, 1);
+        store.close();
+        store = open(folder.path(), 3000).unwrap();
+    }
+    store.close();
+}
+
+fn size_of_tables(folder: &Path) -> u64 {
+    let size = |path: std::path::PathBuf| {
+        if path.is_dir() {
+            size_of_tables(&path)
+        } else if path.extension().is_some() {
+            0
+        } else {
+            path.metadata().unwrap().len()
+        }
+    };
+    folder.read_dir().unwrap().map(|entry| size(entry.unwrap().path())).sum()
+}
+
+#[test]
+fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let (mut store, stream) = (open(folder.path(), 100).unwrap(), Term::iri("x:s"));
+    for n in 0..800 {
+        let text: String = (0..50_000).map(|_| random.alphanumeric()).collect();
+        let proposal = Proposal::publish(
+            vec![with_text(&format!("x:e{n}"), if n % 100 == 0 { "x:kept" } else { "x:s" }, n, &text)],
+            None,
+        );
+        store.commit(proposal.note("cursor", Some(n.to_be_bytes().to_vec()))).unwrap();
+    }
+    let before_floor = store.end();
+    store.expire(&stream, Retention { age: None, bytes: Some(510_000) }, Time::EPOCH).unwrap();
+    store.sweep(before_floor).unwrap();
+    let seen_earlier = |store: &Store| {
+        let view = store.view(
+            Scope { before: u64::MAX, ..Scope::default() },
+            Moment { floors_at: Some(before_floor), ..Moment::default() },
+        );
+        bdpl_sparql::Source::graph_names(&view).count()
+    };
+    assert_eq!(seen_earlier(&store), 800);
+
+    store.sweep(store.end()).unwrap();
+    let left = size_of_tables(folder.path());
+    assert!((500_000..3_000_000).contains(&left), "{left} bytes");
+    assert_eq!(store.position_of(&Term::iri("x:e1")), Ok(None));
+    let mut backup = Vec::new();
+    store.back_up(&mut backup).unwrap();
+    for is_restored in [false, true] {
+        store.close();
+        if is_restored {
+            std::fs::remove_dir_all(folder.path().join("store")).unwrap();
+            Store::restore(&mut &backup[..], &folder.path().join("store")).unwrap();
+        }
+        store = open(folder.path(), 100).unwrap();
+        assert_eq!((solve(&store, u64::MAX, "?e x:p []").len(), store.stream(&stream).kept.events), (18, 10));
+        assert_eq!(*store.note("cursor").unwrap().1, 799_u64.to_be_bytes());
+    }
+    store.close();
+}
+
+#[test]
+fn damage_in_the_middle_of_the_log_is_noticed() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let store = open(folder.path(), 1000).unwrap();
+    let journal = |number: u8| folder.path().join(format!("store/log/{number}.jnl"));
+    // fjall may delete the first journal soon after it begins the second. The link brings back the moment before.
+    let text: String = (0..900_000).map(|_| random.alphanumeric()).collect();
+    let first = folder.path().join("first");
+    std::fs::hard_link(journal(0), &first).unwrap();
+    for n in (0..200).take_while(|_| !journal(1).exists()) {
+        publish(&store, vec![with_text(&format!("x:e{n}"), "x:s", n, &text)]);
+    }
+    publish(&store, vec![with_text("x:last", "x:s", 0, "")]);
+    store.close();
+    let mut bytes = std::fs::read(first).unwrap();
+    bytes[..64].fill(0xEE);
+    std::fs::write(journal(0), &bytes).unwrap();
+    assert!(
+        matches!(open(folder.path(), 1000), Err(StoreError::Damaged(cause)) if cause.contains("0.jnl cannot be read past byte 0"))
+    );
+    assert!(std::fs::read(journal(0)).unwrap().starts_with(&bytes[..60_000_000]));
+}
+
+#[test]
+fn names_may_be_longer_than_fjalls_keys() {
+    let (folder, long) = (tempfile::tempdir().unwrap(), format!("x:{}", "n".repeat(70_000)));
+    let store = open(folder.path(), 1000).unwrap();
+    store
+        .commit(Proposal::publish(vec![with_text(&long, &long, 0, &long)], None).note(&long, Some(vec![1])))
+        .unwrap();
+    store.close();
+    let store = open(folder.path(), 1000).unwrap();
+    assert_eq!(
+        (store.position_of(&Term::iri(&long)), store.stream(&Term::iri(&long)).kept.events),
+        (Ok(Some(1)), 1)
+    );
+    assert!(store.note(&long).is_some());
+    store.close();
+}
