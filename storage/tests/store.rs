@@ -155,6 +155,30 @@ fn the_index_finds_each_event_across_segments_and_restarts() {
     store.close();
 }
 
+#[test]
+fn a_reader_finds_every_event_while_segments_are_being_sealed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, stream) = (open(folder.path(), 20).unwrap(), Term::iri("x:s"));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            (1..=1000).for_each(|n| _ = publish(&store, vec![with_text(&format!("x:e{n}"), "x:s", n, "")]))
+        });
+        while !writer.is_finished() {
+            let last = store.end().saturating_sub(30) + 1..store.end() + 1;
+            assert!(
+                store
+                    .scan(Scan::new(&stream, last.clone()))
+                    .map(|stored| stored.unwrap().position)
+                    .eq(last.clone())
+            );
+            assert!(
+                last.into_iter().all(|n| store.position_of(&Term::iri(&format!("x:e{n}"))) == Ok(Some(n)))
+            );
+        }
+    });
+    store.close();
+}
+
 fn size_of_tables(folder: &Path) -> u64 {
     let size = |path: std::path::PathBuf| {
         if path.is_dir() {

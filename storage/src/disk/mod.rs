@@ -19,7 +19,7 @@ use crate::{Log, Position, Record};
 pub(crate) enum Table {
     /// Records, by their last position.
     Log,
-    /// Where each event is, by the digest of its id.
+    /// Where each event of a sealed segment is, by the digest of its id.
     Ids,
     /// The index of each sealed segment.
     Segments,
@@ -132,6 +132,10 @@ impl Disk {
         self.commit(writes, PersistMode::Buffer)
     }
 
+    pub fn begin_flush(&self, table: Table) -> Result<()> {
+        self.with(|open| Ok(open.table(table).rotate_memtable().map(drop)?))
+    }
+
     pub fn clear(&self, table: Table) -> Result<()> {
         self.with(|open| Ok(open.table(table).clear()?))
     }
@@ -208,10 +212,11 @@ impl Log for Disk {
 
 impl Open {
     fn new(folder: &Path) -> Result<Self> {
-        // The journals are replayed on each start, so few are kept.
+        // The journals are replayed on each start, so few are kept. A second worker would spin while the first compacts.
         let database = Database::builder(folder.join("log"))
             .cache_size(96 << 20)
             .max_journaling_size(64 << 20)
+            .worker_threads(1)
             .open()?;
         let tables = TABLES
             .iter()

@@ -1,4 +1,4 @@
-//! From a term or a stream to the positions of the events that have it.
+//! From a term, a stream or an id to the positions of the events that have it.
 //!
 //! The log is cut into segments. The open one has its index in memory. When it is full, that is written once, sorted,
 //! in small pages. Only a filter stays in memory, so that a rare term costs a look at few pages, however long the log.
@@ -36,6 +36,16 @@ pub(crate) mod key {
     pub fn of_stream(stream: &Term) -> u64 {
         xxh3_64_with_seed(stream.text().as_bytes(), 1)
     }
+}
+
+/// What the index of ids holds for an event.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct IdLine {
+    pub position: Position,
+    #[serde(with = "postcard::fixint::le")]
+    pub digest: u64,
+    #[serde(with = "postcard::fixint::le")]
+    pub time: u64,
 }
 
 /// What a segment has of one stream.

@@ -1,7 +1,8 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Extent, Extents, Mentions, key};
+use super::{Extent, Extents, IdLine, Mentions, key};
+use crate::proposal::{IdKey, Identity};
 use crate::{Entry, Position};
 
 /// The index of the log's last stretch.
@@ -13,6 +14,7 @@ pub(crate) struct OpenSegment {
     /// Ascending, and counted from `first`.
     pub(super) postings: HashMap<u64, SmallVec<[u32; 3]>>,
     pub extents: Extents,
+    pub ids: HashMap<IdKey, IdLine>,
     posting_count: usize,
     bytes: usize,
 }
@@ -31,7 +33,7 @@ impl OpenSegment {
         self.postings.len() > MOST_KEYS || self.posting_count > MOST_POSTINGS || self.bytes > MOST_BYTES
     }
 
-    pub fn add(&mut self, entry: &Entry, mentions: &Mentions, bytes: usize) {
+    pub fn add(&mut self, entry: &Entry, mentions: &Mentions, identities: &[Identity], bytes: usize) {
         let base = (entry.first - self.first) as u32;
         for &(key, mut events) in mentions {
             let postings = self.postings.entry(key).or_default();
@@ -48,8 +50,9 @@ impl OpenSegment {
                 events &= events - 1;
             }
         }
-        for (last, logged) in entry.events() {
+        for ((last, logged), Identity { id, digest, .. }) in entry.events().zip(identities) {
             let time = logged.event.time().0;
+            self.ids.insert(*id, IdLine { position: last, digest: *digest, time: time as u64 });
             let new = Extent { last, earliest: time, latest: time };
             let extent = self.extents.entry(key::of_stream(logged.event.stream())).or_insert(new);
             *extent = Extent { last, earliest: extent.earliest.min(time), latest: extent.latest.max(time) };

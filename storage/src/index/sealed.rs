@@ -44,12 +44,13 @@ const DESCRIPTION: u8 = 0;
 const OF_SEGMENT: u8 = 1;
 
 impl SealedSegment {
-    pub fn seal(open: &OpenSegment) -> (Self, Writes) {
+    /// It ends where the next begins, even after a gap that was trimmed.
+    pub fn seal(open: &OpenSegment, end: Position) -> (Self, Writes) {
         let mut keys: Vec<_> = open.postings.iter().map(|(key, postings)| (*key, postings)).collect();
         keys.sort_unstable_by_key(|(key, _)| *key);
         let mut segment = Self {
             first: open.first,
-            end: open.end,
+            end,
             extents: open.extents.clone(),
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
@@ -85,6 +86,9 @@ impl SealedSegment {
             let (word, bits) = segment.bits_of(key);
             segment.filter[word] |= bits;
         }
+        let mut ids = Vec::from_iter(&open.ids);
+        ids.sort_unstable_by_key(|(id, _)| u128::from_be_bytes(**id));
+        writes.extend(ids.into_iter().map(|(id, line)| (Table::Ids, id.into(), Some(encode(line).into()))));
         let description = Description {
             positions: [segment.first, segment.end],
             extents: segment.extents.clone().into_iter().collect(),

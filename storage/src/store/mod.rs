@@ -66,6 +66,7 @@ pub struct Store {
     deleting: Mutex<u64>,
     /// Held while a floor is worked out and logged.
     expiring: Mutex<()>,
+    /// Held while ids go to the disk, or are deleted there.
     writing_ids: Mutex<()>,
     jobs: Sender<Option<Job>>,
     writer: Mutex<Option<JoinHandle<()>>>,

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use bdpl_event::{Term, Time};
 
 use super::Store;
-use super::state::IdLine;
 use crate::disk::Table;
 use crate::entry::{Head, Sort};
 use crate::error::Result;
-use crate::index::{Extents, key};
+use crate::index::{Extents, IdLine, key};
 use crate::pack::Pack;
 use crate::proposal::{IdKey, id_key};
 use crate::{Entry, Position, Stored};
@@ -127,6 +126,9 @@ impl Store {
     }
 
     pub(super) fn id_line(&self, id: &IdKey) -> Result<Option<IdLine>> {
+        if let Some(line) = self.state().open.ids.get(id) {
+            return Ok(Some(*line));
+        }
         Ok(self.disk.get(Table::Ids, id)?.map(|line| postcard::from_bytes(&line)).transpose()?)
     }
 

@@ -142,19 +142,30 @@ impl Store {
             if entry.first > position || !is_gone(&entry) {
                 continue;
             }
-            // The writer may be about to give one of these ids to a new event.
-            let _alone = lock(&self.writing_ids);
-            let mut ids = Vec::new();
-            for (position, logged) in entry.events() {
-                let id = id_key(logged.event.id());
-                if self.id_line(&id)?.is_some_and(|line| line.position == position) {
-                    ids.push((Table::Ids, id.into(), None));
-                }
-            }
-            self.disk.write(ids)?;
+            self.forget_ids(&entry)?;
             self.log.trim(&[record.last])?;
             bytes += record.bytes.len() as u64;
         }
         Ok(bytes)
+    }
+
+    /// An id may have been given to a later event since, and then stays.
+    fn forget_ids(&self, entry: &Entry) -> Result<()> {
+        let (_alone, mut on_disk) = (lock(&self.writing_ids), Vec::new());
+        let ids: Vec<_> =
+            entry.events().map(|(position, logged)| (id_key(logged.event.id()), position)).collect();
+        self.change_state(|state| {
+            for (id, position) in &ids {
+                if state.open.ids.get(id).is_some_and(|line| line.position == *position) {
+                    state.open.ids.remove(id);
+                }
+            }
+        });
+        for (id, position) in ids {
+            if self.id_line(&id)?.is_some_and(|line| line.position <= position) {
+                on_disk.push((Table::Ids, id.into(), None));
+            }
+        }
+        self.disk.write(on_disk)
     }
 }

@@ -65,16 +65,6 @@ impl StreamState {
     }
 }
 
-/// What the index of ids holds for an event.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct IdLine {
-    pub position: Position,
-    #[serde(with = "postcard::fixint::le")]
-    pub digest: u64,
-    #[serde(with = "postcard::fixint::le")]
-    pub time: u64,
-}
-
 /// What a key of the summary begins with.
 const APPLIED: u8 = 0;
 const NOTE: u8 = 1;
@@ -106,10 +96,13 @@ impl State {
             for record in records {
                 let entry = Arc::new(Entry::from_record(&record)?);
                 let (mentions, identities) = survey(&entry.content, None);
-                if record.last > applied {
-                    state.count(&entry, &identities, &mut changes);
+                if let Some(sealed) = state.write_sealed(disk, entry.first)? {
+                    state.begin_segment(sealed);
                 }
-                state.index(entry, &mentions, record.bytes.len(), &mut changes);
+                if record.last > applied {
+                    state.count(&entry, &mut changes);
+                }
+                state.index(entry, &mentions, &identities, record.bytes.len());
             }
             disk.write(state.writes(std::mem::take(&mut changes)))?;
         }
@@ -158,10 +151,10 @@ impl State {
         Ok(state)
     }
 
-    /// Adds a new entry to the summary and the index of ids.
-    pub fn count(&mut self, entry: &Entry, identities: &[Identity], changes: &mut Changes) {
+    /// Adds a new entry to the summary.
+    pub fn count(&mut self, entry: &Entry, changes: &mut Changes) {
         (self.end, self.last_arrival) = (entry.last(), entry.arrival);
-        for ((position, logged), Identity { id, digest, .. }) in entry.events().zip(identities) {
+        for (position, logged) in entry.events() {
             let (event, time) = (&logged.event, logged.event.time().0);
             let stream = self.stream_mut(event.stream(), changes);
             stream.kept =
@@ -170,8 +163,6 @@ impl State {
                 stream.times.map_or([time; 2], |[least, greatest]| [least.min(time), greatest.max(time)]),
             );
             stream.last = position;
-            let line = encode(&IdLine { position, digest: *digest, time: time as u64 });
-            changes.writes.push((Table::Ids, id.into(), Some(line.into())));
         }
         match &entry.content {
             Content::Note { key, value } => {
@@ -196,17 +187,28 @@ impl State {
         }
     }
 
-    /// Adds an entry to the open segment and the tail.
-    pub fn index(&mut self, entry: Arc<Entry>, mentions: &Mentions, bytes: usize, changes: &mut Changes) {
-        if self.open.is_full() || entry.first - self.open.first > self.segment_positions.into() {
-            // After a gap that was trimmed, the segment must still end where the next begins.
-            self.open.end = entry.first;
-            let (sealed, writes) = SealedSegment::seal(&self.open);
-            changes.writes.extend(writes);
-            self.sealed.push(Arc::new(sealed));
-            self.open = OpenSegment::new(entry.first);
+    /// If the open segment is too full for an entry at `next`, writes its index. Readers must not be sent there sooner.
+    pub fn write_sealed(&self, disk: &Disk, next: Position) -> Result<Option<SealedSegment>> {
+        if !self.open.is_full() && next - self.open.first <= self.segment_positions.into() {
+            return Ok(None);
         }
-        self.open.add(&entry, mentions, bytes);
+        let (sealed, writes) = SealedSegment::seal(&self.open, next);
+        disk.write(writes)?;
+        // A lookup in a table file is mostly answered by its filter, which is far faster than one in memory.
+        disk.begin_flush(Table::Ids)?;
+        Ok(Some(sealed))
+    }
+
+    /// Gives the segment that was open.
+    pub fn begin_segment(&mut self, sealed: SealedSegment) -> OpenSegment {
+        let open = OpenSegment::new(sealed.end);
+        self.sealed.push(Arc::new(sealed));
+        std::mem::replace(&mut self.open, open)
+    }
+
+    /// Adds an entry to the open segment and the tail.
+    pub fn index(&mut self, entry: Arc<Entry>, mentions: &Mentions, identities: &[Identity], bytes: usize) {
+        self.open.add(&entry, mentions, identities, bytes);
         self.tail_bytes += footprint(&entry);
         self.tail.push_back(entry);
         while let Some(oldest) = self.tail.pop_front_if(|_| self.tail_bytes > TAIL_BYTES) {

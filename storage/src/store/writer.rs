@@ -7,9 +7,10 @@ use std::time::Duration;
 use bdpl_event::{Term, Time};
 use foldhash::{HashMap, HashSet};
 
-use super::state::{Changes, IdLine, State};
+use super::state::{Changes, State};
 use super::{Store, lock};
 use crate::error::{Result, StoreError};
+use crate::index::IdLine;
 use crate::proposal::{IdKey, Identity, Part};
 use crate::{Content, Entry, Logged, Position, Proposal, Receipt, Tally};
 
@@ -78,7 +79,23 @@ pub(super) fn run(store: &Store, jobs: &Receiver<Option<Job>>) {
         for (number, job) in group.iter_mut().enumerate() {
             job.answer(outcomes.as_ref().map_err(Clone::clone).and_then(|outcomes| outcomes[number].clone()));
         }
+        if outcomes.is_ok() {
+            let _ = seal_if_full(store).inspect_err(|error| fail(store, error));
+        }
     }
+}
+
+fn seal_if_full(store: &Store) -> Result<()> {
+    let _alone = lock(&store.writing_ids);
+    let sealed = store.state().write_sealed(&store.disk, store.end() + 1)?;
+    // The old one is freed outside the lock.
+    drop(sealed.map(|sealed| store.change_state(|state| state.begin_segment(sealed))));
+    Ok(())
+}
+
+fn fail(store: &Store, error: &StoreError) {
+    tracing::error!(%error, "the log takes no writes for now");
+    *lock(&store.failure) = Some(error.clone());
 }
 
 /// After a failed write, opens the database anew once there is room.
@@ -111,10 +128,7 @@ fn write(store: &Store, jobs: &mut [Job]) -> Result<Vec<Result<Receipt>>> {
     let outcomes =
         jobs.iter_mut().map(|job| group.decide(job.bytes(), std::mem::take(&mut job.proposal))).collect();
     if !group.parts.is_empty() {
-        group.commit().inspect_err(|error| {
-            tracing::error!(%error, "the log takes no writes for now");
-            *lock(&store.failure) = Some(error.clone());
-        })?;
+        group.commit().inspect_err(|error| fail(store, error))?;
     }
     Ok(outcomes)
 }
@@ -260,14 +274,12 @@ impl Group<'_> {
         let writes = store.change_state(|state| {
             let mut changes = Changes::default();
             for ((entry, mentions, identities), record) in entries.into_iter().zip(&records) {
-                state.count(&entry, &identities, &mut changes);
-                state.index(entry, &mentions, record.bytes.len(), &mut changes);
+                state.count(&entry, &mut changes);
+                state.index(entry, &mentions, &identities, record.bytes.len());
             }
             state.writes(changes)
         });
-        let alone = lock(&store.writing_ids);
         store.disk.write(writes)?;
-        drop(alone);
         store.announce(end);
         Ok(())
     }
