@@ -268,6 +268,17 @@ impl Plan {
         }
     }
 
+    /// Whether `other`, which may be this very query, can see its results: live, or in its historic part.
+    pub fn feeds(&self, other: &Self) -> bool {
+        let (writes, named) = (self.writes(), Streams::Only(other.named_streams.clone()));
+        let live = if self.id == other.id || self.columns().is_some() { &named } else { &other.reads };
+        let read = [Some(live), other.historic.as_ref().map(|historic| &historic.streams)];
+        read.into_iter().flatten().any(|read| match &writes {
+            Streams::All => *read != Streams::NONE,
+            Streams::Only(streams) => streams.iter().any(|stream| read.contains(stream)),
+        })
+    }
+
     /// The operator of each NOT that `node` is inside what is forbidden by, innermost first.
     pub fn forbidding(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         forbidding(&self.nodes, node)

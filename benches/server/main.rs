@@ -12,24 +12,30 @@ mod stream;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use support::server::Server;
 
 const QUERY: &str = include_str!("../accounts/queries/seq_oldest.bdpl");
 const BATCH: usize = 1000;
+const CLIENTS: usize = 4;
 
 fn main() {
     let small: u64 =
         std::env::var("BENCH_EVENTS").map_or(1_000_000, |count| count.parse().expect("a number of events"));
-    let peer = peer::load_rate(&batches(&mut stream::records(small / 10), small / 10));
-    println!("Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second", small / 10);
+    let [peer, peer_of_several] = [1, CLIENTS]
+        .map(|clients| peer::load_rate(&batches(&mut stream::records(small / 10), small / 10), clients));
+    println!(
+        "Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second, {peer_of_several:.0} from {CLIENTS} clients",
+        small / 10
+    );
     latency::measure();
 
     let mut server = Server::start("");
     server.put("/queries/seq_oldest", QUERY).expect(201);
     let mut records = stream::records(10 * small);
-    let rate = small as f64 / ingest(&server, &batches(&mut records, small)).as_secs_f64();
+    let rate = small as f64 / ingest(&server, &batches(&mut records, small), 1).as_secs_f64();
     let matches = counts::expected("seq_oldest", &stream::records(small).collect::<Vec<_>>());
     assert_eq!(server.settled()[0]["results"], matches);
     println!(
@@ -38,8 +44,13 @@ fn main() {
     );
     let lookup_in_small = lookup(&server, small);
 
-    let rest: Duration = (1..10).map(|_| ingest(&server, &batches(&mut records, small))).sum();
-    println!("the next {} events: {:.0} a second", 9 * small, (9 * small) as f64 / rest.as_secs_f64());
+    let rest: Duration = (1..10).map(|_| ingest(&server, &batches(&mut records, small), CLIENTS)).sum();
+    let rate = (9 * small) as f64 / rest.as_secs_f64();
+    println!(
+        "the next {} events from {CLIENTS} clients: {rate:.0} a second, {:.1} times",
+        9 * small,
+        rate / peer_of_several.max(peer)
+    );
     let lookup_in_large = lookup(&server, 10 * small);
     let [first, second] = [lookup_in_small, lookup_in_large].map(|time| time.as_secs_f64() * 1e3);
     println!(
@@ -76,15 +87,29 @@ fn batches(records: &mut impl Iterator<Item = stream::Record>, count: u64) -> Ve
     (0..count as usize / BATCH).map(batch).collect()
 }
 
-/// One client sends each batch once the last is acknowledged. The time runs until the query has dealt with all.
-fn ingest(server: &Server, batches: &[bytes::Bytes]) -> Duration {
+/// Each client sends the next batch once its last is acknowledged.
+fn send_all(batches: &[bytes::Bytes], clients: usize, send: impl Fn(bytes::Bytes) + Sync) {
+    let next = AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..clients {
+            scope.spawn(|| {
+                std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed)))
+                    .cloned()
+                    .for_each(&send)
+            });
+        }
+    });
+}
+
+/// The time runs until the query has dealt with all.
+fn ingest(server: &Server, batches: &[bytes::Bytes], clients: usize) -> Duration {
     let began = Instant::now();
-    for batch in batches {
+    send_all(batches, clients, |batch| {
         assert_eq!(
-            server.post("/streams/Accounts/events", "application/trig", batch.clone()).json()["accepted"],
+            server.post("/streams/Accounts/events", "application/trig", batch).json()["accepted"],
             BATCH
-        );
-    }
+        )
+    });
     server.settled();
     began.elapsed()
 }

@@ -15,7 +15,7 @@ impl Drop for Running {
 }
 
 /// Events a second, each batch as one transaction.
-pub fn load_rate(batches: &[bytes::Bytes]) -> f64 {
+pub fn load_rate(batches: &[bytes::Bytes], clients: usize) -> f64 {
     let (folder, program) =
         (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/python/bin/oxigraph"));
     let address = std::net::TcpListener::bind("127.0.0.1:0")
@@ -31,13 +31,13 @@ pub fn load_rate(batches: &[bytes::Bytes]) -> f64 {
     eventually("Oxigraph's server", || try_send(http.get(format!("http://{address}/"))).ok());
 
     let began = Instant::now();
-    for batch in batches {
+    crate::send_all(batches, clients, |batch| {
         let answer = send(
             http.post(format!("http://{address}/store"))
                 .header("content-type", "application/trig")
-                .body(batch.clone()),
+                .body(batch),
         );
         assert!(answer.status < 300, "{answer:?}");
-    }
+    });
     (batches.len() * crate::BATCH) as f64 / began.elapsed().as_secs_f64()
 }

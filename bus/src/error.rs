@@ -17,7 +17,7 @@ pub enum BusError {
     )]
     FutureTime { id: Term, time: Time, now: Time },
     #[error(
-        "retention has passed position {after}: the stream's events are kept from position {earliest} on"
+        "retention has passed position {after}: the stream's events are kept from position {earliest} on, so go on after {}", earliest - 1
     )]
     Gone { after: Position, earliest: Position },
     #[error("there is no position {position} yet: the log ends at {end}")]

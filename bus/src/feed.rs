@@ -117,6 +117,21 @@ impl Feed {
         }
     }
 
+    /// Moves the cursor past the events that the index rules out for its filter.
+    pub fn skip_ruled_out(&self) {
+        let (places, end) = self.topics.places(self.key, self.cursor());
+        self.advance(places.first().map_or(end, |place| place.start - 1));
+    }
+
+    /// Also tests events, until one passes or the cursor is at `floor`. It may block.
+    pub(crate) fn skip_unwanted(&self, floor: Position) {
+        const MOST_ROUNDS: usize = 100;
+        self.skip_ruled_out();
+        let is_behind = || self.filter.is_some() && self.cursor() + 1 < floor;
+        let _ = (0..MOST_ROUNDS)
+            .all(|_| is_behind() && self.read(1).is_ok_and(|page| page.is_full && page.events.is_empty()));
+    }
+
     /// Moves the cursor past what does not pass the filter, as long as nothing has.
     fn read(&self, limit: usize) -> Result<Page> {
         let (store, mut page, mut tested) = (&self.topics.store, Page::default(), 0);

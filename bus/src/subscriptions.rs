@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use bdpl_event::vocab;
+use bdpl_event::{Term, vocab};
 use bdpl_storage::{Position, Proposal, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -149,7 +149,13 @@ impl Subscriptions {
             (subscription.feed.lag()?, subscription.progress());
         let State { last_error, failures, .. } = &*lock(&subscription.state);
         let (id, settings, last_error) = (id.to_owned(), subscription.settings.clone(), last_error.clone());
-        Ok(Status { id, settings, position, lag, delivered, failures: *failures, last_error, lost_before })
+        let mut status =
+            Status { id, settings, position, lag, delivered, failures: *failures, last_error, lost_before };
+        if let Err(gone @ BusError::Gone { earliest, .. }) = subscription.feed.check_kept() {
+            (status.failures, status.last_error, status.lost_before) =
+                (status.failures.max(1), Some(gone.to_string()), Some(earliest));
+        }
+        Ok(status)
     }
 
     /// The feed of a subscription that has no callback.
@@ -171,6 +177,25 @@ impl Subscriptions {
         let (sender, saved) = std::sync::mpsc::channel();
         self.find(id)?.save(move |outcome| drop(sender.send(outcome)));
         saved.recv().unwrap_or_else(|_| Err(BusError::UnknownSubscription(id.to_owned())))
+    }
+
+    /// Before a stream's floor rises: moves each filter past what it does not want, and saves how far each subscription has
+    /// come. Otherwise a restart would take those events for lost.
+    pub fn keep_up(&self, stream: &Term, floor: Position) {
+        let running = lock(&self.running);
+        let of_stream: Vec<_> = running
+            .values()
+            .map(|running| running.subscription.clone())
+            .filter(|one| one.feed.stream == *stream)
+            .collect();
+        drop(running);
+        for subscription in of_stream {
+            subscription.feed.skip_unwanted(floor);
+            let saved = lock(&subscription.state).progress.position;
+            if saved + 1 < floor && subscription.feed.cursor() > saved {
+                subscription.save(drop);
+            }
+        }
     }
 
     /// Saves how far each webhook has come.
@@ -247,10 +272,8 @@ impl Subscription {
         let mut state = lock(&self.state);
         state.is_unsaved = false;
         if !state.is_retired {
-            let proposal = self.with_progress(
-                Proposal::default(),
-                Progress { position: self.feed.cursor(), ..state.progress },
-            );
+            state.progress.position = self.feed.cursor();
+            let proposal = self.with_progress(Proposal::default(), state.progress);
             self.feed.topics.store.submit(proposal, |outcome| done(outcome.map(drop).map_err(Into::into)));
         }
     }

@@ -69,7 +69,10 @@ impl Topics {
     /// Ends every [`Feed`].
     pub fn stop(&self) {
         self.is_stopped.store(true, Ordering::Release);
-        *lock(&self.listeners) = Listeners::default();
+        let listeners = &mut *lock(&self.listeners);
+        listeners.of_stream.clear();
+        // The hints stay, so that each feed can still tell how far it has come.
+        listeners.filtered.values_mut().for_each(|listener| listener.wake = watch::channel(()).0);
         self.store.wake();
     }
 

@@ -66,7 +66,10 @@ async fn send(feed: &Arc<Feed>, format: EventFormat, out: &Sender<io::Result<Vec
             }
             Ok(Err(error)) => {
                 let last = match Problem::from(error) {
-                    Problem { code: Code::Unavailable, .. } => format!(": closing\n{}\n", position(false)),
+                    Problem { code: Code::Unavailable, .. } => {
+                        feed.skip_ruled_out();
+                        format!(": closing\n{}\n", position(false))
+                    }
                     Problem { code, detail, .. } => format!(
                         "event: error\ndata: {}\n\n",
                         json!({ "code": code.name(), "detail": detail })

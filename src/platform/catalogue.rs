@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use bdpl::{Span, Term, vocab};
+use bdpl_bus::Subscriptions;
 use bdpl_storage::{Proposal, Retention, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -122,7 +123,9 @@ impl Session {
         }
         store.commit(Proposal::default().note(key(stream), Some(note.into())))?;
         drop(alone);
-        store.expire(stream, retention, bdpl_storage::now())?;
+        store.expire(stream, retention, bdpl_storage::now(), |floor| {
+            self.platform.subscriptions.keep_up(stream, floor)
+        })?;
         Ok((is_new, self.stream(stream)?))
     }
 
@@ -131,6 +134,7 @@ impl Session {
         self.require(Mode::Write, stream)?;
         let _alone = lock(&self.platform.changing_notes);
         self.stream(stream)?;
+        self.platform.subscriptions.keep_up(stream, self.platform.store.stream(stream).last + 1);
         self.platform.store.empty(stream, Proposal::default().note(key(stream), None))?;
         Ok(())
     }
@@ -139,12 +143,16 @@ impl Session {
 pub(super) struct Keeper(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 
 impl Keeper {
-    pub fn start(store: Arc<Store>, lanes: Arc<Shared>) -> Result<Self, StoreError> {
+    pub fn start(
+        store: Arc<Store>,
+        lanes: Arc<Shared>,
+        subscriptions: Arc<Subscriptions>,
+    ) -> Result<Self, StoreError> {
         let (running, stopped) = channel();
         let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
             let mut last_error = None;
             while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                let error = expire_all(&store).and(store.sweep(lanes.safe_position())).err();
+                let error = expire_all(&store, &subscriptions).and(store.sweep(lanes.safe_position())).err();
                 if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
                     tracing::warn!(%error, "retention is behind");
                 }
@@ -162,10 +170,12 @@ impl Keeper {
     }
 }
 
-fn expire_all(store: &Store) -> Result<(), StoreError> {
+fn expire_all(store: &Store, subscriptions: &Subscriptions) -> Result<(), StoreError> {
     store.notes(STREAMS).into_iter().try_for_each(|(iri, ..)| {
         let stream = Term::iri(&iri);
         let retention = Description::of(store, &stream).and_then(|description| description.retention().ok());
-        store.expire(&stream, retention.unwrap_or_default(), bdpl_storage::now())
+        store.expire(&stream, retention.unwrap_or_default(), bdpl_storage::now(), |floor| {
+            subscriptions.keep_up(&stream, floor)
+        })
     })
 }

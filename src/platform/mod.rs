@@ -97,7 +97,7 @@ pub struct Node {
 struct Platform {
     store: Arc<Store>,
     topics: Arc<Topics>,
-    subscriptions: Subscriptions,
+    subscriptions: Arc<Subscriptions>,
     dispatcher: Dispatcher,
     keeper: catalogue::Keeper,
     /// Each is held from looking at what there is until the change to it is logged.
@@ -197,14 +197,15 @@ impl Platform {
         let filters = Box::new(filters::EngineFilters::new(settings.engine.steps));
         let topics = Topics::start(store.clone(), filters).map_err(StoreError::from)?;
         let outbound = Outbound::new(settings.allow_outbound.clone());
+        let subscriptions = Arc::new(Subscriptions::start(
+            topics.clone(),
+            outbound,
+            runtime.clone(),
+            settings.limits.subscriptions,
+        )?);
         Ok(Arc::new(Self {
-            subscriptions: Subscriptions::start(
-                topics.clone(),
-                outbound,
-                runtime.clone(),
-                settings.limits.subscriptions,
-            )?,
-            keeper: catalogue::Keeper::start(store.clone(), dispatcher.shared())?,
+            keeper: catalogue::Keeper::start(store.clone(), dispatcher.shared(), subscriptions.clone())?,
+            subscriptions,
             store,
             topics,
             dispatcher,

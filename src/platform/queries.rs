@@ -13,6 +13,9 @@ use super::graph_events::GRAPH_CHANGES;
 use super::results::{Answer, Buffer, Offer, RowWriter, cannot_write};
 use super::{Code, Mode, Problem, Session, check_id, fresh_number, lock};
 
+/// Up to this many events, a replacement goes over all since the first query began, while the others wait.
+const SHORT_REFILL: u64 = 50_000;
+
 #[derive(Debug)]
 pub struct Registration {
     pub text: String,
@@ -62,8 +65,12 @@ impl Session {
         // The same text again starts a suspended query afresh, since a refill would only suspend it again.
         if !is_same || is_suspended() {
             if let Some(old) = old.as_ref().filter(|_| since.is_none() && !is_same) {
-                definition.replaces =
-                    Some(Origin { start: old.start(), latest: Some(self.latest_time(&plan).0) });
+                let (start, latest) = (old.start(), Some(self.latest_time(&plan).0));
+                definition.replaces = Some(Origin {
+                    start,
+                    latest,
+                    is_short: self.count_read(&plan, start.after)? <= SHORT_REFILL,
+                });
             }
             store.commit(
                 Proposal::default()
@@ -150,6 +157,16 @@ impl Session {
         let unknown = || Problem::new(Code::NotFound, format!("there is no query `{id}`"));
         let (position, note) = self.platform.store.note(&format!("{QUERIES}{id}")).ok_or_else(unknown)?;
         Registered::new(id, position, &note)
+    }
+
+    fn count_read(&self, plan: &Plan, after: u64) -> Result<u64, Problem> {
+        let streams = self
+            .platform
+            .store
+            .streams()
+            .into_iter()
+            .filter(|(stream, state)| state.last > after && plan.reads.contains(stream));
+        Ok(streams.map(|(stream, _)| self.platform.store.count(&stream, after + 1)).sum::<Result<_, _>>()?)
     }
 
     /// Where the query's clock would stand by now, at the most.

@@ -205,7 +205,7 @@ fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
         store.commit(proposal.note("cursor", Some(n.to_be_bytes().to_vec()))).unwrap();
     }
     let before_floor = store.end();
-    store.expire(&stream, Retention { age: None, bytes: Some(510_000) }, Time::EPOCH).unwrap();
+    store.expire(&stream, Retention { age: None, bytes: Some(510_000) }, Time::EPOCH, drop).unwrap();
     store.sweep(before_floor).unwrap();
     let seen_earlier = |store: &Store| {
         let view = store.view(

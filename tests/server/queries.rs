@@ -239,3 +239,72 @@ fn the_historic_part_sees_the_static_data_as_it_was_at_each_event() {
         [["1", "2", "3"]; 2]
     );
 }
+
+#[test]
+fn a_query_that_reads_a_replaced_one_misses_none_of_its_results() {
+    // With few events a refill is exact. With many it is bounded, and made in a lane of its own unless it is read.
+    for count in [100, 26_000] {
+        let server = Server::start("");
+        let unpaired = "SELECT ?a { EVENT ?a { ?x :stream x:s ; a x:A } SEQ NOT EVENT ?p { ?y :stream s:pairs\\#stream } FOR 'PT5S' }";
+        [("pairs", PAIRS), ("unread", PAIRS), ("unpaired", unpaired)]
+            .iter()
+            .for_each(|(id, text)| drop(server.register(id, text).expect(201)));
+        let pairs = |numbers: std::ops::Range<u32>| {
+            numbers
+                .map(|n| format!("a{n} {} a x:A ; x:k {n}\nb{n} {} a x:B ; x:k {n}\n", 2 * n, 2 * n + 1))
+                .collect::<String>()
+        };
+        server.publish(&pairs(0..count));
+        for round in 0..4 {
+            let text = PAIRS.replace("x:Pair", &format!("x:Pair{round}"));
+            ["pairs", "unread"].iter().for_each(|id| drop(server.register(id, &text).expect(200)));
+            server.publish(&pairs(count + 20 * round..count + 20 * (round + 1)));
+        }
+        server.settled();
+        assert_eq!(server.events("unpaired"), []);
+        assert_eq!(
+            ["pairs", "unread"].map(|id| server.get(&format!("/streams/{id}")).json()["events"].clone()),
+            [count + 80; 2]
+        );
+    }
+}
+
+#[test]
+fn a_replaced_query_keeps_what_it_made_of_its_own_results() {
+    let mut server = Server::start("");
+    let chain = "CONSTRUCT { :e x:v ?v } WHERE {
+        WINDOW { EVENT ?t { ?x :stream s:q\\#stream } SEQ EVENT ?i { ?y :stream x:s ; x:v ?v } } ('PT10S', sliding) }";
+    server.register("q", chain).expect(201);
+    server.publish("seed 0 :stream s:q\\#stream");
+    let inputs =
+        |numbers: std::ops::Range<u32>| numbers.map(|n| format!("a{n} {n} x:v {n}\n")).collect::<String>();
+    server.publish(&inputs(1..31));
+    server.register("q", &format!("{chain} # a comment")).expect(200);
+    server.publish(&inputs(31..33));
+    server.register("q", &chain.replace("PT10S", "PT9S")).expect(200);
+    server.publish(&inputs(33..35));
+    server.crash_and_restart();
+    server.settled();
+    assert_eq!(values(&server.events("q")[1..], "v"), (1..35).map(|n| n.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
+fn results_that_were_found_later_have_their_causes_places() {
+    let server = Server::start("");
+    server.publish(
+        &(0..500).map(|n| format!("a{n} {} a x:A\nb{n} {} a x:B\n", 2 * n, 2 * n + 1)).collect::<String>(),
+    );
+    let after_up = "SELECT ?b { WINDOW { EVENT ?u { ?x :stream s:up\\#stream } SEQ EVENT ?b { ?y :stream x:s ; a x:B } } ('PT1S', sliding) }";
+    server
+        .register(
+            "up?since=2024-01-01T00:00:00Z",
+            "CONSTRUCT { :e a x:Up } WHERE { EVENT ?a { ?x :stream x:s ; a x:A } }",
+        )
+        .expect(201);
+    server.register("down?since=2024-01-01T00:00:00Z", after_up).expect(201);
+    server.publish("a500 1000 a x:A\nb500 1001 a x:B");
+    server.settled();
+    let expected: Vec<String> = (0..=500).map(|n| format!("b{n}")).collect();
+    assert_eq!(values(&server.events("down"), "var/b"), expected);
+    assert_eq!(server.post("/try?format=csv", "text/plain", with_prefixes(after_up)).rows(), expected);
+}

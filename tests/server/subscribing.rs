@@ -181,9 +181,11 @@ fn a_subscriber_is_told_what_retention_took_from_it() {
     let last = server.publish(&numbered(1..3));
     server.delete(&format!("/streams/{X_S}")).expect(204);
     server.get("/subscriptions/queue/messages").refuses(410, "gone", "retention has passed");
-    eventually("the loss to show", || {
-        (server.get("/subscriptions/hook").json()["lost_before"] == last + 1).then_some(())
+    assert_eq!(server.get("/subscriptions/queue").json()["lost_before"], last + 1);
+    let hook = eventually("the webhook to go on", || {
+        Some(server.get("/subscriptions/hook").json()).filter(|hook| hook["position"].as_u64() >= Some(last))
     });
+    assert_eq!(hook["lost_before"], last + 1);
     receiver.status.store(200, Relaxed);
     server.publish(&numbered(3..4));
     assert_eq!(bodies(&receiver, 1), ["a3"]);
@@ -212,4 +214,20 @@ fn a_callback_reaches_only_what_allow_outbound_lists() {
         assert!(error.contains("allow_outbound"), "{error}");
     }
     assert!(receiver.calls().is_empty());
+}
+
+#[test]
+fn a_filter_loses_nothing_when_what_it_did_not_want_expires() {
+    let mut server = Server::start("");
+    subscribe(&server, "indexed", json!({"filter": "?e <http://example.org/v> 9"})).expect(201);
+    subscribe(&server, "tested", json!({"filter": "?e <http://example.org/v> ?v FILTER (?v > 8)"}))
+        .expect(201);
+    server.publish(&numbered(1..5));
+    server.put(&format!("/streams/{X_S}"), json!({"retention": {"bytes": 0}})).expect(200);
+    server.put(&format!("/streams/{X_S}"), json!({"retention": null})).expect(200);
+    server.crash_and_restart();
+    server.publish(&numbered(9..10));
+    for id in ["indexed", "tested"] {
+        assert_eq!(names(&server.get(&format!("/subscriptions/{id}/messages")).expect(200).events()), ["a9"]);
+    }
 }

@@ -77,7 +77,8 @@ pub fn read_data_within(
             GraphName::BlankNode(node) => Some(convert(node.into())),
             GraphName::DefaultGraph => None,
         };
-        bytes = bytes.saturating_add(triple.text_len() + TRIPLE_BYTES);
+        bytes =
+            bytes.saturating_add(triple.text_len() + graph.as_ref().map_or(0, Term::text_len) + TRIPLE_BYTES);
         if bytes > max_bytes {
             return Err(ReadError::too_large(Place::at(name, 1, 1), too_much(max_bytes)));
         }

@@ -78,7 +78,11 @@ impl Grouper {
             object: self.terms.share(&quad.object),
         };
         const EVENT_BYTES: usize = 512;
-        let added = triple.text_len() + TRIPLE_BYTES + if self.open.is_none() { EVENT_BYTES } else { 0 };
+        let name_bytes =
+            if let GraphName::NamedNode(name) = &quad.graph_name { name.as_str().len() } else { 0 };
+        let added = triple.text_len()
+            + TRIPLE_BYTES
+            + if self.open.is_none() { EVENT_BYTES + 3 * name_bytes } else { 0 };
         self.total_bytes = self.total_bytes.saturating_add(added);
         if self.total_bytes > self.options.max_total_bytes {
             return Err(ReadError::too_large(

@@ -1,9 +1,10 @@
 //! A query on its way through the stored events, on a thread of its own.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bdpl::Query;
 use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ pub(super) struct CatchUp {
     pub ends_at: Option<Position>,
     #[serde(skip)]
     pub progress: Option<Arc<Progress>>,
+    #[serde(skip)]
+    plan: OnceLock<Option<Query>>,
 }
 
 /// What its thread and the main lane tell each other.
@@ -44,7 +47,11 @@ const NEAR: u64 = 1000;
 
 impl CatchUp {
     pub fn new(query: Registered, start: Start, refills_through: Position) -> Self {
-        Self { query, start, refills_through, ends_at: None, progress: None }
+        Self { query, start, refills_through, ends_at: None, progress: None, plan: OnceLock::new() }
+    }
+
+    pub fn plan(&self) -> Option<&Query> {
+        self.plan.get_or_init(|| self.query.compile().ok()).as_ref()
     }
 
     /// A refill still gives the results of the time that it was in force. A run over stored events ends at once.
@@ -68,12 +75,16 @@ impl CatchUp {
         Ok(())
     }
 
-    /// Gives nothing if it has ended.
-    fn run(&self, shared: &Arc<Shared>, progress: &Progress) -> Result<Option<Runner>, Problem> {
+    pub fn begin(&self, shared: &Arc<Shared>) -> Result<Runner, Problem> {
         let mut lane = Lane::new(shared.clone(), self.query.position, 0, true);
         (lane.refills_through, lane.silent_through) =
             (self.refills_through, lane.silent_through.max(self.refills_through));
-        let mut replay = Replay::begin(&mut lane, &self.query.compile()?, self.start)?;
+        Ok(Runner { replay: Replay::begin(&mut lane, &self.query.compile()?, self.start)?, lane })
+    }
+
+    /// Gives nothing if it has ended.
+    fn run(&self, shared: &Arc<Shared>, progress: &Progress) -> Result<Option<Runner>, Problem> {
+        let Runner { mut lane, mut replay } = self.begin(shared)?;
         let ends_at = || progress.ends_at.load(Ordering::Acquire);
         loop {
             let end = shared.progress().min(ends_at());
@@ -88,7 +99,7 @@ impl CatchUp {
                 return Ok(None);
             }
             let main = shared.progress();
-            if lane.cursor >= lane.silent_through.max(self.query.position)
+            if lane.cursor >= lane.silent_through.max(self.query.position).max(replay.last_backfill())
                 && (lane.cursor..lane.cursor + NEAR).contains(&main)
             {
                 return Ok(Some(Runner { lane, replay }));

@@ -29,6 +29,8 @@ pub struct Origin {
     /// The latest time on its streams.
     #[serde(with = "as_text")]
     pub latest: Option<i128>,
+    /// Whether its streams have had so few events since the start that it can go over them all, at once.
+    pub is_short: bool,
 }
 
 /// Which stored events a query goes over: those after a position, of a time or later.
@@ -76,8 +78,10 @@ impl Registered {
     pub fn catches_up_from(&self, plan: &Plan, clock: Option<Time>) -> Option<Start> {
         match self.definition.replaces {
             None => self.definition.since.map(|_| self.start()),
-            Some(origin) => {
-                refill(origin.start, plan, origin.latest.map(Time).into_iter().chain(clock).min())
+            Some(Origin { start, latest, is_short }) => {
+                // What a query makes of its own results has no bound in time.
+                let is_bounded = !is_short && !plan.feeds(plan);
+                refill(start, plan, latest.map(Time).into_iter().chain(clock).min().filter(|_| is_bounded))
             }
         }
     }

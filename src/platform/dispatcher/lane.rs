@@ -15,8 +15,11 @@ use crate::platform::Problem;
 /// The id of the main lane. Any other has the position of its query's registration.
 pub(super) const MAIN: u64 = 0;
 
-pub(super) fn cursor_key(lane: u64) -> String {
-    format!("lane/{lane}")
+/// What the keys of their cursors' notes begin with. A note stays when its lane has ended, to tell where its results lie.
+pub(super) const LANES: &str = "lane/";
+
+fn cursor_key(lane: u64) -> String {
+    format!("{LANES}{lane}")
 }
 
 pub(super) struct Lane {

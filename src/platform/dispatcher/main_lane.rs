@@ -10,7 +10,7 @@ use bdpl::{Query, Span, Time};
 use bdpl_storage::{Content, Entry, Position, Proposal};
 
 use super::catch_up::{CatchUp, Runner};
-use super::lane::{Lane, MAIN, cursor_key};
+use super::lane::{Lane, MAIN};
 use super::{Letter, QUERIES, Registered, Report};
 use crate::platform::{Problem, Settings, lock};
 
@@ -72,9 +72,7 @@ impl MainLane {
                 _ if self.running.is_empty() => {}
                 // A query that has caught up since has seen what it derived on the way.
                 Some(of) => {
-                    let is_its_own =
-                        self.running.get(of.query.text()).is_some_and(|(query, _)| query.position == of.lane);
-                    self.lane.take(position, entry.arrival, logged, is_its_own.then(|| of.query.text()))?;
+                    self.lane.take(position, entry.arrival, logged, Some(of.query.text()))?;
                 }
                 None => self.lane.take(position, entry.arrival, logged, None)?,
             }
@@ -98,20 +96,35 @@ impl MainLane {
 
     /// Ends the query with this id, and begins the one in `note`.
     fn define(&mut self, id: &str, position: Position, note: Option<&[u8]>) -> Result<(), Problem> {
-        let clock = self.lane.engine.query_stats(id).and_then(|stats| stats.clock);
+        let query = note.map(|note| Registered::new(id, position, note)).transpose()?;
+        let new = query.map(|query| query.compile().map(|plan| (query, plan))).transpose()?;
+        let stats = self.lane.engine.query_stats(id).filter(|stats| stats.suspension.is_none());
+        // If only comments or spacing have changed, the state is kept as it is.
+        if let (Some((query, plan)), Some(old), Some(_)) = (&new, self.running.get_mut(id), &stats)
+            && query.definition.replaces.is_some()
+            && (plan.fingerprint, plan.time) == (old.1.fingerprint, old.1.time)
+        {
+            old.0 = query.clone();
+            return Ok(());
+        }
         self.lane.engine.remove(id);
         self.lane.left_out.remove(id);
         if self.running.remove(id).is_some_and(|(_, plan)| plan.historic.is_some()) {
             self.recall()?;
         }
         self.catching_up.iter_mut().filter(|old| old.query.id == id).for_each(|old| old.end(position));
-        let Some(note) = note else { return Ok(()) };
-        let query = Registered::new(id, position, note)?;
-        let plan = query.compile()?;
-        if let Some(start) = query.catches_up_from(&plan, clock) {
-            let refills_through = query.definition.replaces.map_or(0, |_| position);
-            self.catching_up.push(CatchUp::new(query, start, refills_through));
-            return Ok(());
+        let Some((query, plan)) = new else { return Ok(()) };
+        if let Some(start) = query.catches_up_from(&plan, stats.and_then(|stats| stats.clock)) {
+            let origin = query.definition.replaces;
+            let catch_up = CatchUp::new(query, start, origin.map_or(0, |_| position));
+            // Other queries must not go on without the results that they read.
+            if origin.is_none_or(|origin| !origin.is_short && !self.has_reader_of(&plan)) {
+                self.catching_up.push(catch_up);
+                return Ok(());
+            }
+            self.lane.pass(position).and_then(|()| self.lane.commit())?;
+            let runner = catch_up.begin(&self.lane.shared)?;
+            return self.adopt(catch_up, runner).and_then(|()| self.recall());
         }
         let _ = self.lane.engine.add(plan.clone());
         let reads_more = self.lane.record_for(&plan);
@@ -131,11 +144,12 @@ impl MainLane {
         shared.retry(|| {
             shared.store.derived(cursor + 1..Position::MAX).try_for_each(|stored| {
                 let logged = stored?.logged;
-                let is_running = |of: &bdpl_storage::Derivation| {
-                    self.running.get(of.query.text()).is_some_and(|(query, _)| query.position == of.lane)
-                };
+
                 match &logged.derivation {
-                    Some(of) if of.cause <= cursor && (of.lane == MAIN || is_running(of)) => {
+                    Some(of)
+                        if of.cause <= cursor
+                            && (of.lane == MAIN || self.running.contains_key(of.query.text())) =>
+                    {
                         self.lane.remember(&logged.event, logged.is_named_only)
                     }
                     _ => Ok(()),
@@ -145,7 +159,7 @@ impl MainLane {
     }
 
     fn read_mail(&mut self) -> Result<(), Problem> {
-        let (shared, mut ended) = (self.lane.shared.clone(), Vec::new());
+        let (shared, mut has_arrivals) = (self.lane.shared.clone(), false);
         let mail = std::mem::take(&mut *lock(&shared.mail));
         for letter in mail {
             match letter {
@@ -159,32 +173,49 @@ impl MainLane {
                     };
                     let catch_up = self.catching_up.remove(at);
                     runner.map_or(Ok(()), |runner| self.adopt(catch_up, *runner))?;
-                    ended.push(position);
+                    has_arrivals = true;
                 }
             }
         }
-        if !ended.is_empty() {
+        if has_arrivals {
             // Going over the log again would not bring these queries back at this very place.
             self.recall()?;
             shared.retry(|| self.save())?;
-            shared.store.submit(
-                ended.into_iter().fold(Proposal::default(), |notes, lane| notes.note(cursor_key(lane), None)),
-                drop,
-            );
         }
+        self.start_catching_up()
+    }
+
+    fn has_reader_of(&self, plan: &Query) -> bool {
+        let catching_up =
+            self.catching_up.iter().filter(|other| other.query.id != plan.id).filter_map(CatchUp::plan);
+        self.running.values().map(|(_, other)| other).chain(catching_up).any(|other| plan.feeds(other))
+    }
+
+    /// One that reads the results of an earlier one waits for that. Refills do not queue behind runs over stored events.
+    fn start_catching_up(&mut self) -> Result<(), Problem> {
         // A query that was taken in while this lane is silent would be silenced with it.
-        let at_once = if self.lane.cursor < self.lane.silent_through { 0 } else { MOST_CATCHING_UP_AT_ONCE };
-        self.catching_up
-            .iter_mut()
-            .take(at_once)
-            .filter(|next| next.progress.is_none())
-            .try_for_each(|next| next.start_thread(&shared))
+        if self.lane.cursor < self.lane.silent_through {
+            return Ok(());
+        }
+        let mut at_work = [0; 2];
+        for at in 0..self.catching_up.len() {
+            let (earlier, [next, ..]) = self.catching_up.split_at_mut(at) else { break };
+            let count = &mut at_work[usize::from(next.refills_through > 0)];
+            let is_fed_by =
+                |other: &CatchUp| other.plan().zip(next.plan()).is_some_and(|(other, own)| other.feeds(own));
+            if next.progress.is_none() && *count < MOST_CATCHING_UP_AT_ONCE && !earlier.iter().any(is_fed_by)
+            {
+                next.start_thread(&self.lane.shared)?;
+            }
+            *count += usize::from(next.progress.is_some());
+        }
+        Ok(())
     }
 
     /// Takes a query the rest of its way, and into this lane unless it has ended.
     fn adopt(&mut self, catch_up: CatchUp, Runner { mut lane, mut replay }: Runner) -> Result<(), Problem> {
         let end = catch_up.ends_at.unwrap_or(self.lane.cursor);
-        replay.advance(&mut lane, end, &mut |_| Ok(true))?;
+        replay.advance(&mut lane, end, &mut |lane| Ok(lane.shared.stop.check().map(|()| true)?))?;
         lane.commit()?;
         if catch_up.ends_at.is_none() {
             let (query, plan) = (catch_up.query, replay.plan);

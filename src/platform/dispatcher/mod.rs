@@ -2,7 +2,8 @@
 //!
 //! A *lane* is a cursor on the log and an engine. All live queries share the main lane, so that each sees what another
 //! derives at once, just as in `bdpl run`. A query that must first go over stored events does so in a lane of its own,
-//! and is taken into the main one when it has caught up.
+//! and is taken into the main one when it has caught up. The main lane waits for that only if it is a replacement whose
+//! refill is short, or whose results another query reads.
 //!
 //! A lane commits its results together with its cursor. After a crash it goes on from the snapshot, in silence up to that
 //! cursor. The engine is a pure function of the log, so no result is missed or doubled.

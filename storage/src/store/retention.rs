@@ -22,8 +22,14 @@ pub struct Retention {
 }
 
 impl Store {
-    /// Raises the stream's floor past its oldest events, until the rest are within bounds.
-    pub fn expire(&self, stream: &Term, retention: Retention, now: Time) -> Result<()> {
+    /// Raises the stream's floor past its oldest events, until the rest are within bounds. `warn` is told the new floor first.
+    pub fn expire(
+        &self,
+        stream: &Term,
+        retention: Retention,
+        now: Time,
+        warn: impl FnOnce(Position),
+    ) -> Result<()> {
         if retention == Retention::default() {
             return Ok(());
         }
@@ -43,6 +49,7 @@ impl Store {
             below = stored.position + 1;
         }
         if dropped.events > 0 {
+            warn(below);
             self.commit(Proposal::default().floor(stream, Some((below, dropped))))?;
         }
         Ok(())
