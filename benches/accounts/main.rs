@@ -16,6 +16,10 @@ use bdpl::{Event, EventFormat, Outcome, Runner, Time};
 
 type Outcomes<T> = Result<T, Box<dyn Error>>;
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const WORKLOADS: [&str; 5] = ["filter", "seq_all", "seq_next", "seq_oldest", "absence"];
 const RUNS: usize = 3;
 

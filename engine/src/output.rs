@@ -65,7 +65,7 @@ pub enum Suspension {
     DerivedEvents(usize),
     #[error("it met a fault in this program, which please report: {0}")]
     Panic(String),
-    /// As [`Suspension::to_string`] gave it before the state was saved.
+    /// The reason as it was shown before the state was saved.
     #[error("{0}")]
     Restored(String),
 }

@@ -24,7 +24,7 @@ pub struct Stats {
     pub peak_waiting: usize,
     /// Events that some waiting match holds.
     pub live_events: usize,
-    /// The estimate that [`Limits::state_bytes`] is held against, over all queries.
+    /// The estimate that [`crate::Limits::state_bytes`] is held against, over all queries.
     pub state_bytes: usize,
     pub timers: usize,
     /// Queries, their entries in the index of blocks, and their clocks.
