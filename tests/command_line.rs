@@ -5,9 +5,7 @@ mod support;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use support::{Folder, timeline, with_prefixes};
+use support::{Folder, gzip, timeline, with_prefixes};
 
 const ROWS: &str = "SELECT ?v { EVENT ?a { ?x :stream x:s ; x:v ?v } }";
 const COPY: &str = "CONSTRUCT { :e :stream x:s2 ; x:v ?v } WHERE { EVENT ?a { ?x :stream x:s ; x:v ?v } }";
@@ -21,12 +19,6 @@ fn folder() -> Folder {
 
 fn numbered(count: usize) -> String {
     timeline(&(0..count).map(|number| format!("a{number} {number} x:v {number}\n")).collect::<String>())
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 #[test]

@@ -3,12 +3,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::support::server::{Server, escape, eventually, send};
-use crate::support::{timeline, with_prefixes};
+use crate::support::{gzip, timeline, with_prefixes};
 
 const ENDLESS: &str = "{ ?a ?b ?c . ?d ?e ?f . ?g ?h ?i . ?j ?k ?l }";
 
@@ -36,12 +34,6 @@ fn socket(server: &Server, head: &str) -> TcpStream {
     let mut socket = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
     write!(socket, "{head}\r\nHost: test\r\nAuthorization: Bearer {}\r\n\r\n", server.token).unwrap();
     socket
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 #[test]

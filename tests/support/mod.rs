@@ -4,8 +4,12 @@
 
 pub mod server;
 
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 pub const PREFIXES: [(&str, &str); 7] = [
     ("", "http://events.event-processing.org/types/"),
@@ -20,6 +24,12 @@ pub const PREFIXES: [(&str, &str); 7] = [
 /// Puts the usual prefixes before the first line, so that line numbers stay as they are.
 pub fn with_prefixes(text: &str) -> String {
     PREFIXES.iter().map(|(name, iri)| format!("PREFIX {name}: <{iri}> ")).chain([text.to_owned()]).collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// 2024-01-01T00:00:00Z.
