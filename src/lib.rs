@@ -40,6 +40,7 @@ mod runner;
 
 use std::sync::Arc;
 
+pub use bdpl_bus::Destination;
 pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
 pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};
 pub use bdpl_event::{

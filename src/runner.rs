@@ -1,10 +1,14 @@
 use std::collections::HashSet;
+use std::time::Duration;
 
-use bdpl_compiler::Streams;
-use bdpl_engine::{Engine, HistoricRequest, Output};
+use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Output};
+use bdpl_federation::Services;
+use bdpl_sparql::Fault;
 use bdpl_storage::{History, Scope};
 
-use crate::{DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time};
+use crate::{
+    Destination, DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time,
+};
 
 /// Runs queries over events, with static data and a history in memory.
 ///
@@ -15,6 +19,7 @@ pub struct Runner {
     queries: Vec<Query>,
     limits: Limits,
     history: History,
+    services: Services,
     /// `None` is every stream.
     recorded: Option<HashSet<Term>>,
 }
@@ -63,14 +68,27 @@ impl Runner {
         let streams = queries
             .iter()
             .filter_map(|query| query.historic.as_ref())
-            .map(|historic| listed(&historic.streams));
-        let recorded = streams.collect::<Option<Vec<_>>>().map(|lists| lists.into_iter().flatten().collect());
-        Ok(Self { engine, queries, limits, history: History::new(), recorded })
+            .map(|historic| historic.streams.listed());
+        let recorded =
+            streams.collect::<Option<Vec<_>>>().map(|lists| lists.into_iter().flatten().cloned().collect());
+        Ok(Self {
+            engine,
+            queries,
+            limits,
+            history: History::new(),
+            services: Services::new(Vec::new()),
+            recorded,
+        })
     }
 
     /// Adds static data for the historic part. [`crate::read_data`] reads it.
     pub fn add_data(&mut self, quads: impl IntoIterator<Item = Quad>) {
         self.history.add_static(quads);
+    }
+
+    /// Lets SERVICE reach these hosts, in place of none. An endpoint that fails four times in a row suspends its query.
+    pub fn allow_outbound(&mut self, hosts: impl IntoIterator<Item = Destination>) {
+        self.services = Services::new(hosts.into_iter().collect());
     }
 
     /// Takes the next event. The work is done as the outcomes are taken; any that are left come with the next call.
@@ -115,16 +133,25 @@ impl Runner {
         Ok(())
     }
 
+    fn answer(&self, request: &HistoricRequest) -> HistoricAnswer {
+        let (view, mut pauses) = (self.history.view(scope_of(request)), [100, 400, 1500].into_iter());
+        loop {
+            match self.services.solve(&view, |source| request.evaluate(source)).flatten() {
+                Err(Fault::Remote(_)) if let Some(pause) = pauses.next() => {
+                    std::thread::sleep(Duration::from_millis(pause))
+                }
+                outcome => return outcome.unwrap_or_else(|fault| request.give_up(fault)),
+            }
+        }
+    }
+
     fn next_outcome(&mut self) -> Option<Outcome> {
         loop {
             match self.engine.poll()? {
                 Output::Row { query, values } => return Some(Outcome::Row { query, values }),
                 Output::Derived { query, event, .. } => return Some(Outcome::Event { query, event }),
                 Output::Notice { query, notice } => return Some(Outcome::Notice { query, notice }),
-                Output::Historic(request) => {
-                    let answer = request.evaluate(&self.history.view(scope_of(&request)));
-                    self.engine.resume(answer.expect("a history in memory cannot fail"));
-                }
+                Output::Historic(request) => self.engine.resume(self.answer(&request)),
                 Output::Seen { event, position, .. } => {
                     if self
                         .recorded
@@ -139,13 +166,6 @@ impl Runner {
     }
 }
 
-fn listed(streams: &Streams) -> Option<Vec<Term>> {
-    match streams {
-        Streams::All => None,
-        Streams::Only(streams) => Some(streams.clone()),
-    }
-}
-
 /// What a match's historic part may see.
 #[doc(hidden)]
 pub fn scope_of(request: &HistoricRequest) -> Scope {
@@ -154,7 +174,7 @@ pub fn scope_of(request: &HistoricRequest) -> Scope {
     let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
     Scope {
         before: request.before(),
-        streams: historic.and_then(|historic| listed(&historic.streams)),
+        streams: historic.and_then(|historic| historic.streams.listed().map(<[_]>::to_vec)),
         has_events_by_default: false,
         from: dataset.map(|dataset| terms(&dataset.default)),
         from_named: dataset.and_then(|dataset| dataset.named.as_deref()).map(terms),

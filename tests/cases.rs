@@ -1,12 +1,15 @@
 //! Runs each case in `tests/cases` through the binary, three times: straight through, with the engine's state saved
-//! and restored after every event, and on a server. `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
+//! and restored after every event, and on a server. Those with a historic part also run with their streams on other stores.
+//! `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
 
 mod support;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use bdpl::{EventFormat, Kind, Term, Time};
-use support::server::Server;
+use bdpl::{Event, EventFormat, EventWriter, Kind, Term, Time};
+use support::server::{Server, escape, parse};
+use support::stores::{BOTH, Outside, PLACEMENTS, placed};
 use support::{Folder, PREFIXES, Ran, START, timeline, with_prefixes};
 
 struct Section<'a> {
@@ -17,6 +20,20 @@ struct Section<'a> {
 
 #[test]
 fn every_case_gives_its_results() {
+    check_each(|_| true, None);
+}
+
+#[test]
+#[ignore = "needs Oxigraph's server and Virtuoso"]
+fn every_historic_case_gives_them_in_each_placement() {
+    let is_historic = |section: &Section<'_>| {
+        section.kind == "query"
+            && bdpl::compile("q", &with_prefixes(section.text)).is_ok_and(|plan| plan.historic.is_some())
+    };
+    check_each(|sections| sections.iter().any(is_historic), Some(&BOTH.map(Outside::start)));
+}
+
+fn check_each(is_wanted: impl Fn(&[Section<'_>]) -> bool, stores: Option<&[Outside; 2]>) {
     let picked = std::env::var("CASE").unwrap_or_default();
     let (mut count, mut failures) = (0, Vec::new());
     for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").read_dir().unwrap() {
@@ -28,13 +45,15 @@ fn every_case_gives_its_results() {
         for case in text.split("\n=== ").skip(1) {
             let mut parts = case.split("\n--- ");
             let title = parts.next().unwrap().trim();
-            if title.contains(&picked) {
+            let sections: Vec<Section<'_>> = parts.map(section).collect();
+            if title.contains(&picked) && is_wanted(&sections) {
                 count += 1;
-                let failure = check(&parts.map(section).collect::<Vec<_>>()).err();
+                let failure = check(&sections, stores).err();
                 failures.extend(failure.map(|why| format!("{}: {title}\n    {why}", path.display())));
             }
         }
     }
+    println!("{count} cases");
     assert!(
         count > 0 && failures.is_empty(),
         "{} of {count} failed:\n{}",
@@ -49,7 +68,7 @@ fn section(part: &str) -> Section<'_> {
     Section { kind, name, text }
 }
 
-fn check(sections: &[Section<'_>]) -> Result<(), String> {
+fn check(sections: &[Section<'_>], stores: Option<&[Outside; 2]>) -> Result<(), String> {
     let folder = Folder::new();
     let arguments = arguments(sections, &folder);
     let ran = folder.run(&arguments);
@@ -69,11 +88,43 @@ fn check(sections: &[Section<'_>]) -> Result<(), String> {
             || section.text.contains("TIME arrival")
             || (section.kind == "events" && !section.text.contains(":stream"))
     };
-    if sections.iter().any(is_for_files) { Ok(()) } else { check_on_server(&folder, &arguments, &ran) }
+    if sections.iter().any(is_for_files) {
+        return Ok(());
+    }
+    let embedded = Server::start("");
+    check_on_server(&embedded, None, &folder, &arguments, &ran)?;
+    let Some(stores) = stores else { return Ok(()) };
+    let events = published(&embedded);
+    let streams: BTreeSet<&str> = events.iter().map(|event| event.stream().text()).collect();
+    PLACEMENTS[1..].iter().try_for_each(|placement| {
+        let server = placed(placement, stores, &Vec::from_iter(streams.iter().copied()), "");
+        check_on_server(&server, Some(&events), &folder, &arguments, &ran)
+            .map_err(|why| format!("{placement}: {why}"))
+    })
+}
+
+/// In the log's order, without those that the server has made.
+fn published(server: &Server) -> Vec<Event> {
+    let mut events = Vec::new();
+    for stream in server.get("/streams").json().as_array().unwrap() {
+        let path = format!("/streams/{}/events", escape(stream["iri"].as_str().unwrap()));
+        events
+            .extend(server.follow(&path, Some(0)).unwrap().take(stream["events"].as_u64().unwrap() as usize));
+    }
+    events.sort();
+    events.retain(|(_, text)| !text.contains("/eventPattern>") && !text.contains("/GraphChanges#"));
+    events.iter().flat_map(|(_, text)| parse(text)).collect()
 }
 
 /// The standing query must give as many results as `run`, and a trial over the stored events the very same.
-fn check_on_server(folder: &Folder, arguments: &str, ran: &Ran) -> Result<(), String> {
+/// `events` stand in for the files, and each is in its partition before the next comes.
+fn check_on_server(
+    server: &Server,
+    events: Option<&[Event]>,
+    folder: &Folder,
+    arguments: &str,
+    ran: &Ran,
+) -> Result<(), String> {
     let words: Vec<&str> = arguments.split_whitespace().collect();
     let given = |flag: &str| {
         words
@@ -83,7 +134,6 @@ fn check_on_server(folder: &Folder, arguments: &str, ran: &Ran) -> Result<(), St
             .collect::<String>()
     };
     let queries: Vec<&str> = words.iter().copied().filter(|word| word.ends_with(".bdpl")).collect();
-    let server = Server::start("");
     let client =
         |arguments: String| Ran::from(server.client_in(folder, &arguments).output().unwrap()).output();
     for file in given("--data").split(" --data ").skip(1) {
@@ -92,7 +142,18 @@ fn check_on_server(folder: &Folder, arguments: &str, ran: &Ran) -> Result<(), St
             .expect(204);
     }
     client(format!("query add {}", queries.join(" ")));
-    client(format!("publish {} {}", given("--events"), given("--order")));
+    match events {
+        None => drop(client(format!("publish {} {}", given("--events"), given("--order")))),
+        Some(events) => {
+            for event in events {
+                let mut text = Vec::new();
+                EventWriter::new(EventFormat::NQuads, []).write(event, &mut text).unwrap();
+                server.post("/events", "application/n-quads", text).expect(200);
+                server.settled();
+                server.written();
+            }
+        }
+    }
 
     let without_until = folder.run(&format!("{} --stats", arguments.replace(given("--until").trim(), "")));
     let stats: serde_json::Value = serde_json::from_str(without_until.err.lines().last().unwrap()).unwrap();

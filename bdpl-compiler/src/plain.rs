@@ -54,8 +54,8 @@ pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<Conte
         if !fragments.dialect.prefixes.contains_key("") {
             fragments.declare(Some(""), bdpl_event::vocab::TYPES);
         }
-        if let Some(at) = source.find(tokens.clone(), &["GRAPH", "HISTORIC"]) {
-            return Err(source.error(at, "a filter reads one event: expected no GRAPH or HISTORIC"));
+        if let Some(at) = source.find(tokens.clone(), &["GRAPH", "HISTORIC", "SERVICE"]) {
+            return Err(source.error(at, "a filter reads one event: expected no GRAPH, HISTORIC or SERVICE"));
         }
         let pattern = fragments.group(tokens.clone(), false)?;
         let block = Block { id: None, pattern, streams: Streams::All, text: source.excerpt(tokens) };

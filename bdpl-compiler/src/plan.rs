@@ -347,6 +347,11 @@ impl Window {
 }
 
 impl Streams {
+    /// `None` is all.
+    pub fn listed(&self) -> Option<&[Term]> {
+        if let Self::Only(streams) = self { Some(streams) } else { None }
+    }
+
     pub const NONE: Self = Self::Only(Vec::new());
 
     pub(crate) fn of(mut streams: Vec<Term>) -> Self {

@@ -29,7 +29,7 @@ pub enum BusError {
     FilterFailed { position: Position, cause: String },
     #[error("{0}")]
     WrongSettings(String),
-    #[error("the callback's host {0} may not be reached: the setting allow_outbound lists those that may")]
+    #[error("the host {0} may not be reached: the setting allow_outbound lists those that may")]
     NotAllowed(String),
     #[error("there is no subscription `{0}`")]
     UnknownSubscription(String),

@@ -101,7 +101,7 @@ impl Outbound {
     }
 
     /// Refuses at once what would be refused later. It may block, to resolve the name.
-    pub(crate) fn check(&self, url: &str) -> Result<()> {
+    pub fn check(&self, url: &str) -> Result<()> {
         let url = self.parse(url)?;
         match url.domain() {
             Some(host) if !self.allowed.has_name(host) && self.allowed.resolve(host).is_err() => {
@@ -111,7 +111,7 @@ impl Outbound {
         }
     }
 
-    pub(crate) fn post(&self, url: &str) -> Result<RequestBuilder, String> {
+    pub fn post(&self, url: &str) -> Result<RequestBuilder, String> {
         let build = || {
             let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
             let builder = builder.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(30));
@@ -128,7 +128,7 @@ impl Outbound {
     fn parse(&self, text: &str) -> Result<Url> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| {
-            BusError::WrongSettings("expected an http or https URL as the callback".to_owned())
+            BusError::WrongSettings("expected an http or https URL as the callback or SERVICE".to_owned())
         })?;
         match url.host_str().unwrap_or_default().trim_matches(['[', ']']).parse() {
             Ok(address) if !self.allowed.has_address(address) => {

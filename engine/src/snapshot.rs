@@ -38,10 +38,20 @@ pub enum SnapshotError {
 
 impl Engine {
     pub fn save(&self) -> Result<Vec<u8>, SnapshotError> {
+        self.save_where(|_| true)
+    }
+
+    /// For another engine to [adopt](Engine::adopt).
+    pub fn save_one(&self, id: &str) -> Result<Vec<u8>, SnapshotError> {
+        self.save_where(|plan| plan.id == id)
+    }
+
+    fn save_where(&self, is_wanted: impl Fn(&Plan) -> bool) -> Result<Vec<u8>, SnapshotError> {
         if !self.is_idle() {
             return Err(SnapshotError::Busy);
         }
-        let mut queries: Vec<(usize, &Query)> = self.queries.iter().collect();
+        let mut queries: Vec<(usize, &Query)> =
+            self.queries.iter().filter(|(_, query)| is_wanted(&query.program.plan)).collect();
         queries.sort_by_key(|(_, query)| query.serial);
         let mut writer = Writer::default();
         let queries = queries

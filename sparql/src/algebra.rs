@@ -136,7 +136,9 @@ pub fn count_triples<'a>(root: impl Into<Part<'a>>) -> usize {
 /// Whether a pattern's solutions depend on any data.
 pub fn reads_data(pattern: &GraphPattern) -> bool {
     count_triples(pattern) > 0
-        || parts(pattern).any(|part| matches!(part, Part::Pattern(GraphPattern::Graph { .. })))
+        || parts(pattern).any(|part| {
+            matches!(part, Part::Pattern(GraphPattern::Graph { .. } | GraphPattern::Service { .. }))
+        })
 }
 
 /// The variables that a solution may bind.
@@ -175,7 +177,8 @@ pub fn mentioned<'a>(root: impl Into<Part<'a>>) -> Variables {
             Part::Expression(Expression::Variable(variable) | Expression::Bound(variable))
             | Part::Pattern(
                 GraphPattern::Extend { variable, .. }
-                | GraphPattern::Graph { name: NamedNodePattern::Variable(variable), .. },
+                | GraphPattern::Graph { name: NamedNodePattern::Variable(variable), .. }
+                | GraphPattern::Service { name: NamedNodePattern::Variable(variable), .. },
             ) => variables.extend([variable.clone()]),
             Part::Pattern(
                 leaf @ (GraphPattern::Bgp { .. }
@@ -234,5 +237,16 @@ pub fn slot_in(variables: &mut Vec<Variable>, variable: &Variable) -> usize {
     variables.iter().position(|known| known == variable).unwrap_or_else(|| {
         variables.push(variable.clone());
         variables.len() - 1
+    })
+}
+
+/// Of each SERVICE in a pattern. `None` is one that a variable names.
+pub fn endpoints(pattern: &GraphPattern) -> impl Iterator<Item = Option<&str>> {
+    parts(pattern).filter_map(|part| match part {
+        Part::Pattern(GraphPattern::Service { name: NamedNodePattern::NamedNode(name), .. }) => {
+            Some(Some(name.as_str()))
+        }
+        Part::Pattern(GraphPattern::Service { .. }) => Some(None),
+        _ => None,
     })
 }

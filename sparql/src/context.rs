@@ -38,10 +38,19 @@ pub enum Fault {
     TextTooLong(usize),
     #[error("it held more than the limit of {0} bytes to sort, group or join")]
     TooMuchMemory(usize),
+    #[error("it needed more than the limit of {0} bytes from other stores")]
+    TooMuchFetched(usize),
+    #[error("it had to ask other stores more than {0} times, each after the answer before")]
+    TooManyRounds(usize),
     #[error("it was cancelled")]
     Cancelled,
     #[error("the store failed: {0}")]
     Store(String),
+    /// Another store has failed, and is named.
+    #[error("{0}")]
+    Remote(String),
+    #[error("a SERVICE cannot be used: {0}")]
+    Refused(String),
     #[error("the SPARQL evaluator failed: {0}")]
     Evaluator(String),
 }

@@ -1,5 +1,5 @@
 use std::borrow::Cow;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bdpl_event::{Event, Term};
 use oxrdf::Variable;
@@ -8,7 +8,7 @@ use spargebra::algebra::GraphPattern;
 use crate::algebra::{count_triples, parts, possible, slot_in, with_stack_for};
 use crate::library::{EventSource, Prepared};
 use crate::matcher::Matcher;
-use crate::{Context, Dialect, Fault, Source};
+use crate::{Context, Dialect, Fault, Service, Source, Want};
 
 /// The value of a variable in a solution, borrowed from the event where it can be.
 pub type Cell<'a> = Option<Cow<'a, Term>>;
@@ -29,6 +29,14 @@ pub struct Pattern {
     dialect: Dialect,
     prepared: OnceLock<Box<Prepared>>,
     size: usize,
+}
+
+/// What a pattern asks of stores that are far away.
+#[derive(Debug, Default)]
+pub struct Reach {
+    /// For the triple patterns inside GRAPH or HISTORIC, each with the stream of its HISTORIC.
+    pub wants: Vec<(Want, Option<Term>)>,
+    pub services: Vec<Arc<Service>>,
 }
 
 impl Pattern {
@@ -92,6 +100,19 @@ impl Pattern {
         self.evaluate(source, true, inputs, context, emit)
     }
 
+    /// As it would be with these inputs, before any join has bound more.
+    pub fn reach(&self, inputs: &[Option<Term>], context: &Context) -> Reach {
+        self.with_prepared(|prepared| {
+            let needs = prepared.needs.iter().filter(|need| need.is_in_graph);
+            let wants = needs.flat_map(|need| {
+                need.wants(&Default::default(), inputs, context)
+                    .into_iter()
+                    .map(|want| (want, need.union.clone()))
+            });
+            Reach { wants: wants.collect(), services: prepared.services.to_vec() }
+        })
+    }
+
     fn evaluate(
         &self,
         source: &dyn Source,
@@ -100,11 +121,15 @@ impl Pattern {
         context: &mut Context,
         emit: &mut Emit<'_>,
     ) -> Result<(), Fault> {
+        self.with_prepared(|prepared| prepared.evaluate(source, is_large, inputs, context, emit))
+    }
+
+    fn with_prepared<T>(&self, work: impl FnOnce(&Prepared) -> T) -> T {
         // The library's frames are far larger than ours.
         with_stack_for(64 + 16 * self.size, || {
             let prepare =
                 || Box::new(Prepared::new(&self.algebra, &self.variables, self.input_count, &self.dialect));
-            self.prepared.get_or_init(prepare).evaluate(source, is_large, inputs, context, emit)
+            work(self.prepared.get_or_init(prepare))
         })
     }
 }

@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 
 use bdpl_event::{Quad, Term};
 
-use crate::Fault;
+use crate::{Call, Fault, Rows, Want};
 
 /// Items from a store, which may fail.
 pub type Stream<'a, T> = Box<dyn Iterator<Item = Result<T, Fault>> + 'a>;
@@ -17,6 +17,16 @@ pub trait Source {
     fn estimate(&self, lookup: &Lookup) -> usize;
 
     fn graph_names(&self) -> Stream<'_, Term>;
+
+    /// Like [`Source::candidates`], but it may leave out each graph that has none of what `wants` gives.
+    fn candidates_for(&self, lookup: &Lookup, _wants: &dyn Fn() -> Vec<Want>) -> Stream<'_, Quad> {
+        self.candidates(lookup)
+    }
+
+    /// The solutions of a SERVICE.
+    fn call(&self, call: &Call) -> Result<Rows, Fault> {
+        Err(Fault::Refused(format!("there is no way to reach {} from here", call.endpoint)))
+    }
 }
 
 /// A quad pattern.

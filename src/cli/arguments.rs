@@ -39,6 +39,9 @@ pub enum Command {
         /// A query file, or a folder of *.bdpl and *.eprq files
         #[arg(value_name = "QUERY", required = true)]
         queries: Vec<PathBuf>,
+        /// A server's TOML file, to show the SPARQL that each of its partitions is sent
+        #[arg(long, value_name = "FILE", env = "BDPL_CONFIG")]
+        config: Option<PathBuf>,
     },
     /// Run the server: a durable event bus with standing queries and a SPARQL endpoint
     Serve(ServeOptions),
@@ -79,6 +82,10 @@ pub struct RunOptions {
     /// Take each event's time of arrival as its time, as if every query had TIME arrival
     #[arg(long)]
     pub arrival_time: bool,
+
+    /// The hosts that SERVICE may reach: names, addresses, networks or `loopback` [default: loopback]
+    #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
+    pub allow_outbound: Option<Vec<String>>,
 
     /// Print one JSON object of counts on standard error
     #[arg(long)]

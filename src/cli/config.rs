@@ -1,15 +1,18 @@
 //! The server's settings. Each comes from a flag, else from a `BDPL_` variable, else from the TOML file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bdpl::{Diagnostic, Place};
+use bdpl_bus::Destination;
+use bdpl_federation::PartitionSettings;
 use clap::Args;
 use serde::Deserialize;
 
 use super::failure::Failure;
 use super::input::File;
 use super::limits::{self, Limit};
+use super::partitions::{self, Mistake};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,7 +25,7 @@ pub struct ServeOptions {
     #[arg(long, value_name = "ADDR", env = "BDPL_LISTEN")]
     pub listen: Option<String>,
 
-    /// A TOML file with any of these settings, as in data_dir = "...", and a table [limits]
+    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits] and [partitions.NAME]
     #[arg(long, value_name = "FILE", env = "BDPL_CONFIG")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -32,7 +35,7 @@ pub struct ServeOptions {
         value_name = "BOOL", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
     pub no_auth: Option<bool>,
 
-    /// The hosts that callbacks may reach: names, addresses, networks or `loopback` [default: loopback if the server
+    /// The hosts that callbacks and SERVICE may reach: names, addresses, networks or `loopback` [default: loopback if the server
     /// listens there, else none]
     #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
     pub allow_outbound: Option<Vec<String>>,
@@ -53,7 +56,8 @@ pub struct ServeOptions {
     #[arg(long, value_name = "SECONDS", env = "BDPL_RESTART_GRACE")]
     pub restart_grace: Option<f64>,
 
-    /// What to log: off, error, warn, info or debug, which shows each request [default: info]
+    /// What to log: off, error, warn, info, debug, which shows each request, or trace, which also shows each query
+    /// to a partition [default: info]
     #[arg(long, value_name = "LEVEL", env = "BDPL_LOG")]
     pub log: Option<String>,
 
@@ -64,24 +68,64 @@ pub struct ServeOptions {
 
     #[arg(skip)]
     limits: BTreeMap<toml::Spanned<String>, toml::Value>,
+
+    #[arg(skip)]
+    partitions: BTreeMap<toml::Spanned<String>, partitions::Table>,
+}
+
+/// What only the file can say.
+#[derive(Default)]
+pub struct Tables {
+    pub limits: Vec<(Limit, usize)>,
+    pub partitions: Vec<PartitionSettings>,
+}
+
+/// Without their passwords and certificates.
+pub fn partitions_in(path: &Path) -> Result<Vec<PartitionSettings>, Failure> {
+    Ok(read(path, false)?.1.partitions)
+}
+
+/// Reads the entries of `allow_outbound`. With none given, it is loopback if `is_local`.
+pub fn destinations(entries: Option<&[String]>, is_local: bool) -> Result<Vec<Destination>, Failure> {
+    let Some(entries) = entries else { return Ok(Vec::from_iter(is_local.then_some(Destination::Loopback))) };
+    let parsed = entries.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.trim().parse());
+    parsed.collect::<Result<_, String>>().map_err(|cause| Failure::Usage(format!("allow_outbound: {cause}")))
+}
+
+fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Failure> {
+    let bytes = File::new(path).read_up_to(1 << 20).map_err(Failure::Input)?;
+    let wrong = |(span, message): Mistake| {
+        let place = Box::new(Place::within(&File::new(path).name(), &hide_passwords(&bytes), span));
+        Failure::input(Diagnostic { place, message })
+    };
+    let mut file: ServeOptions = toml::from_slice(&bytes)
+        .map_err(|error| wrong((error.span().unwrap_or(0..0), error.message().to_owned())))?;
+    let limits = file.limits.iter().map(|(name, value)| {
+        let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        limits::parse(&format!("{}={value}", name.get_ref())).map_err(|cause| wrong((name.span(), cause)))
+    });
+    let limits = limits.collect::<Result<_, _>>()?;
+    let partitions =
+        partitions::read(std::mem::take(&mut file.partitions), &path.with_file_name(""), needs_secrets);
+    Ok((file, Tables { limits, partitions: partitions.map_err(wrong)? }))
+}
+
+/// An error shows its line, and goes to logs that more people read than the file.
+fn hide_passwords(text: &[u8]) -> Vec<u8> {
+    let secret =
+        regex::bytes::Regex::new(r#"(?i-u)(?:pass\w{0,4}["']?[ \t]*[=:]([^\r\n]*)|://[^/\s:]*:([^\s]*)@)"#);
+    let mut hidden = text.to_vec();
+    for found in secret.iter().flat_map(|secret| secret.captures_iter(text)) {
+        found.iter().skip(1).flatten().for_each(|part| hidden[part.range()].fill(b'*'));
+    }
+    hidden
 }
 
 impl ServeOptions {
-    /// Fills in what the file has and these lack, and gives the file's limits.
-    pub fn with_file(self) -> Result<(Self, Vec<(Limit, usize)>), Failure> {
-        let Some(path) = &self.config else { return Ok((self, Vec::new())) };
-        let bytes = File::new(path).read_up_to(1 << 20).map_err(Failure::Input)?;
-        let wrong = |span: Option<std::ops::Range<usize>>, message: &str| {
-            let place = Box::new(Place::within(&File::new(path).name(), &bytes, span.unwrap_or(0..0)));
-            Failure::input(Diagnostic { place, message: message.to_owned() })
-        };
-        let file: Self = toml::from_slice(&bytes).map_err(|error| wrong(error.span(), error.message()))?;
-        let limits = file.limits.iter().map(|(name, value)| {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            limits::parse(&format!("{}={value}", name.get_ref()))
-                .map_err(|cause| wrong(Some(name.span()), &cause))
-        });
-        let limits = limits.collect::<Result<_, _>>()?;
+    /// Fills in what the file has and these lack.
+    pub fn with_file(self) -> Result<(Self, Tables), Failure> {
+        let Some(path) = &self.config else { return Ok((self, Tables::default())) };
+        let (file, tables) = read(path, true)?;
         let beside_file = |other: Option<PathBuf>| other.map(|other| path.with_file_name("").join(other));
         let options = Self {
             data_dir: self.data_dir.or(beside_file(file.data_dir)),
@@ -96,6 +140,6 @@ impl ServeOptions {
             accept_damage: self.accept_damage,
             ..Self::default()
         };
-        Ok((options, limits))
+        Ok((options, tables))
     }
 }

@@ -33,6 +33,9 @@ pub enum Limit {
     SparqlMemory,
     SparqlResult,
     SparqlRequests,
+    Fetched,
+    LookAhead,
+    Segment,
 }
 
 #[derive(Debug, Default)]
@@ -71,6 +74,12 @@ impl Settings {
                 Limit::SparqlMemory => server.sparql_bytes = value,
                 Limit::SparqlResult => server.sparql_result_bytes = value,
                 Limit::SparqlRequests => server.sparql_requests = value,
+                Limit::Fetched => server.fetched_bytes = value,
+                Limit::LookAhead => server.look_ahead = value,
+                Limit::Segment => {
+                    store.segment_positions =
+                        value.clamp(1, StoreOptions::default().segment_positions as usize) as u32
+                }
             }
         }
         Self { query, engine, store, server }

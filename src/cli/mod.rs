@@ -7,6 +7,7 @@ mod failure;
 mod input;
 mod limits;
 mod output;
+mod partitions;
 mod queries;
 mod run;
 mod serve;
@@ -32,8 +33,13 @@ fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
         Command::Check { queries } => queries::load(&queries, &limits, false).and_then(|queries| {
             print(queries.iter().map(|query| format!("{}: ok", bdpl_event::printable(&query.id))))
         }),
-        Command::Explain { queries } => {
-            queries::load(&queries, &limits, false).and_then(|queries| print(&queries))
+        Command::Explain { queries, config } => {
+            let partitions = config.map_or(Ok(Vec::new()), |path| config::partitions_in(&path))?;
+            print(queries::load(&queries, &limits, false)?.iter().map(|plan| {
+                crate::platform::explain(plan, |pattern, inputs, streams| {
+                    bdpl_federation::explain(pattern, inputs, streams, &partitions)
+                })
+            }))
         }
     }
 }

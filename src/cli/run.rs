@@ -7,13 +7,15 @@ use std::time::Instant;
 use bdpl::{DataFormat, Notice, Outcome, Query, ReadOptions, Runner, Stats, Time, read_data};
 use bdpl_compiler::TimeSource;
 use bdpl_event::printable;
+use bdpl_federation::Services;
+use bdpl_sparql::algebra::endpoints;
 
 use super::arguments::RunOptions;
 use super::failure::{self, Failure};
 use super::input::{Events, File};
 use super::limits::{Limit, Settings};
 use super::output::Printer;
-use super::queries;
+use super::{config, queries};
 
 pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     let started = Instant::now();
@@ -29,6 +31,9 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
         ..read
     })?;
     let mut runner = Runner::with_limits(queries.clone(), limits.engine).map_err(Failure::input)?;
+    let allowed = config::destinations(options.allow_outbound.as_deref(), true)?;
+    check_services(&queries, &Services::new(allowed.clone()))?;
+    runner.allow_outbound(allowed);
     for path in &options.data {
         load_data(&File::new(path), &mut runner).map_err(Failure::Input)?;
     }
@@ -57,6 +62,16 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     // The system takes the memory back faster than dropping a long history would.
     std::mem::forget(runner);
     if job.has_lost_results { Err(Failure::Reported) } else { Ok(()) }
+}
+
+fn check_services(queries: &[Query], services: &Services) -> Result<(), Failure> {
+    for query in queries {
+        let mut urls = query.historic.iter().flat_map(|historic| endpoints(&historic.pattern)).flatten();
+        urls.try_for_each(|url| services.check(url)).map_err(|cause| {
+            Failure::Input(printable(&format!("the query {}: {cause} (`--allow-outbound`)", query.id)))
+        })?;
+    }
+    Ok(())
 }
 
 fn load_data(file: &File, runner: &mut Runner) -> Result<(), String> {

@@ -5,11 +5,10 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_bus::Destination;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use super::config::ServeOptions;
+use super::config::{self, ServeOptions};
 use super::failure::Failure;
 use super::limits::{self, Limit};
 use crate::http;
@@ -22,8 +21,8 @@ pub const DEFAULT_DATA_DIR: &str = "bdpl-data";
 const BLOCKING_THREADS: usize = 256;
 
 pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Failure> {
-    let (options, from_file) = options.with_file()?;
-    let limits = limits::Settings::new(&[&from_file, limits].concat());
+    let (options, tables) = options.with_file()?;
+    let limits = limits::Settings::new(&[&tables.limits, limits].concat());
     let text = options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     let address = address.ok_or_else(|| {
@@ -42,15 +41,11 @@ pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Fai
         (None, None) => None,
         _ => return Err(Failure::Usage("expected both --tls-cert and --tls-key, or neither".to_owned())),
     };
-    let allowed = options.allow_outbound.map(|list| {
-        list.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.trim().parse()).collect()
-    });
-    let allowed =
-        allowed.transpose().map_err(|cause: String| Failure::Usage(format!("allow_outbound: {cause}")))?;
     let settings = Settings {
         data_dir: options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
         needs_token,
-        allow_outbound: allowed.unwrap_or_else(|| Vec::from_iter(is_local.then_some(Destination::Loopback))),
+        allow_outbound: config::destinations(options.allow_outbound.as_deref(), is_local)?,
+        partitions: tables.partitions,
         idle_delay: seconds("idle_delay", options.idle_delay.unwrap_or(0.5))?,
         restart_grace: seconds("restart_grace", options.restart_grace.unwrap_or(5.0))?,
         query: limits.query,
@@ -139,7 +134,7 @@ fn start_logging(level: &str) -> Result<(), Failure> {
     use tracing_subscriber::filter::{LevelFilter, Targets};
     use tracing_subscriber::prelude::*;
     let level: LevelFilter = level.parse().map_err(|_| {
-        Failure::Usage("expected off, error, warn, info or debug as the log level".to_owned())
+        Failure::Usage("expected off, error, warn, info, debug or trace as the log level".to_owned())
     })?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

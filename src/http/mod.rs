@@ -6,6 +6,7 @@ mod events;
 mod graphs;
 mod live;
 mod operations;
+mod partitions;
 mod queries;
 mod request;
 mod response;

@@ -60,7 +60,7 @@ pub(super) fn problem(Problem { code, detail, facts }: Problem) -> Response {
     let response = json(status, &body).with(header::CONTENT_TYPE, "application/problem+json");
     match code {
         Code::Unauthorized => response.with(header::WWW_AUTHENTICATE, "Bearer"),
-        Code::Busy | Code::Unavailable => response.with(header::RETRY_AFTER, 1),
+        Code::Busy | Code::Unavailable | Code::RemoteFailure => response.with(header::RETRY_AFTER, 1),
         Code::DiskFull => response.with(header::RETRY_AFTER, 5),
         _ => response,
     }

@@ -11,7 +11,7 @@ use warp::path::FullPath;
 use super::body::Body;
 use super::request::Request;
 use super::response::{self, Reply, Response, WithHeader};
-use super::{Server, events, graphs, operations, queries, sparql, streams, subscriptions};
+use super::{Server, events, graphs, operations, partitions, queries, sparql, streams, subscriptions};
 use crate::platform::{Code, Problem};
 
 struct Route {
@@ -35,6 +35,8 @@ const ROUTES: &[Route] = routes! {
     GET "/streams/{stream}" => streams::show,
     PUT "/streams/{stream}" => streams::describe,
     DELETE "/streams/{stream}" => streams::delete,
+    GET "/partitions" => partitions::list,
+    GET "/partitions/{name}" => partitions::show,
     GET "/queries" => queries::list,
     POST "/queries" => queries::register,
     GET "/queries/{id}" => queries::show,

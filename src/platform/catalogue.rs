@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bdpl::{Span, Term, vocab};
 use bdpl_bus::Subscriptions;
+use bdpl_federation::{Federation, PartitionStatus, StreamPlace};
 use bdpl_storage::{Proposal, Retention, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -37,8 +38,20 @@ struct Bounds {
 }
 
 /// What the server tells of a stream, which may be sent back and is then passed over.
-const TOLD: [&str; 9] =
-    ["name", "iri", "partition", "events", "bytes", "position", "earliest", "first_time", "last_time"];
+const TOLD: [&str; 12] = [
+    "name",
+    "iri",
+    "partition_lag",
+    "offloaded",
+    "leaving",
+    "attached",
+    "events",
+    "bytes",
+    "position",
+    "earliest",
+    "first_time",
+    "last_time",
+];
 
 impl Description {
     fn of(store: &Store, stream: &Term) -> Option<Self> {
@@ -87,10 +100,14 @@ impl Session {
         else {
             return Err(Problem::new(Code::NotFound, format!("there is no stream {stream}")));
         };
+        let StreamPlace { partition, lag, offloaded, leaving, attached } =
+            self.platform.federation.place_of(stream)?;
         let [first_time, last_time] = [0, 1].map(|end| state.times().map(|times| times[end].to_string()));
         Ok(json!({
             "name": vocab::name_of_stream(stream), "iri": stream.text(), "title": title, "description": description,
-            "retention": retention, "partition": "embedded", "events": state.kept.events, "bytes": state.kept.bytes,
+            "retention": retention, "partition": partition, "partition_lag": lag, "offloaded": offloaded,
+            "leaving": leaving, "attached": attached,
+            "events": state.kept.events, "bytes": state.kept.bytes,
             "position": state.last, "earliest": state.floor().max(1), "first_time": first_time, "last_time": last_time,
         }))
     }
@@ -107,6 +124,7 @@ impl Session {
         if is_new && store.note_count(STREAMS) >= most {
             return Err(StoreError::TooManyStreams(most).into());
         }
+        let partition = self.chosen_partition(stream, fields.shift_remove("partition"))?;
         fields.retain(|name, _| !TOLD.contains(&name.as_str()));
         let mut merged =
             if let Value::Object(old) = json!(Description::of(store, stream)) { old } else { Map::new() };
@@ -122,11 +140,39 @@ impl Session {
             ));
         }
         store.commit(Proposal::default().note(key(stream), Some(note.into())))?;
+        if let Some(partition) = partition {
+            self.platform.federation.choose(stream, partition.as_deref())?;
+            self.platform.dispatcher.reassign()?;
+        }
         drop(alone);
         store.expire(stream, retention, bdpl_storage::now(), |floor| {
             self.platform.subscriptions.keep_up(stream, floor)
         })?;
         Ok((is_new, self.stream(stream)?))
+    }
+
+    pub fn partitions(&self) -> Result<Vec<PartitionStatus>, Problem> {
+        self.require(Mode::Administer, "this server")?;
+        Ok(self.platform.federation.statuses()?)
+    }
+
+    /// `None` if the stream stays where it is, and `Some(None)` if it goes where the configuration says.
+    fn chosen_partition(
+        &self,
+        stream: &Term,
+        field: Option<Value>,
+    ) -> Result<Option<Option<String>>, Problem> {
+        let federation = &self.platform.federation;
+        match field {
+            None => Ok(None),
+            Some(Value::Null) => Ok(Some(None)),
+            Some(Value::String(name)) if name == federation.place_of(stream)?.partition => Ok(None),
+            Some(Value::String(name)) => Ok(federation.check_choice(&name).map(|()| Some(Some(name)))?),
+            Some(_) => Err(Problem::new(
+                Code::BadRequest,
+                "expected the name of a partition, or null, as `partition`",
+            )),
+        }
     }
 
     /// Its events and its description go. Queries and subscriptions on it stay.
@@ -145,6 +191,7 @@ pub(super) struct Keeper(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 impl Keeper {
     pub fn start(
         store: Arc<Store>,
+        federation: Arc<Federation>,
         lanes: Arc<Shared>,
         subscriptions: Arc<Subscriptions>,
     ) -> Result<Self, StoreError> {
@@ -152,7 +199,10 @@ impl Keeper {
         let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
             let mut last_error = None;
             while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                let error = expire_all(&store, &subscriptions).and(store.sweep(lanes.safe_position())).err();
+                let safe = lanes.safe_position();
+                federation.set_safe(safe);
+                let error =
+                    expire_all(&store, &subscriptions).and(lanes.tidy(safe)).and(store.sweep(safe)).err();
                 if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
                     tracing::warn!(%error, "retention is behind");
                 }
@@ -171,11 +221,13 @@ impl Keeper {
 }
 
 fn expire_all(store: &Store, subscriptions: &Subscriptions) -> Result<(), StoreError> {
-    store.notes(STREAMS).into_iter().try_for_each(|(iri, ..)| {
+    let outcomes = store.notes(STREAMS).into_iter().map(|(iri, ..)| {
         let stream = Term::iri(&iri);
         let retention = Description::of(store, &stream).and_then(|description| description.retention().ok());
         store.expire(&stream, retention.unwrap_or_default(), bdpl_storage::now(), |floor| {
             subscriptions.keep_up(&stream, floor)
         })
-    })
+    });
+    // One whose partition is down must not hold up the others.
+    Vec::from_iter(outcomes).into_iter().collect()
 }

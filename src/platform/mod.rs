@@ -5,6 +5,7 @@
 mod catalogue;
 mod dispatcher;
 mod events;
+mod explanation;
 mod filters;
 mod gate;
 mod graph_events;
@@ -23,8 +24,10 @@ use std::time::Duration;
 
 use bdpl::{Limits, QueryLimits};
 use bdpl_bus::{Destination, Outbound, Subscriptions, Topics};
+use bdpl_federation::{Federation, PartitionSettings, Services};
 use bdpl_storage::{Store, StoreError, StoreOptions};
 use dispatcher::Dispatcher;
+pub use explanation::explain;
 pub use gate::TOKEN_FILE;
 use gate::{Caller, Gate, Mode};
 pub use graphs::{GraphName, Loading};
@@ -39,6 +42,7 @@ pub struct Settings {
     pub data_dir: PathBuf,
     pub needs_token: bool,
     pub allow_outbound: Vec<Destination>,
+    pub partitions: Vec<PartitionSettings>,
     /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
     pub idle_delay: Duration,
     /// For how long after a start none does, so that publishers can send what they could not.
@@ -63,6 +67,10 @@ pub struct ServerLimits {
     pub sparql_bytes: usize,
     pub sparql_result_bytes: usize,
     pub sparql_requests: usize,
+    /// Of what one request, or one lane at a time, holds of other stores.
+    pub fetched_bytes: usize,
+    /// The matches whose historic parts are asked of other stores together.
+    pub look_ahead: usize,
 }
 
 impl Default for ServerLimits {
@@ -78,6 +86,8 @@ impl Default for ServerLimits {
             sparql_bytes: 256 << 20,
             sparql_result_bytes: 64 << 20,
             sparql_requests: 8,
+            fetched_bytes: 512 << 20,
+            look_ahead: 2000,
         }
     }
 }
@@ -96,6 +106,7 @@ pub struct Node {
 /// All that stands on one store.
 struct Platform {
     store: Arc<Store>,
+    federation: Arc<Federation>,
     topics: Arc<Topics>,
     subscriptions: Arc<Subscriptions>,
     dispatcher: Dispatcher,
@@ -193,7 +204,14 @@ impl Node {
 impl Platform {
     fn open(settings: &Arc<Settings>, runtime: &Handle) -> Result<Arc<Self>, Problem> {
         let store = Store::open(&store_folder(&settings.data_dir), settings.store)?;
-        let dispatcher = Dispatcher::start(store.clone(), settings.clone())?;
+        let federation = Federation::open(
+            store.clone(),
+            &settings.partitions,
+            Services::new(settings.allow_outbound.clone()),
+        )?;
+        // Queries are put in the lanes for their partitions before any stream moves there.
+        let dispatcher = Dispatcher::start(store.clone(), federation.clone(), settings.clone())?;
+        federation.start()?;
         let filters = Box::new(filters::EngineFilters::new(settings.engine.steps));
         let topics = Topics::start(store.clone(), filters).map_err(StoreError::from)?;
         let outbound = Outbound::new(settings.allow_outbound.clone());
@@ -204,9 +222,15 @@ impl Platform {
             settings.limits.subscriptions,
         )?);
         Ok(Arc::new(Self {
-            keeper: catalogue::Keeper::start(store.clone(), dispatcher.shared(), subscriptions.clone())?,
+            keeper: catalogue::Keeper::start(
+                store.clone(),
+                federation.clone(),
+                dispatcher.shared(),
+                subscriptions.clone(),
+            )?,
             subscriptions,
             store,
+            federation,
             topics,
             dispatcher,
             changing_graphs: Mutex::default(),
@@ -217,6 +241,7 @@ impl Platform {
     fn stop(&self) {
         self.subscriptions.stop_delivering();
         self.topics.stop();
+        self.federation.stop();
         self.keeper.stop();
         self.dispatcher.stop();
         self.store.close();

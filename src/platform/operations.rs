@@ -5,6 +5,7 @@ use std::io::{BufRead, Write};
 use std::sync::PoisonError;
 
 use bdpl::vocab;
+use bdpl_federation::PartitionStatus;
 use bdpl_storage::{Position, Store, StoreError};
 
 use super::dispatcher::QUERIES;
@@ -63,6 +64,24 @@ impl Session {
         );
         metrics.add("stream_bytes", "Their text", of_streams().map(|(labels, kept)| (labels, kept.bytes)));
 
+        let partitions = self.partitions()?;
+        let mut of_partitions = |name, help, value: fn(&PartitionStatus) -> u64| {
+            metrics.add(
+                name,
+                help,
+                partitions.iter().map(|status| (vec![("partition", status.name.clone())], value(status))),
+            )
+        };
+        of_partitions("partition_up", "Whether its last requests went well", |status| {
+            status.error.is_none().into()
+        });
+        of_partitions("partition_lag", "Events that it does not have yet", |status| status.lag);
+        of_partitions("partition_queries_total", "Queries that it was sent", |status| status.queries);
+        of_partitions("partition_updates_total", "Updates that it was sent", |status| status.updates);
+        of_partitions("partition_failures_total", "Requests that failed or were cut short", |status| {
+            status.failures
+        });
+
         let ids: Vec<String> = store.notes(QUERIES).into_iter().map(|note| note.0).collect();
         let reports = dispatcher.reports(ids.clone());
         let of_queries = || {
@@ -71,6 +90,13 @@ impl Session {
             })
         };
         metrics.one("queries", "Standing queries", ids.len());
+        metrics.add(
+            "query_stalled",
+            "Whether it waits for another store that fails",
+            ids.iter()
+                .zip(&reports)
+                .map(|(id, report)| (vec![("query", id.clone())], u8::from(report.stall.is_some()))),
+        );
         metrics.add(
             "query_suspended",
             "Whether it went past a budget",

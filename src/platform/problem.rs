@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use bdpl::{Diagnostic, Place, ReadError};
 use bdpl_bus::BusError;
+use bdpl_federation::FederationError;
 use bdpl_sparql::Fault;
 use bdpl_storage::StoreError;
 use serde_json::{Map, Value};
@@ -54,6 +55,7 @@ codes! {
     Busy = 429 "busy",
     Damaged = 500 "damaged",
     Internal = 500 "internal",
+    RemoteFailure = 503 "remote-failure",
     DiskFull = 503 "disk-full",
     Unavailable = 503 "unavailable",
     Timeout = 503 "timeout",
@@ -112,6 +114,7 @@ impl From<StoreError> for Problem {
             StoreError::TooManyStreams(_) => Self::at_limit(Code::OverLimit, error, "streams"),
             StoreError::TooMuchStaticData(_) => Self::at_limit(Code::OverLimit, error, "static-data"),
             StoreError::Full { .. } => Self::new(Code::DiskFull, error),
+            StoreError::Away(_) => Self::new(Code::RemoteFailure, error),
             StoreError::Damaged(_) => Self::new(Code::Damaged, error),
             _ => Self::new(Code::Unavailable, error),
         }
@@ -145,12 +148,27 @@ impl From<BusError> for Problem {
     }
 }
 
+impl From<FederationError> for Problem {
+    fn from(error: FederationError) -> Self {
+        if let FederationError::Store(error) = error {
+            error.into()
+        } else {
+            Self::new(Code::BadRequest, error)
+        }
+    }
+}
+
 impl From<Fault> for Problem {
     fn from(fault: Fault) -> Self {
         let detail = format!("the request was given up, because {fault}");
         match fault {
             Fault::TooMuchMemory(_) => Self::at_limit(Code::OverLimit, detail, "sparql-memory"),
-            Fault::TooManySteps(_) | Fault::TextTooLong(_) => Self::new(Code::OverLimit, detail),
+            Fault::TooMuchFetched(_) => Self::at_limit(Code::OverLimit, detail, "fetched"),
+            Fault::Remote(cause) => Self::new(Code::RemoteFailure, cause),
+            Fault::Refused(_) => Self::new(Code::OutboundNotAllowed, detail),
+            Fault::TooManySteps(_) | Fault::TextTooLong(_) | Fault::TooManyRounds(_) => {
+                Self::new(Code::OverLimit, detail)
+            }
             Fault::Cancelled | Fault::Store(_) => Self::new(Code::Unavailable, detail),
             Fault::Evaluator(_) => Self::new(Code::Internal, detail),
         }

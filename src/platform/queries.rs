@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bdpl::{EventFormat, EventWriter, Outcome, Plan, Time, vocab};
 use bdpl_compiler::{Operator, Streams, TimeSource};
 use bdpl_sparql::Cancellation;
-use bdpl_storage::Proposal;
 use serde_json::{Value, json};
 
 use super::dispatcher::{self, Definition, Origin, QUERIES, Registered, Report};
@@ -36,7 +35,7 @@ impl Session {
     pub fn register(&self, id: Option<&str>, new: Registration) -> Result<(bool, Value), Problem> {
         let id = id.map_or_else(|| format!("q{:012x}", fresh_number() >> 80), str::to_owned);
         check_id(&id)?;
-        let plan = self.compile(&id, &new)?;
+        let plan = Arc::new(self.compile(&id, &new)?);
         self.require_of(Mode::Notify, &plan.writes())?;
         if plan.writes() == Streams::Only(vec![GRAPH_CHANGES.clone()]) {
             return Err(Problem::new(Code::Forbidden, "only the server publishes to GraphChanges"));
@@ -66,16 +65,10 @@ impl Session {
         if !is_same || is_suspended() {
             if let Some(old) = old.as_ref().filter(|_| since.is_none() && !is_same) {
                 let (start, latest) = (old.start(), Some(self.latest_time(&plan).0));
-                definition.replaces = Some(Origin {
-                    start,
-                    latest,
-                    is_short: self.count_read(&plan, start.after)? <= SHORT_REFILL,
-                });
+                definition.replaces =
+                    Some(Origin { start, latest, is_short: self.is_short(&plan, start.after)? });
             }
-            store.commit(
-                Proposal::default()
-                    .note(format!("{QUERIES}{id}"), Some(json!(definition).to_string().into())),
-            )?;
+            self.platform.dispatcher.define(&id, Some((&definition, &plan)))?;
         }
         drop(alone);
         let report = Report::registering(since.is_some() && !is_same);
@@ -86,15 +79,21 @@ impl Session {
         let _alone = lock(&self.platform.changing_notes);
         self.require(Mode::Write, format_args!("the query {id}"))?;
         self.registered(id)?;
-        self.platform.store.commit(Proposal::default().note(format!("{QUERIES}{id}"), None))?;
-        Ok(())
+        self.platform.dispatcher.define(id, None)
     }
 
     pub fn standing_query(&self, id: &str) -> Result<Value, Problem> {
         self.require(Mode::Read, format_args!("the query {id}"))?;
         let registered = self.registered(id)?;
         let report = self.platform.dispatcher.reports(vec![id.to_owned()]).pop().unwrap_or_default();
-        Ok(describe(&registered, &*registered.compile()?, &report, true))
+        let plan = registered.compile()?;
+        let mut described = describe(&registered, &plan, &report, true);
+        let sent = super::explain(&plan, |pattern, inputs, streams| {
+            self.platform.federation.explain(pattern, inputs, streams)
+        });
+        (described["plan"], described["waits_for"]) =
+            (json!(sent), json!(dispatcher::stores_of(&self.platform.store, id)));
+        Ok(described)
     }
 
     pub fn standing_queries(&self) -> Result<Vec<Value>, Problem> {
@@ -143,6 +142,7 @@ impl Session {
         }
         self.require_of(if query.since.is_some() { Mode::Read } else { Mode::Subscribe }, &plan.reads)?;
         plan.historic.iter().try_for_each(|historic| self.require_of(Mode::Read, &historic.streams))?;
+        plan.historic.iter().try_for_each(|historic| self.check_services(&historic.pattern))?;
         Ok(plan)
     }
 
@@ -159,14 +159,19 @@ impl Session {
         Registered::new(id, position, &note)
     }
 
-    fn count_read(&self, plan: &Plan, after: u64) -> Result<u64, Problem> {
+    /// Whether so few of the query's events have come after a position that the others can wait while it goes over them.
+    fn is_short(&self, plan: &Plan, after: u64) -> Result<bool, Problem> {
         let streams = self
             .platform
             .store
             .streams()
             .into_iter()
             .filter(|(stream, state)| state.last > after && plan.reads.contains(stream));
-        Ok(streams.map(|(stream, _)| self.platform.store.count(&stream, after + 1)).sum::<Result<_, _>>()?)
+        let count = |(stream, _)| match self.platform.federation.is_away(&stream, after) {
+            true => Ok(SHORT_REFILL + 1),
+            false => self.platform.store.count(&stream, after + 1),
+        };
+        Ok(streams.map(count).sum::<Result<u64, _>>()? <= SHORT_REFILL)
     }
 
     /// Where the query's clock would stand by now, at the most.
@@ -200,7 +205,7 @@ fn describe(registered: &Registered, plan: &Plan, report: &Report, is_in_full: b
             "since": registered.definition.since.map(|time| Time(time).to_string()), "lag": report.lag,
             "clock": stats.and_then(|stats| Some(stats.clock?.to_string())), "results": stats.map(|stats| stats.results),
             "late": stats.map(|stats| stats.late), "left_out": report.left_out.count, "state_bytes": stats.map(|stats| stats.state_bytes),
-            "last_error": report.last_error(), "rules": rules.collect::<Vec<_>>(), "text": registered.definition.text, "plan": plan.to_string(),
+            "last_error": report.last_error(), "rules": rules.collect::<Vec<_>>(), "text": registered.definition.text,
         });
         fields.extend(more.as_object().cloned().unwrap_or_default());
     }

@@ -1,10 +1,12 @@
 //! SPARQL queries over history and static data.
 
 use bdpl::{Term, Time};
+use bdpl_federation::Gatherer;
+use bdpl_sparql::algebra::endpoints;
 use bdpl_sparql::{Cancellation, Context, Evaluation, columns};
 use bdpl_storage::{Moment, Position, Scope};
 use spargebra::Query;
-use spargebra::algebra::QueryDataset;
+use spargebra::algebra::{GraphPattern, QueryDataset};
 
 use super::results::{self, Answer, Offer, RowWriter, TripleWriter};
 use super::{Mode, Problem, Session, fresh_number};
@@ -29,29 +31,33 @@ impl Session {
         let (store, most) = (&self.platform.store, self.settings().limits.sparql_result_bytes);
         let (query, dialect) = bdpl_compiler::parse_query("query", &request.text, self.settings().query)?;
         let before = as_of.map_or(Ok(store.end()), |time| store.position_at(time))? + 1;
-        let moment = Moment { cancellation: Some(request.cancellation.clone()), ..Moment::default() };
-        let view = store.view(scope(before, request.dataset.as_ref().or(query.dataset())), moment);
-        let mut context = self.context(request, as_of.unwrap_or_else(bdpl_storage::now));
-        let mut evaluation = Evaluation { source: &view, dialect: &dialect, context: &mut context };
-        let triple_writer = || TripleWriter::new(offer, &dialect.prefixes, most);
-        match &query {
-            Query::Select { pattern, .. } => {
-                let mut writer = RowWriter::new(offer, columns(pattern), most)?;
-                evaluation.select(pattern, |row| writer.write(&row))?;
-                writer.finish()
-            }
-            Query::Ask { pattern, .. } => results::boolean(offer, evaluation.ask(pattern)?),
-            Query::Construct { template, pattern, .. } => {
-                let mut writer = triple_writer()?;
-                evaluation.construct(template, pattern, |triple| writer.write(triple))?;
-                writer.finish()
-            }
-            Query::Describe { pattern, .. } => {
-                let mut writer = triple_writer()?;
-                evaluation.describe(pattern, |triple| writer.write(triple))?;
-                writer.finish()
-            }
-        }
+        let (Query::Select { pattern, .. }
+        | Query::Ask { pattern, .. }
+        | Query::Construct { pattern, .. }
+        | Query::Describe { pattern, .. }) = &query;
+        self.check_services(pattern)?;
+        let scope = scope(before, request.dataset.as_ref().or(query.dataset()));
+        let context = self.context(request, as_of.unwrap_or_else(bdpl_storage::now));
+        self.gatherer(before).by_portions().solve(&request.cancellation, |gatherer| {
+            let moment = Moment { cancellation: Some(request.cancellation.clone()), ..Moment::default() };
+            let source = gatherer.source(scope.clone(), moment);
+            answer(
+                &query,
+                Evaluation { source: &source, dialect: &dialect, context: &mut context.clone() },
+                offer,
+                most,
+            )
+        })?
+    }
+
+    /// For a request that sees the log before this position.
+    pub(super) fn gatherer(&self, before: Position) -> Gatherer {
+        self.platform.federation.gatherer(before - 1, self.settings().limits.fetched_bytes)
+    }
+
+    /// Refuses a SERVICE that may not be reached.
+    pub(super) fn check_services(&self, pattern: &GraphPattern) -> Result<(), Problem> {
+        Ok(endpoints(pattern).flatten().try_for_each(|url| self.platform.federation.services().check(url))?)
     }
 
     /// Time bounds it, by way of the cancellation, and not steps.
@@ -60,6 +66,35 @@ impl Session {
         context.max_bytes = self.settings().limits.sparql_bytes;
         context.cancellation = Some(request.cancellation.clone());
         context
+    }
+}
+
+/// It has at most `most` bytes.
+fn answer(
+    query: &Query,
+    mut evaluation: Evaluation<'_>,
+    offer: &Offer,
+    most: usize,
+) -> Result<Answer, Problem> {
+    let prefixes = &evaluation.dialect.prefixes;
+    let triple_writer = || TripleWriter::new(offer, prefixes, most);
+    match query {
+        Query::Select { pattern, .. } => {
+            let mut writer = RowWriter::new(offer, columns(pattern), most)?;
+            evaluation.select(pattern, |row| writer.write(&row))?;
+            writer.finish()
+        }
+        Query::Ask { pattern, .. } => results::boolean(offer, evaluation.ask(pattern)?),
+        Query::Construct { template, pattern, .. } => {
+            let mut writer = triple_writer()?;
+            evaluation.construct(template, pattern, |triple| writer.write(triple))?;
+            writer.finish()
+        }
+        Query::Describe { pattern, .. } => {
+            let mut writer = triple_writer()?;
+            evaluation.describe(pattern, |triple| writer.write(triple))?;
+            writer.finish()
+        }
     }
 }
 

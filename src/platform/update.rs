@@ -27,21 +27,27 @@ impl Session {
         let (before, mut pending) = (store.end() + 1, Pending::default());
         let mut context = self.context(request, bdpl_storage::now());
         for operation in &update.operations {
-            let using =
-                if let Operation::DeleteInsert { using, .. } = operation { using.as_ref() } else { None };
-            let moment = Moment {
-                pending: Some(&pending),
-                cancellation: Some(request.cancellation.clone()),
-                ..Moment::default()
-            };
-            let view = store.view(scope(before, request.dataset.as_ref().or(using)), moment);
-            let held = Held::new(pending.bytes());
-            let change = step(
-                operation,
-                &view,
-                &mut Evaluation { source: &view, dialect: &dialect, context: &mut context },
-            )?;
-            drop((view, held));
+            let mut dataset = request.dataset.as_ref();
+            if let Operation::DeleteInsert { using, pattern, .. } = operation {
+                self.check_services(pattern)?;
+                dataset = dataset.or(using.as_ref());
+            }
+            let (held, first) = (Held::new(pending.bytes()), context.clone());
+            let change = self.gatherer(before).solve(&request.cancellation, |gatherer| {
+                let moment = Moment {
+                    pending: Some(&pending),
+                    cancellation: Some(request.cancellation.clone()),
+                    ..Moment::default()
+                };
+                let source = gatherer.source(scope(before, dataset), moment);
+                context = first.clone();
+                step(
+                    operation,
+                    source.view(),
+                    &mut Evaluation { source: &source, dialect: &dialect, context: &mut context },
+                )
+            })??;
+            drop(held);
             pending.apply(change);
             request.cancellation.check()?;
             if pending.bytes() > context.max_bytes {

@@ -36,6 +36,41 @@ pub enum Content {
     },
     /// The wall clock has reached this time.
     Tick(Time),
+    /// Events that another store keeps.
+    Away(Away),
+}
+
+/// What stays in the log of at most 64 events. Each has a bit in these masks.
+#[derive(Clone, Debug)]
+pub struct Away {
+    pub(crate) streams: Vec<(Term, u64)>,
+    pub(crate) derived: u64,
+}
+
+impl Away {
+    pub(crate) fn of(events: &[Logged]) -> Self {
+        let mut away = Self { streams: Vec::new(), derived: 0 };
+        for (number, Logged { event, derivation, .. }) in events.iter().enumerate() {
+            match away.streams.iter_mut().find(|(stream, _)| stream == event.stream()) {
+                Some((_, mask)) => *mask |= 1 << number,
+                None => away.streams.push((event.stream().clone(), 1 << number)),
+            }
+            away.derived |= u64::from(derivation.is_some()) << number;
+        }
+        away
+    }
+
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &Term> {
+        self.streams.iter().map(|(stream, _)| stream)
+    }
+
+    pub(crate) fn stream_of(&self, number: usize) -> Option<&Term> {
+        self.streams.iter().find(|(_, mask)| mask >> number & 1 == 1).map(|(stream, _)| stream)
+    }
+}
+
+fn count_of<T>(streams: &[(T, u64)]) -> u64 {
+    streams.iter().map(|(_, mask)| u64::from(mask.count_ones())).sum()
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +126,7 @@ pub(crate) enum Sort<'a> {
     Graphs { removed: usize },
     Floor { stream: &'a str, below: Position, kept: Tally },
     Tick(i128),
+    Away { streams: Vec<(&'a str, u64)>, derived: u64 },
 }
 
 /// Writing to memory cannot fail.
@@ -105,7 +141,11 @@ impl Head<'_> {
     }
 
     pub fn first(&self, last: Position) -> Result<Position> {
-        let count = if let Sort::Events { count } = self.sort { count } else { 1 };
+        let count = match &self.sort {
+            Sort::Events { count } => *count,
+            Sort::Away { streams, .. } => count_of(streams),
+            _ => 1,
+        };
         let first = count.checked_sub(1).and_then(|more| last.checked_sub(more));
         first.ok_or_else(|| StoreError::Damaged(format!("the record at {last} has {count} events")))
     }
@@ -126,7 +166,11 @@ impl Content {
     }
 
     pub(crate) fn positions(&self) -> u64 {
-        if let Self::Events(events) = self { events.len() as u64 } else { 1 }
+        match self {
+            Self::Events(events) => events.len() as u64,
+            Self::Away(away) => count_of(&away.streams),
+            _ => 1,
+        }
     }
 }
 
@@ -140,6 +184,15 @@ impl Entry {
         (self.first..).zip(if let Content::Events(events) = &self.content { &events[..] } else { &[] })
     }
 
+    /// The stream at each of its positions, also where the event is kept elsewhere.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = (Position, &Term)> {
+        (self.first..=self.last()).enumerate().filter_map(|(number, position)| match &self.content {
+            Content::Events(events) => Some((position, events[number].event.stream())),
+            Content::Away(away) => Some((position, away.stream_of(number)?)),
+            _ => None,
+        })
+    }
+
     /// `pack` is that of its content.
     pub(crate) fn to_record(&self, pack: &[u8]) -> Record {
         let sort = match &self.content {
@@ -150,12 +203,17 @@ impl Entry {
                 Sort::Floor { stream: stream.text(), below: *below, kept: *kept }
             }
             Content::Tick(time) => Sort::Tick(time.0),
+            Content::Away(Away { streams, derived }) => Sort::Away {
+                streams: streams.iter().map(|(stream, mask)| (stream.text(), *mask)).collect(),
+                derived: *derived,
+            },
         };
         Record { last: self.last(), bytes: [&encode(&Head { arrival: self.arrival.0, sort }), pack].concat() }
     }
 
     pub(crate) fn from_record(record: &Record) -> Result<Self> {
         let (head, rest) = Head::of(record)?;
+        let first = head.first(record.last)?;
         let content = match head.sort {
             Sort::Events { count } => {
                 let mut pack = Pack::open(rest.to_vec())?;
@@ -174,7 +232,11 @@ impl Entry {
             }
             Sort::Floor { stream, below, kept } => Content::Floor { stream: Term::iri(stream), below, kept },
             Sort::Tick(time) => Content::Tick(Time(time)),
+            Sort::Away { streams, derived } => Content::Away(Away {
+                streams: streams.into_iter().map(|(stream, mask)| (Term::iri(stream), mask)).collect(),
+                derived,
+            }),
         };
-        Ok(Self { first: head.first(record.last)?, arrival: Time(head.arrival), content })
+        Ok(Self { first, arrival: Time(head.arrival), content })
     }
 }

@@ -19,6 +19,9 @@ pub enum StoreError {
     Damaged(String),
     #[error("the data has format version {0}, and this program reads only version {FORMAT}")]
     Version(String),
+    /// Of events that another store keeps.
+    #[error("{0}")]
+    Away(String),
     #[error("the store is closed")]
     Closed,
 }
@@ -56,6 +59,6 @@ impl From<fjall::Error> for StoreError {
 
 impl From<StoreError> for bdpl_sparql::Fault {
     fn from(error: StoreError) -> Self {
-        Self::Store(error.to_string())
+        if let StoreError::Away(cause) = error { Self::Remote(cause) } else { Self::Store(error.to_string()) }
     }
 }

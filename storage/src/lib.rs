@@ -2,9 +2,11 @@
 //!
 //! A [`Store`] keeps them on disk, and a [`History`] in memory. Either gives a [`View`].
 
+mod copy;
 mod disk;
 mod entry;
 mod error;
+mod fetched;
 mod history;
 mod index;
 mod log;
@@ -16,14 +18,17 @@ mod statics;
 mod store;
 mod view;
 
-pub use entry::{Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally};
+pub use entry::{Away, Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally};
 pub use error::StoreError;
+pub use fetched::Fetched;
 pub use history::History;
 pub use log::{Log, Record};
 pub use proposal::{Proposal, Receipt};
 pub use recent::Recent;
 pub use statics::Pending;
-pub use store::{Moment, Retention, Scan, Store, StoreOptions, StreamState};
+pub use store::{
+    Archive, FIRST_OTHER_READER, Moment, Retention, Scan, Segment, Store, StoreOptions, StreamState,
+};
 pub use view::{Scope, View};
 
 /// The wall clock.

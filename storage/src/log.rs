@@ -17,6 +17,9 @@ pub trait Log: Send + Sync {
     /// The records whose last position is `from` or later: at least one if there is any, and until they fill `bytes`.
     fn read(&self, from: Position, bytes: usize) -> Result<Vec<Record>>;
 
+    /// Puts records in the place of the one with this last position, all or none. The next append makes it last.
+    fn replace(&self, last: Position, records: &[Record]) -> Result<()>;
+
     /// Deletes the records with these last positions.
     fn trim(&self, lasts: &[Position]) -> Result<()>;
 }

@@ -117,6 +117,11 @@ pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (Mentions, 
     let events = match content {
         Content::Events(events) => events,
         Content::Note { .. } | Content::Floor { .. } => return (vec![(key::REPLACEABLE, 1)], Vec::new()),
+        Content::Away(away) => {
+            let streams = away.streams.iter().map(|(stream, mask)| (key::of_stream(stream), *mask));
+            let derived = (away.derived != 0).then_some((key::DERIVED, away.derived));
+            return (streams.chain(derived).collect(), Vec::new());
+        }
         Content::Graphs(_) | Content::Tick(_) => return Default::default(),
     };
     // Each term's key, and the events that have it.

@@ -41,6 +41,10 @@ impl Recent {
         self.bytes -= 2 * event.footprint();
     }
 
+    pub(crate) fn has(&self, id: &Term) -> bool {
+        self.by_id.contains_key(id)
+    }
+
     /// An estimate of its memory.
     pub fn bytes(&self) -> usize {
         self.bytes

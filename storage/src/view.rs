@@ -52,6 +52,11 @@ pub(crate) trait Shelf {
 
     /// The name of each of those graphs, once.
     fn names(&self, within: Within) -> Stream<'_, Term>;
+
+    /// Whether it has this graph, also if another store keeps its triples.
+    fn has(&self, name: &Term) -> Result<bool, Fault> {
+        Ok(self.names(Within::Name(name.clone())).next().transpose()?.is_some())
+    }
 }
 
 /// A dataset, as SPARQL reads it.
@@ -81,7 +86,7 @@ impl View<'_> {
     }
 
     pub fn has_event(&self, id: &Term) -> Result<bool, Fault> {
-        Ok(self.events.names(Within::Name(id.clone())).next().transpose()?.is_some())
+        self.events.has(id)
     }
 
     fn lists(&self, name: Option<&Term>) -> bool {

@@ -1,17 +1,11 @@
 //! Tests that need more than cargo. `.ci/run` installs what they need, and runs them with `--ignored`.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::server::{Server, X_S, eventually, send};
+use crate::support::stores::tool;
 use crate::support::{Ran, timeline, with_prefixes};
-
-fn tool(path: &str) -> PathBuf {
-    let tool = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/tools").join(path);
-    assert!(tool.exists(), "{} is missing: .ci/install-tools installs it", tool.display());
-    tool
-}
 
 fn filled(arguments: &str) -> Server {
     let server = Server::start(arguments);

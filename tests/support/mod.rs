@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod proxy;
 pub mod server;
+pub mod stores;
 
 use std::io::Write;
 use std::path::Path;

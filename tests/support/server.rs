@@ -230,8 +230,9 @@ impl Api {
     /// The list of queries, once all have dealt with the whole log.
     pub fn settled(&self) -> Value {
         eventually("the queries to catch up", || {
-            let is_behind =
-                |query: &Value| ["catching-up", "behind"].contains(&query["state"].as_str().unwrap());
+            let is_behind = |query: &Value| {
+                ["catching-up", "behind", "stalled"].contains(&query["state"].as_str().unwrap())
+            };
             let is_level = |queries: &Value| !queries.as_array().unwrap().iter().any(is_behind);
             let is_settled = is_level(&self.get("/queries").json()) && self.metric("query_lag") == 0;
             is_settled.then(|| self.get("/queries").json())

@@ -48,7 +48,7 @@ fn place_one(
         let message = "EXISTS has no one event to read here: expected it inside a block, or after the whole pattern to read the history";
         return Err(source.error(loose.tokens.start, message));
     }
-    if let Some(at) = source.find(loose.tokens.clone(), &["GRAPH", "HISTORIC"]) {
+    if let Some(at) = source.find(loose.tokens.clone(), &["GRAPH", "HISTORIC", "SERVICE"]) {
         return Err(source.error(
             at,
             "EXISTS reads one event here: expected this filter after the whole pattern, to read the history",

@@ -112,7 +112,7 @@ impl Builder {
 fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, String)>, Diagnostic> {
     let source = fragments.source;
     let (mut found, mut inside_until) = (Vec::new(), 0);
-    for at in 0..source.tokens.len() {
+    for at in (0..source.tokens.len()).filter(|at| !source.is_in_service(*at)) {
         let end = source.after(at + 2);
         let streams = if source.is(at, "HISTORIC") {
             inside_until = inside_until.max(end);
@@ -130,6 +130,7 @@ fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, String)>, Diagnost
 /// Makes each GRAPH inside a HISTORIC range over that stream's events alone.
 pub(crate) fn confine_graphs(pattern: &mut GraphPattern, around: Option<&NamedNode>) {
     let union = match pattern {
+        GraphPattern::Service { .. } => return,
         GraphPattern::Graph { name: NamedNodePattern::NamedNode(name), .. } => {
             union_stream(&bdpl_event::Term::from_rdf(&*name)).map(|_| name.clone())
         }

@@ -42,7 +42,7 @@ pub(super) fn streams_of(pattern: &GraphPattern, named: &mut Vec<Term>) -> Strea
             }
         }
         GraphPattern::Union { left, right } => streams_of(left, named).union(&streams_of(right, named)),
-        GraphPattern::Graph { .. } => Streams::All,
+        GraphPattern::Graph { .. } | GraphPattern::Service { .. } => Streams::All,
         _ => children(pattern).0.first().map_or(Streams::All, |inner| streams_of(inner, named)),
     }
 }

@@ -163,6 +163,11 @@ impl<'a> Fragments<'a> {
         Ok(if source.is(at, "XPATH") {
             format!(" <{XPATH}>")
         } else if source.is(at, "HISTORIC") {
+            if source.is_in_service(at) {
+                return Err(
+                    source.error(at, "another endpoint does not know HISTORIC: expected it outside SERVICE")
+                );
+            }
             "GRAPH ".to_owned()
         } else if at > 0 && source.is(at - 1, "HISTORIC") {
             if !matches!(source.kind(at), Some(Kind::Iri | Kind::Name)) {
@@ -198,7 +203,16 @@ impl<'a> Fragments<'a> {
     }
 
     fn check_calls(&self, pattern: &GraphPattern, tokens: &[usize]) -> Result<(), Diagnostic> {
+        // Another endpoint may have functions of its own.
+        let mut foreign: usize = 0;
         for part in parts(pattern) {
+            if let Some(left) = foreign.checked_sub(1) {
+                foreign = left;
+                continue;
+            }
+            if let Part::Pattern(GraphPattern::Service { inner, .. }) = part {
+                foreign = parts(&**inner).count();
+            }
             let Part::Expression(Expression::FunctionCall(function, arguments)) = part else { continue };
             let Err(error) = check_call(function, arguments, &self.dialect) else { continue };
             let at = self.locate_call(function, arguments, tokens);

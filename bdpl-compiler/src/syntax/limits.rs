@@ -12,9 +12,9 @@ const MAX_WORK: u64 = 500_000;
 /// Each prefixed name is expanded to a copy of it.
 const MAX_NAMESPACE_BYTES: usize = 512;
 
-const OPERATORS: [&str; 23] = [
+const OPERATORS: [&str; 24] = [
     "SEQ", "AND", "OR", "EQUALS", "NOT", "WINDOW", "UNION", "OPTIONAL", "MINUS", "FILTER", "BIND", "VALUES",
-    "GRAPH", "HISTORIC", "LATERAL", "AS", "||", "&&", "|", "+", "-", "*", "/",
+    "GRAPH", "HISTORIC", "SERVICE", "LATERAL", "AS", "||", "&&", "|", "+", "-", "*", "/",
 ];
 
 pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diagnostic> {

@@ -271,7 +271,7 @@ impl Parser<'_, '_> {
             _ => self.fragments.iri(label).map(|_| None)?,
         };
         let braces = self.cursor.bracketed("{", "`{` after the event's name")?;
-        if let Some(at) = source.find(braces.clone(), &["GRAPH", "HISTORIC"]) {
+        if let Some(at) = source.find(braces.clone(), &["GRAPH", "HISTORIC", "SERVICE"]) {
             return Err(source.error(
                 at,
                 "a block reads one event: expected this after the event pattern, in the historic part",

@@ -13,11 +13,13 @@ pub(crate) struct Source<'a> {
     pub tokens: Vec<Token>,
     /// For an opening bracket, the token that closes it. For any other token, itself.
     closers: Vec<usize>,
+    /// What lies between the braces of each SERVICE.
+    services: Vec<Tokens>,
 }
 
 impl<'a> Source<'a> {
     pub fn scan(file: &'a str, text: &'a str, limits: QueryLimits) -> Result<Self, Diagnostic> {
-        let mut source = Self { file, text, tokens: Vec::new(), closers: Vec::new() };
+        let mut source = Self { file, text, tokens: Vec::new(), closers: Vec::new(), services: Vec::new() };
         if text.len() > limits.bytes {
             let at = text.floor_char_boundary(limits.bytes);
             return Err(source
@@ -30,6 +32,10 @@ impl<'a> Source<'a> {
         }
         limits::check(&source, limits)?;
         source.match_brackets()?;
+        let braces = (0..source.tokens.len())
+            .filter(|at| source.is(*at, "SERVICE"))
+            .filter_map(|at| source.find(at..at + 4, &["{"]));
+        source.services = braces.map(|brace| brace..source.after(brace)).collect();
         unsupported::check(&source)?;
         Ok(source)
     }
@@ -105,6 +111,10 @@ impl<'a> Source<'a> {
     pub fn outermost(&self, tokens: Tokens) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(tokens.start), |at| Some(self.after(*at)))
             .take_while(move |at| *at < tokens.end)
+    }
+
+    pub fn is_in_service(&self, at: usize) -> bool {
+        self.services.iter().any(|tokens| tokens.contains(&at))
     }
 
     pub fn is_spaced(&self, at: usize) -> bool {

@@ -3,7 +3,7 @@
 use super::{Kind, Source};
 use crate::Diagnostic;
 
-const KEYWORDS: [(&str, &str); 29] = [
+const KEYWORDS: [(&str, &str); 28] = [
     ("LATEST", "LATEST"),
     ("ANY", "ANY n OF"),
     ("CONSECUTIVE", "CONSECUTIVE"),
@@ -32,7 +32,6 @@ const KEYWORDS: [(&str, &str); 29] = [
     ("STDDEV", "STDDEV"),
     ("MEDIAN", "MEDIAN"),
     ("PERCENTILE", "PERCENTILE"),
-    ("SERVICE", "SERVICE"),
 ];
 
 /// Likewise, the namespaces of functions.

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
+use bdpl_event::Term;
 use bdpl_sparql::algebra::reads_data;
 use bdpl_sparql::{Cell, Context, Fault, Pattern, Source, Typing};
 
@@ -90,6 +91,13 @@ pub struct HistoricAnswer {
     pub(crate) ticket: u64,
 }
 
+impl HistoricAnswer {
+    /// Those of all its solutions in a row, unless it suspends the query.
+    pub fn cells(&self) -> Option<&[Option<Term>]> {
+        self.solutions.as_ref().ok().map(Solutions::cells)
+    }
+}
+
 impl HistoricRequest {
     /// Its `historic` says which streams and graphs are read.
     pub fn query(&self) -> &Arc<Plan> {
@@ -99,6 +107,17 @@ impl HistoricRequest {
     /// The historic part must see just the events whose positions are below this.
     pub fn before(&self) -> u64 {
         self.before
+    }
+
+    /// The answer that has these [cells](HistoricAnswer::cells). With none, the match is dropped.
+    pub fn answer(&self, cells: Vec<Option<Term>>) -> HistoricAnswer {
+        let width = self.solutions.width();
+        HistoricAnswer { solutions: Ok(Solutions::of(width, cells.chunks(width))), ticket: self.ticket }
+    }
+
+    /// The answer that suspends the query.
+    pub fn give_up(&self, fault: Fault) -> HistoricAnswer {
+        HistoricAnswer { solutions: Err(fault.into()), ticket: self.ticket }
     }
 
     /// Fails only if the store does, and may then be tried again.
@@ -114,7 +133,7 @@ impl HistoricRequest {
             })
         };
         match self.program.results.historic.as_ref().map_or_else(|| Ok(self.solutions.clone()), extend) {
-            Err(Suspension::Evaluation(fault @ Fault::Store(_))) => Err(fault),
+            Err(Suspension::Evaluation(fault @ (Fault::Store(_) | Fault::Remote(_)))) => Err(fault),
             solutions => Ok(HistoricAnswer { solutions, ticket: self.ticket }),
         }
     }

@@ -7,9 +7,11 @@ use spareval::{ExpressionTerm, InternalQuad, QueryableDataset};
 use spargebra::term::GroundTerm;
 
 use super::Shared;
+use super::calls::Calls;
+use super::needs::{Need, unmark};
 use super::rewrite::ROW_MARK;
 use crate::value::Value;
-use crate::{Graphs, Held, Lookup, Source, Stream, Typing};
+use crate::{Graphs, Held, Lookup, Source, Stream, Typing, Want};
 
 /// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
 const BLANK: &str = "blank node ";
@@ -22,17 +24,25 @@ pub(super) struct Dataset<'a> {
     pub typing: Typing,
     /// How many variables a row has room for.
     pub width: usize,
+    pub needs: &'a [Need],
+    pub inputs: Vec<Option<Term>>,
+    pub calls: Calls,
 }
 
-/// A term that is equal to those it joins with.
+/// A term that is equal to those it joins with. A triple pattern's predicate has the number of its need.
 #[derive(Clone)]
-pub(super) struct Key(Term, Typing, #[expect(dead_code, reason = "it counts while it lives")] Held);
+pub(super) struct Key(
+    Term,
+    Typing,
+    #[expect(dead_code, reason = "it counts while it lives")] Held,
+    Option<u32>,
+);
 
 impl Key {
     /// A row takes room for its unbound variables too, which those that are bound pay for.
     fn new(term: Term, typing: Typing, width: usize) -> Self {
         let held = Held::new(64 + 8 * width + term.text().len());
-        Self(term, typing, held)
+        Self(term, typing, held, None)
     }
 }
 
@@ -81,20 +91,29 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
         let lookup =
             Lookup { terms: [subject, predicate, object].map(|key| key.map(|key| key.0.clone())), graphs };
         let (typing, width) = (self.typing, self.width);
-        self.counted(self.source.candidates(&lookup)).filter_map(move |Quad { triple, graph }| {
-            let fits = |(wanted, found): (&Option<Term>, &Term)| {
-                wanted.as_ref().is_none_or(|term| typing.joins(term, found))
-            };
-            let is_wanted = lookup.terms.iter().zip(triple.terms()).all(fits);
-            is_wanted.then(|| {
-                Ok(InternalQuad {
-                    subject: Key::new(triple.subject, typing, width),
-                    predicate: Key::new(triple.predicate, typing, width),
-                    object: Key::new(triple.object, typing, width),
-                    graph_name: graph.map(|name| Key::new(name, typing, width)),
+        let wants = || match predicate.and_then(|key| self.needs.get(key.3? as usize)) {
+            Some(need) => {
+                need.wants(&lookup.terms, &self.inputs, &self.shared.with(|context| context.clone()))
+            }
+            None => vec![Want::of_triple(&lookup.terms)],
+        };
+        let quads = self.calls.follow(&lookup.terms, self.source);
+        self.counted(quads.unwrap_or_else(|| self.source.candidates_for(&lookup, &wants))).filter_map(
+            move |Quad { triple, graph }| {
+                let fits = |(wanted, found): (&Option<Term>, &Term)| {
+                    wanted.as_ref().is_none_or(|term| typing.joins(term, found))
+                };
+                let is_wanted = lookup.terms.iter().zip(triple.terms()).all(fits);
+                is_wanted.then(|| {
+                    Ok(InternalQuad {
+                        subject: Key::new(triple.subject, typing, width),
+                        predicate: Key::new(triple.predicate, typing, width),
+                        object: Key::new(triple.object, typing, width),
+                        graph_name: graph.map(|name| Key::new(name, typing, width)),
+                    })
                 })
-            })
-        })
+            },
+        )
     }
 
     fn internal_named_graphs(&self) -> impl Iterator<Item = Result<Key, Infallible>> + use<'a> {
@@ -112,6 +131,9 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
         let marked = match &term {
             oxrdf::Term::NamedNode(node) if node.as_str() == ROW_MARK => {
                 return Ok(Key::new(bdpl_event::vocab::RDF_TYPE.clone(), self.typing, 3 * self.width));
+            }
+            oxrdf::Term::NamedNode(node) if let Some((need, iri)) = unmark(node.as_str()) => {
+                return Ok(Key(Term::iri(iri), self.typing, Held::default(), u32::try_from(need).ok()));
             }
             oxrdf::Term::NamedNode(node) => node.as_str().strip_prefix(BLANK).map(Term::blank),
             oxrdf::Term::Literal(literal) => {

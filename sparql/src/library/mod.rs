@@ -3,12 +3,15 @@
 //! The library evaluates patterns, paths, grouping and sorting. Each expression in them is one call back into
 //! compiled code, so that it means the same everywhere, is compiled once, and counts against the budget.
 
+mod calls;
 mod dataset;
+mod needs;
 mod planner;
 mod rewrite;
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bdpl_event::Term;
@@ -18,14 +21,16 @@ use spargebra::Query;
 use spargebra::algebra::GraphPattern;
 use sparopt::algebra::Expression;
 
+use calls::{Calls, NOTE_CALL};
 pub(crate) use dataset::EventSource;
 use dataset::{Dataset, ground};
+use needs::Need;
 use planner::Planner;
 use rewrite::{CALLBACK, Callback, Kept, Rewriter};
 
 use crate::algebra::{Part, count_triples, mentioned, parts};
 use crate::pattern::Emit;
-use crate::{Cell, Context, Dialect, Fault, Source, Typing};
+use crate::{Cell, Context, Dialect, Fault, Service, Source, Typing};
 
 /// What setting up one evaluation costs, in steps.
 const SET_UP_STEPS: u64 = 100;
@@ -35,6 +40,8 @@ const SET_UP_STEPS: u64 = 100;
 pub(crate) struct Prepared {
     pattern: GraphPattern,
     callbacks: Arc<[Callback]>,
+    pub needs: Vec<Need>,
+    pub services: Arc<[Arc<Service>]>,
     variables: Vec<Variable>,
     typing: Typing,
     width: usize,
@@ -49,12 +56,17 @@ impl Prepared {
         dialect: &Dialect,
     ) -> Self {
         let mut rewriter = Rewriter::new(&variables[..input_count], dialect);
-        let pattern = rewriter.rewrite(algebra.clone());
+        let mut marked = algebra.clone();
+        let needs = needs::mark(&mut marked, &variables[..input_count], dialect);
+        let pattern = rewriter.rewrite(marked);
+        let (callbacks, services) = rewriter.finish();
         Self {
             width: mentioned(&pattern).len(),
             is_cheap_to_optimise: is_cheap_to_optimise(&pattern),
             pattern,
-            callbacks: rewriter.finish().into(),
+            callbacks: callbacks.into(),
+            needs,
+            services: services.into(),
             variables: variables.to_vec(),
             typing: dialect.typing,
         }
@@ -87,10 +99,34 @@ impl Prepared {
                 })
             },
         );
+        let calls = Calls::default();
+        if !self.services.is_empty() {
+            let (calls, services, shared) = (calls.clone(), self.services.clone(), shared.clone());
+            let bytes = AtomicUsize::new(0);
+            evaluator =
+                evaluator.with_custom_function(NamedNode::new_unchecked(NOTE_CALL), move |arguments| {
+                    shared.with(|context| {
+                        let (name, more) =
+                            calls.note(&services, arguments).map_err(|fault| context.fail(fault)).ok()?;
+                        if bytes.fetch_add(more, Ordering::Relaxed) > context.max_bytes {
+                            context.fail(Fault::TooMuchMemory(context.max_bytes));
+                        }
+                        Some(name)
+                    })
+                });
+        }
         if !is_large || !self.is_cheap_to_optimise {
             evaluator = evaluator.without_optimizations();
         }
-        let dataset = Dataset { source, shared: shared.clone(), typing: self.typing, width: self.width };
+        let dataset = Dataset {
+            source,
+            shared: shared.clone(),
+            typing: self.typing,
+            width: self.width,
+            needs: &self.needs,
+            inputs: inputs.iter().map(|cell| cell.as_deref().cloned()).collect(),
+            calls,
+        };
         let outcome = catch_unwind(AssertUnwindSafe(|| -> Result<(), spareval::QueryEvaluationError> {
             let QueryResults::Solutions(solutions) = evaluator.prepare(&query).execute(dataset)? else {
                 return Ok(());

@@ -6,6 +6,7 @@ use oxrdf::Variable;
 use spargebra::algebra::{Expression, GraphPattern};
 use spargebra::term::{NamedNodePattern, TermPattern};
 
+use super::needs::unmark;
 use super::rewrite::counted;
 use crate::algebra::{
     Variables, children_mut, constant_in, for_each_exists, positions, possible, variable_in,
@@ -151,6 +152,9 @@ impl Planner<'_> {
         match position {
             TermPattern::Variable(variable) => {
                 self.given.iter().find(|given| given.0 == variable).map(|given| given.1.clone())
+            }
+            TermPattern::NamedNode(name) if let Some((_, iri)) = unmark(name.as_str()) => {
+                Some(Term::iri(iri))
             }
             other => constant_in(other),
         }

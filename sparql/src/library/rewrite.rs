@@ -2,6 +2,7 @@
 //! to the triples, and each sub-SELECT's own variables get names that no one else has.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bdpl_event::Term;
 use oxrdf::{Literal, NamedNode, Variable};
@@ -10,13 +11,14 @@ use spargebra::algebra::{
 };
 use spargebra::term::{NamedNodePattern, TermPattern};
 
+use super::calls::pattern_for;
 use super::dataset::verbatim;
 use crate::algebra::{
     Part, Variables, certain, children, constant_in, for_each_exists, has_exists, mentioned, parts, possible,
     slot_in, variable_in,
 };
 use crate::value::Value;
-use crate::{Context, Dialect, Expr, Number, Typing, order_key};
+use crate::{Context, Dialect, Expr, Number, Service, Typing, order_key};
 
 pub(super) const CALLBACK: &str = "urn:bdpl:callback";
 /// Stands for an unbound argument, for which the library would skip the call.
@@ -73,10 +75,7 @@ impl Callback {
                 .map(|()| NamedNode::new_unchecked(ROW_MARK).into());
         };
         let Self { expression, purpose, keeping } = callbacks.get(number.value().parse::<usize>().ok()?)?;
-        let is_bound =
-            |value: &oxrdf::Term| !matches!(value, oxrdf::Term::NamedNode(node) if node.as_str() == UNBOUND);
-        let row: Vec<Option<Term>> =
-            values.iter().map(|value| is_bound(value).then(|| Term::from_rdf(value))).collect();
+        let row: Vec<Option<Term>> = values.iter().map(value_of).collect();
         let value = expression.value(row.as_slice(), None, context);
         match (keeping, value.clone().filter(|_| !matches!(keeping, Keeping::None)).map(Value::into_term)) {
             (Keeping::All, Some(term)) => kept.bytes += 2 * (term.text().len() + 1),
@@ -103,6 +102,16 @@ pub(super) fn counted(pattern: GraphPattern, serial: usize) -> GraphPattern {
     GraphPattern::Extend { inner: Box::new(pattern), variable, expression: call(Vec::new()) }
 }
 
+/// A variable as an argument.
+pub(super) fn or_unbound(variable: Variable) -> Expression {
+    Expression::Coalesce(vec![variable.into(), NamedNode::new_unchecked(UNBOUND).into()])
+}
+
+pub(super) fn value_of(argument: &oxrdf::Term) -> Option<Term> {
+    (!matches!(argument, oxrdf::Term::NamedNode(node) if node.as_str() == UNBOUND))
+        .then(|| Term::from_rdf(argument))
+}
+
 fn call(arguments: Vec<Expression>) -> Expression {
     Expression::FunctionCall(Function::Custom(NamedNode::new_unchecked(CALLBACK)), arguments)
 }
@@ -111,6 +120,7 @@ pub(super) struct Rewriter<'a> {
     inputs: &'a [Variable],
     dialect: &'a Dialect,
     callbacks: Vec<Callback>,
+    services: Vec<Arc<Service>>,
     /// The GRAPH around the pattern at hand.
     graph: Option<NamedNodePattern>,
     /// For each sub-SELECT around it: what it projects, and its serial number.
@@ -120,11 +130,19 @@ pub(super) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(inputs: &'a [Variable], dialect: &'a Dialect) -> Self {
-        Self { inputs, dialect, callbacks: Vec::new(), graph: None, scopes: Vec::new(), serial: 0 }
+        Self {
+            inputs,
+            dialect,
+            callbacks: Vec::new(),
+            services: Vec::new(),
+            graph: None,
+            scopes: Vec::new(),
+            serial: 0,
+        }
     }
 
-    pub fn finish(self) -> Vec<Callback> {
-        self.callbacks
+    pub fn finish(self) -> (Vec<Callback>, Vec<Arc<Service>>) {
+        (self.callbacks, self.services)
     }
 
     pub fn rewrite(&mut self, pattern: GraphPattern) -> GraphPattern {
@@ -133,6 +151,15 @@ impl<'a> Rewriter<'a> {
             P::Bgp { .. } | P::Path { .. } => self.leaf(pattern),
             P::Values { variables, bindings } => {
                 P::Values { variables: self.variables(&variables), bindings }
+            }
+            // A SERVICE gets the values of what stands before it.
+            P::Join { left, right } if matches!(*right, P::Service { .. }) => {
+                P::Lateral { left: self.boxed(*left), right: self.boxed(*right) }
+            }
+            P::LeftJoin { left, right, expression } if matches!(*right, P::Service { .. }) => {
+                let expression = expression.map(|test| self.test(test));
+                let optional = P::LeftJoin { left: Box::default(), right: self.boxed(*right), expression };
+                P::Lateral { left: self.boxed(*left), right: Box::new(optional) }
             }
             P::Join { left, right } => {
                 let (left, right) = (self.rewrite(*left), self.rewrite(*right));
@@ -193,7 +220,14 @@ impl<'a> Rewriter<'a> {
                     _ => select,
                 }
             }
-            P::Service { .. } => pattern,
+            P::Service { name, inner, silent } => {
+                let seen: Vec<_> =
+                    self.inputs.iter().filter(|input| self.variable(input) == **input).cloned().collect();
+                let (service, fresh) =
+                    (Arc::new(Service::new(name, *inner, silent, &seen)), [(); 3].map(|()| self.fresh()));
+                self.services.push(service.clone());
+                pattern_for(&service, self.services.len() - 1, |variable| self.variable(variable), fresh)
+            }
         }
     }
 
@@ -375,9 +409,8 @@ impl<'a> Rewriter<'a> {
         });
         let expression =
             Expr::new(&expression, self.dialect, &mut |variable| slot_in(&mut variables, variable));
-        let unbound = Expression::from(NamedNode::new_unchecked(UNBOUND));
-        let values = variables[arguments.len()..].iter().map(|variable| self.variable(variable).into());
-        arguments.extend(values.map(|value| Expression::Coalesce(vec![value, unbound.clone()])));
+        arguments
+            .extend(variables[arguments.len()..].iter().map(|variable| or_unbound(self.variable(variable))));
         arguments.insert(0, Literal::from(self.callbacks.len().to_string()).into());
         self.callbacks.push(Callback { expression, purpose, keeping: Keeping::None });
         call(arguments)

@@ -1,6 +1,7 @@
 //! The commands that are clients of a server.
 
 mod backup;
+mod partition;
 mod publish;
 mod query;
 mod sparql;
@@ -33,8 +34,10 @@ pub enum ClientCommand {
     Query(WithServer<query::Options>),
     /// Ask a server's history and static data in SPARQL, or change the static data
     Sparql(WithServer<sparql::Options>),
-    /// List, describe and delete a server's streams, and set their retention
+    /// List, describe and delete a server's streams, and set their retention and partition
     Stream(WithServer<stream::Options>),
+    /// Show how the other stores stand that a server keeps streams in
+    Partition(WithServer<partition::Options>),
     /// Copy all that a running server holds into a file
     Backup(WithServer<backup::BackupOptions>),
     /// Put a backup into a server that is still empty, or into a new data folder
@@ -71,6 +74,7 @@ pub fn run(command: ClientCommand, limits: &Settings) -> Result<(), Failure> {
         ClientCommand::Query(with) => query::run(with.options, &Client::new(with.server)?),
         ClientCommand::Sparql(with) => sparql::run(&with.options, &Client::new(with.server)?),
         ClientCommand::Stream(with) => stream::run(with.options, &Client::new(with.server)?),
+        ClientCommand::Partition(with) => partition::run(with.options, &Client::new(with.server)?),
         ClientCommand::Backup(with) => backup::back_up(&with.options, &Client::new(with.server)?),
         ClientCommand::Restore(with) => backup::restore(&with.options, &Client::new(with.server)?),
     }
@@ -216,6 +220,9 @@ fn print_table(objects: &Value, fields: &[&str]) -> Result<(), Failure> {
         let cell = |field: &&str| match &object[field] {
             Value::Null => None,
             Value::String(text) => Some(Term::string(text)),
+            Value::Array(items) => {
+                Some(Term::string(&items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")))
+            }
             other => Some(Term::string(&other.to_string())),
         };
         printer.row(&fields.iter().map(cell).collect::<Vec<_>>()).map_err(Failure::Output)?;

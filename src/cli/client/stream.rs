@@ -25,7 +25,7 @@ enum Action {
     },
     /// Show a stream as JSON
     Show { stream: String },
-    /// Describe a stream, or set its retention. What is not given stays as it is
+    /// Describe a stream, set its retention, or move it. What is not given stays as it is
     #[command(alias = "create")]
     Set {
         /// A short name or an IRI
@@ -43,6 +43,9 @@ enum Action {
         /// Keep all events from now on
         #[arg(long, conflicts_with_all = ["max_age", "max_bytes"])]
         keep_all: bool,
+        /// Move it to this partition, or to `embedded`. With "", it goes where the configuration says
+        #[arg(long, value_name = "NAME")]
+        partition: Option<String>,
     },
     /// Delete a stream and all its events
     #[command(aliases = ["rm", "remove"])]
@@ -54,10 +57,10 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
     match options.action {
         Action::List { words } => {
             let streams = client.json(client.request(Method::GET, &["streams"]).query(&[("q", words)]))?;
-            print_table(&streams, &["name", "events", "last_time", "retention", "title"])
+            print_table(&streams, &["name", "events", "last_time", "retention", "partition", "title"])
         }
         Action::Show { stream } => print_json(&client.json(at(Method::GET, &stream))?),
-        Action::Set { stream, title, description, max_age, max_bytes, keep_all } => {
+        Action::Set { stream, title, description, max_age, max_bytes, keep_all, partition } => {
             let given = |fields: [(&str, Value); 2]| {
                 fields
                     .into_iter()
@@ -67,6 +70,10 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
             };
             let mut fields: Map<String, Value> =
                 given([("title", json!(title)), ("description", json!(description))]);
+            fields.extend(
+                partition
+                    .map(|name| ("partition".to_owned(), json!(Some(name).filter(|name| !name.is_empty())))),
+            );
             let bounds: Map<String, Value> = given([("age", json!(max_age)), ("bytes", json!(max_bytes))]);
             if keep_all || !bounds.is_empty() {
                 let known = client

@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bdpl::Query;
+use bdpl::{Query, Time};
 use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
+use super::course::Course;
 use super::definition::Start;
+use super::desk::{Desk, Letter, Stall};
 use super::lane::Lane;
-use super::replay::Replay;
-use super::{Letter, Registered, Shared, spawn};
+use super::{Registered, Shared, spawn};
 use crate::platform::Problem;
 
 /// It keeps no snapshot. After a crash it begins again, in silence as far as it had committed.
@@ -29,20 +30,21 @@ pub(super) struct CatchUp {
     plan: OnceLock<Option<Query>>,
 }
 
-/// What its thread and the main lane tell each other.
+/// What its thread and the live lane tell each other.
 #[derive(Debug)]
 pub(super) struct Progress {
     pub cursor: AtomicU64,
+    pub stall: Stall,
     ends_at: AtomicU64,
 }
 
 /// A lane with what it needs to go on.
 pub(super) struct Runner {
     pub lane: Lane,
-    pub replay: Replay,
+    pub course: Course,
 }
 
-/// This near to the main lane, it is left to that to take it the rest of the way.
+/// This near to the live lane, it is left to that to take it the rest of the way.
 const NEAR: u64 = 1000;
 
 impl CatchUp {
@@ -60,35 +62,53 @@ impl CatchUp {
         self.progress.iter().for_each(|progress| progress.ends_at.store(end, Ordering::Release));
     }
 
-    pub fn start_thread(&mut self, shared: &Arc<Shared>) -> Result<(), Problem> {
-        let progress =
-            Arc::new(Progress { cursor: 0.into(), ends_at: self.ends_at.unwrap_or(Position::MAX).into() });
-        let (own, shared) = (self.clone(), shared.clone());
+    /// Ends its thread, and gives it as it was before that began.
+    pub fn called_off(mut self) -> Self {
+        self.progress.take().inspect(|progress| progress.ends_at.store(0, Ordering::Release));
+        self
+    }
+
+    pub fn start_thread(&mut self, shared: &Arc<Shared>, home: &Arc<Desk>) -> Result<(), Problem> {
+        let progress = Arc::new(Progress {
+            cursor: 0.into(),
+            stall: Stall::default(),
+            ends_at: self.ends_at.unwrap_or(Position::MAX).into(),
+        });
+        let (own, shared, home) = (self.clone(), shared.clone(), home.clone());
         self.progress = Some(progress.clone());
         spawn("catch-up", move || {
             // A failure is rare, so it simply begins again.
-            let runner = shared.retry(|| own.run(&shared, &progress));
+            let runner = shared.retry(&progress.stall, || own.run(&shared, &home, &progress));
             if let Ok(runner) = runner {
-                shared.post(Letter::Arrived(own.query.position, runner.map(Box::new)));
+                shared.post(&home, Letter::Arrived(own.query.position, runner.map(Box::new)));
             }
         })?;
         Ok(())
     }
 
-    pub fn begin(&self, shared: &Arc<Shared>) -> Result<Runner, Problem> {
-        let mut lane = Lane::new(shared.clone(), self.query.position, 0, true);
+    pub fn begin(&self, shared: &Arc<Shared>, home: &Arc<Desk>, stall: &Stall) -> Result<Runner, Problem> {
+        let mut lane = Lane::new(shared.clone(), home.clone(), self.query.position, true);
+        lane.stall = stall.clone();
         (lane.refills_through, lane.silent_through) =
             (self.refills_through, lane.silent_through.max(self.refills_through));
-        Ok(Runner { replay: Replay::begin(&mut lane, &self.query.compile()?, self.start)?, lane })
+        Ok(Runner {
+            course: Course::past(&mut lane, &self.query.compile()?, self.start, Time::FOREVER)?,
+            lane,
+        })
     }
 
     /// Gives nothing if it has ended.
-    fn run(&self, shared: &Arc<Shared>, progress: &Progress) -> Result<Option<Runner>, Problem> {
-        let Runner { mut lane, mut replay } = self.begin(shared)?;
+    fn run(
+        &self,
+        shared: &Arc<Shared>,
+        home: &Arc<Desk>,
+        progress: &Progress,
+    ) -> Result<Option<Runner>, Problem> {
+        let Runner { mut lane, mut course } = self.begin(shared, home, &progress.stall)?;
         let ends_at = || progress.ends_at.load(Ordering::Acquire);
         loop {
-            let end = shared.progress().min(ends_at());
-            replay.advance(&mut lane, end, &mut |lane| {
+            let end = home.progress().min(ends_at());
+            course.advance(&mut lane, end, &mut |lane| {
                 progress.cursor.store(lane.cursor, Ordering::Relaxed);
                 shared.stop.check()?;
                 Ok(lane.cursor < ends_at())
@@ -98,13 +118,13 @@ impl CatchUp {
             if lane.cursor >= ends_at() {
                 return Ok(None);
             }
-            let main = shared.progress();
-            if lane.cursor >= lane.silent_through.max(self.query.position).max(replay.last_backfill())
-                && (lane.cursor..lane.cursor + NEAR).contains(&main)
+            let live = home.progress();
+            if lane.cursor >= lane.silent_through.max(self.query.position).max(course.last_backfill())
+                && (lane.cursor..lane.cursor + NEAR).contains(&live)
             {
-                return Ok(Some(Runner { lane, replay }));
+                return Ok(Some(Runner { lane, course }));
             }
-            shared.wait_for(lane.cursor + 1, Duration::from_millis(50));
+            home.wait_for(lane.cursor + 1, Duration::from_millis(50));
         }
     }
 }

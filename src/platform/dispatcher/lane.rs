@@ -1,19 +1,23 @@
 //! A cursor on the log, an engine, and what that has derived since the last commit.
 
+mod history;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bdpl::{Notice, Outcome, Plan, Term, Time};
+use bdpl::{Notice, Outcome, Plan, Term};
 use bdpl_compiler::Streams;
-use bdpl_engine::{Audience, Conduct, Engine, HistoricRequest, Output};
-use bdpl_storage::{Derivation, Logged, Moment, Position, Proposal, Recent};
+use bdpl_engine::{Audience, Conduct, Engine, Output};
+use bdpl_sparql::Cancellation;
+use bdpl_storage::{Derivation, Logged, Position, Proposal, Recent};
 
+use super::answers::Answers;
+use super::course::{Course, Input};
+use super::desk::{Desk, Stall};
+use super::stretch::{Step, Stretch};
 use super::{LeftOut, Shared};
 use crate::platform::Problem;
-
-/// The id of the main lane. Any other has the position of its query's registration.
-pub(super) const MAIN: u64 = 0;
 
 /// What the keys of their cursors' notes begin with. A note stays when its lane has ended, to tell where its results lie.
 pub(super) const LANES: &str = "lane/";
@@ -25,6 +29,11 @@ fn cursor_key(lane: u64) -> String {
 pub(super) struct Lane {
     pub shared: Arc<Shared>,
     pub id: u64,
+    /// The live lane that it is, or is on its way to.
+    pub home: Arc<Desk>,
+    pub stall: Stall,
+    /// It ends the waiting for another store.
+    pub cancellation: Cancellation,
     pub engine: Engine,
     /// The log up to here has been dealt with.
     pub cursor: Position,
@@ -38,6 +47,8 @@ pub(super) struct Lane {
     pub left_out: BTreeMap<String, LeftOut>,
     /// In a trial, the results go here and are never committed.
     pub trial: Option<Vec<Outcome>>,
+    remote: history::Remote,
+    answers: Answers,
     results: Vec<Logged>,
     result_bytes: usize,
     last_commit: Instant,
@@ -49,21 +60,27 @@ pub(super) struct Lane {
 const COMMIT_AFTER: Duration = Duration::from_millis(20);
 const COMMIT_BYTES: usize = 4 << 20;
 
+fn engine_for(shared: &Shared, publishes: bool) -> Engine {
+    Engine::with_conduct(shared.settings.engine, Conduct { follows_wall: true, publishes_rows: publishes })
+}
+
 impl Lane {
     /// It is silent as far as the log says that it has committed.
-    pub fn new(shared: Arc<Shared>, id: u64, cursor: Position, publishes: bool) -> Self {
+    pub fn new(shared: Arc<Shared>, home: Arc<Desk>, id: u64, publishes: bool) -> Self {
         let committed = shared
             .store
             .note(&cursor_key(id))
             .and_then(|note| Some(Position::from_be_bytes(*note.1.first_chunk()?)));
         Self {
-            engine: Engine::with_conduct(
-                shared.settings.engine,
-                Conduct { follows_wall: true, publishes_rows: publishes },
-            ),
+            engine: engine_for(&shared, publishes),
+            stall: if id == home.id { home.stall.clone() } else { Stall::default() },
+            cancellation: shared.stop.clone(),
+            remote: history::Remote::default(),
+            answers: if publishes { Answers::load(&shared.store, id) } else { Answers::default() },
             shared,
             id,
-            cursor,
+            home,
+            cursor: 0,
             silent_through: committed.filter(|_| publishes).unwrap_or(0),
             refills_through: 0,
             recorded: Some(HashSet::new()),
@@ -88,13 +105,17 @@ impl Lane {
         }
     }
 
+    pub fn records(&self, stream: &Term) -> bool {
+        self.recorded.as_ref().is_none_or(|streams| streams.contains(stream))
+    }
+
     pub fn forget_recorded(&mut self) {
         self.recorded = Some(HashSet::new());
     }
 
     /// Makes a derived event history, although its own place in the log is yet to come.
     pub fn remember(&mut self, event: &bdpl::Event, is_named_only: bool) -> Result<(), Problem> {
-        if self.recorded.as_ref().is_none_or(|streams| streams.contains(event.stream())) {
+        if self.records(event.stream()) {
             // One that was derived once before is not logged again.
             let known = self.ask(|| self.shared.store.position_of(event.id()))?;
             if known.is_none_or(|position| {
@@ -106,38 +127,29 @@ impl Lane {
         Ok(())
     }
 
-    /// Gives the engine the event at the position after the cursor.
-    pub fn take(
-        &mut self,
-        position: Position,
-        arrival: Time,
-        logged: &Logged,
-        except: Option<&str>,
-    ) -> Result<(), Problem> {
-        self.recent_has_come(logged);
-        self.engine.push_for(
-            logged.event.clone(),
-            arrival,
-            Audience { is_named_only: logged.is_named_only, except },
-        );
-        self.drain(position, position, false)
-    }
-
-    /// Gives it an event that another lane derived from `cause`, before its own place in the log.
-    pub fn take_early(&mut self, cause: &Derivation, arrival: Time, logged: &Logged) -> Result<(), Problem> {
-        self.engine.push_for(
-            logged.event.clone(),
-            arrival,
-            Audience { is_named_only: logged.is_named_only, except: None },
-        );
-        self.drain(cause.cause, cause.cause + u64::from(!cause.precedes_cause), true)
-    }
-
-    /// The cursor is about to pass this event.
-    pub fn recent_has_come(&mut self, logged: &Logged) {
-        if logged.derivation.is_some() {
-            self.recent.remove(logged.event.id());
-        }
+    /// Gives the engine all that lies at the step after the cursor.
+    #[inline]
+    pub fn step(&mut self, course: &Course, stretch: &Stretch, step: &Step<'_>) -> Result<(), Problem> {
+        self.prepare(course, stretch, step.position)?;
+        course.inputs(step, self.cursor, &mut |input| match input {
+            Input::Event { logged, arrival, except, cause, before, is_early } => {
+                self.engine.push_for(
+                    logged.event.clone(),
+                    arrival,
+                    Audience { is_named_only: logged.is_named_only, except },
+                );
+                self.drain(cause, before, is_early)
+            }
+            Input::Tick { wall, position } => {
+                self.engine.tick(wall);
+                self.drain(position, position, false)
+            }
+            Input::Ahead(logged) => self.remember(&logged.event, logged.is_named_only),
+            Input::Come(logged) => {
+                self.recent.remove(logged.event.id());
+                Ok(())
+            }
+        })
     }
 
     /// Polls the engine until it rests. Its results follow from `cause`, and history ends `before` a position.
@@ -146,7 +158,7 @@ impl Lane {
         while let Some(output) = self.engine.poll() {
             match output {
                 Output::Historic(request) => {
-                    let answer = self.ask(|| self.evaluate(&request, before))?;
+                    let answer = self.answer(&request, cause, before)?;
                     self.engine.resume(answer);
                 }
                 Output::Seen { is_derived: false, .. } if !is_early => before = cause + 1,
@@ -186,8 +198,7 @@ impl Lane {
     /// Moves the cursor, and commits if the results have waited long enough.
     pub fn pass(&mut self, position: Position) -> Result<(), Problem> {
         self.cursor = position;
-        if !self.results.is_empty()
-            && (self.result_bytes > COMMIT_BYTES || self.last_commit.elapsed() > COMMIT_AFTER)
+        if self.has_news() && (self.result_bytes > COMMIT_BYTES || self.last_commit.elapsed() > COMMIT_AFTER)
         {
             self.commit()?;
         }
@@ -196,46 +207,38 @@ impl Lane {
 
     /// With no results there is nothing to write, since going over the same again would give none either.
     pub fn commit(&mut self) -> Result<(), Problem> {
-        if !self.results.is_empty() {
+        if self.has_news() {
             let cursor = || Some(self.cursor.to_be_bytes().to_vec());
             // If a try fails after it reached the disk, the next finds its events there and leaves them out.
-            self.shared.retry(|| {
-                self.shared.store.commit(
-                    Proposal::default().events(self.results.clone()).note(cursor_key(self.id), cursor()),
-                )
+            self.ask(|| {
+                let proposal = self.answers.propose(
+                    Proposal::default().events(self.results.clone()),
+                    self.id,
+                    self.cursor,
+                );
+                self.shared.store.commit(proposal.note(cursor_key(self.id), cursor()))
             })?;
+            self.answers.forget_new();
             (self.results, self.result_bytes, self.names) = Default::default();
             self.last_commit = Instant::now();
         }
-        if self.id == MAIN {
-            *crate::platform::lock(&self.shared.progress.0) = self.cursor;
-            self.shared.progress.1.notify_all();
+        if self.id == self.home.id {
+            self.home.set_progress(self.cursor);
         }
         Ok(())
     }
 
     /// A standing query waits for a store that fails. A trial does not.
     pub fn ask<T, E: Into<Problem>>(&self, mut work: impl FnMut() -> Result<T, E>) -> Result<T, Problem> {
-        if self.trial.is_some() { work().map_err(Into::into) } else { self.shared.retry(work) }
+        if self.trial.is_some() { work().map_err(Into::into) } else { self.shared.retry(&self.stall, work) }
     }
 
-    fn evaluate(
-        &self,
-        request: &HistoricRequest,
-        before: Position,
-    ) -> Result<bdpl_engine::HistoricAnswer, bdpl_sparql::Fault> {
-        let lookups = request.query().historic.iter().flat_map(|historic| &historic.lookups);
-        let named = lookups
-            .flat_map(|(streams, _)| if let Streams::Only(streams) = streams { &streams[..] } else { &[] });
-        let moment = Moment {
-            floors_at: Some(before.max(self.id)),
-            named: Some(named.cloned().collect()),
-            recent: Some(&self.recent),
-            ..Moment::default()
-        };
-        request.evaluate(
-            &self.shared.store.view(bdpl_storage::Scope { before, ..bdpl::scope_of(request) }, moment),
-        )
+    fn has_news(&self) -> bool {
+        !self.results.is_empty() || self.answers.has_new()
+    }
+
+    fn new_engine(&self) -> Engine {
+        engine_for(&self.shared, self.trial.is_none())
     }
 
     fn note(&mut self, id: &str, notice: &Notice, is_silent: bool) {

@@ -1,110 +1,100 @@
 //! Runs the standing queries.
 //!
-//! A *lane* is a cursor on the log and an engine. All live queries share the main lane, so that each sees what another
-//! derives at once, just as in `bdpl run`. A query that must first go over stored events does so in a lane of its own,
-//! and is taken into the main one when it has caught up. The main lane waits for that only if it is a replacement whose
-//! refill is short, or whose results another query reads.
+//! A *lane* is a cursor on the log and an engine. Live queries that may have to wait for the same other stores share a
+//! lane, so that each sees what another derives at once, just as in `bdpl run`. Most wait for none, and share the main
+//! lane. A query also counts the stores of those whose results it reads. So a lane reads only the results of lanes with
+//! fewer stores, which it waits for, and a store that is down holds up no query that does not depend on it.
+//!
+//! A query that must first go over stored events does so in a lane of its own, and is taken into its live one when it
+//! has caught up. That waits only for a replacement whose refill is short, or whose results another query reads.
 //!
 //! A lane commits its results together with its cursor. After a crash it goes on from the snapshot, in silence up to that
 //! cursor. The engine is a pure function of the log, so no result is missed or doubled.
 
+mod answers;
+mod assignment;
 mod catch_up;
+mod course;
 mod definition;
+mod desk;
 mod lane;
-mod main_lane;
-mod replay;
+mod live_lane;
+mod report;
+mod scout;
 mod snapshot;
+mod stretch;
 mod trial;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::channel;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bdpl_engine::QueryStats;
+pub use assignment::stores_of;
+use assignment::{Assignments, LIVE_LANES};
+use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
-use bdpl_storage::{Position, Store, StoreError};
+use bdpl_storage::{Position, Proposal, Store, StoreError};
 pub use definition::{Definition, Origin, QUERIES, Registered};
-use main_lane::MainLane;
-use serde::{Deserialize, Serialize};
+use desk::{Desk, Letter, Stall, Stores};
+use live_lane::{HANDOVERS, LiveLane};
+pub use report::{LeftOut, Report};
 pub use trial::try_out;
 
 use super::{Code, Problem, Settings, lock};
 
 pub struct Dispatcher {
     shared: Arc<Shared>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    assignments: Mutex<Assignments>,
 }
 
 /// What the lanes have in common, and tell the rest of the server.
 pub struct Shared {
     store: Arc<Store>,
+    federation: Arc<Federation>,
     settings: Arc<Settings>,
     stop: Cancellation,
-    /// All that the main lane derives from the log up to here is committed.
-    progress: (Mutex<Position>, Condvar),
-    /// No lane will need the log up to here again, not even after a crash.
-    safe: AtomicU64,
-    /// Why a lane stands still, while it tries again.
+    /// Of the live lanes.
+    desks: Mutex<Vec<Arc<Desk>>>,
+    /// Why a lane stands still, while it tries the log again.
     trouble: Mutex<Option<String>>,
-    /// Whether the main lane holds too many results for its historic parts, because it is far behind.
-    is_congested: AtomicBool,
-    mail: Mutex<Vec<Letter>>,
 }
 
-/// For the main lane.
-enum Letter {
-    Report(Vec<String>, Sender<Vec<Report>>),
-    /// The thread of the query that was registered at this position has ended, with its lane if that has caught up.
-    Arrived(Position, Option<Box<catch_up::Runner>>),
-}
-
-/// How a query stands.
-#[derive(Clone, Debug, Default)]
-pub struct Report {
-    pub stats: Option<QueryStats>,
-    is_catching_up: bool,
-    /// Positions that its lane has not come to.
-    pub lag: u64,
-    pub left_out: LeftOut,
-}
-
-/// Results that were cut or not valid, with what was said of the last.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct LeftOut {
-    pub count: u64,
-    last: Option<String>,
-}
-
-/// How long a request waits for the main lane, which may be in the middle of a slow event.
+/// How long a request waits for a lane, which may be in the middle of a slow event.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Dispatcher {
-    pub fn start(store: Arc<Store>, settings: Arc<Settings>) -> Result<Self, Problem> {
-        let (stop, progress, safe, trouble, is_congested, mail) = Default::default();
-        let shared = Arc::new(Shared { store, settings, stop, progress, safe, trouble, is_congested, mail });
-        let (lane, own) = (MainLane::recover(shared.clone())?, shared.clone());
-        let thread = spawn("queries", move || {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lane.run()));
-            let cause = outcome.map_or(Some("of a fault in this program".to_owned()), |outcome| {
-                outcome.err().map(|problem| problem.detail)
-            });
-            if let Some(cause) = cause.filter(|_| own.stop.check().is_ok()) {
-                tracing::error!(cause, "the standing queries have stopped");
-                *lock(&own.trouble) = Some(cause);
-            }
-        })?;
-        Ok(Self { shared, thread: Some(thread).into() })
+    pub fn start(
+        store: Arc<Store>,
+        federation: Arc<Federation>,
+        settings: Arc<Settings>,
+    ) -> Result<Self, Problem> {
+        let mut lanes = vec![Stores::new()];
+        for (_, _, note) in store.notes(LIVE_LANES) {
+            lanes.push(serde_json::from_slice(&note).map_err(snapshot::damaged)?);
+        }
+        let desks: Vec<Arc<Desk>> = lanes.into_iter().map(Desk::new).map(Arc::new).collect();
+        let (stop, trouble) = Default::default();
+        let shared =
+            Arc::new(Shared { store, federation, settings, stop, desks: desks.clone().into(), trouble });
+        let lanes: Vec<_> = desks
+            .into_iter()
+            .map(|desk| LiveLane::recover(shared.clone(), desk))
+            .collect::<Result<_, _>>()?;
+        let dispatcher = Self { shared, threads: Mutex::default(), assignments: Mutex::default() };
+        let started =
+            lanes.into_iter().try_for_each(|lane| dispatcher.run(lane)).and_then(|()| dispatcher.reassign());
+        started.inspect_err(|_| dispatcher.stop())?;
+        Ok(dispatcher)
     }
 
     /// Commits, and saves a snapshot.
     pub fn stop(&self) {
         self.shared.stop.cancel();
         self.shared.store.wake();
-        if let Some(thread) = lock(&self.thread).take() {
-            let _ = thread.join();
-        }
+        lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
     }
 
     pub fn shared(&self) -> Arc<Shared> {
@@ -116,13 +106,21 @@ impl Dispatcher {
         Some(Problem::new(Code::Unavailable, format!("the standing queries stand still, because {cause}")))
     }
 
+    /// Of the lane that is furthest behind.
     pub fn lag(&self) -> u64 {
-        self.shared.store.end().saturating_sub(self.shared.progress())
+        self.shared
+            .desks()
+            .iter()
+            .map(|desk| self.shared.store.end().saturating_sub(desk.progress()))
+            .max()
+            .unwrap_or(0)
     }
 
-    /// Whether more events may be published.
+    /// Whether more events may be published. A lane that is behind because of another store must not keep them out.
     pub fn check_room(&self) -> Result<(), Problem> {
-        if self.shared.is_congested.load(Ordering::Relaxed) {
+        let is_full =
+            |desk: &Arc<Desk>| desk.is_congested.load(Ordering::Relaxed) && desk.stalled().is_none();
+        if lock(&self.shared.desks).iter().any(is_full) {
             return Err(Problem::new(
                 Code::Busy,
                 "the standing queries are too far behind: try again shortly",
@@ -133,81 +131,116 @@ impl Dispatcher {
 
     /// One for each id. They count all that is logged by now, unless the lane is far behind.
     pub fn reports(&self, ids: Vec<String>) -> Vec<Report> {
-        let (count, (sender, reports)) = (ids.len(), channel());
-        self.shared.wait_for(self.shared.store.end(), PATIENCE);
-        self.shared.post(Letter::Report(ids, sender));
+        let (shared, mut reports) = (&self.shared, vec![Report::default(); ids.len()]);
+        let (began, end, desks) = (Instant::now(), shared.store.end(), shared.desks());
+        let lanes: Vec<Stores> = ids
+            .iter()
+            .map(|id| if desks.len() > 1 { stores_of(&shared.store, id) } else { Stores::new() })
+            .collect();
+        let mut asked = Vec::new();
+        for desk in &desks {
+            let (own, (sender, reply)) =
+                (Vec::from_iter((0..ids.len()).filter(|at| lanes[*at] == desk.stores)), channel());
+            if !own.is_empty() && desk.stalled().is_none() {
+                desk.wait_for(end, PATIENCE.saturating_sub(began.elapsed()));
+                shared.post(desk, Letter::Report(own.iter().map(|at| ids[*at].clone()).collect(), sender));
+            }
+            asked.push((desk, own, reply));
+        }
+        for (desk, own, reply) in asked {
+            let given =
+                reply.recv_timeout((3 * PATIENCE).saturating_sub(began.elapsed())).unwrap_or_else(|_| {
+                    vec![
+                        Report {
+                            lag: end.saturating_sub(desk.progress()),
+                            stall: desk.stalled(),
+                            ..Report::default()
+                        };
+                        own.len()
+                    ]
+                });
+            own.into_iter().zip(given).for_each(|(at, report)| reports[at] = report);
+        }
         reports
-            .recv_timeout(2 * PATIENCE)
-            .unwrap_or_else(|_| vec![Report { lag: self.lag(), ..Report::default() }; count])
+    }
+
+    fn run(&self, lane: LiveLane) -> Result<(), Problem> {
+        let shared = self.shared();
+        lock(&self.threads).push(spawn("queries", move || {
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lane.run()));
+            let cause = outcome.map_or(Some("of a fault in this program".to_owned()), |outcome| {
+                outcome.err().map(|problem| problem.detail)
+            });
+            if let Some(cause) = cause.filter(|_| shared.stop.check().is_ok()) {
+                tracing::error!(cause, "the standing queries have stopped");
+                *lock(&shared.trouble) = Some(cause);
+            }
+        })?);
+        Ok(())
     }
 }
 
 impl Shared {
+    /// No lane will need the log up to here again, not even after a crash.
     pub fn safe_position(&self) -> Position {
-        self.safe.load(Ordering::Acquire)
+        lock(&self.desks).iter().map(|desk| desk.safe.load(Ordering::Acquire)).min().unwrap_or(0)
     }
 
-    fn progress(&self) -> Position {
-        *lock(&self.progress.0)
+    /// Removes the notes that only a lane needs which goes over the log again.
+    pub fn tidy(&self, safe: Position) -> Result<(), StoreError> {
+        let old = [HANDOVERS, answers::ANSWERS].into_iter().flat_map(|prefix| {
+            self.store
+                .notes(prefix)
+                .into_iter()
+                .filter(|note| note.1 <= safe)
+                .map(move |note| format!("{prefix}{}", note.0))
+        });
+        match old.fold(None, |all: Option<Proposal>, key| Some(all.unwrap_or_default().note(key, None))) {
+            Some(removals) => self.store.commit(removals).map(drop),
+            None => Ok(()),
+        }
     }
 
-    fn wait_for(&self, position: Position, timeout: Duration) {
-        drop(
-            self.progress
-                .1
-                .wait_timeout_while(lock(&self.progress.0), timeout, |progress| *progress < position),
-        );
+    fn desks(&self) -> Vec<Arc<Desk>> {
+        lock(&self.desks).clone()
     }
 
-    fn post(&self, letter: Letter) {
-        lock(&self.mail).push(letter);
+    fn post(&self, desk: &Desk, letter: Letter) {
+        lock(&desk.mail).push(letter);
         self.store.wake();
     }
 
-    /// A store that fails is shown and tried again, until the server stops.
-    fn retry<T, E: Into<Problem>>(&self, mut work: impl FnMut() -> Result<T, E>) -> Result<T, Problem> {
-        let mut has_failed = false;
+    /// A store that fails is shown and tried again, until the server stops. One that is far away shows in `stall`.
+    fn retry<T, E: Into<Problem>>(
+        &self,
+        stall: &Stall,
+        mut work: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, Problem> {
+        const PAUSE: Duration = Duration::from_millis(100);
+        let (mut failures, mut has_log_failed) = (0, false);
         loop {
             match work().map_err(Into::into) {
                 Err(problem) if self.stop.check().is_ok() => {
-                    if !std::mem::replace(&mut has_failed, true) {
-                        tracing::warn!(%problem, "the standing queries wait for the store");
+                    if failures == 0 {
+                        tracing::warn!(%problem, "standing queries wait for a store");
                     }
-                    *lock(&self.trouble) = Some(problem.detail);
-                    std::thread::sleep(Duration::from_millis(200));
+                    let is_remote = problem.code == Code::RemoteFailure;
+                    *lock(if is_remote { stall } else { &self.trouble }) = Some(problem.detail);
+                    (failures, has_log_failed) = (failures + 1, has_log_failed || !is_remote);
+                    let pauses = if is_remote { failures.min(20) } else { 2 };
+                    (0..pauses)
+                        .take_while(|_| self.stop.check().is_ok())
+                        .for_each(|_| std::thread::sleep(PAUSE));
                 }
                 outcome => {
-                    lock(&self.trouble).take_if(|_| has_failed);
+                    if failures > 0 {
+                        lock(&self.trouble).take_if(|_| has_log_failed);
+                        lock(stall).take();
+                    }
                     return outcome;
                 }
             }
         }
-    }
-}
-
-impl Report {
-    pub fn registering(is_catching_up: bool) -> Self {
-        Self { stats: (!is_catching_up).then(QueryStats::default), is_catching_up, ..Self::default() }
-    }
-
-    pub fn state(&self) -> &'static str {
-        match &self.stats {
-            _ if self.is_suspended() => "suspended",
-            _ if self.is_catching_up => "catching-up",
-            Some(_) => "running",
-            None => "behind",
-        }
-    }
-
-    pub fn is_suspended(&self) -> bool {
-        self.stats.as_ref().is_some_and(|stats| stats.suspension.is_some())
-    }
-
-    pub fn last_error(&self) -> Option<String> {
-        let suspension = self.stats.as_ref().and_then(|stats| stats.suspension.as_ref());
-        suspension
-            .map(|reason| format!("the query is suspended, because {reason}"))
-            .or_else(|| self.left_out.last.clone())
     }
 }
 

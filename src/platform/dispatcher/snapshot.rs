@@ -1,4 +1,4 @@
-//! The main lane's state as bytes: `MAGIC`, the format's version in four bytes, postcard's encoding, and a digest of all that.
+//! A live lane's state as bytes: `MAGIC`, the format's version in four bytes, postcard's encoding, and a digest of all that.
 
 use std::collections::BTreeMap;
 

@@ -1,12 +1,13 @@
 //! Runs a query over the stored events, and publishes nothing.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bdpl::{Notice, Outcome, Query, Time};
 
+use super::course::Course;
 use super::definition::Start;
 use super::lane::Lane;
-use super::replay::Replay;
 use super::{PATIENCE, Shared};
 use crate::platform::{Code, Problem, Trial};
 
@@ -17,12 +18,15 @@ pub fn try_out(
     trial: &Trial,
     take: &mut dyn FnMut(Outcome) -> bool,
 ) -> Result<(), Problem> {
-    shared.wait_for(shared.store.end(), PATIENCE);
+    let (began, desks, logged) = (Instant::now(), shared.desks(), shared.store.end());
+    for desk in desks.iter().filter(|desk| desk.stalled().is_none()) {
+        desk.wait_for(logged, PATIENCE.saturating_sub(began.elapsed()));
+    }
     let end = shared.store.end();
-    let mut lane = Lane::new(shared.clone(), end + 1, 0, false);
-    let mut replay =
-        Replay::begin(&mut lane, plan, Start { after: 0, time: trial.query.since.map(|time| time.0) })?;
-    replay.until = trial.until.unwrap_or(Time::FOREVER);
+    let mut lane = Lane::new(shared.clone(), desks[0].clone(), end + 1, false);
+    lane.cancellation = trial.cancellation.clone();
+    let start = Start { after: 0, time: trial.query.since.map(|time| time.0) };
+    let mut course = Course::past(&mut lane, plan, start, trial.until.unwrap_or(Time::FOREVER))?;
     let mut is_wanted = true;
     let mut hand_out = |lane: &mut Lane| {
         trial.cancellation.check()?;
@@ -40,10 +44,10 @@ pub fn try_out(
         }
         Ok(is_wanted)
     };
-    replay.advance(&mut lane, end, &mut hand_out)?;
+    course.advance(&mut lane, end, &mut hand_out)?;
     match trial.until {
         Some(time) => lane.engine.advance(time),
-        None => lane.engine.tick(super::main_lane::wall(&shared.settings)),
+        None => lane.engine.tick(super::live_lane::wall(&shared.settings)),
     }
     lane.drain(end + 1, end + 1, false)?;
     hand_out(&mut lane).map(drop)

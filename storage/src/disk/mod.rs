@@ -103,6 +103,20 @@ impl Disk {
         &self.folder
     }
 
+    /// A random name, which is made when it is first asked for.
+    pub fn identity(&self) -> Result<String> {
+        let path = self.folder.join("identity");
+        if !path.exists() {
+            let number = getrandom::u64().map_err(|error| StoreError::Io(error.to_string()))?;
+            write_whole(&path, format!("{number:016x}\n").as_bytes())?;
+        }
+        let identity = fs::read_to_string(path)?.trim().to_owned();
+        let is_number = u64::from_str_radix(&identity, 16).is_ok();
+        is_number
+            .then_some(identity)
+            .ok_or_else(|| StoreError::Damaged("the file `identity` holds no number".to_owned()))
+    }
+
     /// The last position that was ever acknowledged.
     pub fn acknowledged(&self) -> Result<Position> {
         self.mark.read()
@@ -184,9 +198,7 @@ impl Disk {
 
 impl Log for Disk {
     fn append(&self, records: &[Record]) -> Result<()> {
-        let write =
-            |record: &Record| (Table::Log, record.last.to_be_bytes().into(), Some(record.bytes[..].into()));
-        self.commit(records.iter().map(write).collect(), PersistMode::SyncData)?;
+        self.commit(records.iter().map(write_of).collect(), PersistMode::SyncData)?;
         records.last().map_or(Ok(()), |record| self.mark.raise(record.last))
     }
 
@@ -205,9 +217,21 @@ impl Log for Disk {
         })
     }
 
+    fn replace(&self, last: Position, records: &[Record]) -> Result<()> {
+        let removal = records
+            .iter()
+            .all(|record| record.last != last)
+            .then(|| (Table::Log, last.to_be_bytes().into(), None));
+        self.write(records.iter().map(write_of).chain(removal).collect())
+    }
+
     fn trim(&self, lasts: &[Position]) -> Result<()> {
         self.write(lasts.iter().map(|last| (Table::Log, last.to_be_bytes().into(), None)).collect())
     }
+}
+
+fn write_of(record: &Record) -> (Table, Slice, Option<Slice>) {
+    (Table::Log, record.last.to_be_bytes().into(), Some(record.bytes[..].into()))
 }
 
 impl Open {

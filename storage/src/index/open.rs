@@ -1,9 +1,10 @@
+use bdpl_event::Time;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Extent, Extents, IdLine, Mentions, key};
 use crate::proposal::{IdKey, Identity};
-use crate::{Entry, Position};
+use crate::{Content, Entry, Position};
 
 /// The index of the log's last stretch.
 #[derive(Debug, Default)]
@@ -56,6 +57,11 @@ impl OpenSegment {
             let new = Extent { last, earliest: time, latest: time };
             let extent = self.extents.entry(key::of_stream(logged.event.stream())).or_insert(new);
             *extent = Extent { last, earliest: extent.earliest.min(time), latest: extent.latest.max(time) };
+        }
+        // Only an index that is built anew from a damaged log meets these. Their times are not known.
+        if let Content::Away(_) = entry.content {
+            let extent = |last| Extent { last, earliest: Time::NEVER.0, latest: Time::FOREVER.0 };
+            self.extents.extend(entry.streams().map(|(last, stream)| (key::of_stream(stream), extent(last))));
         }
         (self.end, self.bytes) = (entry.last() + 1, self.bytes + bytes);
     }

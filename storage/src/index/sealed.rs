@@ -14,6 +14,8 @@ pub(crate) struct SealedSegment {
     pub end: Position,
     pub extents: Extents,
     pages: u64,
+    /// What the keys of its pages begin with. An index that is built anew takes the other, so that readers are not disturbed.
+    side: u8,
     /// A Bloom filter in which a key's bits lie in one word, so that it takes one fetch from memory.
     filter: Vec<u64>,
 }
@@ -41,11 +43,24 @@ const LONGEST_IN_PAGE: usize = 128;
 
 /// What a stored key begins with.
 const DESCRIPTION: u8 = 0;
-const OF_SEGMENT: u8 = 1;
+const SIDES: [u8; 2] = [1, 2];
 
 impl SealedSegment {
     /// It ends where the next begins, even after a gap that was trimmed.
     pub fn seal(open: &OpenSegment, end: Position) -> (Self, Writes) {
+        Self::seal_on(SIDES[0], open, end)
+    }
+
+    /// The same segment with other postings. Its ids and extents stay.
+    pub fn reseal(&self, mut open: OpenSegment, disk: &Disk) -> Result<(Self, Writes)> {
+        open.extents = self.extents.clone();
+        let (new, writes) = Self::seal_on(SIDES[usize::from(self.side == SIDES[0])], &open, self.end);
+        // A crash may have left some.
+        new.delete_pages(disk)?;
+        Ok((new, writes))
+    }
+
+    fn seal_on(side: u8, open: &OpenSegment, end: Position) -> (Self, Writes) {
         let mut keys: Vec<_> = open.postings.iter().map(|(key, postings)| (*key, postings)).collect();
         keys.sort_unstable_by_key(|(key, _)| *key);
         let mut segment = Self {
@@ -53,6 +68,7 @@ impl SealedSegment {
             end,
             extents: open.extents.clone(),
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
+            side,
             filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
         };
         let (mut writes, mut gaps) = (Writes::new(), Vec::new());
@@ -95,7 +111,11 @@ impl SealedSegment {
             pages: segment.pages,
             filter: &segment.filter.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
         };
-        writes.push((Table::Segments, segment.prefix(DESCRIPTION).into(), Some(encode(&description).into())));
+        writes.push((
+            Table::Segments,
+            segment.prefix(DESCRIPTION).into(),
+            Some(encode(&(description, side)).into()),
+        ));
         (segment, writes)
     }
 
@@ -103,18 +123,24 @@ impl SealedSegment {
     pub fn load_all(disk: &Disk) -> Result<Vec<Self>> {
         let mut segments = Vec::new();
         disk.each(Table::Segments, &[DESCRIPTION], |_, value| {
-            let Description { positions: [first, end], extents, pages, filter } =
-                postcard::from_bytes(value)?;
+            let (Description { positions: [first, end], extents, pages, filter }, rest) =
+                postcard::take_from_bytes(value)?;
+            let side = *rest.first().unwrap_or(&SIDES[0]);
             let filter = filter.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-            segments.push(Self { first, end, extents: extents.into_iter().collect(), pages, filter });
+            segments.push(Self { first, end, extents: extents.into_iter().collect(), pages, side, filter });
             Ok(())
         })?;
         Ok(segments)
     }
 
     pub fn delete(&self, disk: &Disk) -> Result<()> {
-        let mut writes = vec![(Table::Segments, self.prefix(DESCRIPTION).into(), None)];
-        disk.each(Table::Segments, &self.prefix(OF_SEGMENT), |key, _| {
+        disk.write(vec![(Table::Segments, self.prefix(DESCRIPTION).into(), None)])?;
+        self.delete_pages(disk)
+    }
+
+    pub fn delete_pages(&self, disk: &Disk) -> Result<()> {
+        let mut writes = Writes::new();
+        disk.each(Table::Segments, &self.prefix(self.side), |key, _| {
             writes.push((Table::Segments, key.into(), None));
             Ok(())
         })?;
@@ -176,7 +202,7 @@ impl SealedSegment {
     }
 
     fn stored_key(&self, is_long_list: bool, number: u64) -> Slice {
-        [&self.prefix(OF_SEGMENT)[..], &[is_long_list.into()], &number.to_be_bytes()].concat().into()
+        [&self.prefix(self.side)[..], &[is_long_list.into()], &number.to_be_bytes()].concat().into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A backup is a first line that names the format, and then frames: the snapshot, each record, and an empty one to end
+//! A backup is a first line that names the format, and then frames: each snapshot, each record, and an empty one to end
 //! it. A frame is a position, a length and a checksum, of eight bytes each, and then that many bytes.
 
 use std::io::{self, BufRead, Read, Write};
@@ -7,36 +7,47 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::state::State;
-use super::{SNAPSHOT, Store, StoreOptions, lock};
+use super::{FIRST_OTHER_READER, SNAPSHOT, Store, StoreOptions, lock, snapshot_file};
 use crate::disk::{Disk, remove_folder, rename, write_whole};
+use crate::entry::{Head, Sort};
 use crate::error::{FORMAT, Result, StoreError};
-use crate::{Log, Position, Record};
+use crate::{Entry, Log, Position, Record};
 
 const MAGIC: &str = "bdpl backup ";
 const BATCH_BYTES: usize = 4 << 20;
-/// The position in the snapshot's frame, and in the last.
-const OF_SNAPSHOT: Position = 0;
+/// The position in the last frame. A snapshot's has the number of its reader.
 const OF_END: Position = Position::MAX;
 
 impl Store {
-    /// Writes all that is in the log by now, while it goes on growing. Gives the last position in it.
+    /// Writes all that is in the log by now, while it goes on growing, with the events that other stores keep. Gives the last position in it.
     pub fn back_up(&self, out: &mut impl Write) -> Result<Position> {
         let _nothing_is_deleted = lock(&self.deleting);
         writeln!(out, "{MAGIC}{FORMAT}")?;
-        if let Some(snapshot) = self.snapshot()? {
-            write_frame(out, OF_SNAPSHOT, &snapshot)?;
+        let mut readers = vec![0];
+        for file in self.disk.folder().read_dir()? {
+            let name = file?.file_name();
+            let number = name.to_str().and_then(|name| name.strip_prefix(SNAPSHOT)?.strip_prefix('-'));
+            readers.extend(number.and_then(|number| u64::from_str_radix(number, 16).ok()));
         }
-        let (end, mut done) = (self.end(), 0);
+        for reader in readers {
+            self.snapshot(reader)?.map_or(Ok(()), |snapshot| write_frame(out, reader, &snapshot))?;
+        }
+        let (end, mut done, mut far) = (self.end(), 0, self.far_reader(|_| true));
         while done < end {
             let records = self.log.read(done + 1, BATCH_BYTES)?;
             done = records
                 .last()
                 .ok_or_else(|| StoreError::Damaged(format!("the log ends at position {done}, not at {end}")))?
                 .last;
-            records
-                .iter()
-                .take_while(|record| record.last <= end)
-                .try_for_each(|record| write_frame(out, record.last, &record.bytes))?;
+            for record in records.iter().take_while(|record| record.last <= end) {
+                if !matches!(Head::of(record)?.0.sort, Sort::Away { .. }) {
+                    write_frame(out, record.last, &record.bytes)?;
+                    continue;
+                }
+                for entry in far.fill_in(&Entry::from_record(record)?)? {
+                    write_frame(out, entry.last(), &entry.to_record(&entry.content.pack()).bytes)?;
+                }
+            }
         }
         write_frame(out, OF_END, &[])?;
         out.flush()?;
@@ -80,7 +91,9 @@ fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
         }
         match record.last {
             OF_END => break,
-            OF_SNAPSHOT => write_whole(&folder.join(SNAPSHOT), &record.bytes)?,
+            reader @ (0 | FIRST_OTHER_READER..) => {
+                write_whole(&snapshot_file(folder, reader), &record.bytes)?
+            }
             last if last <= end => {
                 return Err(StoreError::Damaged(format!("the backup goes back after position {end}")));
             }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::index::key;
 use crate::statics::StaticShelf;
 use crate::view::{Shelf, Terms, Within, fits};
-use crate::{Pending, Position, Recent, Scope, Stored, View};
+use crate::{Fetched, Pending, Position, Recent, Scope, Stored, View};
 
 /// What decides a [`View`] of a store, beside its [`Scope`].
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,7 @@ pub struct Moment<'a> {
     /// Of events that are seen only by name, only those on these streams. `None` is all.
     pub named: Option<Vec<Term>>,
     pub recent: Option<&'a Recent>,
+    pub fetched: Option<&'a Fetched>,
     pub pending: Option<&'a Pending>,
     /// It ends a search that finds nothing for long.
     pub cancellation: Option<Cancellation>,
@@ -140,11 +141,14 @@ impl EventShelf<'_> {
     fn events(&self, terms: &Terms, within: Within) -> Stream<'_, Event> {
         let stored =
             self.stored(terms, &within).unwrap_or_else(|error| Box::new(std::iter::once(Err(error.into()))));
-        let recent = self.moment.recent.map(|recent| recent.candidates(terms, &within)).into_iter().flatten();
-        let recent = recent
-            .filter(|(event, is_named_only)| self.has_stream(event, *is_named_only))
-            .map(|(event, _)| Ok(event.clone()));
-        Box::new(stored.chain(recent).filter(move |event| match (event, &within) {
+        let [foreign, recent] = [self.moment.fetched.map(|fetched| &fetched.foreign), self.moment.recent]
+            .map(|events| {
+                let events = events.map(|events| events.candidates(terms, &within)).into_iter().flatten();
+                events
+                    .filter(|(event, is_named_only)| self.has_stream(event, *is_named_only))
+                    .map(|(event, _)| Ok(event.clone()))
+            });
+        Box::new(foreign.chain(stored).chain(recent).filter(move |event| match (event, &within) {
             (Ok(event), Within::Stream(stream)) => event.stream() == stream,
             _ => true,
         }))
@@ -157,19 +161,25 @@ impl EventShelf<'_> {
         if let Within::Name(id) = within {
             return Ok(Box::new(self.named(id)?.map(Ok).into_iter()));
         }
-        let all = 1..self.scope.before;
-        let stored: Box<dyn Iterator<Item = Result<Stored>>> = match self.rarest(terms, within)? {
+        let streams = self.scope.streams.iter().flatten();
+        let here =
+            streams.map(|stream| self.served_through(stream)).min().unwrap_or(0) + 1..self.scope.before;
+        let fetched = self.moment.fetched.map(|fetched| fetched.positions(terms)).into_iter().flatten();
+        let fetched = fetched.take_while(|position| *position < self.scope.before);
+        let own: Box<dyn Iterator<Item = Result<Position>>> = match self.rarest(terms, within)? {
             Some((_, (_, Some(few)))) => {
-                let found =
-                    (0..few.len()).filter_map(move |at| self.at(few[at]).map_err(Fault::from).transpose());
-                return Ok(Box::new(found));
+                let own =
+                    (0..few.len()).map(move |at| few[at]).filter(move |position| here.contains(position));
+                let found = merged(own.map(Ok), fetched).map(|position| Ok(self.at(position?)?));
+                return Ok(Box::new(found.filter_map(Result::transpose)));
             }
-            Some((key, _)) => Box::new(self.store.events_at(self.store.postings(key, all))),
-            None => Box::new(self.store.events_at(all.map(Ok))),
+            Some((key, _)) => Box::new(self.store.postings(key, here)),
+            None => Box::new(here.map(Ok)),
         };
-        Ok(Box::new(stored.filter_map(|stored| {
+        let mut reader = self.store.reader();
+        Ok(Box::new(merged(own, fetched).filter_map(move |position| {
             let checked = self.moment.cancellation.as_ref().map_or(Ok(()), Cancellation::check);
-            checked.and_then(|()| Ok(self.admit(stored?))).transpose()
+            checked.and_then(|()| Ok(self.read(position?, &mut reader)?)).transpose()
         })))
     }
 
@@ -189,7 +199,21 @@ impl EventShelf<'_> {
         if let Some(known) = self.known.borrow().by_position.get(&position) {
             return Ok(Some(known.clone()));
         }
-        Ok(self.reader.borrow_mut().event(position)?.and_then(|stored| self.admit(stored)))
+        self.read(position, &mut self.reader.borrow_mut())
+    }
+
+    fn read(&self, position: Position, reader: &mut Reader<'_>) -> Result<Option<Event>> {
+        let stored = match self.moment.fetched.and_then(|fetched| fetched.event(position)) {
+            Some(copy) => Some(copy?),
+            None => reader
+                .event(position)?
+                .filter(|stored| position > self.served_through(stored.logged.event.stream())),
+        };
+        Ok(stored.and_then(|stored| self.admit(stored)))
+    }
+
+    fn served_through(&self, stream: &Term) -> Position {
+        self.moment.fetched.map_or(0, |fetched| fetched.served_through(stream))
     }
 
     /// The event, if it may be seen.
@@ -210,6 +234,23 @@ impl EventShelf<'_> {
         let is_named = || self.moment.named.as_ref().is_none_or(|named| named.contains(event.stream()));
         self.scope.has_stream(event.stream()) && (!is_named_only || is_named())
     }
+}
+
+/// Each position of two ascending lists once.
+fn merged(
+    own: impl Iterator<Item = Result<Position>>,
+    fetched: impl Iterator<Item = Position>,
+) -> impl Iterator<Item = Result<Position>> {
+    let (mut own, mut fetched) = (own.peekable(), fetched.peekable());
+    std::iter::from_fn(move || match (own.peek(), fetched.peek()) {
+        (Some(Ok(mine)), Some(other)) if mine >= other => {
+            let position = fetched.next()?;
+            own.next_if(|mine| *mine == Ok(position));
+            Some(Ok(position))
+        }
+        (Some(_), _) => own.next(),
+        (None, _) => fetched.next().map(Ok),
+    })
 }
 
 impl Known {
@@ -256,5 +297,13 @@ impl Shelf for EventShelf<'_> {
 
     fn names(&self, within: Within) -> Stream<'_, Term> {
         Box::new(self.events(&Terms::default(), within).map(|event| Ok(event?.id().clone())))
+    }
+
+    fn has(&self, name: &Term) -> Result<bool, Fault> {
+        let Some(position) = self.store.position_of(name)? else { return Ok(false) };
+        let stream = self.store.stream_at(position)?;
+        Ok(stream.is_some_and(|stream| {
+            (self.store.stream(&stream).floor()..self.scope.before).contains(&position)
+        }))
     }
 }

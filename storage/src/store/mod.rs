@@ -1,5 +1,6 @@
 //! The log on disk, with all that follows from it.
 
+mod archive;
 mod backup;
 mod history;
 mod reading;
@@ -7,13 +8,14 @@ mod retention;
 mod state;
 mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub use archive::{Archive, Segment};
 use bdpl_event::Term;
 pub use history::Moment;
 pub use reading::Scan;
@@ -56,6 +58,8 @@ pub struct Store {
     disk: Arc<Disk>,
     log: Arc<dyn Log>,
     options: StoreOptions,
+    identity: String,
+    archive: OnceLock<Weak<dyn Archive>>,
     state: RwLock<State>,
     /// Readers see the log up to here.
     end: AtomicU64,
@@ -74,6 +78,13 @@ pub struct Store {
 
 const SNAPSHOT: &str = "snapshot";
 
+/// A reader's number is 0, or this or more, so that it is never taken for a position.
+pub const FIRST_OTHER_READER: u64 = 1 << 63;
+
+fn snapshot_file(folder: &Path, reader: u64) -> PathBuf {
+    folder.join(if reader == 0 { SNAPSHOT.to_owned() } else { format!("{SNAPSHOT}-{reader:x}") })
+}
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -89,6 +100,8 @@ impl Store {
         let (jobs, waiting) = channel();
         let store = Arc::new(Self {
             log: disk.clone(),
+            identity: disk.identity()?,
+            archive: OnceLock::new(),
             disk,
             options,
             end: state.end.into(),
@@ -185,14 +198,14 @@ impl Store {
         Ok((self.disk.size()?, self.disk.space()?.0))
     }
 
-    /// Keeps the saved state of the log's readers, in place of the last.
-    pub fn save_snapshot(&self, bytes: &[u8]) -> Result<()> {
+    /// Keeps the saved state of one of the log's readers, in place of its last.
+    pub fn save_snapshot(&self, reader: u64, bytes: &[u8]) -> Result<()> {
         self.check_space(false, bytes.len())?;
-        write_whole(&self.disk.folder().join(SNAPSHOT), bytes)
+        write_whole(&snapshot_file(self.disk.folder(), reader), bytes)
     }
 
-    pub fn snapshot(&self) -> Result<Option<Vec<u8>>> {
-        match std::fs::read(self.disk.folder().join(SNAPSHOT)) {
+    pub fn snapshot(&self, reader: u64) -> Result<Option<Vec<u8>>> {
+        match std::fs::read(snapshot_file(self.disk.folder(), reader)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
             outcome => Ok(Some(outcome?)),
         }

@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bdpl_event::{Term, Time};
+use foldhash::HashMap;
 
 use super::Store;
+use super::archive::ReadAhead;
 use crate::disk::Table;
 use crate::entry::{Head, Sort};
 use crate::error::Result;
 use crate::index::{Extents, IdLine, key};
 use crate::pack::Pack;
 use crate::proposal::{IdKey, id_key};
-use crate::{Entry, Position, Stored};
+use crate::{Away, Content, Entry, Position, Stored};
 
 /// Which of a stream's events to read.
 #[derive(Clone, Debug)]
@@ -54,6 +56,35 @@ impl Store {
             .collect()
     }
 
+    /// Like [`Store::entries`], but those that another store keeps are fetched, if they are of a stream that is `wanted`.
+    /// Gives also the position up to which there are no others.
+    pub fn entries_with(
+        &self,
+        after: Position,
+        until: Position,
+        wanted: &dyn Fn(&Term) -> bool,
+    ) -> Result<(Vec<Arc<Entry>>, Position)> {
+        const MOST_FETCHED: u64 = 4096;
+        let (mut entries, mut fetched, mut reader) = (Vec::new(), 0, self.far_reader(wanted));
+        let found = self.entries(after, until)?;
+        let mut reached = if found.is_empty() { until.min(self.end()) } else { after };
+        for entry in found {
+            reached = entry.last();
+            match &entry.content {
+                Content::Away(away) if away.streams().any(wanted) => {
+                    entries.extend(reader.fill_in(&entry)?.into_iter().map(Arc::new));
+                    fetched += entry.content.positions();
+                }
+                Content::Away(_) => {}
+                _ => entries.push(entry),
+            }
+            if fetched >= MOST_FETCHED {
+                break;
+            }
+        }
+        Ok((entries, reached))
+    }
+
     /// Oldest first, and none below the stream's floor.
     pub fn scan(&self, Scan { stream, positions, times }: Scan) -> impl Iterator<Item = Result<Stored>> {
         let positions = positions.start.max(self.stream(&stream).floor())..positions.end;
@@ -62,7 +93,9 @@ impl Store {
         let is_wanted = move |stored: &Stored| {
             *stored.logged.event.stream() == stream && times.contains(&stored.logged.event.time())
         };
-        self.events_at(positions).filter(move |stored| stored.as_ref().map_or(true, &is_wanted))
+        self.far_reader(|_| true)
+            .events_at(positions)
+            .filter(move |stored| stored.as_ref().map_or(true, &is_wanted))
     }
 
     /// How many events the stream has from this position on.
@@ -85,9 +118,13 @@ impl Store {
         Ok(count as u64)
     }
 
-    /// The derived events at these positions, oldest first.
-    pub fn derived(&self, positions: Range<Position>) -> impl Iterator<Item = Result<Stored>> + use<'_> {
-        self.events_at(self.postings(key::DERIVED, positions))
+    /// The derived events at these positions, oldest first. Of those that another store keeps, only the `wanted` streams.
+    pub fn derived<'a>(
+        &'a self,
+        positions: Range<Position>,
+        wanted: &'a dyn Fn(&Term) -> bool,
+    ) -> impl Iterator<Item = Result<Stored>> + use<'a> {
+        self.far_reader(wanted).events_at(self.postings(key::DERIVED, positions))
     }
 
     pub fn position_of(&self, id: &Term) -> Result<Option<Position>> {
@@ -137,16 +174,19 @@ impl Store {
         Postings { store: self, key, positions, times: None, ready: Vec::new().into_iter() }
     }
 
+    /// It passes over the events that another store keeps.
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader { store: self, positions: 0..0, at_hand: AtHand::Nothing }
+        self.far_reader(|_| false)
     }
 
-    pub(super) fn events_at(
-        &self,
-        positions: impl Iterator<Item = Result<Position>>,
-    ) -> impl Iterator<Item = Result<Stored>> {
-        let mut reader = self.reader();
-        positions.filter_map(move |position| position.and_then(|position| reader.event(position)).transpose())
+    pub(super) fn far_reader<'a>(&'a self, fetches: impl Fn(&Term) -> bool + 'a) -> Reader<'a> {
+        Reader {
+            store: self,
+            positions: 0..0,
+            at_hand: AtHand::Nothing,
+            fetches: Box::new(fetches),
+            ahead: HashMap::default(),
+        }
     }
 }
 
@@ -214,21 +254,45 @@ pub(super) struct Reader<'a> {
     store: &'a Store,
     positions: Range<Position>,
     at_hand: AtHand,
+    /// The streams whose events it fetches, where another store keeps them.
+    fetches: Box<dyn Fn(&Term) -> bool + 'a>,
+    ahead: HashMap<Term, ReadAhead>,
 }
 
 enum AtHand {
     Entry(Arc<Entry>),
     Pack(Pack, Time),
+    Away(Away),
     /// The positions are trimmed, or hold no event.
     Nothing,
 }
 
 impl Reader<'_> {
-    pub fn event(&mut self, position: Position) -> Result<Option<Stored>> {
+    pub fn events_at(
+        mut self,
+        positions: impl Iterator<Item = Result<Position>>,
+    ) -> impl Iterator<Item = Result<Stored>> {
+        positions.filter_map(move |position| position.and_then(|position| self.event(position)).transpose())
+    }
+
+    pub fn stream_at(&mut self, position: Position) -> Result<Option<Term>> {
+        let number = self.go_to(position)?;
+        match &self.at_hand {
+            AtHand::Away(away) => Ok(away.stream_of(number).cloned()),
+            _ => Ok(self.event(position)?.map(|stored| stored.logged.event.stream().clone())),
+        }
+    }
+
+    /// Gives the position's number in its record.
+    fn go_to(&mut self, position: Position) -> Result<usize> {
         if !self.positions.contains(&position) {
             (self.positions, self.at_hand) = self.fetch(position)?;
         }
-        let number = (position - self.positions.start) as usize;
+        Ok((position - self.positions.start) as usize)
+    }
+
+    pub fn event(&mut self, position: Position) -> Result<Option<Stored>> {
+        let number = self.go_to(position)?;
         Ok(match &mut self.at_hand {
             AtHand::Entry(entry) => entry.events().nth(number).map(|(_, logged)| Stored {
                 position,
@@ -238,6 +302,12 @@ impl Reader<'_> {
             AtHand::Pack(pack, arrival) => {
                 Some(Stored { position, arrival: *arrival, logged: pack.event(number)? })
             }
+            AtHand::Away(away) => match away.stream_of(number).filter(|stream| (self.fetches)(stream)) {
+                Some(stream) => {
+                    self.ahead.entry(stream.clone()).or_default().event(self.store, stream, position)?
+                }
+                None => None,
+            },
             AtHand::Nothing => None,
         })
     }
@@ -245,7 +315,9 @@ impl Reader<'_> {
     fn fetch(&self, position: Position) -> Result<(Range<Position>, AtHand)> {
         let state = self.store.state();
         let in_tail = state.tail.get(state.tail.partition_point(|entry| entry.last() < position));
-        if let Some(entry) = in_tail.filter(|entry| entry.first <= position) {
+        if let Some(entry) =
+            in_tail.filter(|entry| entry.first <= position && !matches!(entry.content, Content::Away(_)))
+        {
             return Ok((entry.first..entry.last() + 1, AtHand::Entry(entry.clone())));
         }
         drop(state);
@@ -257,6 +329,9 @@ impl Reader<'_> {
             (first, _) if first > position => (position..first, AtHand::Nothing),
             (first, Sort::Events { .. }) => {
                 (first..record.last + 1, AtHand::Pack(Pack::open(pack.to_vec())?, Time(head.arrival)))
+            }
+            (first, Sort::Away { .. }) if let Content::Away(away) = Entry::from_record(&record)?.content => {
+                (first..record.last + 1, AtHand::Away(away))
             }
             _ => (position..position + 1, AtHand::Nothing),
         })

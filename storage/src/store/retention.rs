@@ -67,13 +67,18 @@ impl Store {
         // A backup is under way.
         let Ok(mut deleted) = self.deleting.try_lock() else { return Ok(()) };
         let streams = self.streams();
-        let floors: HashMap<&Term, Position> =
-            streams.iter().map(|(stream, state)| (stream, state.floor_at(safe + 1))).collect();
+        let archive = self.archive();
+        let deleted_elsewhere =
+            |stream| archive.as_ref().map_or(Position::MAX, |archive| archive.deleted_below(stream));
+        let floors: HashMap<&Term, Position> = streams
+            .iter()
+            .map(|(stream, state)| (stream, state.floor_at(safe + 1).min(deleted_elsewhere(stream))))
+            .collect();
         for (stream, state) in streams.iter().filter(|(stream, state)| state.swept < floors[stream]) {
             let is_gone = |entry: &Entry| {
-                entry.events().all(|(position, logged)| {
-                    floors.get(logged.event.stream()).is_some_and(|floor| position < *floor)
-                })
+                entry
+                    .streams()
+                    .all(|(position, stream)| floors.get(stream).is_some_and(|floor| position < *floor))
             };
             *deleted += self.trim_where(key::of_stream(stream), state.swept..floors[stream], is_gone)?;
             // This is saved with the stream's next change. Until then, a restart only sweeps the same again.
@@ -149,18 +154,17 @@ impl Store {
             if entry.first > position || !is_gone(&entry) {
                 continue;
             }
-            self.forget_ids(&entry)?;
+            self.forget_ids(entry.events().map(|(position, logged)| (position, logged.event.id())))?;
             self.log.trim(&[record.last])?;
             bytes += record.bytes.len() as u64;
         }
         Ok(bytes)
     }
 
-    /// An id may have been given to a later event since, and then stays.
-    fn forget_ids(&self, entry: &Entry) -> Result<()> {
+    /// For events that are gone. An id may have been given to a later event since, and then stays.
+    pub fn forget_ids<'a>(&self, events: impl Iterator<Item = (Position, &'a Term)>) -> Result<()> {
         let (_alone, mut on_disk) = (lock(&self.writing_ids), Vec::new());
-        let ids: Vec<_> =
-            entry.events().map(|(position, logged)| (id_key(logged.event.id()), position)).collect();
+        let ids: Vec<_> = events.map(|(position, id)| (id_key(id), position)).collect();
         self.change_state(|state| {
             for (id, position) in &ids {
                 if state.open.ids.get(id).is_some_and(|line| line.position == *position) {

@@ -183,6 +183,12 @@ impl State {
                 stream.floors.push((entry.first, *below));
                 (stream.kept, stream.times) = (*kept, stream.times.filter(|_| kept.events > 0));
             }
+            Content::Away(_) => {
+                for (position, stream) in entry.streams() {
+                    let stream = self.stream_mut(stream, changes);
+                    (stream.kept.events, stream.last) = (stream.kept.events + 1, position);
+                }
+            }
             Content::Events(_) | Content::Tick(_) => {}
         }
     }
@@ -240,7 +246,7 @@ fn footprint(entry: &Entry) -> usize {
         Content::Events(events) => events.iter().map(|logged| logged.event.footprint()).sum(),
         Content::Note { key, value } => key.len() + value.as_ref().map_or(0, Vec::len),
         Content::Graphs(change) => 32 * (change.added.len() + change.removed.len()),
-        Content::Floor { .. } | Content::Tick(_) => 0,
+        Content::Floor { .. } | Content::Tick(_) | Content::Away(_) => 0,
     }
 }
 

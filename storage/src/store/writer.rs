@@ -233,9 +233,7 @@ impl Group<'_> {
         let is_same = known.digest == identity.digest && identity.time.is_none_or(|time| time == known.time);
         let stream = match is_same || self.ids.contains_key(&identity.id) {
             true => Some(logged.event.stream().clone()),
-            false => {
-                self.store.reader().event(known.position)?.map(|stored| stored.logged.event.stream().clone())
-            }
+            false => self.store.stream_at(known.position)?,
         };
         let is_kept = stream.is_some_and(|stream| {
             self.store.state().streams.get(&stream).is_none_or(|stream| known.position >= stream.floor())

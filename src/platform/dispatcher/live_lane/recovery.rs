@@ -1,4 +1,4 @@
-//! Saves the main lane, and brings it back.
+//! Saves a live lane, and brings it back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use bdpl::Query;
 use bdpl_storage::Position;
 
-use super::MainLane;
+use super::LiveLane;
 use crate::platform::Problem;
 use crate::platform::dispatcher::catch_up::CatchUp;
+use crate::platform::dispatcher::course::Course;
 use crate::platform::dispatcher::definition::refill;
-use crate::platform::dispatcher::lane::{Lane, MAIN};
+use crate::platform::dispatcher::desk::Desk;
+use crate::platform::dispatcher::lane::Lane;
 use crate::platform::dispatcher::snapshot::{Snapshot, damaged};
-use crate::platform::dispatcher::{QUERIES, Registered, Shared};
+use crate::platform::dispatcher::{QUERIES, Registered, Shared, stores_of};
 
 pub(super) struct Saving {
     /// Of the last snapshot.
@@ -31,32 +33,45 @@ const SAVE_AFTER: Duration = Duration::from_secs(5);
 /// But a large state is saved so seldom that it takes no more than one part in this many of the time.
 const SAVING_SHARE: u32 = 10;
 
-impl MainLane {
-    pub fn recover(shared: Arc<Shared>) -> Result<Self, Problem> {
-        let new = || Self {
-            lane: Lane::new(shared.clone(), MAIN, 0, true),
+impl LiveLane {
+    fn new(shared: &Arc<Shared>, desk: &Arc<Desk>) -> Self {
+        Self {
+            lane: Lane::new(shared.clone(), desk.clone(), desk.id, true),
+            course: Course::live(shared.store.clone(), desk.id),
+            held_up_by: None,
             running: BTreeMap::new(),
             catching_up: Vec::new(),
             saving: Saving { cursor: 0, at: Instant::now(), took: Duration::ZERO, work: Duration::ZERO },
             next_tick: Instant::now() + shared.settings.restart_grace,
-        };
-        let mut main = new();
-        let restored = match shared.store.snapshot()? {
-            Some(bytes) => main.restore(&bytes),
-            None if shared.store.end() == 0 => main.save(),
+        }
+    }
+
+    /// A lane that has had no query yet, at the log's end.
+    pub fn begin(shared: Arc<Shared>, desk: Arc<Desk>) -> Result<Self, Problem> {
+        let mut live = Self { next_tick: Instant::now(), ..Self::new(&shared, &desk) };
+        live.lane.cursor = shared.store.end();
+        live.lane.commit().and_then(|()| live.save()).map(|()| live)
+    }
+
+    pub fn recover(shared: Arc<Shared>, desk: Arc<Desk>) -> Result<Self, Problem> {
+        let mut live = Self::new(&shared, &desk);
+        let restored = match shared.store.snapshot(desk.id)? {
+            Some(bytes) => live.restore(&bytes),
+            None if shared.store.end() == 0 => live.save(),
             None => Err(damaged("it is missing")),
         };
         match restored {
             Err(problem) if shared.settings.store.accepts_damage => {
                 tracing::warn!(%problem, "the standing queries refill their windows from the log");
-                main = new();
-                main.refill_all()?;
+                live = Self::new(&shared, &desk);
+                live.refill_all()?;
             }
             outcome => outcome?,
         }
-        main.recall()?;
-        main.note_saved();
-        Ok(main)
+        live.note_queries();
+        live.recall()?;
+        live.note_saved();
+        Ok(live)
     }
 
     fn restore(&mut self, bytes: &[u8]) -> Result<(), Problem> {
@@ -75,17 +90,20 @@ impl MainLane {
     /// With no snapshot, each query is treated as if it had just been replaced by itself.
     fn refill_all(&mut self) -> Result<(), Problem> {
         let store = self.lane.shared.store.clone();
-        let committed = self.lane.silent_through;
+        let (committed, stores) = (self.lane.silent_through, self.lane.home.stores.clone());
         self.lane.cursor = store.end();
         let mut notes = store.notes(QUERIES);
         notes.sort_by_key(|note| note.1);
-        for (id, position, note) in notes {
-            let query = Registered::new(&id, position, &note)?;
-            let silent_through = committed.max(position);
-            let start = refill(query.start(), &*query.compile()?, None).unwrap_or(query.start());
-            self.catching_up.push(CatchUp::new(query, start, silent_through));
+        for (id, position, note) in notes.into_iter().filter(|note| stores_of(&store, &note.0) == stores) {
+            self.refill(Registered::new(&id, position, &note)?, committed.max(position))?;
         }
         self.save()
+    }
+
+    pub(super) fn refill(&mut self, query: Registered, silent_through: Position) -> Result<(), Problem> {
+        let start = refill(query.start(), &*query.compile()?, None).unwrap_or(query.start());
+        self.catching_up.push(CatchUp::new(query, start, silent_through));
+        Ok(())
     }
 
     /// `work` is what the lane has just done. A failure is not the lane's end: it only makes a restart longer.
@@ -113,7 +131,7 @@ impl MainLane {
             left_out: self.lane.left_out.clone(),
             engine: &self.lane.engine.save().map_err(damaged)?,
         };
-        self.lane.shared.store.save_snapshot(&snapshot.to_bytes()?)?;
+        self.lane.shared.store.save_snapshot(self.lane.id, &snapshot.to_bytes()?)?;
         self.saving.took = began.elapsed();
         self.note_saved();
         Ok(())
@@ -127,6 +145,6 @@ impl MainLane {
             .iter()
             .map(|catch_up| catch_up.query.position)
             .fold(self.lane.cursor, Position::min);
-        self.lane.shared.safe.store(safe, Ordering::Release);
+        self.lane.home.safe.store(safe, Ordering::Release);
     }
 }

@@ -1,5 +1,6 @@
-//! The lane of all live queries. It follows the log, registers what that says, gives the ticks and saves the snapshots.
+//! A lane of live queries. It follows the log, registers what that says, gives the ticks and saves the snapshots.
 
+mod handover;
 mod recovery;
 
 use std::collections::BTreeMap;
@@ -7,15 +8,23 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bdpl::{Query, Span, Time};
-use bdpl_storage::{Content, Entry, Position, Proposal};
+use bdpl_storage::{Content, Position, Proposal};
+pub(super) use handover::HANDOVERS;
 
+use super::assignment::{MOVES, stores_in};
 use super::catch_up::{CatchUp, Runner};
-use super::lane::{Lane, MAIN};
-use super::{Letter, QUERIES, Registered, Report};
+use super::course::Course;
+use super::desk::{Letter, MAIN};
+use super::lane::Lane;
+use super::stretch::Stretch;
+use super::{QUERIES, Registered, Report};
 use crate::platform::{Problem, Settings, lock};
 
-pub(super) struct MainLane {
+pub(super) struct LiveLane {
     lane: Lane,
+    course: Course,
+    /// The stall of the lane that this one waits for, if that is stalled.
+    held_up_by: Option<String>,
     running: BTreeMap<String, (Registered, Query)>,
     /// In the order of their registration.
     catching_up: Vec<CatchUp>,
@@ -35,25 +44,24 @@ pub(super) fn wall(settings: &Settings) -> Time {
     bdpl_storage::now() - Span(settings.idle_delay.as_nanos() as i128)
 }
 
-impl MainLane {
+impl LiveLane {
     /// Until the server stops.
     pub fn run(mut self) -> Result<(), Problem> {
-        let shared = self.lane.shared.clone();
+        let (shared, home, mut stretch) =
+            (self.lane.shared.clone(), self.lane.home.clone(), Stretch::default());
         while shared.stop.check().is_ok() {
             self.read_mail()?;
-            let (began, entries) =
-                (Instant::now(), shared.retry(|| shared.store.entries(self.lane.cursor, Position::MAX))?);
-            for entry in &entries {
-                self.take(entry, began)?;
-                if began.elapsed() > TURN {
-                    break;
-                }
+            let began = Instant::now();
+            if self.lane.cursor >= stretch.end {
+                stretch = self.read()?;
             }
+            let is_idle = self.lane.cursor >= shared.store.end();
+            self.take(&stretch, began)?;
             self.lane.commit()?;
-            shared.is_congested.store(self.lane.recent.bytes() > MOST_RECENT_BYTES, Ordering::Relaxed);
+            home.is_congested.store(self.lane.recent.bytes() > MOST_RECENT_BYTES, Ordering::Relaxed);
             self.save_if_due(began.elapsed());
-            if entries.is_empty() {
-                let has_mail = || shared.stop.check().is_err() || !lock(&shared.mail).is_empty();
+            if is_idle {
+                let has_mail = || shared.stop.check().is_err() || !lock(&home.mail).is_empty();
                 shared.store.wait_past(self.lane.cursor, self.tick_if_due(), has_mail);
             }
         }
@@ -62,40 +70,71 @@ impl MainLane {
         )
     }
 
-    /// Slow events must not keep the mail, or a stop, waiting: it may leave the entry once the turn is over.
-    fn take(&mut self, entry: &Entry, began: Instant) -> Result<(), Problem> {
-        for (position, logged) in
-            entry.events().skip((self.lane.cursor + 1).saturating_sub(entry.first) as usize)
-        {
-            match &logged.derivation {
-                Some(of) if of.lane == MAIN => self.lane.recent_has_come(logged),
-                _ if self.running.is_empty() => {}
-                // A query that has caught up since has seen what it derived on the way.
-                Some(of) => {
-                    self.lane.take(position, entry.arrival, logged, Some(of.query.text()))?;
-                }
-                None => self.lane.take(position, entry.arrival, logged, None)?,
+    /// As far as the lanes that feed this one have come. It is empty if one of them does not come further in a turn.
+    fn read(&mut self) -> Result<Stretch, Problem> {
+        let (shared, cursor) = (&self.lane.shared, self.lane.cursor);
+        // A lane is there before its first query is in the log.
+        let (mut until, mut feeders) = (shared.store.end(), shared.desks());
+        feeders.retain(|desk| desk.feeds(&self.lane.home));
+        self.course.follow(feeders.iter().map(|desk| (desk.id, desk.stores.len())));
+        self.held_up_by = None;
+        for desk in &feeders {
+            desk.wait_for(until.min(cursor + 1), TURN);
+            until = until.min(desk.progress());
+            if until <= cursor {
+                self.held_up_by = feeders.iter().find_map(|desk| desk.stalled());
+                break;
             }
-            self.lane.pass(position)?;
-            if began.elapsed() > TURN {
+        }
+        if until <= cursor { Ok(Stretch::default()) } else { self.course.read(&self.lane, until) }
+    }
+
+    /// Slow events must not keep the mail, or a stop, waiting: it leaves the stretch once the turn is over.
+    fn take(&mut self, stretch: &Stretch, began: Instant) -> Result<(), Problem> {
+        for step in stretch.steps(self.lane.cursor) {
+            if !self.running.is_empty() {
+                self.lane.step(&self.course, stretch, &step)?;
+            }
+            match step.content {
+                Some(Content::Note { key, value }) if let Some(id) = key.strip_prefix(QUERIES) => {
+                    self.define(id, step.position, value.as_deref())?
+                }
+                Some(Content::Note { key, value: Some(note) }) if let Some(id) = key.strip_prefix(MOVES) => {
+                    self.carry_out(id, step.position, note)?
+                }
+                _ => {}
+            }
+            self.lane.pass(step.position)?;
+            if began.elapsed() > TURN && step.position < stretch.end {
                 return Ok(());
             }
         }
-        match &entry.content {
-            Content::Tick(wall) => {
-                self.lane.engine.tick(*wall);
-                self.lane.drain(entry.first, entry.first, false)?;
-            }
-            Content::Note { key, value } if let Some(id) = key.strip_prefix(QUERIES) => {
-                self.define(id, entry.first, value.as_deref())?
-            }
-            _ => {}
-        }
-        self.lane.pass(entry.last())
+        self.lane.rest();
+        Ok(())
     }
 
     /// Ends the query with this id, and begins the one in `note`.
     fn define(&mut self, id: &str, position: Position, note: Option<&[u8]>) -> Result<(), Problem> {
+        let note = note.filter(|note| stores_in(note) == self.lane.home.stores);
+        if note.is_none()
+            && !self.running.contains_key(id)
+            && self.catching_up.iter().all(|old| old.query.id != id)
+        {
+            return Ok(());
+        }
+        self.change(id, position, note)?;
+        self.note_queries();
+        Ok(())
+    }
+
+    fn note_queries(&mut self) {
+        // The main lane asks no other store, and may have very many.
+        if self.lane.id != MAIN {
+            self.lane.note_queries(self.running.values().map(|(_, plan)| plan.clone()).collect());
+        }
+    }
+
+    fn change(&mut self, id: &str, position: Position, note: Option<&[u8]>) -> Result<(), Problem> {
         let query = note.map(|note| Registered::new(id, position, note)).transpose()?;
         let new = query.map(|query| query.compile().map(|plan| (query, plan))).transpose()?;
         let stats = self.lane.engine.query_stats(id).filter(|stats| stats.suspension.is_none());
@@ -123,7 +162,7 @@ impl MainLane {
                 return Ok(());
             }
             self.lane.pass(position).and_then(|()| self.lane.commit())?;
-            let runner = catch_up.begin(&self.lane.shared)?;
+            let runner = catch_up.begin(&self.lane.shared, &self.lane.home, &self.lane.stall)?;
             return self.adopt(catch_up, runner).and_then(|()| self.recall());
         }
         let _ = self.lane.engine.add(plan.clone());
@@ -141,14 +180,21 @@ impl MainLane {
             return Ok(());
         }
         let (shared, cursor) = (self.lane.shared.clone(), self.lane.cursor);
-        shared.retry(|| {
-            shared.store.derived(cursor + 1..Position::MAX).try_for_each(|stored| {
+        let (stall, home) = (self.lane.stall.clone(), self.lane.home.clone());
+        let seen: Vec<u64> = shared
+            .desks()
+            .iter()
+            .filter(|desk| desk.id == home.id || desk.feeds(&home))
+            .map(|desk| desk.id)
+            .collect();
+        shared.retry(&stall, || {
+            shared.store.derived(cursor + 1..Position::MAX, &|_| false).try_for_each(|stored| {
                 let logged = stored?.logged;
 
                 match &logged.derivation {
                     Some(of)
                         if of.cause <= cursor
-                            && (of.lane == MAIN || self.running.contains_key(of.query.text())) =>
+                            && (seen.contains(&of.lane) || self.running.contains_key(of.query.text())) =>
                     {
                         self.lane.remember(&logged.event, logged.is_named_only)
                     }
@@ -160,7 +206,7 @@ impl MainLane {
 
     fn read_mail(&mut self) -> Result<(), Problem> {
         let (shared, mut has_arrivals) = (self.lane.shared.clone(), false);
-        let mail = std::mem::take(&mut *lock(&shared.mail));
+        let mail = std::mem::take(&mut *lock(&self.lane.home.mail));
         for letter in mail {
             match letter {
                 Letter::Report(ids, reply) => {
@@ -179,8 +225,9 @@ impl MainLane {
         }
         if has_arrivals {
             // Going over the log again would not bring these queries back at this very place.
+            self.note_queries();
             self.recall()?;
-            shared.retry(|| self.save())?;
+            shared.retry(&self.lane.stall.clone(), || self.save())?;
         }
         self.start_catching_up()
     }
@@ -205,7 +252,7 @@ impl MainLane {
                 |other: &CatchUp| other.plan().zip(next.plan()).is_some_and(|(other, own)| other.feeds(own));
             if next.progress.is_none() && *count < MOST_CATCHING_UP_AT_ONCE && !earlier.iter().any(is_fed_by)
             {
-                next.start_thread(&self.lane.shared)?;
+                next.start_thread(&self.lane.shared, &self.lane.home)?;
             }
             *count += usize::from(next.progress.is_some());
         }
@@ -213,12 +260,16 @@ impl MainLane {
     }
 
     /// Takes a query the rest of its way, and into this lane unless it has ended.
-    fn adopt(&mut self, catch_up: CatchUp, Runner { mut lane, mut replay }: Runner) -> Result<(), Problem> {
+    fn adopt(&mut self, catch_up: CatchUp, Runner { mut lane, mut course }: Runner) -> Result<(), Problem> {
+        lane.stall = self.lane.stall.clone();
         let end = catch_up.ends_at.unwrap_or(self.lane.cursor);
-        replay.advance(&mut lane, end, &mut |lane| Ok(lane.shared.stop.check().map(|()| true)?))?;
+        course.advance(&mut lane, end, &mut |lane| Ok(lane.shared.stop.check().map(|()| true)?))?;
         lane.commit()?;
         if catch_up.ends_at.is_none() {
-            let (query, plan) = (catch_up.query, replay.plan);
+            let (query, plan) = (
+                catch_up.query.clone(),
+                catch_up.plan().cloned().map_or_else(|| catch_up.query.compile(), Ok)?,
+            );
             let state = lane.engine.save().map_err(super::snapshot::damaged)?;
             self.lane.engine.adopt(&state, std::slice::from_ref(&plan)).map_err(super::snapshot::damaged)?;
             self.lane.left_out.append(&mut lane.left_out);
@@ -240,6 +291,9 @@ impl MainLane {
         Report {
             stats: self.running.get(id).filter(is_current).and_then(|_| self.lane.engine.query_stats(id)),
             is_catching_up: catch_up.is_some(),
+            stall: catch_up
+                .and_then(|known| lock(&known.progress.as_ref()?.stall).clone())
+                .or_else(|| self.held_up_by.clone()),
             lag: store.end().saturating_sub(cursor.unwrap_or(self.lane.cursor)),
             left_out: self.lane.left_out.get(id).cloned().unwrap_or_default(),
         }

@@ -1,0 +1,267 @@
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bdpl_event::{Term, vocab};
+use bdpl_sparql::Cancellation;
+use bdpl_storage::{Archive, Position, Store, StoreError, Stored};
+use foldhash::HashMap;
+
+use crate::layout::{Layouts, Placement};
+use crate::remote::{Partition, wait};
+use crate::settings::configured;
+use crate::{EMBEDDED, PartitionSettings, Services, follower, lock, tiering};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FederationError {
+    #[error("{0}")]
+    Settings(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// The partitions of one store, with the threads that keep them in step with its log.
+pub struct Federation {
+    pub(crate) store: Arc<Store>,
+    pub(crate) partitions: Vec<Arc<Partition>>,
+    pub(crate) services: Services,
+    pub(crate) layouts: Layouts,
+    pub(crate) stop: Cancellation,
+    safe: AtomicU64,
+    /// The partition that the configuration gives each stream that was asked about.
+    configured: Mutex<HashMap<Term, Option<String>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Federation {
+    /// No store needs to be up, and nothing is written before [`Federation::start`].
+    pub fn open(
+        store: Arc<Store>,
+        partitions: &[PartitionSettings],
+        services: Services,
+    ) -> Result<Arc<Self>, FederationError> {
+        let open = |settings: &PartitionSettings| {
+            let wrong =
+                |cause| FederationError::Settings(format!("the partition `{}`: {cause}", settings.name));
+            Partition::new(settings.clone(), store.identity()).map(Arc::new).map_err(wrong)
+        };
+        let federation = Arc::new(Self {
+            partitions: partitions.iter().map(open).collect::<Result<_, _>>()?,
+            layouts: Layouts::load(store.clone())?,
+            store,
+            services,
+            stop: Cancellation::default(),
+            safe: 0.into(),
+            configured: Mutex::default(),
+            threads: Mutex::default(),
+        });
+        federation.forget_unknown_partitions()?;
+        federation.store.attach(Arc::downgrade(&federation) as _);
+        Ok(federation)
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<(), StoreError> {
+        let mut threads = lock(&self.threads);
+        for partition in self.partitions.iter().filter(|partition| !partition.settings.is_read_only()) {
+            let (own, partition) = (self.clone(), partition.clone());
+            threads.push(
+                std::thread::Builder::new()
+                    .name("partition".into())
+                    .spawn(move || follower::run(&own, &partition))?,
+            );
+        }
+        if !threads.is_empty() {
+            let own = self.clone();
+            threads
+                .push(std::thread::Builder::new().name("tiering".into()).spawn(move || tiering::run(&own))?);
+        }
+        Ok(())
+    }
+
+    /// Ends all requests too.
+    pub fn stop(&self) {
+        self.stop.cancel();
+        self.store.wake();
+        lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
+        let _ = self.layouts.save();
+    }
+
+    pub fn services(&self) -> &Services {
+        &self.services
+    }
+
+    pub fn has_partitions(&self) -> bool {
+        !self.partitions.is_empty()
+    }
+
+    /// No reader of the log will need it up to here again.
+    pub fn set_safe(&self, position: Position) {
+        self.safe.store(position, Ordering::Release);
+    }
+
+    /// The partitions that a reader of these streams, or with `None` of all, may have to ask, now or once all have moved.
+    pub fn partitions_for(&self, streams: Option<&[Term]>) -> BTreeSet<String> {
+        let Some(streams) = streams else {
+            return self.partitions.iter().map(|partition| partition.name().to_owned()).collect();
+        };
+        let layout = self.layouts.now();
+        let of_stream = |stream: &Term| {
+            let placement = layout.placement(stream);
+            self.attached(stream)
+                .into_iter()
+                .chain(self.target(stream, &placement))
+                .chain(placement.home.clone())
+        };
+        streams.iter().flat_map(of_stream).collect()
+    }
+
+    /// Whether a reader of these streams, or with `None` of all, asks a read-only partition, whose answers may change.
+    pub fn reads_foreign(&self, streams: Option<&[Term]>) -> bool {
+        self.partitions_for(streams).iter().any(|name| self.check_choice(name).is_err())
+    }
+
+    /// Whether events of the stream after this position may be in a partition alone.
+    pub fn is_away(&self, stream: &Term, after: Position) -> bool {
+        self.layouts.now().placement(stream).offloaded > after + 1
+    }
+
+    /// Fails unless a stream can move to the partition with this name.
+    pub fn check_choice(&self, name: &str) -> Result<(), FederationError> {
+        let writable = self.partitions.iter().filter(|partition| !partition.settings.is_read_only());
+        let names: Vec<&str> =
+            [EMBEDDED].into_iter().chain(writable.map(|partition| partition.name())).collect();
+        if names.contains(&name) {
+            return Ok(());
+        }
+        let what = if self.partition(name).is_some() { "a read-only partition" } else { "no partition" };
+        Err(FederationError::Settings(format!(
+            "`{}` is {what}: expected one of {}",
+            bdpl_event::printable(name),
+            names.join(", ")
+        )))
+    }
+
+    /// Begins to move a stream. With no partition, it goes where the configuration says.
+    pub fn choose(&self, stream: &Term, partition: Option<&str>) -> Result<(), FederationError> {
+        partition.map_or(Ok(()), |name| self.check_choice(name))?;
+        let partition = partition.filter(|name| self.has_partitions() || *name != EMBEDDED);
+        self.layouts.change(|layout| {
+            layout.place(stream, |placement| placement.chosen = partition.map(str::to_owned))
+        });
+        Ok(self.layouts.save()?)
+    }
+
+    pub(crate) fn partition(&self, name: &str) -> Option<&Arc<Partition>> {
+        self.partitions.iter().find(|partition| partition.name() == name)
+    }
+
+    /// The read-only partitions that may have events of a stream.
+    pub(crate) fn attached(&self, stream: &Term) -> Vec<String> {
+        let settings = self.partitions.iter().map(|partition| &partition.settings);
+        settings
+            .filter(|settings| settings.is_read_only() && settings.claim_on(stream).is_some())
+            .map(|settings| settings.name.clone())
+            .collect()
+    }
+
+    /// Where a stream belongs. `None` is the embedded partition.
+    pub(crate) fn target(&self, stream: &Term, placement: &Placement) -> Option<String> {
+        const MOST_KNOWN: usize = 100_000;
+        if let Some(chosen) = &placement.chosen {
+            return (chosen != EMBEDDED).then(|| chosen.clone());
+        }
+        let known = &mut *lock(&self.configured);
+        if known.len() > MOST_KNOWN {
+            known.clear();
+        }
+        let find = || {
+            configured(self.partitions.iter().map(|partition| &partition.settings), stream)
+                .map(|settings| settings.name.clone())
+        };
+        known.entry(stream.clone()).or_insert_with(find).clone()
+    }
+
+    /// No reader will want a stream's events below this.
+    pub(crate) fn floor(&self, stream: &Term) -> Position {
+        self.store.stream(stream).floor_at(self.safe() + 1)
+    }
+
+    pub(crate) fn safe(&self) -> Position {
+        self.safe.load(Ordering::Acquire)
+    }
+
+    /// Whether any event that has not run out may be at the stream's home alone.
+    pub(crate) fn has_offloaded(
+        &self,
+        stream: &Term,
+        placement: &Placement,
+        floor: Position,
+    ) -> Result<bool, StoreError> {
+        Ok(self.store.positions(stream, floor..placement.offloaded).next().transpose()?.is_some())
+    }
+
+    /// False if the server stops before the time is up.
+    pub(crate) fn rest(&self, time: Duration) -> bool {
+        let began = Instant::now();
+        while let Some(left) = time.checked_sub(began.elapsed()).filter(|_| self.stop.check().is_ok()) {
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        self.stop.check().is_ok()
+    }
+
+    fn forget_unknown_partitions(&self) -> Result<(), FederationError> {
+        let is_known = |name: &String| self.check_choice(name).is_ok();
+        for (stream, placement) in &self.layouts.now().streams {
+            if let Some(home) = placement.home.as_ref().filter(|home| !is_known(home))
+                && self.has_offloaded(stream, placement, self.store.stream(stream).floor())?
+            {
+                return Err(FederationError::Settings(format!(
+                    "the partition `{home}` alone has the older events of the stream {}, but the configuration has no such partition with an \
+                     `update`: put it back, and move the stream away or delete it before taking the partition out",
+                    vocab::name_of_stream(stream)
+                )));
+            }
+        }
+        self.layouts.change(|layout| {
+            layout.marks.retain(|name, _| is_known(name));
+            for stream in Vec::from_iter(layout.streams.keys().cloned()) {
+                layout.place(&stream, |placement| {
+                    placement.chosen.take_if(|name| !is_known(name));
+                    placement.holdings.retain(|name, _| is_known(name));
+                    if let Some(home) = placement.home.take_if(|name| !is_known(name)) {
+                        tracing::warn!(stream = stream.text(), "the partition `{home}` is not configured any more, so the stream is read from the log");
+                        placement.offloaded = 0;
+                    }
+                });
+            }
+        });
+        Ok(self.layouts.save()?)
+    }
+}
+
+impl Archive for Federation {
+    fn events(&self, stream: &Term, positions: &[Position]) -> Result<Vec<Stored>, StoreError> {
+        let (layout, positions) = (self.layouts.now(), positions.to_vec());
+        let Some(home) =
+            layout.placement(stream).home.as_ref().and_then(|name| self.partition(name)).cloned()
+        else {
+            return Ok(Vec::new());
+        };
+        let copies = wait(async move { home.read(home.copies(&positions).await) }, &self.stop).flatten();
+        copies.map_err(|fault| StoreError::Away(fault.to_string()))
+    }
+
+    fn deleted_below(&self, stream: &Term) -> Position {
+        self.layouts
+            .now()
+            .placement(stream)
+            .holdings
+            .values()
+            .map(|holding| holding.deleted_below)
+            .min()
+            .unwrap_or(Position::MAX)
+    }
+}

@@ -1,0 +1,312 @@
+//! Asks the partitions for what a round has missed: first which events there are, and then for those that are not here yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bdpl_event::{Event, Term};
+use bdpl_sparql::{Cancellation, Fault};
+use bdpl_storage::{Position, Stored};
+use futures_util::future::try_join_all;
+
+use super::Gatherer;
+use super::coverage::Misses;
+use crate::question::{Form, Limits, Question};
+use crate::remote::{Mark, Partition, RemoteError, Search, Shown, wait};
+
+/// A partition that may have events of some streams.
+pub struct Holder<'a> {
+    pub partition: &'a Arc<Partition>,
+    /// The last position that it has of them.
+    through: Position,
+    pub has_more_than_log: bool,
+}
+
+/// How far a search has come in one partition.
+pub struct Cursor {
+    partition: Arc<Partition>,
+    search: Search,
+    place: Place,
+    /// How many events it has given since the last round.
+    given: usize,
+}
+
+enum Place {
+    Positions { after: Position, through: Position, mark: Mark },
+    Names { after: Term },
+}
+
+/// What is to be fetched of each partition.
+#[derive(Default)]
+struct Wanted {
+    positions: BTreeMap<String, BTreeSet<Position>>,
+    names: BTreeMap<String, Vec<Term>>,
+}
+
+/// So many requests are under way, for all partitions together, before the memory is looked at again.
+const WAVE: usize = 16;
+const COPIES_PER_REQUEST: usize = 500;
+
+impl Gatherer {
+    /// The partitions that may have an event of these streams, or with `None` of any, that has a `:stream` for each of `named`.
+    pub(super) fn holders<'a>(
+        &'a self,
+        streams: Option<&'a [Term]>,
+        named: &'a [Term],
+    ) -> impl Iterator<Item = Holder<'a>> {
+        self.federation.partitions.iter().filter_map(move |partition| {
+            if partition.settings.is_read_only() {
+                let has_any = |streams: &[Term]| {
+                    streams.iter().any(|stream| partition.settings.claim_on(stream).is_some())
+                };
+                let may_have = streams.is_none_or(has_any) && (named.is_empty() || has_any(named));
+                return may_have.then_some(Holder { partition, through: 0, has_more_than_log: true });
+            }
+            let placed: Box<dyn Iterator<Item = _>> = match streams {
+                Some(streams) => {
+                    Box::new(streams.iter().filter_map(|stream| self.layout.streams.get_key_value(stream)))
+                }
+                None => Box::new(self.layout.streams.iter()),
+            };
+            let holdings = placed.filter_map(|(stream, placement)| {
+                let (home, holding) = placement.at_home()?;
+                let may_name = holding.names_others || named.iter().all(|name| name == stream);
+                (home == partition.name() && holding.through > 0 && may_name)
+                    .then_some((holding.through, placement.offloaded > 0))
+            });
+            let (through, has_more_than_log) = holdings.reduce(|a, b| (a.0.max(b.0), a.1 || b.1))?;
+            Some(Holder { partition, through, has_more_than_log })
+        })
+    }
+
+    /// If `is_wide`, values and bounds are not sent.
+    pub(super) fn fetch(
+        &mut self,
+        misses: Misses,
+        is_wide: bool,
+        cancellation: &Cancellation,
+    ) -> Result<(), Fault> {
+        let Misses { questions, unfinished, positions, names, calls, .. } = misses;
+        let first_new = self.coverage.searches.len();
+        for (form, rows) in questions {
+            if is_wide {
+                let Question { form, keys, limits } =
+                    Question { form, keys: Vec::new(), limits: Limits::default() }.widest();
+                self.begin(&form, &[(keys, limits)]);
+            } else {
+                let mut rows = Vec::from_iter(rows);
+                // Rows with like bounds share a request, which has the widest of them.
+                rows.sort_by(|a, b| a.1.0.first().unwrap_or(&0.0).total_cmp(b.1.0.first().unwrap_or(&0.0)));
+                self.begin(&form, &rows);
+            }
+        }
+        if !unfinished.is_empty() {
+            self.portion = self.portion.map(|portion| portion.saturating_mul(8));
+        }
+        let mut wanted = Wanted::default();
+        for (partition, position) in positions {
+            self.coverage.positions.insert(position);
+            wanted.positions.entry(partition).or_default().insert(position);
+        }
+        for partition in
+            self.federation.partitions.iter().filter(|partition| partition.settings.is_read_only())
+        {
+            wanted.names.insert(partition.name().to_owned(), names.iter().cloned().collect());
+        }
+        self.coverage.names.extend(names);
+        self.bring(wanted, cancellation)?;
+        self.go_on(unfinished.into_iter().chain(first_new..self.coverage.searches.len()), cancellation)?;
+
+        if !calls.is_empty() {
+            for (call, rows) in self.federation.services.answer(calls.into_iter().collect(), cancellation)? {
+                let cells = rows.iter().flatten().chain(&call.values);
+                self.answer_bytes +=
+                    128 + cells.map(|cell| 64 + cell.as_ref().map_or(0, Term::text_len)).sum::<usize>();
+                self.answers.insert(call, rows);
+            }
+        }
+        self.check_memory()
+    }
+
+    fn begin(&mut self, form: &Form, rows: &[(Vec<Term>, Limits)]) {
+        let cursor = |holder: Holder<'_>| {
+            let mark = self.layout.marks.get(holder.partition.name()).copied().unwrap_or_default();
+            (holder.partition.clone(), holder.through.min(self.horizon), mark)
+        };
+        let holders: Vec<_> = self.holders(form.streams.as_deref(), &form.named).map(cursor).collect();
+        let batch = holders.iter().map(|holder| holder.0.settings.batch).min().unwrap_or(1);
+        for some in rows.chunks(batch) {
+            let mut limits = some[0].1.clone();
+            some.iter().for_each(|row| limits.widen(&row.1));
+            let search = Search {
+                form: form.clone(),
+                rows: some.iter().map(|row| row.0.clone()).collect(),
+                limits,
+                shown: Shown::Values,
+            };
+            let cursors = holders.iter().map(|(partition, through, mark)| Cursor {
+                partition: partition.clone(),
+                search: search.clone(),
+                place: match partition.settings.is_read_only() {
+                    true => Place::Names { after: Term::string("") },
+                    false => Place::Positions { after: 0, through: *through, mark: *mark },
+                },
+                given: 0,
+            });
+            self.coverage.add(form, &search.rows, &search.limits, cursors.collect());
+        }
+    }
+
+    /// Takes these searches to their ends, or a portion further.
+    fn go_on(
+        &mut self,
+        searches: impl Iterator<Item = usize>,
+        cancellation: &Cancellation,
+    ) -> Result<(), Fault> {
+        let take = |search: usize| {
+            std::mem::take(&mut self.coverage.searches[search])
+                .into_iter()
+                .map(move |cursor| (search, Cursor { given: 0, ..cursor }))
+        };
+        let mut waiting: Vec<(usize, Cursor)> = searches.flat_map(take).collect();
+        let portion = self.portion.unwrap_or(usize::MAX);
+        while !waiting.is_empty() {
+            let wave = waiting.split_off(waiting.len().saturating_sub(WAVE));
+            let steps = wave.into_iter().map(move |(search, cursor)| async move {
+                Ok::<_, Fault>((search, cursor.step(portion).await?))
+            });
+            let mut wanted = Wanted::default();
+            for (search, (found, next)) in wait(try_join_all(steps), cancellation).flatten()? {
+                found.positions.into_iter().for_each(|(partition, more)| {
+                    wanted.positions.entry(partition).or_default().extend(more)
+                });
+                found
+                    .names
+                    .into_iter()
+                    .for_each(|(partition, more)| wanted.names.entry(partition).or_default().extend(more));
+                match next {
+                    Some(cursor) if cursor.given < portion => waiting.push((search, cursor)),
+                    next => self.coverage.searches[search].extend(next),
+                }
+            }
+            self.bring(wanted, cancellation)?;
+        }
+        Ok(())
+    }
+
+    fn bring(&mut self, wanted: Wanted, cancellation: &Cancellation) -> Result<(), Fault> {
+        // By the number of the request in its partition, so that a wave has some of each.
+        let mut requests = Vec::new();
+        for partition in &self.federation.partitions {
+            let positions = wanted.positions.get(partition.name()).into_iter().flatten();
+            let positions: Vec<Position> =
+                positions.copied().filter(|position| !self.fetched.has(*position)).collect();
+            let mut names: Vec<Term> = wanted
+                .names
+                .get(partition.name())
+                .into_iter()
+                .flatten()
+                .filter(|name| !self.fetched.has_foreign(name))
+                .cloned()
+                .collect();
+            names.sort_by(|a, b| a.text().cmp(b.text()));
+            names.dedup();
+            requests.extend(
+                positions
+                    .chunks(COPIES_PER_REQUEST)
+                    .enumerate()
+                    .map(|(number, some)| (number, partition.clone(), some.to_vec(), Vec::new())),
+            );
+            requests.extend(
+                names
+                    .chunks(COPIES_PER_REQUEST)
+                    .enumerate()
+                    .map(|(number, some)| (number, partition.clone(), Vec::new(), some.to_vec())),
+            );
+        }
+        requests.sort_by_key(|request| request.0);
+        for wave in requests.chunks(WAVE) {
+            let asked = wave.iter().cloned().map(|(_, partition, positions, names)| async move {
+                let both =
+                    async { Ok((partition.copies(&positions).await?, partition.graphs(&names).await?)) };
+                partition.read(both.await)
+            });
+            let answers = wait(try_join_all(asked.collect::<Vec<_>>()), cancellation).flatten()?;
+            for ((_, partition, positions, _), (copies, graphs)) in wave.iter().zip(answers) {
+                self.take_copies(partition, positions, &copies)?;
+                self.take_graphs(&graphs)?;
+            }
+            self.check_memory()?;
+        }
+        Ok(())
+    }
+
+    /// A partition may also have events that it is not asked for: those of a stream that is on its way in or out.
+    fn take_copies(
+        &mut self,
+        partition: &Partition,
+        asked: &[Position],
+        copies: &[Stored],
+    ) -> Result<(), Fault> {
+        let is_served = |stream: &Term, position: Position| {
+            let placement = self.layout.placement(stream);
+            placement
+                .at_home()
+                .is_some_and(|(home, holding)| home == partition.name() && position <= holding.through)
+        };
+        for &position in asked
+            .iter()
+            .filter(|position| copies.binary_search_by_key(*position, |stored| stored.position).is_err())
+        {
+            if let Some(stream) = self.federation.store.stream_at(position)?
+                && is_served(&stream, position)
+                && position >= self.federation.floor(&stream)
+            {
+                partition.is_suspect.store(true, std::sync::atomic::Ordering::Relaxed);
+                return partition.read(Err(RemoteError::Lost));
+            }
+        }
+        let served: Vec<&Stored> =
+            copies.iter().filter(|stored| is_served(stored.logged.event.stream(), stored.position)).collect();
+        served.into_iter().for_each(|stored| self.fetched.add(stored));
+        Ok(())
+    }
+
+    /// An event that the log has too counts once, as the log has it.
+    fn take_graphs(&mut self, events: &[Event]) -> Result<(), Fault> {
+        for event in events {
+            if !self.fetched.has_foreign(event.id())
+                && self.federation.store.position_of(event.id())?.is_none()
+            {
+                self.fetched.add_foreign(event);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_memory(&self) -> Result<(), Fault> {
+        if self.bytes() > self.most_bytes { Err(Fault::TooMuchFetched(self.most_bytes)) } else { Ok(()) }
+    }
+}
+
+impl Cursor {
+    /// Gives one page, and itself if there may be another.
+    async fn step(mut self, portion: usize) -> Result<(Wanted, Option<Self>), Fault> {
+        let (partition, mut wanted, most) = (self.partition.clone(), Wanted::default(), portion - self.given);
+        let has_more = match &mut self.place {
+            Place::Positions { after, through, mark } => {
+                let (positions, has_more) =
+                    partition.read(partition.find(&self.search, *mark, [*after, *through], most).await)?;
+                (*after, self.given) = (*positions.last().unwrap_or(after), self.given + positions.len());
+                wanted.positions.insert(partition.name().to_owned(), positions.into_iter().collect());
+                has_more
+            }
+            Place::Names { after } => {
+                let (names, next) = partition.read(partition.find_names(&self.search, after, most).await)?;
+                self.given += names.len();
+                wanted.names.insert(partition.name().to_owned(), names);
+                next.map(|next| *after = next).is_some()
+            }
+        };
+        Ok((wanted, has_more.then_some(self)))
+    }
+}

@@ -1,0 +1,189 @@
+//! The dataset of one round.
+
+use std::cell::RefCell;
+
+use bdpl_event::{Kind, Quad, Term, vocab};
+use bdpl_sparql::{Call, Fault, Graphs, IN_UNION, Lookup, Rows, Source, Stream, Want, union_stream};
+use bdpl_storage::{Moment, Scope, View};
+use foldhash::HashSet;
+
+use super::Gatherer;
+use crate::question::Question;
+
+/// A view that notes in its [`Gatherer`] what it may lack.
+pub struct Federated<'a> {
+    gatherer: &'a Gatherer,
+    view: View<'a>,
+    scope: Scope,
+    /// Whether any partition may have events that the scope sees.
+    is_spread: bool,
+    /// Whether the log's index does not know the terms of all those.
+    lacks_index: bool,
+    /// Graphs that were looked for by name lately. A join asks for one again and again.
+    named: RefCell<HashSet<Term>>,
+}
+
+impl<'a> Federated<'a> {
+    pub(super) fn new(gatherer: &'a Gatherer, scope: Scope, moment: Moment<'a>) -> Self {
+        let lacks_index =
+            gatherer.holders(scope.streams.as_deref(), &[]).map(|holder| holder.has_more_than_log).max();
+        let is_spread = lacks_index.is_some();
+        Self {
+            lacks_index: lacks_index == Some(true),
+            is_spread,
+            view: gatherer
+                .federation
+                .store
+                .view(scope.clone(), Moment { fetched: is_spread.then_some(&gatherer.fetched), ..moment }),
+            gatherer,
+            scope,
+            named: RefCell::default(),
+        }
+    }
+
+    /// For the static data, which is never elsewhere.
+    pub fn view(&self) -> &View<'a> {
+        &self.view
+    }
+
+    /// Gives the searches that cover the lookup, but have more to give.
+    fn require(
+        &self,
+        Lookup { terms, graphs }: &Lookup,
+        wants: &dyn Fn() -> Vec<Want>,
+    ) -> Result<Vec<usize>, Fault> {
+        let by_name =
+            |names: &[Term]| names.iter().try_for_each(|name| self.require_graph(name)).map(|()| Vec::new());
+        match (graphs, &self.scope.from, &self.scope.from_named) {
+            (Graphs::Default, Some(names), _) | (Graphs::AllNamed, _, Some(names)) => by_name(names),
+            (Graphs::Default, None, _) if !self.scope.has_events_by_default => Ok(Vec::new()),
+            (Graphs::Default | Graphs::AllNamed, ..) => {
+                Ok(self.require_all(wants(), self.scope.streams.clone()))
+            }
+            (Graphs::Named(name), ..) => match (union_stream(name), &terms[0]) {
+                (None, _) => by_name(std::slice::from_ref(name)),
+                (Some(_), Some(id)) if terms[1].as_ref() == Some(&IN_UNION) => {
+                    by_name(std::slice::from_ref(id))
+                }
+                (Some(stream), None) if terms[1].as_ref() == Some(&IN_UNION) => {
+                    Ok(self.require_all(every_event(), Some(vec![stream])))
+                }
+                (Some(stream), _) => Ok(self.require_all(wants(), Some(vec![stream]))),
+            },
+        }
+    }
+
+    fn require_all(&self, wants: Vec<Want>, streams: Option<Vec<Term>>) -> Vec<usize> {
+        let (gatherer, mut unfinished) = (self.gatherer, Vec::new());
+        for question in wants.into_iter().filter_map(|want| Question::new(want, streams.clone())) {
+            match gatherer.coverage.search_for(&question) {
+                Some(search) => {
+                    unfinished.extend((!gatherer.coverage.searches[search].is_empty()).then_some(search))
+                }
+                None if gatherer.holders(streams.as_deref(), &question.form.named).next().is_none() => {}
+                None => gatherer.miss().add(question),
+            }
+        }
+        unfinished
+    }
+
+    /// The log knows the position of each id, so no store has to search.
+    fn require_graph(&self, name: &Term) -> Result<(), Fault> {
+        let (Gatherer { federation, layout, fetched, coverage, .. }, named) =
+            (self.gatherer, &mut *self.named.borrow_mut());
+        if named.len() > 1000 {
+            named.clear();
+        }
+        if name.kind() != Kind::Iri || fetched.has_foreign(name) || !named.insert(name.clone()) {
+            return Ok(());
+        }
+        let Some(position) = federation.store.position_of(name)? else {
+            let has_foreign = self
+                .gatherer
+                .holders(self.scope.streams.as_deref(), &[])
+                .any(|holder| holder.partition.settings.is_read_only());
+            if has_foreign
+                && !coverage.names.contains(name)
+                && self.view.static_graph(Some(name)).next().is_none()
+            {
+                self.gatherer.miss().names.insert(name.clone());
+            }
+            return Ok(());
+        };
+        if position < self.scope.before
+            && !fetched.has(position)
+            && !coverage.positions.contains(&position)
+            && let Some(stream) = federation.store.stream_at(position)?
+            && self.scope.streams.as_ref().is_none_or(|streams| streams.contains(&stream))
+            && let Some((home, holding)) = layout.placement(&stream).at_home()
+            && (holding.deleted_below..=holding.through).contains(&position)
+        {
+            self.gatherer.miss().positions.insert((home.to_owned(), position));
+        }
+        Ok(())
+    }
+
+    /// What an unfinished search has not given yet is missed only by one who reads all that it has.
+    fn checked<'s, T: 's>(
+        &'s self,
+        unfinished: Result<Vec<usize>, Fault>,
+        items: impl FnOnce() -> Stream<'s, T>,
+    ) -> Stream<'s, T> {
+        let misses = &self.gatherer.misses;
+        match unfinished {
+            Err(fault) => Box::new(std::iter::once(Err(fault))),
+            Ok(_) if misses.borrow().is_full() => Box::new(std::iter::once(Err(Fault::Cancelled))),
+            Ok(searches) if searches.is_empty() => items(),
+            Ok(searches) => Box::new(items().chain(std::iter::from_fn(move || {
+                self.gatherer.miss().unfinished.extend(&searches);
+                None
+            }))),
+        }
+    }
+}
+
+fn every_event() -> Vec<Want> {
+    vec![Want::of_triple(&[None, Some(vocab::STREAM.clone()), None])]
+}
+
+impl Source for Federated<'_> {
+    fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
+        self.candidates_for(lookup, &|| vec![Want::of_triple(&lookup.terms)])
+    }
+
+    fn candidates_for(&self, lookup: &Lookup, wants: &dyn Fn() -> Vec<Want>) -> Stream<'_, Quad> {
+        if !self.is_spread {
+            return self.view.candidates(lookup);
+        }
+        self.checked(self.require(lookup, wants), || self.view.candidates(lookup))
+    }
+
+    /// It does not depend on what has been fetched, so that all rounds order their joins alike.
+    fn estimate(&self, lookup: &Lookup) -> usize {
+        let [subject, predicate, object] = &lookup.terms;
+        let is_category = [&*vocab::STREAM, &*vocab::RDF_TYPE].map(Some).contains(&predicate.as_ref());
+        let unseen = match &lookup.graphs {
+            _ if !self.lacks_index => 0,
+            Graphs::Default if !self.scope.has_events_by_default => 0,
+            Graphs::Named(name) if union_stream(name).is_none() => 0,
+            _ if subject.is_some() || (object.is_some() && !is_category) => 10,
+            _ => 1_000_000,
+        };
+        self.view.estimate(lookup).saturating_add(unseen)
+    }
+
+    fn graph_names(&self) -> Stream<'_, Term> {
+        let all = Lookup { terms: Default::default(), graphs: Graphs::AllNamed };
+        let unfinished = if self.is_spread { self.require(&all, &every_event) } else { Ok(Vec::new()) };
+        self.checked(unfinished, || self.view.graph_names())
+    }
+
+    fn call(&self, call: &Call) -> Result<Rows, Fault> {
+        if let Some(rows) = self.gatherer.answers.get(call) {
+            return Ok(rows.clone());
+        }
+        let misses = &mut *self.gatherer.miss();
+        misses.calls.insert(call.clone());
+        if misses.is_full() { Err(Fault::Cancelled) } else { Ok(Rows::default()) }
+    }
+}

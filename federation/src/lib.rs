@@ -1,0 +1,30 @@
+//! Streams that live on other SPARQL stores, and SPARQL over all of them. This crate knows nothing of BDPL.
+//!
+//! A [`Federation`] writes each event to its stream's *partition*: as a named graph, and as an exact copy. Stores rewrite
+//! literals and differ at the edges of SPARQL, so none is trusted with an answer. A [`Gatherer`] sends the patterns, the
+//! filters and the values that are bound, only to learn which events may matter. It fetches the copies of these, and the
+//! query is evaluated here, by the code that evaluates every other.
+
+mod explain;
+mod federation;
+mod follower;
+mod gather;
+mod layout;
+mod question;
+mod remote;
+mod services;
+mod settings;
+mod status;
+mod terms;
+mod tiering;
+
+pub use explain::explain;
+pub use federation::{Federation, FederationError};
+pub use gather::{Federated, Gatherer};
+pub use services::Services;
+pub use settings::{Auth, Credentials, EMBEDDED, PartitionSettings};
+pub use status::{PartitionStatus, StreamPlace};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

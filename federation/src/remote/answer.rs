@@ -1,0 +1,139 @@
+//! Reads SPARQL results in JSON, as leniently as real stores need: Virtuoso's blank nodes have labels that no syntax allows.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::time::Duration;
+
+use bdpl_event::{Digest, Term, printable};
+use oxrdf::{Literal, NamedNodeRef};
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
+
+use super::RemoteError;
+
+const MOST_BYTES: usize = 128 << 20;
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub rows: Vec<HashMap<String, Term>>,
+    /// Whether the store says that it reached its cap on rows.
+    pub is_capped: bool,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    results: Results,
+}
+
+#[derive(Deserialize)]
+struct Results {
+    bindings: Vec<HashMap<String, Cell>>,
+}
+
+#[derive(Deserialize)]
+struct Cell {
+    #[serde(rename = "type")]
+    sort: String,
+    value: String,
+    datatype: Option<String>,
+    #[serde(rename = "xml:lang")]
+    language: Option<String>,
+}
+
+/// Sends a query that needs no credentials.
+pub async fn select(request: RequestBuilder, query: &str, timeout: Duration) -> Result<Answer, RemoteError> {
+    let response = as_form(request, "query", query, timeout).send().await;
+    read(response.map_err(|error| failure(error, timeout))?, timeout).await
+}
+
+/// Virtuoso takes neither a query nor an update as a body of its own.
+pub fn as_form(request: RequestBuilder, field: &str, text: &str, timeout: Duration) -> RequestBuilder {
+    request
+        .timeout(timeout)
+        .header(ACCEPT, "application/sparql-results+json, */*;q=0.1")
+        .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+        .body(form_urlencoded::Serializer::new(String::new()).append_pair(field, text).finish())
+}
+
+pub async fn read(response: Response, timeout: Duration) -> Result<Answer, RemoteError> {
+    let (headers, origin) = (response.headers(), response.url().to_string());
+    let is_capped = headers.contains_key("x-sparql-maxrows");
+    // Virtuoso answers 200 with what it has found so far when its time is up.
+    let is_partial = headers.contains_key("x-sql-state") || response.status() == StatusCode::PARTIAL_CONTENT;
+    let document = serde_json::from_slice(&body(response, timeout).await?);
+    let Document { results } = document
+        .map_err(|error| RemoteError::Garbled(format!("expected SPARQL results in JSON ({error})")))?;
+    if is_partial {
+        return Err(RemoteError::Garbled(
+            "it says that it ran out of time, and gives only a part".to_owned(),
+        ));
+    }
+    let row = |row: HashMap<String, Cell>| {
+        row.into_iter().map(|(name, cell)| Ok((name, cell.into_term(&origin)?))).collect()
+    };
+    Ok(Answer { rows: results.bindings.into_iter().map(row).collect::<Result<_, _>>()?, is_capped })
+}
+
+/// Fails unless the status is one of success.
+pub async fn body(mut response: Response, timeout: Duration) -> Result<Vec<u8>, RemoteError> {
+    const SHOWN: usize = 300;
+    let (status, mut bytes) = (response.status(), Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(|error| failure(error, timeout))? {
+        bytes.extend(chunk);
+        if !status.is_success() && bytes.len() > SHOWN {
+            break;
+        }
+        if bytes.len() > MOST_BYTES {
+            return Err(RemoteError::TooLarge(MOST_BYTES));
+        }
+    }
+    if status.is_success() {
+        return Ok(bytes);
+    }
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);
+    // After the first line, some stores repeat the request.
+    Err(RemoteError::Refusal(match text.trim().lines().next().filter(|line| !line.starts_with('<')) {
+        Some(line) => format!("{status}: {}", printable(line)),
+        None => status.to_string(),
+    }))
+}
+
+pub fn failure(error: reqwest::Error, timeout: Duration) -> RemoteError {
+    if error.is_timeout() {
+        return RemoteError::Slow(timeout.as_secs_f64());
+    }
+    let error = error.without_url();
+    let cause = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
+    RemoteError::Unreachable(cause.map(ToString::to_string).unwrap_or_default())
+}
+
+impl Cell {
+    /// A blank node is local to the store at `origin`.
+    fn into_term(self, origin: &str) -> Result<Term, RemoteError> {
+        let wrong = |what: &str, text: &str| {
+            RemoteError::Garbled(format!(
+                "`{}` is no {what}",
+                printable(&text.chars().take(80).collect::<String>())
+            ))
+        };
+        let iri = |text: &str| NamedNodeRef::new(text).map(Term::from_rdf).map_err(|_| wrong("IRI", text));
+        match (self.sort.as_str(), self.language.filter(|tag| !tag.is_empty()), &self.datatype) {
+            ("uri", ..) => iri(&self.value),
+            ("bnode", ..) => Ok(Term::blank(&format!(
+                "r{:032x}",
+                Digest::new().bytes(origin.as_bytes()).bytes(self.value.as_bytes()).finish()
+            ))),
+            ("literal" | "typed-literal", Some(tag), _) => {
+                Literal::new_language_tagged_literal(self.value, &tag)
+                    .map(|literal| Term::from_rdf(&literal))
+                    .map_err(|_| wrong("language", &tag))
+            }
+            ("literal" | "typed-literal", None, Some(datatype)) => {
+                Ok(Term::typed(&self.value, &iri(datatype)?))
+            }
+            ("literal", None, None) => Ok(Term::string(&self.value)),
+            (other, ..) => Err(wrong("sort of term in RDF 1.1", other)),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The SPARQL protocol, with Basic and Digest authentication.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use digest_auth::{AuthContext, WwwAuthenticateHeader};
+use reqwest::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
+
+use super::answer::{as_form, body, failure, read};
+use super::{Answer, RemoteError};
+use crate::{Auth, Credentials, PartitionSettings, lock};
+
+pub struct Endpoint {
+    client: Client,
+    credentials: Option<Credentials>,
+    timeout: Duration,
+    /// The last that the store gave. It is answered in advance from then on.
+    challenge: Mutex<Option<Challenge>>,
+}
+
+enum Challenge {
+    Basic,
+    Digest(Box<WwwAuthenticateHeader>),
+}
+
+impl Endpoint {
+    pub fn new(settings: &PartitionSettings) -> Result<Self, String> {
+        let uses_tls = [Some(&settings.query), settings.update.as_ref()]
+            .into_iter()
+            .flatten()
+            .any(|url| url.scheme() == "https");
+        let mut builder = Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_built_in_root_certs(uses_tls)
+            // Virtuoso closes an idle connection after ten seconds.
+            .pool_idle_timeout(Duration::from_secs(4))
+            .user_agent(concat!("bdpl/", env!("CARGO_PKG_VERSION")));
+        if let Some(pem) = &settings.certificates {
+            let certificates = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+            builder = certificates
+                .ok_or("expected certificates in PEM as its `ca`")?
+                .into_iter()
+                .fold(builder, |builder, one| builder.add_root_certificate(one));
+        }
+        let is_basic = settings.credentials.as_ref().is_some_and(|given| given.auth == Some(Auth::Basic));
+        Ok(Self {
+            client: builder.build().map_err(|error| format!("no client can be made for it: {error}"))?,
+            credentials: settings.credentials.clone(),
+            timeout: settings.timeout,
+            challenge: Mutex::new(is_basic.then_some(Challenge::Basic)),
+        })
+    }
+
+    pub async fn select(&self, url: &Url, query: &str) -> Result<Answer, RemoteError> {
+        read(self.send(url, "query", query).await?, self.timeout).await
+    }
+
+    pub async fn update(&self, url: &Url, update: &str) -> Result<(), RemoteError> {
+        body(self.send(url, "update", update).await?, self.timeout).await.map(drop)
+    }
+
+    async fn send(&self, url: &Url, field: &str, text: &str) -> Result<Response, RemoteError> {
+        // A nonce may have run out, or been overtaken by a request beside this one.
+        const TRIES: usize = 4;
+        for _ in 0..TRIES {
+            let request = self.sign(as_form(self.client.post(url.clone()), field, text, self.timeout), url);
+            let response = request.send().await.map_err(|error| failure(error, self.timeout))?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            if !self.take_challenge(&response) {
+                break;
+            }
+        }
+        let advice = if self.credentials.is_some() {
+            "check `user`, `password` and `auth`"
+        } else {
+            "it needs `user` and `password`"
+        };
+        Err(RemoteError::Refusal(format!("{}: {advice}", StatusCode::UNAUTHORIZED)))
+    }
+
+    fn sign(&self, request: RequestBuilder, url: &Url) -> RequestBuilder {
+        match (&self.credentials, &mut *lock(&self.challenge)) {
+            (Some(Credentials { user, password, .. }), Some(Challenge::Basic)) => {
+                request.basic_auth(user, Some(password))
+            }
+            (Some(Credentials { user, password, .. }), Some(Challenge::Digest(challenge))) => {
+                let target =
+                    url.query().map_or(url.path().to_owned(), |query| format!("{}?{query}", url.path()));
+                match challenge.respond(&AuthContext::new_post(user, password, target, None::<&[u8]>)) {
+                    Ok(answer) => request.header(AUTHORIZATION, answer.to_header_string()),
+                    Err(_) => request,
+                }
+            }
+            _ => request,
+        }
+    }
+
+    /// Whether another try may fare better.
+    fn take_challenge(&self, response: &Response) -> bool {
+        let Some(Credentials { auth, .. }) = &self.credentials else { return false };
+        let offered = |scheme: &'static str, own: Auth| {
+            let values =
+                response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+            values.filter(move |value| {
+                auth.is_none_or(|auth| auth == own) && value.to_ascii_lowercase().starts_with(scheme)
+            })
+        };
+        let known = &mut *lock(&self.challenge);
+        match offered("digest", Auth::Digest).find_map(|value| digest_auth::parse(value).ok()) {
+            Some(challenge) => *known = Some(Challenge::Digest(Box::new(challenge))),
+            None if known.is_none() && offered("basic", Auth::Basic).next().is_some() => {
+                *known = Some(Challenge::Basic)
+            }
+            None => return false,
+        }
+        true
+    }
+}

@@ -1,0 +1,65 @@
+//! One store that is far away: what it is sent, and what is made of its answers.
+
+mod answer;
+mod endpoint;
+mod foreign;
+mod partition;
+mod queries;
+mod updates;
+
+use std::sync::LazyLock;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+pub use answer::{Answer, select};
+use bdpl_sparql::{Cancellation, Fault};
+pub use partition::{Mark, Partition};
+pub use queries::{Search, Shown};
+use tokio::runtime::Runtime;
+pub use updates::Names;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RemoteError {
+    #[error("it cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("it gave no whole answer within {0} s")]
+    Slow(f64),
+    #[error("it answered {0}")]
+    Refusal(String),
+    #[error("it cut its answer short after {0} rows")]
+    Cut(usize),
+    #[error("its answer is larger than the limit of {0} bytes")]
+    TooLarge(usize),
+    #[error("its answer cannot be used: {0}")]
+    Garbled(String),
+    #[error("it no longer has all that it had taken")]
+    Lost,
+}
+
+/// Waits for requests, which run side by side. Any thread may call it, and a cancellation ends them at once.
+pub fn wait<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+    cancellation: &Cancellation,
+) -> Result<T, Fault> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("remote")
+            .enable_all()
+            .build()
+    });
+    let runtime = RUNTIME
+        .as_ref()
+        .map_err(|error| Fault::Remote(format!("no thread can be started for it: {error}")))?;
+    let (sender, outcome) = channel();
+    let task = runtime.spawn(async move { drop(sender.send(work.await)) });
+    loop {
+        match outcome.recv_timeout(Duration::from_millis(50)) {
+            Ok(value) => return Ok(value),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Fault::Evaluator("a request panicked".to_owned()));
+            }
+            Err(RecvTimeoutError::Timeout) => cancellation.check().inspect_err(|_| task.abort())?,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Answers SERVICE, by asking the endpoints that are allowed.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bdpl_bus::{BusError, Destination, Outbound};
+use bdpl_event::{Quad, Term, printable};
+use bdpl_sparql::{Call, Cancellation, Fault, Lookup, Rows, Service, Source, Stream};
+use foldhash::{HashMap, HashSet};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::gather::MOST_ROUNDS;
+use crate::remote::{RemoteError, select, wait};
+
+const MOST_IN_BATCH: usize = 200;
+const AT_ONCE: usize = 4;
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Services(Arc<Outbound>);
+
+impl Services {
+    pub fn new(allowed: Vec<Destination>) -> Self {
+        Self(Arc::new(Outbound::new(allowed)))
+    }
+
+    /// Refuses at once an endpoint that would be refused later. It may block, to resolve the name.
+    pub fn check(&self, endpoint: &str) -> Result<(), BusError> {
+        self.0.check(endpoint)
+    }
+
+    /// The solutions of each call, in any order. [`Fault::Remote`] is worth another try.
+    pub fn answer(&self, calls: Vec<Call>, cancellation: &Cancellation) -> Result<Vec<(Call, Rows)>, Fault> {
+        let mut alike: HashMap<_, Vec<Call>> = HashMap::default();
+        for call in calls {
+            // Virtuoso needs each column of VALUES to be of one sort.
+            let kinds: Vec<_> = call.values.iter().map(|value| value.as_ref().map(Term::kind)).collect();
+            alike.entry((Arc::as_ptr(&call.service), call.endpoint.clone(), kinds)).or_default().push(call);
+        }
+        let size = |calls: &[Call]| if calls[0].service.is_batched { MOST_IN_BATCH } else { 1 };
+        let batches: Vec<Vec<Call>> =
+            alike.values().flat_map(|calls| calls.chunks(size(calls)).map(<[_]>::to_vec)).collect();
+        let outbound = self.0.clone();
+        let answers =
+            stream::iter(batches).map(move |batch| ask(outbound.clone(), batch)).buffer_unordered(AT_ONCE);
+        wait(answers.try_concat(), cancellation).flatten()
+    }
+}
+
+impl Services {
+    /// Runs `work` on data that is all here, until each call that it makes has its answer.
+    pub fn solve<T>(&self, data: &dyn Source, mut work: impl FnMut(&dyn Source) -> T) -> Result<T, Fault> {
+        let mut source = Answered { data, answers: HashMap::default(), missed: RefCell::default() };
+        for _ in 0..MOST_ROUNDS {
+            let outcome = work(&source);
+            let calls = Vec::from_iter(source.missed.take());
+            if calls.is_empty() {
+                return Ok(outcome);
+            }
+            source.answers.extend(self.answer(calls, &Cancellation::default())?);
+        }
+        Err(Fault::TooManyRounds(MOST_ROUNDS))
+    }
+}
+
+struct Answered<'a> {
+    data: &'a dyn Source,
+    answers: HashMap<Call, Rows>,
+    missed: RefCell<HashSet<Call>>,
+}
+
+impl Source for Answered<'_> {
+    fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
+        self.data.candidates(lookup)
+    }
+
+    fn estimate(&self, lookup: &Lookup) -> usize {
+        self.data.estimate(lookup)
+    }
+
+    fn graph_names(&self) -> Stream<'_, Term> {
+        self.data.graph_names()
+    }
+
+    fn call(&self, call: &Call) -> Result<Rows, Fault> {
+        Ok(self.answers.get(call).cloned().unwrap_or_else(|| {
+            self.missed.borrow_mut().insert(call.clone());
+            Rows::default()
+        }))
+    }
+}
+
+/// A batch whose answer is cut is asked for again in halves.
+async fn ask(outbound: Arc<Outbound>, batch: Vec<Call>) -> Result<Vec<(Call, Rows)>, Fault> {
+    let Call { service, endpoint, .. } = batch[0].clone();
+    // Its parameters may hold a key.
+    let shown = printable(endpoint.text().split('?').next().unwrap_or_default());
+    let (mut answers, mut waiting) = (Vec::new(), vec![batch]);
+    while let Some(mut calls) = waiting.pop() {
+        let values: Vec<&[Option<Term>]> = calls.iter().map(|call| &call.values[..]).collect();
+        let outcome = match outbound.post(endpoint.text()) {
+            Ok(request) => select(request, &service.query(&values), TIMEOUT).await,
+            Err(cause) if service.is_silent => Err(RemoteError::Unreachable(cause)),
+            Err(cause) => return Err(Fault::Refused(cause)),
+        };
+        let sorted = outcome.and_then(|answer| {
+            if answer.is_capped {
+                return Err(RemoteError::Cut(answer.rows.len()));
+            }
+            let mut solutions = vec![Vec::new(); calls.len()];
+            for row in answer.rows {
+                let call = row
+                    .get(Service::CALL)
+                    .and_then(|number| solutions.get_mut(number.text().parse::<usize>().ok()?));
+                let call = call.ok_or_else(|| {
+                    RemoteError::Garbled(format!("a row lacks the number in ?{}", Service::CALL))
+                })?;
+                call.push(service.columns.iter().map(|column| row.get(column.as_str()).cloned()).collect());
+            }
+            Ok(solutions)
+        });
+        match sorted {
+            Ok(solutions) => answers.extend(calls.into_iter().zip(solutions.into_iter().map(Rows::from))),
+            Err(RemoteError::Cut(_) | RemoteError::TooLarge(_)) if calls.len() > 1 => {
+                waiting.extend([calls.split_off(calls.len() / 2), calls])
+            }
+            Err(_) if service.is_silent => answers.extend(
+                calls.into_iter().map(|call| (call, Rows::from([vec![None; service.columns.len()]]))),
+            ),
+            Err(error) => return Err(Fault::Remote(format!("the SERVICE <{shown}>: {error}"))),
+        }
+    }
+    Ok(answers)
+}

@@ -1,0 +1,100 @@
+//! How the partitions and their streams stand.
+
+use std::sync::atomic::Ordering;
+
+use bdpl_event::{Term, vocab};
+use bdpl_storage::StoreError;
+use serde::Serialize;
+
+use crate::remote::Partition;
+use crate::{EMBEDDED, Federation, lock};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PartitionStatus {
+    pub name: String,
+    /// Without any parameters, which may hold a key.
+    pub query: String,
+    pub read_only: bool,
+    /// Those that belong there or, for a read-only partition, its list.
+    pub streams: Vec<String>,
+    /// Events that it does not have yet.
+    pub lag: u64,
+    /// Why it fails now.
+    pub error: Option<String>,
+    pub last_error: Option<String>,
+    pub queries: u64,
+    pub updates: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamPlace {
+    /// Where it belongs.
+    pub partition: String,
+    /// Events that this partition does not have yet.
+    pub lag: u64,
+    /// Events of which the log has given up its own copy.
+    pub offloaded: u64,
+    /// The partitions that it has not wholly left yet.
+    pub leaving: Vec<String>,
+    /// The read-only partitions that may have more of it.
+    pub attached: Vec<String>,
+}
+
+impl Federation {
+    pub fn place_of(&self, stream: &Term) -> Result<StreamPlace, StoreError> {
+        let placement = self.layouts.now().placement(stream);
+        let target = self.target(stream, &placement);
+        let offloaded = match placement.offloaded {
+            0 => 0,
+            below => self.store.count(stream, 0)?.saturating_sub(self.store.count(stream, below)?),
+        };
+        let lag = match &target {
+            Some(name) => self
+                .store
+                .count(stream, placement.holdings.get(name).map_or(0, |holding| holding.through) + 1)?,
+            None => offloaded,
+        };
+        let leaving =
+            placement.holdings.keys().filter(|name| Some(*name) != target.as_ref()).cloned().collect();
+        Ok(StreamPlace {
+            partition: target.unwrap_or_else(|| EMBEDDED.to_owned()),
+            lag,
+            offloaded,
+            leaving,
+            attached: self.attached(stream),
+        })
+    }
+
+    pub fn statuses(&self) -> Result<Vec<PartitionStatus>, StoreError> {
+        let mut statuses: Vec<PartitionStatus> =
+            self.partitions.iter().map(|partition| status(partition)).collect();
+        for (stream, state) in self.store.streams().into_iter().filter(|_| self.has_partitions()) {
+            let place = self.place_of(&stream)?;
+            if let Some(status) =
+                statuses.iter_mut().find(|status| status.name == place.partition && state.kept.events > 0)
+            {
+                status.streams.push(vocab::name_of_stream(&stream));
+                status.lag += place.lag;
+            }
+        }
+        statuses.iter_mut().for_each(|status| status.streams.sort());
+        Ok(statuses)
+    }
+}
+
+fn status(partition: &Partition) -> PartitionStatus {
+    let settings = &partition.settings;
+    PartitionStatus {
+        name: settings.name.clone(),
+        query: format!("{}{}", settings.query.origin().ascii_serialization(), settings.query.path()),
+        read_only: settings.is_read_only(),
+        streams: if settings.is_read_only() { settings.streams.clone() } else { Vec::new() },
+        lag: 0,
+        error: lock(&partition.trouble).iter().flatten().next().cloned(),
+        last_error: lock(&partition.last_error).clone(),
+        queries: partition.queries.load(Ordering::Relaxed),
+        updates: partition.updates.load(Ordering::Relaxed),
+        failures: partition.failures.load(Ordering::Relaxed),
+    }
+}

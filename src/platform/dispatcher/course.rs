@@ -1,0 +1,256 @@
+//! Which of the log's events a lane takes, and when.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bdpl::{Query, Term, Time};
+use bdpl_compiler::TimeSource;
+use bdpl_storage::{Content, Logged, Position, Store, StoreError, Stored};
+
+use super::definition::Start;
+use super::desk::is_live;
+use super::lane::{LANES, Lane};
+use super::stretch::{Source, Step, Stretch};
+use crate::platform::Problem;
+
+pub(super) struct Course {
+    store: Arc<Store>,
+    lane: u64,
+    /// The lanes whose results are put beside their causes.
+    sources: Vec<Source>,
+    past: Option<Past>,
+}
+
+/// For a lane that takes one query over the stored events.
+struct Past {
+    plan: Query,
+    start: Start,
+    /// Events after this time are left out.
+    until: Time,
+    is_trial: bool,
+    /// Where the last result lies of the earlier such lanes among the sources.
+    last_backfill: Position,
+    /// As they were when the query was registered.
+    floors: RefCell<HashMap<Term, Position>>,
+}
+
+/// What a lane does next.
+pub(super) enum Input<'a> {
+    /// The results follow from `cause`, and history ends `before` a position. If the event `is_early`, that is not its own.
+    Event {
+        logged: &'a Logged,
+        arrival: Time,
+        except: Option<&'a str>,
+        cause: Position,
+        before: Position,
+        is_early: bool,
+    },
+    Tick {
+        wall: Time,
+        position: Position,
+    },
+    /// A derived event is history, although its own place in the log is yet to come.
+    Ahead(&'a Logged),
+    /// The cursor is about to pass a derived event.
+    Come(&'a Logged),
+}
+
+impl Course {
+    pub fn live(store: Arc<Store>, lane: u64) -> Self {
+        Self { store, lane, sources: Vec::new(), past: None }
+    }
+
+    /// Puts the query into an empty lane, and moves its cursor to where the first of its events can be.
+    pub fn past(lane: &mut Lane, plan: &Query, start: Start, until: Time) -> Result<Self, Problem> {
+        let (store, live) = (lane.shared.store.clone(), lane.shared.desks());
+        let notes =
+            store.notes(LANES).into_iter().filter_map(|(id, position, _)| Some((id.parse().ok()?, position)));
+        // A refill cannot wait for a lane that is still at work, as a query with `since` does.
+        let is_earlier = |(id, last): &(u64, Position)| {
+            !is_live(*id)
+                && *id < lane.id
+                && *last > start.after
+                && (lane.refills_through == 0 || *last < lane.id)
+        };
+        let mut others: Vec<Source> =
+            notes.filter(is_earlier).map(|(id, last)| Source { lane: id, positions: id..last + 1 }).collect();
+        others.sort_by_key(|source| source.lane);
+        let mut before_time = 0;
+        // Their results lie anywhere after their causes.
+        match start.time.map(Time).filter(|_| others.is_empty()) {
+            None => {}
+            Some(time) if plan.time == TimeSource::Arrival => {
+                before_time = lane.ask(|| store.position_at(Time(time.0 - 1)))?
+            }
+            // A derived event lies after its cause, which may be in the segment before.
+            Some(time) => {
+                let (first, is_read) = (store.position_before(time, plan.reads.listed()), |stream: &Term| {
+                    plan.reads.contains(stream)
+                });
+                before_time = first;
+                for desk in &live {
+                    let is_its = |stored: &Result<Stored, StoreError>| {
+                        stored.as_ref().map_or(true, |stored| lane_of(&stored.logged) == Some(desk.id))
+                    };
+                    let next = lane
+                        .ask(|| store.derived(first + 1..Position::MAX, &is_read).find(is_its).transpose())?;
+                    before_time = next
+                        .and_then(|stored| stored.logged.derivation)
+                        .map_or(before_time, |of| before_time.min(of.cause - 1));
+                }
+            }
+        }
+        lane.cursor = start.after.max(before_time).min(lane.id);
+        lane.record_for(plan);
+        let _ = lane.engine.add(plan.clone());
+        lane.note_queries(vec![plan.clone()]);
+        let last_backfill = others.iter().map(|source| source.positions.end - 1).max().unwrap_or(0);
+        let past = Past {
+            plan: plan.clone(),
+            start,
+            until,
+            is_trial: lane.trial.is_some(),
+            last_backfill,
+            floors: RefCell::default(),
+        };
+        let mut course = Self { store, lane: lane.id, sources: others, past: Some(past) };
+        course.follow(live.iter().map(|desk| (desk.id, desk.stores.len())));
+        Ok(course)
+    }
+
+    /// Makes these live lanes sources. Each comes with the number of its stores, since those with fewer feed those with more.
+    pub fn follow(&mut self, lanes: impl Iterator<Item = (u64, usize)>) {
+        let mut lanes = Vec::from_iter(lanes);
+        lanes.sort_by_key(|(id, stores)| (*stores, *id));
+        for (at, (lane, _)) in lanes.into_iter().enumerate() {
+            if !self.is_source(lane) {
+                self.sources.insert(at, Source { lane, positions: 0..Position::MAX });
+            }
+        }
+    }
+
+    pub fn is_source(&self, lane: u64) -> bool {
+        self.sources.iter().any(|source| source.lane == lane)
+    }
+
+    /// Up to here the log holds events that the query sees sooner, and that a live lane would give it again.
+    pub fn last_backfill(&self) -> Position {
+        self.past.as_ref().map_or(0, |past| past.last_backfill)
+    }
+
+    pub fn read(&mut self, lane: &Lane, until: Position) -> Result<Stretch, Problem> {
+        // A live lane reads only what is not safe yet, all of which is in the log.
+        let is_wanted = |stream: &Term| {
+            self.past.as_ref().is_some_and(|past| past.plan.reads.contains(stream) || lane.records(stream))
+        };
+        lane.ask(|| Stretch::read(&self.store, [lane.cursor, until], &mut self.sources, &is_wanted))
+    }
+
+    /// Moves the lane's cursor to `end`, up to which the sources have committed, while `goes_on` after each position.
+    pub fn advance(
+        &mut self,
+        lane: &mut Lane,
+        end: Position,
+        goes_on: &mut dyn FnMut(&mut Lane) -> Result<bool, Problem>,
+    ) -> Result<(), Problem> {
+        while lane.cursor < end {
+            let stretch = self.read(lane, end)?;
+            for step in stretch.steps(lane.cursor) {
+                lane.step(self, &stretch, &step)?;
+                lane.pass(step.position)?;
+                if !goes_on(lane)? {
+                    return Ok(());
+                }
+            }
+            lane.rest();
+        }
+        Ok(())
+    }
+
+    /// `cursor` is the position of the step before.
+    #[inline]
+    pub fn inputs<E>(
+        &self,
+        step: &Step<'_>,
+        cursor: Position,
+        take: &mut impl FnMut(Input<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Step { position, arrival, derived: [earlier, later], .. } = *step;
+        earlier.iter().try_for_each(|stored| self.early(stored, step, cursor).map_or(Ok(()), &mut *take))?;
+        match (step.event, step.content) {
+            (Some(logged), _) => {
+                let lane = lane_of(logged);
+                if lane.is_some() {
+                    take(Input::Come(logged))?;
+                }
+                let is_seen = lane
+                    .is_some_and(|lane| self.is_source(lane) || (lane == self.lane && self.past.is_none()));
+                if !is_seen && self.wants(position, position, arrival, logged) {
+                    // A query that has caught up since has seen what it derived on the way.
+                    let except =
+                        logged.derivation.as_ref().filter(|_| self.past.is_none()).map(|of| of.query.text());
+                    take(Input::Event {
+                        logged,
+                        arrival,
+                        except,
+                        cause: position,
+                        before: position,
+                        is_early: false,
+                    })?;
+                }
+            }
+            (None, Some(&Content::Tick(wall)))
+                if self.past.as_ref().is_none_or(|past| past.until == Time::FOREVER) =>
+            {
+                take(Input::Tick { wall, position })?
+            }
+            _ => {}
+        }
+        later.iter().try_for_each(|stored| self.early(stored, step, cursor).map_or(Ok(()), &mut *take))
+    }
+
+    fn early<'a>(&self, stored: &'a Stored, step: &Step<'_>, cursor: Position) -> Option<Input<'a>> {
+        let (Stored { position, logged, .. }, of) = (stored, stored.logged.derivation.as_ref()?);
+        let (arrival, before) = (step.arrival, of.cause + u64::from(!of.precedes_cause));
+        if of.cause > cursor && self.wants(*position, of.cause, arrival, logged) {
+            return Some(Input::Event {
+                logged,
+                arrival,
+                except: None,
+                cause: of.cause,
+                before,
+                is_early: true,
+            });
+        }
+        (*position > cursor).then_some(Input::Ahead(logged))
+    }
+
+    /// `place` is the event's place in history.
+    #[inline]
+    fn wants(
+        &self,
+        position: Position,
+        place: Position,
+        arrival: Time,
+        Logged { event, derivation, .. }: &Logged,
+    ) -> bool {
+        let Some(Past { plan, start, until, is_trial, floors, .. }) = &self.past else { return true };
+        // It sees its own results as it derives them.
+        let is_own = !is_trial && derivation.as_ref().is_some_and(|of| of.query.text() == plan.id);
+        if is_own || !plan.reads.contains(event.stream()) {
+            return false;
+        }
+        let time = if plan.time == TimeSource::Event { event.time() } else { arrival };
+        let floor = *floors
+            .borrow_mut()
+            .entry(event.stream().clone())
+            .or_insert_with(|| self.store.stream(event.stream()).floor_at(self.lane));
+        place > self.lane
+            || (position >= floor && time <= *until && start.time.is_none_or(|start| time.0 >= start))
+    }
+}
+
+fn lane_of(logged: &Logged) -> Option<u64> {
+    logged.derivation.as_ref().map(|derivation| derivation.lane)
+}

@@ -1,0 +1,69 @@
+//! A second engine that runs ahead of a lane's own, to learn what its matches will ask of other stores.
+//!
+//! An engine stops at each match until it has the historic part, so by itself it could ask for only one at a time. The
+//! scout takes every historic part to be empty. It may therefore guess wrong, which costs time and changes no result.
+
+use std::convert::Infallible;
+
+use bdpl::Query;
+use bdpl_engine::{Audience, Engine, HistoricRequest, Output};
+use bdpl_storage::Position;
+
+use super::course::{Course, Input};
+use super::stretch::Stretch;
+
+pub(super) struct Scout {
+    engine: Engine,
+    pub cursor: Position,
+}
+
+/// With the position before which its history ends.
+pub(super) type Foreseen = (Box<HistoricRequest>, Position);
+
+impl Scout {
+    /// `empty` becomes a copy of `original`, which is at rest at `cursor`.
+    pub fn new(mut empty: Engine, original: &Engine, plans: &[Query], cursor: Position) -> Option<Self> {
+        empty.adopt(&original.save().ok()?, plans).ok()?;
+        Some(Self { engine: empty, cursor })
+    }
+
+    /// Goes on to the end of the stretch, or of the step that brings the matches to `most`.
+    pub fn explore(&mut self, course: &Course, stretch: &Stretch, most: usize) -> Vec<Foreseen> {
+        let mut requests = Vec::new();
+        for step in stretch.steps(self.cursor) {
+            let Ok(()) = course.inputs(&step, self.cursor, &mut |input| {
+                self.feed(input, &mut requests);
+                Ok::<_, Infallible>(())
+            });
+            self.cursor = step.position;
+            if requests.len() >= most {
+                break;
+            }
+        }
+        requests
+    }
+
+    fn feed(&mut self, input: Input<'_>, requests: &mut Vec<Foreseen>) {
+        let before = match input {
+            Input::Event { logged, arrival, except, before, .. } => {
+                self.engine.push_for(
+                    logged.event.clone(),
+                    arrival,
+                    Audience { is_named_only: logged.is_named_only, except },
+                );
+                before
+            }
+            Input::Tick { wall, position } => {
+                self.engine.tick(wall);
+                position
+            }
+            Input::Ahead(_) | Input::Come(_) => return,
+        };
+        while let Some(output) = self.engine.poll() {
+            if let Output::Historic(request) = output {
+                self.engine.resume(request.answer(Vec::new()));
+                requests.push((request, before));
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Gives the room of events back that another store keeps, and brings them back.
+//!
+//! Such a record is replaced by a stub that tells only the stream at each position. A segment's index then keeps the
+//! positions of streams and of derived events, but none of the stubs' terms.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bdpl_event::{Term, Time};
+
+use super::reading::Reader;
+use super::{Store, lock};
+use crate::entry::Head;
+use crate::error::{Result, StoreError};
+use crate::index::{OpenSegment, SealedSegment, key};
+use crate::proposal::survey;
+use crate::{Away, Content, Entry, Position, Record, Stored};
+
+/// The stores that keep copies of streams.
+pub trait Archive: Send + Sync {
+    /// The events at these positions of a stream, ascending, without those that the store does not have.
+    fn events(&self, stream: &Term, positions: &[Position]) -> Result<Vec<Stored>>;
+
+    /// Below this, no store has events of the stream left to delete. Until then, the log must tell their positions.
+    fn deleted_below(&self, stream: &Term) -> Position;
+}
+
+/// A stretch of the log whose index is written.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub positions: Range<Position>,
+    /// Of its last record.
+    pub arrival: Time,
+}
+
+impl Store {
+    /// Names this log among all. A restored backup has another.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    pub fn attach(&self, archive: Weak<dyn Archive>) {
+        let _ = self.archive.set(archive);
+    }
+
+    pub(super) fn archive(&self) -> Option<Arc<dyn Archive>> {
+        self.archive.get()?.upgrade()
+    }
+
+    /// The positions of a stream's events that have not been swept away, also below its floor.
+    pub fn positions(
+        &self,
+        stream: &Term,
+        within: Range<Position>,
+    ) -> impl Iterator<Item = Result<Position>> + use<'_> {
+        self.postings(key::of_stream(stream), within)
+    }
+
+    /// The events at those positions, wherever they are kept.
+    pub fn events_of(
+        &self,
+        stream: &Term,
+        within: Range<Position>,
+    ) -> impl Iterator<Item = Result<Stored>> + use<'_> {
+        self.far_reader(|_| true).events_at(self.positions(stream, within))
+    }
+
+    /// The stream of the event at a position, with no look at another store.
+    pub fn stream_at(&self, position: Position) -> Result<Option<Term>> {
+        self.reader().stream_at(position)
+    }
+
+    /// The first sealed segment that has an event of the stream at `from` or later, and the position of its last there.
+    pub fn sealed_with(&self, stream: &Term, from: Position) -> Result<Option<(Segment, Position)>> {
+        let (key, state) = (key::of_stream(stream), self.state());
+        let later = &state.sealed[state.sealed.partition_point(|segment| segment.end <= from)..];
+        let found = later
+            .iter()
+            .find_map(|segment| Some((segment.first..segment.end, segment.extents.get(&key)?.last)));
+        drop(state);
+        let Some((positions, last)) = found else { return Ok(None) };
+        let Some(record) = self.log.read(positions.end - 1, 0)?.pop() else { return Ok(None) };
+        Ok(Some((Segment { positions, arrival: Time(Head::of(&record)?.0.arrival) }, last)))
+    }
+
+    /// Replaces each record of a segment by a stub, if all its events are `kept_elsewhere`.
+    pub fn offload(&self, segment: &Segment, kept_elsewhere: impl Fn(&Term, Position) -> bool) -> Result<()> {
+        self.rewrite(segment, |entry| {
+            let is_kept =
+                entry.events().all(|(position, logged)| kept_elsewhere(logged.event.stream(), position));
+            let Content::Events(events) = &entry.content else { return Ok(None) };
+            Ok(is_kept.then(|| vec![Entry { content: Content::Away(Away::of(events)), ..*entry }]))
+        })
+    }
+
+    /// Puts the events of each stub in a segment back, if it has any of the stream.
+    pub fn bring_back(&self, segment: &Segment, stream: &Term) -> Result<()> {
+        let mut reader = self.far_reader(|_| true);
+        self.rewrite(segment, |entry| match &entry.content {
+            Content::Away(away) if away.streams().any(|known| known == stream) => {
+                reader.fill_in(entry).map(Some)
+            }
+            _ => Ok(None),
+        })
+    }
+
+    /// `change` gives the entries that take the place of one, if any do.
+    fn rewrite(
+        &self,
+        segment: &Segment,
+        mut change: impl FnMut(&Entry) -> Result<Option<Vec<Entry>>>,
+    ) -> Result<()> {
+        let mut deleted = lock(&self.deleting);
+        let (Range { start, end }, mut done) = (segment.positions.clone(), segment.positions.start - 1);
+        let Some(old) = self.state().sealed.iter().find(|known| known.first == start).cloned() else {
+            return Ok(());
+        };
+        let mut index = OpenSegment::new(start);
+        while done + 1 < end {
+            let records = self.log.read(done + 1, 1 << 20)?;
+            done = records.last().map_or(end, |record| record.last);
+            for record in records.iter().take_while(|record| record.last < end) {
+                let entry = Entry::from_record(record)?;
+                let changed = change(&entry)?;
+                if let Some(entries) = &changed {
+                    let new: Vec<Record> =
+                        entries.iter().map(|entry| entry.to_record(&entry.content.pack())).collect();
+                    let size: usize = new.iter().map(|record| record.bytes.len()).sum();
+                    self.check_space(size > record.bytes.len(), size)?;
+                    self.log.replace(record.last, &new)?;
+                    *deleted += record.bytes.len().saturating_sub(size) as u64;
+                }
+                for entry in changed.unwrap_or_else(|| vec![entry]) {
+                    index.add(&entry, &survey(&entry.content, None).0, &[], 0);
+                }
+            }
+        }
+        let (new, writes) = old.reseal(index, &self.disk)?;
+        self.disk.write(writes)?;
+        self.swap_index(old, new)
+    }
+
+    fn swap_index(&self, old: Arc<SealedSegment>, new: SealedSegment) -> Result<()> {
+        self.change_state(|state| {
+            if let Some(slot) = state.sealed.iter_mut().find(|known| known.first == old.first) {
+                *slot = Arc::new(new);
+            }
+        });
+        // A reader holds a segment only for one lookup, and would take a missing page for an empty one.
+        while Arc::strong_count(&old) > 1 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        old.delete_pages(&self.disk)
+    }
+}
+
+impl Reader<'_> {
+    /// The events of a stub that it wants and that are still there, as one entry for each run of positions.
+    pub fn fill_in(&mut self, stub: &Entry) -> Result<Vec<Entry>> {
+        let mut entries: Vec<Entry> = Vec::new();
+        for position in stub.first..=stub.last() {
+            let Some(Stored { logged, arrival, .. }) = self.event(position)? else { continue };
+            match entries
+                .last_mut()
+                .filter(|entry| entry.last() + 1 == position)
+                .map(|entry| &mut entry.content)
+            {
+                Some(Content::Events(events)) => events.push(logged),
+                _ => entries.push(Entry { first: position, arrival, content: Content::Events(vec![logged]) }),
+            }
+        }
+        Ok(entries)
+    }
+}
+
+/// The next events of one stream, from the store that keeps it.
+#[derive(Default)]
+pub(super) struct ReadAhead {
+    asked: Range<Position>,
+    events: Vec<Stored>,
+    /// Most readers want one event, and some want all.
+    count: usize,
+}
+
+impl ReadAhead {
+    pub fn event(&mut self, store: &Store, stream: &Term, position: Position) -> Result<Option<Stored>> {
+        const MOST_BYTES: u64 = 2 << 20;
+        let state = store.stream(stream);
+        if !self.asked.contains(&position) {
+            let most = (MOST_BYTES * state.kept.events / state.kept.bytes.max(1)).clamp(1, 2000) as usize;
+            self.count = (self.count * 8).clamp(1, most);
+            let positions: Vec<_> =
+                store.positions(stream, position..Position::MAX).take(self.count).collect::<Result<_>>()?;
+            let unknown = || StoreError::Away(format!("no partition is known that keeps {stream}"));
+            self.events = store.archive().ok_or_else(unknown)?.events(stream, &positions)?;
+            self.asked = position..positions.last().unwrap_or(&position) + 1;
+        }
+        match self.events.binary_search_by_key(&position, |stored| stored.position) {
+            Ok(at) => Ok(Some(self.events[at].clone())),
+            Err(_) if position < store.stream(stream).floor() => Ok(None),
+            Err(_) => Err(StoreError::Away(format!(
+                "the partition of {stream} lacks its event at position {position}"
+            ))),
+        }
+    }
+}
