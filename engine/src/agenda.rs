@@ -1,11 +1,12 @@
 //! The order in which events are seen.
 //!
 //! What is derived from an event comes after it and before the next input, first derived first. What is derived
-//! from a deadline comes before the event that moved the clock.
+//! from a deadline comes before the event that moved the clock. That is the order of their [`Lineage`]s, which need be
+//! compared only when some were derived elsewhere.
 
 use std::collections::VecDeque;
 
-use bdpl_event::{Event, Time};
+use bdpl_event::{Event, Lineage, Time};
 use foldhash::HashMap;
 
 /// The event or deadline that a chain of derivations began with, and how long the chain is by now.
@@ -15,12 +16,32 @@ pub(crate) struct Cause {
     pub depth: u32,
 }
 
+impl Cause {
+    pub fn at_depth(depth: u32) -> Self {
+        Self { id: 0, depth }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Task {
     Deliver(Delivery),
     Advance(Time),
     /// The wall clock shows this time.
     Tick(Time),
+}
+
+impl Task {
+    pub fn lineage(&self) -> Lineage {
+        if let Self::Deliver(delivery) = self { delivery.lineage.clone() } else { Lineage::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Own,
+    Relayed,
+    /// Relayed, and for no query.
+    Hidden,
 }
 
 #[derive(Debug)]
@@ -33,6 +54,8 @@ pub(crate) struct Delivery {
     pub is_named_only: bool,
     /// The serial of a query that has seen it already, in another engine.
     pub seen_by: Option<u64>,
+    pub lineage: Lineage,
+    pub way: Way,
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +65,14 @@ pub(crate) struct Agenda {
     current: VecDeque<Task>,
     /// For each deadline under way, how many tasks at the back of `current` must wait for its results.
     held_back: Vec<usize>,
+    /// What other engines have derived from the last of the inputs.
+    relayed: Vec<Delivery>,
+    /// Whether the input under way has any such.
+    pub is_merging: bool,
+    /// Then, of the last event that was seen.
+    pub last_seen: Lineage,
+    /// How many events have been derived from it here.
+    pub derived: u64,
     last_cause: u64,
     /// The first cause that arose from the input under way.
     first_cause: u64,
@@ -51,7 +82,7 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     pub fn is_empty(&self) -> bool {
-        self.inputs.is_empty() && self.current.is_empty()
+        self.inputs.is_empty() && self.current.is_empty() && self.relayed.is_empty()
     }
 
     pub fn push_input(&mut self, task: Task) {
@@ -60,31 +91,57 @@ impl Agenda {
 
     /// The next task, which stays until [`Agenda::pop`].
     #[inline]
-    pub fn peek(&mut self) -> Option<&Task> {
+    pub fn next(&self) -> Option<&Task> {
+        self.current.front()
+    }
+
+    /// Takes the next input once the last has been dealt with. `None` means that there is no task.
+    #[inline]
+    pub fn prepare(&mut self) -> Option<()> {
         while self.held_back.pop_if(|waiting| *waiting == self.current.len()).is_some() {}
         if self.current.is_empty() {
-            let mut task = self.inputs.pop_front()?;
+            let mut task = self.inputs.pop_front();
+            if task.is_none() && self.relayed.is_empty() {
+                return None;
+            }
             if !self.derived_counts.is_empty() {
                 self.derived_counts = HashMap::default();
             }
             let cause = self.new_cause();
             self.first_cause = cause.id;
-            if let Task::Deliver(delivery) = &mut task {
+            if let Some(Task::Deliver(delivery)) = &mut task {
                 delivery.cause = cause;
             }
-            self.current.push_back(task);
+            task.into_iter().for_each(|task| self.current.push_back(task));
+            (self.derived, self.is_merging) = (0, !self.relayed.is_empty() && self.inputs.is_empty());
+            if self.is_merging {
+                self.merge_relayed();
+            }
         }
-        self.current.front()
+        Some(())
+    }
+
+    pub fn push_relayed(&mut self, deliveries: impl Iterator<Item = Delivery>) {
+        self.relayed.extend(deliveries);
+    }
+
+    fn merge_relayed(&mut self) {
+        self.last_seen = Lineage::default();
+        self.relayed.iter_mut().for_each(|delivery| delivery.cause.id = self.first_cause);
+        self.current.extend(self.relayed.drain(..).map(Task::Deliver));
+        self.current.make_contiguous().sort_by_key(Task::lineage);
+    }
+
+    /// While it is merging.
+    pub fn find(&self, lineage: &Lineage) -> Option<&Task> {
+        self.current.get(self.current.binary_search_by_key(lineage, Task::lineage).ok()?)
     }
 
     pub fn pop(&mut self) -> Option<Task> {
+        if self.is_merging {
+            self.last_seen = self.next()?.lineage();
+        }
         self.current.pop_front()
-    }
-
-    /// Whether the input under way is an event that has not been seen yet.
-    pub fn holds_input(&self) -> bool {
-        // Until it is seen, all that is derived goes before it.
-        matches!(self.current.back(), Some(Task::Deliver(Delivery { author: None, .. })))
     }
 
     /// A deadline that was set during this same input goes on with its chain, or a query that feeds its own
@@ -95,7 +152,7 @@ impl Agenda {
 
     /// Makes what is derived next come before all that waits.
     pub fn hold_back(&mut self) {
-        self.held_back.push(self.current.len());
+        self.held_back.extend((!self.is_merging).then_some(self.current.len()));
     }
 
     /// Counts one more event that a query derives from a cause, and gives how many that makes. A large one counts
@@ -106,8 +163,12 @@ impl Agenda {
     }
 
     pub fn push_derived(&mut self, delivery: Delivery) {
-        self.current
-            .insert(self.current.len() - self.held_back.last().unwrap_or(&0), Task::Deliver(delivery));
+        let at = match self.is_merging {
+            true => self.current.partition_point(|task| task.lineage() <= delivery.lineage),
+            false => self.current.len() - self.held_back.last().unwrap_or(&0),
+        };
+        self.current.insert(at, Task::Deliver(delivery));
+        self.derived += 1;
     }
 
     fn new_cause(&mut self) -> Cause {

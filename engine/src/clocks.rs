@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::agenda::Delivery;
+use crate::agenda::{Delivery, Way};
 use crate::timers::{Due, Timer, Timers};
 
 /// An event is live if its time is this near to its arrival.
@@ -142,6 +142,9 @@ impl Clocks {
         let Delivery { event, arrival, author, is_named_only, .. } = delivery;
         let on_every_stream = if *is_named_only { &[][..] } else { &self.on_every_stream };
         let mut moves = Moves::new();
+        if delivery.way == Way::Hidden {
+            return moves;
+        }
         for id in self.by_stream.get(event.stream()).into_iter().flatten().chain(on_every_stream) {
             let drive = &self.clocks[*id].drive;
             if author.is_none() || drive.deaf_to != *author {
@@ -157,14 +160,19 @@ impl Clocks {
         self.clocks.iter().map(|(id, _)| (id, time, false)).collect()
     }
 
-    /// Takes the earliest timer that these moves pass.
+    /// The earliest timer that these moves pass, with its clock.
     #[inline]
-    pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
+    pub fn next_due(&self, moves: &Moves) -> Option<(Due, usize)> {
         let passed = moves.iter().filter_map(|(id, time, _)| {
             let due = self.clocks[*id].timers.first()?;
             (due.time < *time).then_some((due, *id))
         });
-        let (&due, id) = passed.min()?;
+        passed.min().map(|(due, id)| (*due, id))
+    }
+
+    #[inline]
+    pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
+        let (due, id) = self.next_due(moves)?;
         Some((due, self.clocks[id].timers.remove(&due)?))
     }
 
@@ -174,7 +182,7 @@ impl Clocks {
             let due = *clock.timers.first_deadline()?;
             Some((due.time + clock.reading.lag()?, due, id))
         });
-        next.min()
+        next.min_by_key(|(at, due, _)| Due { time: *at, ..*due })
     }
 
     /// Takes that deadline, if the wall clock has passed it.

@@ -3,12 +3,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bdpl_compiler::{Operator, Plan, Streams, TimeSource};
-use bdpl_event::{Event, Time};
+use bdpl_event::{Event, Firing, Lineage, Time};
 use bdpl_sparql::Context;
 use foldhash::HashMap;
 use slab::Slab;
 
-use crate::agenda::{Agenda, Cause, Delivery, Task};
+use crate::agenda::{Agenda, Cause, Delivery, Task, Way};
 use crate::clocks::{Clocks, Drive, Reading};
 use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
@@ -17,9 +17,11 @@ use crate::timers::{Due, Rank, Timer};
 use crate::{Limits, Notice, Output, Suspension};
 
 mod completion;
+mod relay;
 mod stats;
 
 use completion::Completed;
+pub use relay::Relayed;
 pub use stats::{QueryStats, RuleStats, Stats};
 
 /// Runs any number of queries over one sequence of events.
@@ -28,7 +30,7 @@ pub use stats::{QueryStats, RuleStats, Stats};
 #[derive(Debug, Default)]
 pub struct Engine {
     limits: Limits,
-    conduct: Conduct,
+    pub(crate) conduct: Conduct,
     pub(crate) queries: Slab<Query>,
     by_id: HashMap<String, usize>,
     index: BlockIndex,
@@ -39,6 +41,8 @@ pub struct Engine {
     completed: VecDeque<Completed>,
     /// The event that completed them, which is history only after that.
     delivered: Option<Delivery>,
+    /// The deadline that completed them, if it was one, with the lineage of what moved the clock.
+    firing: Option<(Lineage, Firing)>,
     outbox: VecDeque<Output>,
     last_ticket: u64,
     scratch: Scratch,
@@ -56,6 +60,8 @@ pub struct Conduct {
     pub follows_wall: bool,
     /// A SELECT derives an event for each row, which only queries that name its stream see.
     pub publishes_rows: bool,
+    /// Each query is [added with a rank](Engine::add_ranked), and keeps that when it is adopted.
+    pub keeps_ranks: bool,
 }
 
 /// Who sees an event.
@@ -87,15 +93,25 @@ impl Engine {
 
     /// The query sees the events that are polled from now on.
     pub fn add(&mut self, plan: Arc<Plan>) -> Result<(), DuplicateQuery> {
-        self.add_at(plan, Reading::START).map(drop)
+        self.add_at(plan, Reading::START, None).map(drop)
     }
 
-    pub(crate) fn add_at(&mut self, plan: Arc<Plan>, clock: Reading) -> Result<usize, DuplicateQuery> {
+    /// Queries take their turns by rank, and not in the order of their adding. No two may have the same, and none 2^48.
+    pub fn add_ranked(&mut self, plan: Arc<Plan>, rank: u64) -> Result<(), DuplicateQuery> {
+        self.add_at(plan, Reading::START, Some(rank)).map(drop)
+    }
+
+    pub(crate) fn add_at(
+        &mut self,
+        plan: Arc<Plan>,
+        clock: Reading,
+        rank: Option<u64>,
+    ) -> Result<usize, DuplicateQuery> {
         if self.by_id.contains_key(&plan.id) {
             return Err(DuplicateQuery(plan.id.clone()));
         }
         self.tally.last_serial += 1;
-        let (slot, serial) = (self.queries.vacant_key(), self.tally.last_serial);
+        let (slot, serial) = (self.queries.vacant_key(), rank.unwrap_or(self.tally.last_serial));
         let program = Arc::new(Program::new(plan.clone()));
         let anchors = (0..).zip(&plan.nodes).filter_map(|(node, planned)| match &planned.operator {
             Operator::Block(block) => {
@@ -156,6 +172,8 @@ impl Engine {
             author: None,
             is_named_only: audience.is_named_only,
             seen_by: audience.except.and_then(|id| Some(self.queries[*self.by_id.get(id)?].serial)),
+            lineage: Lineage::default(),
+            way: Way::Own,
         }));
     }
 
@@ -186,9 +204,15 @@ impl Engine {
                 if let Some(request) = self.complete_next() {
                     return Some(Output::Historic(request));
                 }
-            } else if let Some(Delivery { event, author, is_named_only, .. }) = self.delivered.take() {
+            } else if let Some(Delivery { event, author, is_named_only, way, .. }) = self.delivered.take() {
                 let position = self.tally.position;
-                return Some(Output::Seen { event, position, is_derived: author.is_some(), is_named_only });
+                return Some(Output::Seen {
+                    event,
+                    position,
+                    is_derived: author.is_some(),
+                    is_relayed: way != Way::Own,
+                    is_named_only,
+                });
             } else {
                 self.work()?;
             }
@@ -210,7 +234,13 @@ impl Engine {
     /// Fires the next deadline that the next task's time passes or, with none left, does that task.
     #[inline]
     fn work(&mut self) -> Option<()> {
-        let (moves, arrival) = match self.agenda.peek()? {
+        self.agenda.prepare()?;
+        if self.agenda.is_merging && self.fire_earlier().is_some() {
+            return Some(());
+        }
+        let task = self.agenda.next()?;
+        let parent = task.lineage();
+        let (moves, arrival) = match task {
             Task::Deliver(delivery) => {
                 (self.clocks.moved_by(delivery, self.conduct.follows_wall), delivery.arrival)
             }
@@ -220,14 +250,14 @@ impl Engine {
             &Task::Tick(wall) => {
                 match self.clocks.pop_idle(wall) {
                     // What it derives arrives when it was due, so that the clocks do not fall behind.
-                    Some((due_at, due, timer)) => self.on_due(due, timer, due_at),
+                    Some((due_at, due, timer)) => self.on_due(due, timer, due_at, Some(due_at), &parent),
                     None => drop(self.agenda.pop()),
                 }
                 return Some(());
             }
         };
         while let Some((due, timer)) = self.clocks.pop_due(&moves) {
-            self.on_due(due, timer, arrival);
+            self.on_due(due, timer, arrival, None, &parent);
             if !self.completed.is_empty() || !self.outbox.is_empty() {
                 return Some(());
             }
@@ -239,7 +269,15 @@ impl Engine {
         Some(())
     }
 
-    fn on_due(&mut self, due: Due, Timer { query, store, slot }: Timer, arrival: Time) {
+    /// `parent` is the lineage of what has moved the clock. For a tick, it was due `on_wall` at another time.
+    fn on_due(
+        &mut self,
+        due: Due,
+        Timer { query, store, slot }: Timer,
+        arrival: Time,
+        on_wall: Option<Time>,
+        parent: &Lineage,
+    ) {
         let (query, store) = (query as usize, store as usize);
         let mut occasion =
             Occasion { is_firing: matches!(due.rank, Rank::Deadline { .. }), arrival, ..Occasion::default() };
@@ -259,16 +297,22 @@ impl Engine {
             _ => turn.on_due(store, slot),
         });
         if !self.completed.is_empty() {
+            let due = on_wall.unwrap_or(due.time);
+            let firing = Firing { due, first: self.agenda.derived, sets_arrival: occasion.arrival == due };
+            self.firing = Some((parent.clone(), firing));
             self.agenda.hold_back();
         }
     }
 
     #[inline]
     fn deliver(&mut self, delivery: Delivery) {
-        let Delivery { ref event, arrival, cause, author, is_named_only, seen_by } = delivery;
+        let Delivery { ref event, arrival, cause, author, is_named_only, seen_by, way, .. } = delivery;
         self.tally.position += 1;
         let mut candidates = std::mem::take(&mut self.candidates);
-        self.index.find(event, &mut candidates);
+        match way {
+            Way::Hidden => candidates.clear(),
+            _ => self.index.find(event, &mut candidates),
+        }
         for blocks in candidates.chunk_by(|a, b| a.serial == b.serial) {
             let query = blocks[0].query as usize;
             let plan = &self.queries[query].program.plan;
@@ -305,7 +349,7 @@ impl Engine {
 
     #[inline]
     pub(crate) fn turn(&mut self, query: usize, occasion: Occasion) -> Turn<'_> {
-        let Query { program, state, .. } = &mut self.queries[query];
+        let Query { program, state, serial, .. } = &mut self.queries[query];
         let clock = self.clocks.of(query);
         Turn {
             context: Context::new(
@@ -322,6 +366,7 @@ impl Engine {
             is_firing: occasion.is_firing,
             cause: occasion.cause,
             query: query as u32,
+            serial: *serial,
         }
     }
 

@@ -21,7 +21,7 @@ mod store;
 mod timers;
 
 pub use clocks::LIVE;
-pub use engine::{Audience, Conduct, DuplicateQuery, Engine, QueryStats, RuleStats, Stats};
+pub use engine::{Audience, Conduct, DuplicateQuery, Engine, QueryStats, Relayed, RuleStats, Stats};
 pub use limits::Limits;
 pub use output::{Notice, Output, Suspension};
 pub use results::{HistoricAnswer, HistoricRequest};

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_event::{Event, EventError, Term};
+use bdpl_event::{Event, EventError, Lineage, Term};
 use bdpl_sparql::Fault;
 
 use crate::HistoricRequest;
@@ -18,17 +18,18 @@ pub enum Output {
     Derived {
         query: Arc<Plan>,
         event: Event,
-        /// Whether it comes from a deadline that the pushed event passed, and so is seen before that event.
-        precedes_input: bool,
+        lineage: Lineage,
     },
     /// A match that waits for its historic part. The engine gives this again and again, and nothing else, until
     /// it is resumed with the answer.
     Historic(Box<HistoricRequest>),
-    /// Every query has seen this event, pushed or derived, so from now on it is history.
+    /// Every query has seen this event, pushed, relayed or derived, so from now on it is history.
     Seen {
         event: Event,
         position: u64,
         is_derived: bool,
+        /// Whether it was derived in another engine.
+        is_relayed: bool,
         is_named_only: bool,
     },
     Notice {

@@ -98,6 +98,7 @@ pub(crate) struct Turn<'a> {
     pub is_firing: bool,
     pub cause: Cause,
     pub query: u32,
+    pub serial: u64,
 }
 
 /// What making a match costs against the budget, besides its solutions. It bounds the memory of one turn.
@@ -237,6 +238,6 @@ impl Turn<'_> {
     }
 
     fn due(&self, store: StoreId, entry: &Entry) -> Option<Due> {
-        Some(Due { time: entry.due?, rank: self.program.stores[store].rank, serial: entry.serial })
+        Some(Due::new(entry.due?, self.program.stores[store].rank, self.serial, entry.serial))
     }
 }

@@ -109,7 +109,9 @@ impl Engine {
                 .filter(is_same)
                 .ok_or_else(|| SnapshotError::QueryChanged(query.id.clone()))?;
             let clock = Reading { time: Time(query.clock), heard_at: query.heard_at.map(Time) };
-            let slot = self.add_at(Arc::clone(plan), clock).map_err(|_| SnapshotError::Damaged)?;
+            let slot = self
+                .add_at(Arc::clone(plan), clock, self.conduct.keeps_ranks.then_some(query.rank))
+                .map_err(|_| SnapshotError::Damaged)?;
             self.restore_query(slot, query, &reader).ok_or(SnapshotError::Damaged)?;
         }
         Ok(())
@@ -158,7 +160,7 @@ impl Engine {
 }
 
 fn save_query(
-    Query { program, state, suspension, .. }: &Query,
+    Query { program, state, suspension, serial, .. }: &Query,
     clock: Reading,
     writer: &mut Writer,
 ) -> SavedQuery {
@@ -170,6 +172,7 @@ fn save_query(
     let stores = state.stores.iter().map(|store| store.iter().map(&mut entry).collect()).collect();
     let held = state.having.iter().flat_map(|having| &having.held);
     SavedQuery {
+        rank: *serial,
         id: program.plan.id.clone(),
         fingerprint: program.plan.fingerprint,
         uses_arrival: program.plan.time == TimeSource::Arrival,

@@ -9,7 +9,17 @@ use bdpl_event::Time;
 pub(crate) struct Due {
     pub time: Time,
     pub rank: Rank,
+    /// The end of the query's serial, which fits where there would be padding.
+    pub query: [u8; 6],
     pub serial: u64,
+}
+
+impl Due {
+    #[inline]
+    pub fn new(time: Time, rank: Rank, query: u64, serial: u64) -> Self {
+        let [_, _, query @ ..] = query.to_be_bytes();
+        Self { time, rank, query, serial }
+    }
 }
 
 /// Orders timers of one time. A deadline inside what is forbidden comes first, since it may cancel another.
@@ -150,6 +160,7 @@ mod tests {
             let due = Due {
                 time: Time(step / 4 + random.i128(0..3)),
                 rank: Rank::Expiry,
+                query: [0; 6],
                 serial: random.u64(0..4),
             };
             let timer = Timer { query: step as u32, store: 0, slot: 0 };

@@ -6,6 +6,7 @@
 mod digest;
 mod draft;
 mod event;
+mod lineage;
 mod place;
 mod read;
 mod term;
@@ -16,6 +17,7 @@ mod write;
 pub use digest::Digest;
 pub use draft::{Defaults, Draft, EventError};
 pub use event::{Event, Triple};
+pub use lineage::{Firing, Hop, Lineage};
 pub use place::{Place, printable};
 pub use read::{
     DataFormat, EventFormat, EventReader, MAX_EVENT_BYTES, MissingTime, Pause, Quad, ReadError, ReadOptions,

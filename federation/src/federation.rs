@@ -33,6 +33,8 @@ pub struct Federation {
     safe: AtomicU64,
     /// The partition that the configuration gives each stream that was asked about.
     configured: Mutex<HashMap<Term, Option<String>>>,
+    /// The streams of which a partition is deleting events just now, since they have left it.
+    pub(crate) purging: Mutex<Vec<Term>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -56,6 +58,7 @@ impl Federation {
             stop: Cancellation::default(),
             safe: 0.into(),
             configured: Mutex::default(),
+            purging: Mutex::default(),
             threads: Mutex::default(),
         });
         federation.forget_unknown_partitions()?;

@@ -9,9 +9,9 @@ use bdpl_event::{Term, vocab};
 use bdpl_storage::{Position, StoreError, Stored};
 use foldhash::HashMap;
 
-use crate::Federation;
 use crate::layout::Placement;
 use crate::remote::{Mark, Partition, RemoteError, wait};
+use crate::{Federation, lock};
 
 /// Of one write. It has one event at least, and is halved after each failure.
 const MOST_TRIPLES: usize = 8000;
@@ -98,7 +98,11 @@ impl Follower<'_> {
             is_busy |= self.expire(stream)?;
         }
         for stream in &left {
-            is_busy |= self.purge(stream)?;
+            lock(&federation.purging).push(stream.clone());
+            let outcome = self.purge(stream);
+            let purging = &mut *lock(&federation.purging);
+            purging.iter().position(|known| known == stream).map(|at| purging.swap_remove(at));
+            is_busy |= outcome?;
         }
         Ok(is_busy)
     }
@@ -207,6 +211,9 @@ impl Follower<'_> {
         for (stream, last) in &*streams {
             let placement = federation.layouts.now().placement(stream);
             let Some(holding) = placement.holdings.get(name).filter(|_| room > 0) else { continue };
+            if holding.through == 0 && lock(&federation.purging).contains(stream) {
+                continue;
+            }
             let (mut through, start) = ((*last).max(placement.offloaded.saturating_sub(1)), events.len());
             if through <= holding.through {
                 continue;
@@ -300,7 +307,14 @@ impl Follower<'_> {
             layouts.save()?;
             self.leaving.insert(stream.clone(), holding.deleted_below..store.stream(stream).last + 1);
         }
-        let left = self.leaving[stream].clone();
+        let (left, placement) = (self.leaving[stream].clone(), layouts.now().placement(stream));
+        // Both may be one store, which must not be sent the writing and the deleting of one graph at once.
+        let has_all = |target: String| {
+            placement.holdings.get(&target).is_some_and(|holding| holding.through + 1 >= left.end)
+        };
+        if !self.federation.target(stream, &placement).is_none_or(has_all) {
+            return Ok(false);
+        }
         let (below, _) = self.delete(stream, left.clone())?;
         if below < left.end {
             self.leaving.insert(stream.clone(), below..left.end);

@@ -1,7 +1,7 @@
 //! What the log holds, and how it is written: a [`Head`] in postcard's encoding, and for events and quads a
 //! [`Pack`] after it.
 
-use bdpl_event::{Event, Quad, Term, Time};
+use bdpl_event::{Event, Lineage, Quad, Term, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
@@ -88,7 +88,7 @@ pub struct Derivation {
     pub query: Term,
     /// The event or tick that it follows from, whose place in history it has.
     pub cause: Position,
-    pub precedes_cause: bool,
+    pub lineage: Lineage,
 }
 
 /// An event in its place.

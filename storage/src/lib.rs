@@ -9,6 +9,7 @@ mod error;
 mod fetched;
 mod history;
 mod index;
+mod lock;
 mod log;
 mod pack;
 mod proposal;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bdpl_event::{Event, Kind, Quad, Term, Time, Triple};
+use bdpl_event::{Event, Firing, Hop, Kind, Quad, Term, Time, Triple};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -31,12 +31,29 @@ struct PackedEvent {
     names: [Number; 3],
     time: i128,
     triples: SmallVec<[[Number; 3]; 12]>,
-    /// The lane, the query, the cause, and whether it precedes that.
-    derivation: Option<(u64, Number, Position, bool)>,
+    /// The lane, the query, the cause, and the lineage.
+    derivation: Option<(u64, Number, Position, SmallVec<[PackedHop; 1]>)>,
     is_named_only: bool,
 }
 
+type PackedHop = (u64, u64, Option<(i128, u64, bool)>);
 type PackedQuad = ([Number; 3], Option<Number>);
+
+fn pack_hop(hop: &Hop) -> PackedHop {
+    (
+        hop.query,
+        hop.number,
+        hop.firing.map(|Firing { due, first, sets_arrival }| (due.0, first, sets_arrival)),
+    )
+}
+
+fn unpack_hop((query, number, firing): PackedHop) -> Hop {
+    Hop {
+        query,
+        number,
+        firing: firing.map(|(due, first, sets_arrival)| Firing { due: Time(due), first, sets_arrival }),
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Packer {
@@ -56,9 +73,9 @@ impl Packer {
                 .iter()
                 .map(|triple| triple.terms().map(|term| self.number(term)))
                 .collect(),
-            derivation: derivation
-                .as_ref()
-                .map(|of| (of.lane, self.number(&of.query), of.cause, of.precedes_cause)),
+            derivation: derivation.as_ref().map(|of| {
+                (of.lane, self.number(&of.query), of.cause, of.lineage.hops().iter().map(pack_hop).collect())
+            }),
             is_named_only: *is_named_only,
         };
         self.add(&packed);
@@ -143,9 +160,12 @@ impl Pack {
             made.push(self.triple(numbers)?);
         }
         let derivation = match derivation {
-            Some((lane, query, cause, precedes_cause)) => {
-                Some(Derivation { lane, query: self.term(query)?, cause, precedes_cause })
-            }
+            Some((lane, query, cause, hops)) => Some(Derivation {
+                lane,
+                query: self.term(query)?,
+                cause,
+                lineage: hops.into_iter().map(unpack_hop).collect(),
+            }),
             None => None,
         };
         Ok(Logged { event: Event::from_parts(id, node, stream, Time(time), made), derivation, is_named_only })

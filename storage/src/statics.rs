@@ -1,18 +1,17 @@
 //! The static graphs in memory, with every version that they ever had.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
-
 use bdpl_event::{Quad, Term};
 use bdpl_sparql::Stream;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use crate::lock::{Reading, Shared};
 use crate::view::{Shelf, Terms, Within, fits, keep};
 use crate::{GraphChange, Position};
 
 /// It only grows, so a reader can let go of the lock between its steps.
 #[derive(Debug, Default)]
-pub(crate) struct Statics(RwLock<Versions>);
+pub(crate) struct Statics(Shared<Versions>);
 
 type Postings = SmallVec<[u32; 4]>;
 
@@ -35,7 +34,7 @@ pub(crate) fn footprint(change: &GraphChange) -> usize {
 
 impl Statics {
     pub fn apply(&self, change: &GraphChange, position: Position) {
-        let versions = &mut *self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let versions = &mut *self.0.write();
         for number in change.removed.iter().filter_map(|quad| versions.present.remove(quad)) {
             versions.quads[number as usize].2 = position;
         }
@@ -61,8 +60,8 @@ impl Statics {
         self.read().bytes
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, Versions> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    fn read(&self) -> Reading<'_, Versions> {
+        self.0.read()
     }
 }
 
@@ -114,8 +113,7 @@ impl Pending {
 
     /// What all the steps come to.
     pub fn into_change(mut self) -> GraphChange {
-        let (mut change, versions) =
-            (GraphChange::default(), self.added.0.get_mut().unwrap_or_else(PoisonError::into_inner));
+        let (mut change, versions) = (GraphChange::default(), self.added.0.get_mut());
         for quad in self.touched {
             if self.removed.remove(&quad) {
                 change.removed.push(quad);

@@ -1,6 +1,6 @@
 //! Queries that wait for different stores and read each other's results.
 
-use crate::support::server::{Server, eventually, values};
+use crate::support::server::{Server, eventually, parse, values};
 use crate::support::stores::{Make, Outside};
 use crate::support::{timeline, with_prefixes};
 use crate::{NAMES, assert_named, customers, orders};
@@ -75,10 +75,17 @@ fn queries_that_feed_each_other_give_what_run_gives_across_moves_and_crashes() {
                 .folder
                 .run(&format!("run queries --events all.trig --format nquads --only {id}"))
                 .output();
-            let [found, expected] = [server.events(id), crate::support::server::parse(&ran)]
-                .map(|events| ["of", "name", "count", "endTime"].map(|property| values(&events, property)));
-            assert!(expected[0].len() > 20);
-            assert_eq!(found, expected, "the query {id}, with the seed {seed}");
+            let [found, expected] = [server.events(id), parse(&ran)].map(|events| {
+                let told = |event| {
+                    ["of", "name", "count", "endTime"]
+                        .map(|name| values(std::slice::from_ref(event), name))
+                        .concat()
+                };
+                Vec::from_iter(events.iter().map(told))
+            });
+            assert!(expected.len() > 20);
+            let differing = Vec::from_iter(found.iter().zip(&expected).filter(|(a, b)| a != b));
+            assert!(found == expected, "the query {id}, with the seed {seed}: {differing:?}");
         }
     }
 }

@@ -58,12 +58,12 @@ fn a_partition_is_sent_what_explain_shows_in_batches_and_only_for_its_streams() 
     assert_named(&server, "names", 0..1);
     let [sent] = &searches(&crm)[..] else { panic!("expected one search") };
     let plan = server.get("/queries/names").json()["plan"].as_str().unwrap().to_owned();
+    let varying = regex::Regex::new(r"\\\$\w+").unwrap();
     for shown in [plan, server.folder.run("explain names.bdpl --config bdpl.toml").output()] {
         let (_, shown) = shown.split_once("sent to the partition crm, for Customers\n").unwrap();
         let shown =
             shown.trim_end().lines().map(|line| regex::escape(&line[2..])).collect::<Vec<_>>().join("\n");
-        let pattern = regex::Regex::new(r"\\\$\w+")
-            .unwrap()
+        let pattern = varying
             .replace_all(&shown.replace("\\$who", "<http://example.org/k0>"), "[0-9a-f]+")
             .into_owned();
         assert!(regex::Regex::new(&format!("^{pattern}$")).unwrap().is_match(sent), "{shown}\n{sent}");

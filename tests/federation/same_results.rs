@@ -27,7 +27,8 @@ fn assert_same(servers: &[Server; 4], ask: fn(&Server, &str) -> Answer, text: &s
         asked.map(|answer| answer.join().unwrap())
     });
     let expected = &answers[0];
-    for (placement, answer) in PLACEMENTS.iter().zip(&answers).filter(|(_, answer)| *answer != expected) {
+    if let Some((placement, answer)) = PLACEMENTS.iter().zip(&answers).find(|(_, answer)| *answer != expected)
+    {
         let lacking = |a: &[String], b: &[String]| {
             a.iter()
                 .filter(|row| !b.contains(row))

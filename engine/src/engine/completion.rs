@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_event::Event;
+use bdpl_event::{Event, Hop, Lineage};
 use smallvec::SmallVec;
 
 use super::{Engine, Occasion, guarded};
-use crate::agenda::Delivery;
+use crate::agenda::{Delivery, Way};
 use crate::matches::Match;
 use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
 
@@ -155,7 +155,7 @@ impl Engine {
                 return Err(Suspension::DerivedEvents(limits.derived_events));
             }
             Ok(event) => {
-                let precedes_input = self.agenda.holds_input();
+                let lineage = self.next_lineage(author);
                 self.agenda.push_derived(Delivery {
                     event: event.clone(),
                     arrival,
@@ -163,14 +163,25 @@ impl Engine {
                     author: Some(author),
                     is_named_only: plan.columns().is_some(),
                     seen_by: None,
+                    lineage: lineage.clone(),
+                    way: Way::Own,
                 });
                 self.count_result(slot);
-                Output::Derived { query: plan, event, precedes_input }
+                Output::Derived { query: plan, event, lineage }
             }
             Err(notice) => Output::Notice { query: plan, notice },
         };
         self.outbox.push_back(output);
         Ok(())
+    }
+
+    fn next_lineage(&self, query: u64) -> Lineage {
+        let hop = |firing| Hop { query, number: self.agenda.derived, firing };
+        match (&self.delivered, &self.firing) {
+            (Some(parent), _) => parent.lineage.then(hop(None)),
+            (None, Some((parent, firing))) => parent.then(hop(Some(*firing))),
+            (None, None) => Lineage::default(),
+        }
     }
 
     fn count_result(&mut self, query: usize) {

@@ -144,7 +144,7 @@ impl Having {
             return state.disarm(turn.timers);
         };
         if state.armed.is_none() {
-            let due = Due { time: window.end(*oldest), rank: Rank::Having, serial: turn.query.into() };
+            let due = Due::new(window.end(*oldest), Rank::Having, turn.serial, 0);
             turn.timers.insert(due, Timer { query: turn.query, store: 0, slot: 0 });
             state.armed = Some(due);
         }

@@ -41,6 +41,7 @@ struct SavedEvent {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedQuery {
+    pub rank: u64,
     pub id: String,
     pub fingerprint: u128,
     pub uses_arrival: bool,

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use bdpl::{Query, Term, Time};
 use bdpl_compiler::TimeSource;
+use bdpl_engine::{Audience, Engine, Relayed};
 use bdpl_storage::{Content, Logged, Position, Store, StoreError, Stored};
 
 use super::definition::Start;
 use super::desk::is_live;
 use super::lane::{LANES, Lane};
-use super::stretch::{Source, Step, Stretch};
+use super::stretch::{Source, Step, Stretch, place};
 use crate::platform::Problem;
 
 pub(super) struct Course {
@@ -37,23 +38,46 @@ struct Past {
 
 /// What a lane does next.
 pub(super) enum Input<'a> {
-    /// The results follow from `cause`, and history ends `before` a position. If the event `is_early`, that is not its own.
-    Event {
-        logged: &'a Logged,
-        arrival: Time,
-        except: Option<&'a str>,
-        cause: Position,
-        before: Position,
-        is_early: bool,
-    },
-    Tick {
-        wall: Time,
-        position: Position,
-    },
+    Work(Work<'a>),
     /// A derived event is history, although its own place in the log is yet to come.
     Ahead(&'a Logged),
     /// The cursor is about to pass a derived event.
     Come(&'a Logged),
+}
+
+/// What lies at one position, with what other lanes have derived from it.
+pub(super) struct Work<'a> {
+    pub cause: Position,
+    /// At first, history ends before this position.
+    pub before: Position,
+    arrival: Time,
+    root: Root<'a>,
+    relayed: Vec<Relayed>,
+}
+
+enum Root<'a> {
+    /// With the id of a query that must not see it.
+    Event(&'a Logged, Option<&'a str>),
+    Tick(Time),
+    Unwanted,
+}
+
+impl Work<'_> {
+    #[inline]
+    pub fn give_to(self, engine: &mut Engine) {
+        match self.root {
+            Root::Event(Logged { event, is_named_only, .. }, except) => engine.push_for(
+                event.clone(),
+                self.arrival,
+                Audience { is_named_only: *is_named_only, except },
+            ),
+            Root::Tick(wall) => engine.tick(wall),
+            Root::Unwanted => {}
+        }
+        if !self.relayed.is_empty() {
+            engine.relay(self.relayed, self.arrival);
+        }
+    }
 }
 
 impl Course {
@@ -103,7 +127,7 @@ impl Course {
         }
         lane.cursor = start.after.max(before_time).min(lane.id);
         lane.record_for(plan);
-        let _ = lane.engine.add(plan.clone());
+        let _ = lane.engine.add_ranked(plan.clone(), lane.id);
         lane.note_queries(vec![plan.clone()]);
         let last_backfill = others.iter().map(|source| source.positions.end - 1).max().unwrap_or(0);
         let past = Past {
@@ -176,9 +200,11 @@ impl Course {
         cursor: Position,
         take: &mut impl FnMut(Input<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Step { position, arrival, derived: [earlier, later], .. } = *step;
-        earlier.iter().try_for_each(|stored| self.early(stored, step, cursor).map_or(Ok(()), &mut *take))?;
-        match (step.event, step.content) {
+        let Step { position, arrival, derived, .. } = *step;
+        // Their causes lie behind the cursor, or in a gap.
+        let (earlier, own) = derived.split_at(derived.partition_point(|stored| place(stored).0 < position));
+        self.without_cause(earlier, arrival, cursor, take)?;
+        let root = match (step.event, step.content) {
             (Some(logged), _) => {
                 let lane = lane_of(logged);
                 if lane.is_some() {
@@ -186,44 +212,60 @@ impl Course {
                 }
                 let is_seen = lane
                     .is_some_and(|lane| self.is_source(lane) || (lane == self.lane && self.past.is_none()));
-                if !is_seen && self.wants(position, position, arrival, logged) {
-                    // A query that has caught up since has seen what it derived on the way.
-                    let except =
-                        logged.derivation.as_ref().filter(|_| self.past.is_none()).map(|of| of.query.text());
-                    take(Input::Event {
-                        logged,
-                        arrival,
-                        except,
-                        cause: position,
-                        before: position,
-                        is_early: false,
-                    })?;
-                }
+                // A query that has caught up since has seen what it derived on the way.
+                let except =
+                    logged.derivation.as_ref().filter(|_| self.past.is_none()).map(|of| of.query.text());
+                (!is_seen && self.wants(position, position, arrival, logged))
+                    .then_some(Root::Event(logged, except))
             }
-            (None, Some(&Content::Tick(wall)))
-                if self.past.as_ref().is_none_or(|past| past.until == Time::FOREVER) =>
-            {
-                take(Input::Tick { wall, position })?
+            (None, Some(&Content::Tick(wall))) => {
+                self.past.as_ref().is_none_or(|past| past.until == Time::FOREVER).then_some(Root::Tick(wall))
             }
-            _ => {}
-        }
-        later.iter().try_for_each(|stored| self.early(stored, step, cursor).map_or(Ok(()), &mut *take))
+            _ => None,
+        };
+        let Some(root) = root else { return self.without_cause(own, arrival, cursor, take) };
+        take(Input::Work(Work {
+            cause: position,
+            before: position,
+            arrival,
+            root,
+            relayed: self.relayed(own, arrival),
+        }))
     }
 
-    fn early<'a>(&self, stored: &'a Stored, step: &Step<'_>, cursor: Position) -> Option<Input<'a>> {
-        let (Stored { position, logged, .. }, of) = (stored, stored.logged.derivation.as_ref()?);
-        let (arrival, before) = (step.arrival, of.cause + u64::from(!of.precedes_cause));
-        if of.cause > cursor && self.wants(*position, of.cause, arrival, logged) {
-            return Some(Input::Event {
-                logged,
-                arrival,
-                except: None,
-                cause: of.cause,
-                before,
-                is_early: true,
-            });
-        }
-        (*position > cursor).then_some(Input::Ahead(logged))
+    /// For results whose causes the lane does not see.
+    #[inline]
+    fn without_cause<E>(
+        &self,
+        derived: &[Stored],
+        arrival: Time,
+        cursor: Position,
+        take: &mut impl FnMut(Input<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        derived.chunk_by(|a, b| place(a) == place(b)).try_for_each(|results| match place(&results[0]) {
+            (cause, _) if cause <= cursor => results
+                .iter()
+                .filter(|stored| stored.position > cursor)
+                .try_for_each(|stored| take(Input::Ahead(&stored.logged))),
+            (cause, is_after) => {
+                let (before, relayed) = (cause + u64::from(is_after), self.relayed(results, arrival));
+                take(Input::Work(Work { cause, before, arrival, root: Root::Unwanted, relayed }))
+            }
+        })
+    }
+
+    #[inline]
+    fn relayed(&self, results: &[Stored], arrival: Time) -> Vec<Relayed> {
+        let relayed = |Stored { position, logged, .. }: &Stored| {
+            let of = logged.derivation.as_ref()?;
+            Some(Relayed {
+                event: logged.event.clone(),
+                lineage: of.lineage.clone(),
+                is_named_only: logged.is_named_only,
+                is_hidden: !self.wants(*position, of.cause, arrival, logged),
+            })
+        };
+        results.iter().filter_map(relayed).collect()
     }
 
     /// `place` is the event's place in history.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bdpl::{Notice, Outcome, Plan, Term};
 use bdpl_compiler::Streams;
-use bdpl_engine::{Audience, Conduct, Engine, Output};
+use bdpl_engine::{Conduct, Engine, Output};
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Derivation, Logged, Position, Proposal, Recent};
 
@@ -61,7 +61,10 @@ const COMMIT_AFTER: Duration = Duration::from_millis(20);
 const COMMIT_BYTES: usize = 4 << 20;
 
 fn engine_for(shared: &Shared, publishes: bool) -> Engine {
-    Engine::with_conduct(shared.settings.engine, Conduct { follows_wall: true, publishes_rows: publishes })
+    Engine::with_conduct(
+        shared.settings.engine,
+        Conduct { follows_wall: true, publishes_rows: publishes, keeps_ranks: true },
+    )
 }
 
 impl Lane {
@@ -132,17 +135,10 @@ impl Lane {
     pub fn step(&mut self, course: &Course, stretch: &Stretch, step: &Step<'_>) -> Result<(), Problem> {
         self.prepare(course, stretch, step.position)?;
         course.inputs(step, self.cursor, &mut |input| match input {
-            Input::Event { logged, arrival, except, cause, before, is_early } => {
-                self.engine.push_for(
-                    logged.event.clone(),
-                    arrival,
-                    Audience { is_named_only: logged.is_named_only, except },
-                );
-                self.drain(cause, before, is_early)
-            }
-            Input::Tick { wall, position } => {
-                self.engine.tick(wall);
-                self.drain(position, position, false)
+            Input::Work(work) => {
+                let (cause, before) = (work.cause, work.before);
+                work.give_to(&mut self.engine);
+                self.drain(cause, before)
             }
             Input::Ahead(logged) => self.remember(&logged.event, logged.is_named_only),
             Input::Come(logged) => {
@@ -153,7 +149,7 @@ impl Lane {
     }
 
     /// Polls the engine until it rests. Its results follow from `cause`, and history ends `before` a position.
-    pub fn drain(&mut self, cause: Position, mut before: Position, is_early: bool) -> Result<(), Problem> {
+    pub fn drain(&mut self, cause: Position, mut before: Position) -> Result<(), Problem> {
         let is_silent = cause <= self.silent_through;
         while let Some(output) = self.engine.poll() {
             match output {
@@ -161,9 +157,9 @@ impl Lane {
                     let answer = self.answer(&request, cause, before)?;
                     self.engine.resume(answer);
                 }
-                Output::Seen { is_derived: false, .. } if !is_early => before = cause + 1,
+                Output::Seen { is_derived: false, .. } => before = cause + 1,
                 // What a refill derives never comes to the log.
-                Output::Seen { is_derived: true, .. } if cause <= self.refills_through => {}
+                Output::Seen { is_relayed: false, .. } if cause <= self.refills_through => {}
                 Output::Seen { event, is_named_only, .. } => self.remember(&event, is_named_only)?,
                 Output::Notice { query, notice } if let Some(outcomes) = &mut self.trial => {
                     outcomes.push(Outcome::Notice { query, notice })
@@ -176,13 +172,9 @@ impl Lane {
                     self.trial.get_or_insert_default().push(Outcome::Row { query, values })
                 }
                 Output::Derived { .. } if is_silent => {}
-                Output::Derived { query, event, precedes_input } => {
-                    let derivation = Derivation {
-                        lane: self.id,
-                        query: self.name(&query.id),
-                        cause,
-                        precedes_cause: precedes_input,
-                    };
+                Output::Derived { query, event, lineage } => {
+                    let derivation =
+                        Derivation { lane: self.id, query: self.name(&query.id), cause, lineage };
                     self.result_bytes += event.footprint();
                     self.results.push(Logged {
                         event,

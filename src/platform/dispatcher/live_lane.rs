@@ -165,7 +165,7 @@ impl LiveLane {
             let runner = catch_up.begin(&self.lane.shared, &self.lane.home, &self.lane.stall)?;
             return self.adopt(catch_up, runner).and_then(|()| self.recall());
         }
-        let _ = self.lane.engine.add(plan.clone());
+        let _ = self.lane.engine.add_ranked(plan.clone(), position);
         let reads_more = self.lane.record_for(&plan);
         self.running.insert(id.to_owned(), (query, plan));
         if reads_more { self.recall() } else { Ok(()) }

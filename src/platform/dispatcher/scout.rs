@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 
 use bdpl::Query;
-use bdpl_engine::{Audience, Engine, HistoricRequest, Output};
+use bdpl_engine::{Engine, HistoricRequest, Output};
 use bdpl_storage::Position;
 
 use super::course::{Course, Input};
@@ -44,25 +44,18 @@ impl Scout {
     }
 
     fn feed(&mut self, input: Input<'_>, requests: &mut Vec<Foreseen>) {
-        let before = match input {
-            Input::Event { logged, arrival, except, before, .. } => {
-                self.engine.push_for(
-                    logged.event.clone(),
-                    arrival,
-                    Audience { is_named_only: logged.is_named_only, except },
-                );
-                before
-            }
-            Input::Tick { wall, position } => {
-                self.engine.tick(wall);
-                position
-            }
-            Input::Ahead(_) | Input::Come(_) => return,
-        };
+        let Input::Work(work) = input else { return };
+        let mut before = work.before;
+        let cause = work.cause;
+        work.give_to(&mut self.engine);
         while let Some(output) = self.engine.poll() {
-            if let Output::Historic(request) = output {
-                self.engine.resume(request.answer(Vec::new()));
-                requests.push((request, before));
+            match output {
+                Output::Historic(request) => {
+                    self.engine.resume(request.answer(Vec::new()));
+                    requests.push((request, before));
+                }
+                Output::Seen { is_derived: false, .. } => before = cause + 1,
+                _ => {}
             }
         }
     }

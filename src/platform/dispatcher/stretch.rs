@@ -30,16 +30,16 @@ pub(super) struct Step<'a> {
     /// `None` where nothing is left or wanted.
     pub content: Option<&'a Content>,
     pub event: Option<&'a Logged>,
-    /// What was derived before the position was seen, and from it.
-    pub derived: [&'a [Stored]; 2],
+    /// What was derived from it, and from the positions since the step before.
+    pub derived: &'a [Stored],
 }
 
 /// Of one source. Past this, a stretch ends with the cause at hand.
 const MOST_DERIVED: usize = 20_000;
 
 /// Its cause, and whether it comes after that.
-fn place(stored: &Stored) -> (Position, bool) {
-    stored.logged.derivation.as_ref().map_or((0, false), |of| (of.cause, !of.precedes_cause))
+pub(super) fn place(stored: &Stored) -> (Position, bool) {
+    stored.logged.derivation.as_ref().map_or((0, false), |of| (of.cause, !of.lineage.precedes_input()))
 }
 
 impl Stretch {
@@ -103,11 +103,8 @@ impl Stretch {
         let (mut derived, mut arrival) =
             (&self.derived[done..], self.derived.first().map_or(Time::NEVER, |stored| stored.arrival));
         places.map(move |(position, entry)| {
-            let mut up_to = |last: (Position, bool)| {
-                let count = derived.iter().take_while(|stored| place(stored) <= last).count();
-                derived.split_off(..count).unwrap_or_default()
-            };
-            let derived = [up_to((position, false)), up_to((position, true))];
+            let count = derived.iter().take_while(|stored| place(stored).0 <= position).count();
+            let derived = derived.split_off(..count).unwrap_or_default();
             arrival = entry.map_or(arrival, |entry| entry.arrival);
             let event = entry.and_then(|entry| match &entry.content {
                 Content::Events(events) => events.get((position - entry.first) as usize),

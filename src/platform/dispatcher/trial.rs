@@ -49,6 +49,6 @@ pub fn try_out(
         Some(time) => lane.engine.advance(time),
         None => lane.engine.tick(super::live_lane::wall(&shared.settings)),
     }
-    lane.drain(end + 1, end + 1, false)?;
+    lane.drain(end + 1, end + 1)?;
     hand_out(&mut lane).map(drop)
 }

@@ -5,7 +5,6 @@ mod mark;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
 
 use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PinningPolicy};
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
@@ -13,6 +12,7 @@ use journals::Journals;
 use mark::Mark;
 
 use crate::error::{FORMAT, Result, StoreError};
+use crate::lock::Shared;
 use crate::{Log, Position, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub(crate) type Writes = Vec<(Table, Slice, Option<Slice>)>;
 pub(crate) struct Disk {
     folder: PathBuf,
     /// `None` once closed. No one keeps a handle, so that the database can be opened anew after a failure.
-    open: RwLock<Option<Open>>,
+    open: Shared<Option<Open>>,
     mark: Mark,
 }
 
@@ -64,14 +64,14 @@ impl Disk {
         if accepts_damage && Mark::open(folder).is_err() {
             Mark::create(folder, 0)?;
         }
-        let disk = Self { folder: folder.to_owned(), open: RwLock::new(None), mark: Mark::open(folder)? };
+        let disk = Self { folder: folder.to_owned(), open: Shared::new(None), mark: Mark::open(folder)? };
         disk.reopen(accepts_damage)?;
         Ok(disk)
     }
 
     /// After a failed write, fjall takes no other until this.
     pub fn reopen(&self, accepts_damage: bool) -> Result<()> {
-        let mut slot = self.open.write().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.open.write();
         *slot = None;
         let journals = Journals::read(&self.folder.join("log"))?;
         if accepts_damage {
@@ -96,7 +96,7 @@ impl Disk {
     }
 
     pub fn close(&self) {
-        *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.open.write() = None;
     }
 
     pub fn folder(&self) -> &Path {
@@ -192,7 +192,7 @@ impl Disk {
     }
 
     fn with<T>(&self, work: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
-        work(self.open.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(StoreError::Closed)?)
+        work(self.open.read().as_ref().ok_or(StoreError::Closed)?)
     }
 }
 

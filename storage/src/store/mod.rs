@@ -11,7 +11,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ use writer::Job;
 
 use crate::disk::{Disk, write_whole};
 use crate::error::{Result, StoreError};
+use crate::lock::{Reading, Shared, lock};
 use crate::{Log, Position, Proposal, Receipt};
 
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +61,7 @@ pub struct Store {
     options: StoreOptions,
     identity: String,
     archive: OnceLock<Weak<dyn Archive>>,
-    state: RwLock<State>,
+    state: Shared<State>,
     /// Readers see the log up to here.
     end: AtomicU64,
     growth: (Mutex<()>, Condvar),
@@ -85,10 +86,6 @@ fn snapshot_file(folder: &Path, reader: u64) -> PathBuf {
     folder.join(if reader == 0 { SNAPSHOT.to_owned() } else { format!("{SNAPSHOT}-{reader:x}") })
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Store {
     /// Creates the folder if need be. The store runs until it is [closed](Store::close).
     pub fn open(folder: &Path, options: StoreOptions) -> Result<Arc<Self>> {
@@ -105,7 +102,7 @@ impl Store {
             disk,
             options,
             end: state.end.into(),
-            state: state.into(),
+            state: Shared::new(state),
             growth: Default::default(),
             failure: Mutex::default(),
             deleting: Mutex::default(),
@@ -218,12 +215,12 @@ impl Store {
         if free < reserve + bytes as u64 { Err(StoreError::Full { free, reserve }) } else { Ok(()) }
     }
 
-    fn state(&self) -> RwLockReadGuard<'_, State> {
-        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> Reading<'_, State> {
+        self.state.read()
     }
 
     fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        change(&mut self.state.write().unwrap_or_else(PoisonError::into_inner))
+        change(&mut self.state.write())
     }
 
     fn announce(&self, end: Position) {

@@ -99,7 +99,8 @@ impl Store {
     }
 
     fn sweep_segments(&self, safe: Position) -> Result<u64> {
-        let (sealed, streams) = (self.state().sealed.clone(), self.streams());
+        let sealed = self.state().sealed.clone();
+        let streams = self.streams();
         let swept: HashMap<u64, Position> =
             streams.iter().map(|(stream, state)| (key::of_stream(stream), state.swept)).collect();
         let mut deleted = 0;
