@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 pub const STREAMS: [&str; 4] = ["A", "B", "C", "D"];
 
-pub const LITERALS: [&str; 38] = [
+pub const LITERALS: [&str; 39] = [
     "1",
     "2",
     "3",
@@ -43,6 +43,21 @@ pub const LITERALS: [&str; 38] = [
     "'12:00:00'^^xsd:time",
     "'<a'^^rdf:XMLLiteral",
     "'ab'^^x:own",
+    "'http://example.org/a'",
+];
+/// Those that no store rewrites.
+pub const USUAL: [&str; 11] = [
+    "1",
+    "2",
+    "3",
+    "-1",
+    "1.5",
+    "'1'",
+    "''",
+    "'ab'",
+    "'ab'@en",
+    "'2024-01-01T12:00:00Z'^^xsd:dateTime",
+    "'2024-01-02T12:00:00Z'^^xsd:dateTime",
 ];
 const NODES: [&str; 6] = ["x:a", "x:b", "x:c", "x:d", "x:ærø", "<urn:bdpl:mark>"];
 const PROPERTIES: [&str; 3] = ["x:p", "x:q", "x:r"];
@@ -51,11 +66,14 @@ const VARIABLES: [&str; 3] = ["?a", "?b", "?c"];
 pub struct Generator {
     random: Rng,
     fresh: usize,
+    /// The variables of the triples so far. A filter on another would seldom let anything through.
+    bound: Vec<&'static str>,
+    literals: &'static [&'static str],
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), fresh: 0 }
+    pub fn new(seed: u64, literals: &'static [&'static str]) -> Self {
+        Self { random: Rng::with_seed(seed), fresh: 0, bound: Vec::new(), literals }
     }
 
     /// A line of a timeline.
@@ -109,7 +127,7 @@ impl Generator {
     fn source(&mut self, has_historic: bool) -> String {
         let (number, stream) = (self.next(), format!("s:{}\\#stream", self.pick(&STREAMS)));
         let mut about = |more: u8| {
-            let mut triples = format!("?e{number} {} {} .", self.pick(&PROPERTIES), self.pick(&VARIABLES));
+            let mut triples = format!("?e{number} {} {} .", self.pick(&PROPERTIES), self.variable());
             for _ in 0..self.random.u8(0..=more) {
                 let property = self.pick(&[
                     "x:p",
@@ -123,7 +141,7 @@ impl Generator {
                     "x:r+",
                     "(x:p|x:q)",
                 ]);
-                let object = if self.random.u8(0..3) == 0 { self.term() } else { self.pick(&VARIABLES) };
+                let object = if self.random.u8(0..3) == 0 { self.term() } else { self.variable() };
                 triples += &match self.random.u8(0..6) {
                     0 => format!(" OPTIONAL {{ ?e{number} {property} {object} }}"),
                     1 | 2 => self.filter(),
@@ -143,7 +161,10 @@ impl Generator {
     }
 
     fn filter(&mut self) -> String {
-        let ([a, b], [one, other]) = ([(); 2].map(|()| self.pick(&VARIABLES)), [(); 2].map(|()| self.term()));
+        let ([a, b], [one, other]) = (
+            [(); 2].map(|()| self.bound[self.random.usize(..self.bound.len())]),
+            [(); 2].map(|()| self.term()),
+        );
         let relation = self.pick(&["=", "=", "<", "<=", ">", ">=", "!="]);
         let test = match self.random.u8(0..9) {
             0 => format!("{a} {relation} {b}"),
@@ -157,12 +178,18 @@ impl Generator {
         format!(" FILTER ({test})")
     }
 
+    fn variable(&mut self) -> &'static str {
+        let variable = self.pick(&VARIABLES);
+        self.bound.push(variable);
+        variable
+    }
+
     /// Most are of a few, so that joins find something.
     fn term(&mut self) -> &'static str {
         match self.random.u8(0..10) {
             0..3 => self.pick(&NODES),
-            3..5 => self.pick(&LITERALS[..3]),
-            _ => self.pick(&LITERALS),
+            3..5 => self.pick(&self.literals[..3]),
+            _ => self.pick(self.literals),
         }
     }
 

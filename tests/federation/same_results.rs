@@ -1,6 +1,6 @@
 //! Where a stream lives changes no result.
 
-use crate::generator::{Generator, LITERALS, STREAMS};
+use crate::generator::{Generator, LITERALS, STREAMS, USUAL};
 use crate::support::server::{Answer, Server};
 use crate::support::stores::{BOTH, Outside, PLACEMENTS, placed};
 use crate::support::with_prefixes;
@@ -42,17 +42,23 @@ fn assert_same(servers: &[Server; 4], ask: fn(&Server, &str) -> Answer, text: &s
             lacking(&answer.1, &expected.1)
         );
     }
+    // Some random queries are too large, and must be refused alike.
+    assert!([200, 422].contains(&expected.0), "{text:.2000}: {expected:?}");
     if expected.0 == 200 { expected.1.len() - 1 } else { 0 }
 }
 
-/// `PROPERTY_CASES` sets the number of queries of each sort.
+/// The number of queries of each sort. It also seeds the events.
+fn cases() -> u64 {
+    std::env::var("PROPERTY_CASES").map_or(150, |cases| cases.parse().unwrap())
+}
+
 #[test]
 #[ignore = "needs Oxigraph's server and Virtuoso"]
 fn random_queries_give_the_same_results_in_each_placement() {
-    let cases = std::env::var("PROPERTY_CASES").map_or(150, |cases| cases.parse().unwrap());
+    let cases = cases();
     let stores = BOTH.map(Outside::start);
     let servers = PLACEMENTS.map(|placement| placed(placement, &stores, &STREAMS, "--limit segment=16"));
-    let mut data = Generator::new(1);
+    let mut data = Generator::new(cases, &LITERALS);
     let statics: String = (0..12).map(|_| data.triple_of_nodes()).collect();
     let events: Vec<String> = (0..80).map(|number| data.event(number)).collect();
     for server in &servers {
@@ -68,7 +74,7 @@ fn random_queries_give_the_same_results_in_each_placement() {
 
     let (mut answered, mut rows) = (0, 0);
     for seed in 0..cases {
-        let mut generator = Generator::new(seed);
+        let mut generator = Generator::new(seed, &LITERALS);
         let group = generator.group(2, false);
         let plain = match seed % 4 {
             0 => format!("SELECT ?a (COUNT(DISTINCT ?b) AS ?n) (COUNT(*) AS ?all) {{ {group} }} GROUP BY ?a"),
@@ -94,6 +100,63 @@ fn random_queries_give_the_same_results_in_each_placement() {
             .all(|partition| partition["queries"].as_u64().unwrap() > cases && partition["failures"] == 0),
         "{asked:?}"
     );
+}
+
+/// In a larger query, an event that one search overlooks is often brought by another.
+#[test]
+#[ignore = "needs Oxigraph's server and Virtuoso"]
+fn no_store_overlooks_an_event_that_a_single_pattern_wants() {
+    let stores = BOTH.map(Outside::start);
+    let servers = PLACEMENTS.map(|placement| placed(placement, &stores, &STREAMS, ""));
+    let mut data = Generator::new(cases(), &LITERALS);
+    let events: String = (0..600).map(|number| data.event(number)).collect();
+    servers.iter().for_each(|server| _ = server.publish(&events));
+    servers.iter().for_each(Server::written);
+    let ask = |seed| {
+        assert_same(
+            &servers,
+            sparql,
+            &format!("SELECT ?e1 ?a ?b {{ {} }}", Generator::new(seed, &LITERALS).group(0, false)),
+        )
+    };
+    assert!((0..2 * cases()).map(ask).filter(|rows| *rows > 0).count() as u64 > cases() * 2 / 3);
+}
+
+#[test]
+#[ignore = "needs Oxigraph's server and Virtuoso"]
+fn read_only_partitions_give_the_results_that_their_events_give_here() {
+    let (stores, here) = (BOTH.map(Outside::start), Server::start(""));
+    let mut data = Generator::new(cases(), &USUAL);
+    here.publish(&(0..150).map(|number| data.event(number)).collect::<String>());
+    for event in STREAMS.iter().flat_map(|stream| here.events(stream)).collect::<Vec<_>>().chunks(50) {
+        let graph = |event: &bdpl::Event| {
+            let triples =
+                event.triples().iter().map(|triple| triple.terms().map(ToString::to_string).join(" "));
+            format!("GRAPH {} {{ {} }} ", event.id(), Vec::from_iter(triples).join(" . "))
+        };
+        let graphs: String = event.iter().map(graph).collect();
+        stores
+            .iter()
+            .for_each(|store| store.update(&format!("INSERT {{ {graphs} }} WHERE {{ BIND (1 AS ?once) }}")));
+    }
+    let table = |store: usize, streams: &str| {
+        format!("[partitions.p{store}]\nquery = '{}'\n{streams}\n", stores[store].query_url())
+    };
+    let [oxigraph, virtuoso, spread] =
+        [table(0, ""), table(1, ""), table(0, "streams = ['A', 'B']") + &table(1, "streams = ['C', 'D']")]
+            .map(|tables| Server::configured(&tables, ""));
+    let servers = [here, oxigraph, virtuoso, spread];
+    let ask = |seed: u64| {
+        let group = Generator::new(seed, &USUAL).group((seed % 2) as u8, false);
+        assert_same(
+            &servers,
+            sparql,
+            &format!(
+                "SELECT ?g1 (IF(isBlank(?a), 0, ?a) AS ?one) (IF(isBlank(?b), 0, ?b) AS ?other) {{ {group} }}"
+            ),
+        )
+    };
+    assert!((0..cases()).map(ask).filter(|rows| *rows > 0).count() as u64 > cases() / 3);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct Outside {
     folder: Folder,
     http: Client,
     child: Option<Child>,
+    /// Whether anyone may write.
+    opened: std::sync::Once,
 }
 
 /// No one else uses the address, so a port stays free while its store is down.
@@ -49,7 +51,15 @@ impl Outside {
     pub fn start(make: Make) -> Self {
         let ([address, sql_address], http) = (own_addresses(), Client::builder().no_proxy().timeout(None));
         let http = http.pool_max_idle_per_host(0).tls_built_in_root_certs(false).build().unwrap();
-        let mut store = Self { make, address, sql_address, folder: Folder::new(), http, child: None };
+        let mut store = Self {
+            make,
+            address,
+            sql_address,
+            folder: Folder::new(),
+            http,
+            child: None,
+            opened: std::sync::Once::new(),
+        };
         store.launch();
         store
     }
@@ -157,7 +167,7 @@ impl Outside {
         let url = match self.make {
             Make::Oxigraph => format!("http://{}/update", self.address),
             _ => {
-                self.sql("exec=grant SPARQL_UPDATE to \"SPARQL\";");
+                self.opened.call_once(|| self.sql("exec=grant SPARQL_UPDATE to \"SPARQL\";"));
                 self.query_url()
             }
         };

@@ -79,6 +79,12 @@ impl Search {
         let mut triples: Vec<(bool, String)> = Vec::new();
         for (number, triple) in shape.triples.iter().enumerate() {
             let written = [0, 1, 2].map(|position| match &triple[position] {
+                // Virtuoso loses solutions where an object is joined with a subject, so only the graph joins the two.
+                slot @ Slot::Variable(_)
+                    if position == 2 && shape.triples.iter().any(|other| other[..2].contains(slot)) =>
+                {
+                    format!("?_object{number}")
+                }
                 Slot::Variable(variable) => self.name(*variable),
                 Slot::Term(term) => {
                     let (name, mut ways) = (
