@@ -12,6 +12,7 @@ mod stream;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -30,7 +31,7 @@ fn main() {
         "Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second, {peer_of_several:.0} from {CLIENTS} clients",
         small / 10
     );
-    latency::measure();
+    measure_latency();
 
     let mut server = Server::start("");
     server.put("/queries/seq_oldest", QUERY).expect(201);
@@ -75,6 +76,20 @@ fn main() {
         peak_megabytes(&server)
     );
     println!("the lookup just after that: {:.3} ms", lookup(&server, 10 * small).as_secs_f64() * 1e3);
+}
+
+fn measure_latency() {
+    let server = Server::start("");
+    let [direct, derived] = latency::delays(&server);
+    latency::print("an event to a subscriber", direct);
+    latency::print("a query's result to a subscriber", derived);
+    let mut file = std::fs::File::create(server.folder.path().join("synced")).expect("a file");
+    let sync = |_| {
+        let began = Instant::now();
+        file.write_all(&[1; 300]).and_then(|()| file.sync_data()).expect("a write");
+        began.elapsed()
+    };
+    latency::print("one sync", (0..500).map(sync).collect());
 }
 
 /// As TriG, written beforehand so that the client takes next to no time.
