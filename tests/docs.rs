@@ -100,6 +100,17 @@ fn the_settings_file_and_each_route_are_as_documented() {
 }
 
 #[test]
+fn a_partition_is_sent_what_its_page_shows() {
+    let (blocks, folder) = (blocks("docs/federation.md"), Folder::new());
+    let of = |language| blocks.iter().filter(move |block| block.0 == language).map(|block| block.1.as_str());
+    let query = "SELECT ?g { EVENT ?t { ?x :stream s:In\\#stream ; <http://example.org/bank/account> ?account } \
+                 GRAPH ?g { ?p :stream s:Accounts\\#stream ; <http://example.org/bank/account> ?account } }";
+    folder.write("bdpl.toml", of("toml").collect::<String>()).write("q.bdpl", support::with_prefixes(query));
+    let explained = folder.run("explain q.bdpl --config bdpl.toml").output();
+    assert!(explained.contains(of("sparql").next().unwrap()), "{explained}");
+}
+
+#[test]
 fn each_link_leads_to_a_page_and_a_heading() {
     for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();

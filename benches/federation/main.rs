@@ -11,7 +11,7 @@ mod support;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use support::server::{Server, send, values};
+use support::server::{Server, eventually, send, values};
 use support::stores::{BOTH, Make, Outside};
 
 const QUERY: &str = "CONSTRUCT { :e x:name ?name ; x:amount ?amount } WHERE { \
@@ -73,7 +73,12 @@ fn rates(server: &Server, buyers: &[usize]) -> [f64; 2] {
     let written = timed((0..buyers.len()).map(customer).collect(), &|| server.written());
     server.register("names", QUERY).expect(201);
     let orders = buyers.iter().enumerate().map(|(n, who)| order(n, *who)).collect();
-    let matched = timed(orders, &|| drop(server.settled()));
+    let matched = timed(orders, &|| {
+        let results = || server.get("/streams/names").json()["events"].as_u64().unwrap_or(0) as usize;
+        (1..=10).for_each(|tenths| {
+            eventually("more results", || (10 * results() >= tenths * buyers.len()).then_some(()))
+        });
+    });
     assert!(
         values(&server.events("names"), "name").into_iter().eq(buyers.iter().map(|who| format!("name{who}")))
     );

@@ -25,6 +25,21 @@ pub struct Form {
     pub named: Vec<Term>,
 }
 
+impl Form {
+    /// Whether it asks only for properties, classes and streams, which do not tell a stream's old events from its new.
+    pub fn is_broad(&self) -> bool {
+        let keys = self.keyed.len() + self.bounded.len() + self.needles.len();
+        keys == 0 && !self.shape.triples.iter().any(is_narrow)
+    }
+}
+
+/// Whether a triple pattern has a term that few events are likely to have.
+pub fn is_narrow([subject, predicate, object]: &[Slot; 3]) -> bool {
+    let is_category =
+        matches!(predicate, Slot::Term(term) if [&*vocab::STREAM, &*vocab::RDF_TYPE].contains(&term));
+    matches!(subject, Slot::Term(_)) || (matches!(object, Slot::Term(_)) && !is_category)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Sort {
     Term(Kind),

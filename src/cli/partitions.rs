@@ -104,7 +104,7 @@ impl Table {
             )?,
             timeout: or(&self.timeout, usual.timeout, "0.001 to 86400 seconds", seconds)?,
             batch: or(&self.batch, usual.batch, "1 to 10000 rows", within(1..10_001))?,
-            page: or(&self.page, usual.page, "2 to 1000000 rows", within(2..1_000_001))?,
+            page: or(&self.page, usual.page, "2 to 10000 rows", within(2..10_001))?,
             update,
             streams,
             ..usual

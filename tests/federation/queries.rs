@@ -78,6 +78,8 @@ fn a_partition_is_sent_what_explain_shows_in_batches_and_only_for_its_streams() 
         ["name1", "other"]
     );
     assert_eq!((searches(&crm).len(), searches(&other).len()), (1, 1));
+    let all = "SELECT (COUNT(*) AS ?n) { GRAPH ?g { ?x :stream s:Customers\\#stream ; x:name ?name } }";
+    assert_eq!((server.select("", all), searches(&crm).len()), (vec!["1200".to_owned()], 1));
     let late = "SELECT ?g { GRAPH ?g { ?x :stream s:Customers\\#stream ; :endTime ?t FILTER (?t > '2024-01-01T00:19:58Z'^^xsd:dateTime) } }";
     assert_eq!(server.select("", late), ["c1199"]);
     let fetched: usize = crm.queries().iter().map(|query| query.matches("urn:bdpl:at:").count()).sum();

@@ -76,7 +76,8 @@ impl Outside {
                 let settings = format!(
                     "[Database]\nDatabaseFile = v.db\nErrorLogFile = v.log\nTransactionFile = v.trx\nxa_persistent_file = v.pxa\n\
                      [Parameters]\nServerPort = {}\nDisableUnixSocket = 1\nCaseMode = 2\nNumberOfBuffers = 20000\n\
-                     [HTTPServer]\nServerPort = {}\nServerThreads = 20\n[SPARQL]\nResultSetMaxRows = {rows}\n",
+                     [HTTPServer]\nServerPort = {}\nServerThreads = 10\nMaxKeepAlives = 10\n\
+                     [SPARQL]\nResultSetMaxRows = {rows}\nMaxQueryCostEstimationTime = 400\nMaxQueryExecutionTime = 60\n",
                     self.sql_address, self.address
                 );
                 self.folder.write("virtuoso.ini", settings);

@@ -7,7 +7,7 @@ use bdpl_sparql::Call;
 use bdpl_storage::Position;
 use foldhash::{HashMap, HashSet};
 
-use super::fetching::Cursor;
+use super::cursor::Cursor;
 use crate::question::{Form, Limits, Question};
 
 type ByKeys<T> = HashMap<Form, HashMap<Vec<Term>, T>>;

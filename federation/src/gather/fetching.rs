@@ -1,6 +1,5 @@
 //! Asks the partitions for what a round has missed: first which events there are, and then for those that are not here yet.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bdpl_event::{Event, Term};
@@ -10,36 +9,18 @@ use futures_util::future::try_join_all;
 
 use super::Gatherer;
 use super::coverage::Misses;
+use super::cursor::{Cursor, Place, Wanted};
 use crate::question::{Form, Limits, Question};
-use crate::remote::{Mark, Partition, RemoteError, Search, Shown, wait};
+use crate::remote::{Partition, RemoteError, Search, Shown, wait};
 
 /// A partition that may have events of some streams.
 pub struct Holder<'a> {
     pub partition: &'a Arc<Partition>,
+    /// Which of them it is the home of.
+    streams: Vec<&'a Term>,
     /// The last position that it has of them.
     through: Position,
     pub has_more_than_log: bool,
-}
-
-/// How far a search has come in one partition.
-pub struct Cursor {
-    partition: Arc<Partition>,
-    search: Search,
-    place: Place,
-    /// How many events it has given since the last round.
-    given: usize,
-}
-
-enum Place {
-    Positions { after: Position, through: Position, mark: Mark },
-    Names { after: Term },
-}
-
-/// What is to be fetched of each partition.
-#[derive(Default)]
-struct Wanted {
-    positions: BTreeMap<String, BTreeSet<Position>>,
-    names: BTreeMap<String, Vec<Term>>,
 }
 
 /// So many requests are under way, for all partitions together, before the memory is looked at again.
@@ -59,7 +40,12 @@ impl Gatherer {
                     streams.iter().any(|stream| partition.settings.claim_on(stream).is_some())
                 };
                 let may_have = streams.is_none_or(has_any) && (named.is_empty() || has_any(named));
-                return may_have.then_some(Holder { partition, through: 0, has_more_than_log: true });
+                return may_have.then_some(Holder {
+                    partition,
+                    streams: Vec::new(),
+                    through: 0,
+                    has_more_than_log: true,
+                });
             }
             let placed: Box<dyn Iterator<Item = _>> = match streams {
                 Some(streams) => {
@@ -71,10 +57,12 @@ impl Gatherer {
                 let (home, holding) = placement.at_home()?;
                 let may_name = holding.names_others || named.iter().all(|name| name == stream);
                 (home == partition.name() && holding.through > 0 && may_name)
-                    .then_some((holding.through, placement.offloaded > 0))
+                    .then_some((stream, (holding.through, placement.offloaded > 0)))
             });
-            let (through, has_more_than_log) = holdings.reduce(|a, b| (a.0.max(b.0), a.1 || b.1))?;
-            Some(Holder { partition, through, has_more_than_log })
+            let (streams, holdings): (_, Vec<_>) = holdings.unzip();
+            let (through, has_more_than_log) =
+                holdings.into_iter().reduce(|a, b| (a.0.max(b.0), a.1 || b.1))?;
+            Some(Holder { partition, streams, through, has_more_than_log })
         })
     }
 
@@ -130,7 +118,8 @@ impl Gatherer {
     fn begin(&mut self, form: &Form, rows: &[(Vec<Term>, Limits)]) {
         let cursor = |holder: Holder<'_>| {
             let mark = self.layout.marks.get(holder.partition.name()).copied().unwrap_or_default();
-            (holder.partition.clone(), holder.through.min(self.horizon), mark)
+            let streams: Arc<[Term]> = holder.streams.into_iter().cloned().collect();
+            (holder.partition.clone(), holder.through.min(self.horizon), mark, streams)
         };
         let holders: Vec<_> = self.holders(form.streams.as_deref(), &form.named).map(cursor).collect();
         let batch = holders.iter().map(|holder| holder.0.settings.batch).min().unwrap_or(1);
@@ -143,12 +132,14 @@ impl Gatherer {
                 limits,
                 shown: Shown::Values,
             };
-            let cursors = holders.iter().map(|(partition, through, mark)| Cursor {
+            let cursors = holders.iter().map(|(partition, through, mark, streams)| Cursor {
+                federation: self.federation.clone(),
+                streams: streams.clone(),
                 partition: partition.clone(),
                 search: search.clone(),
                 place: match partition.settings.is_read_only() {
                     true => Place::Names { after: Term::string("") },
-                    false => Place::Positions { after: 0, through: *through, mark: *mark },
+                    false => Place::Searching { after: 0, through: *through, mark: *mark },
                 },
                 given: 0,
             });
@@ -285,28 +276,5 @@ impl Gatherer {
 
     fn check_memory(&self) -> Result<(), Fault> {
         if self.bytes() > self.most_bytes { Err(Fault::TooMuchFetched(self.most_bytes)) } else { Ok(()) }
-    }
-}
-
-impl Cursor {
-    /// Gives one page, and itself if there may be another.
-    async fn step(mut self, portion: usize) -> Result<(Wanted, Option<Self>), Fault> {
-        let (partition, mut wanted, most) = (self.partition.clone(), Wanted::default(), portion - self.given);
-        let has_more = match &mut self.place {
-            Place::Positions { after, through, mark } => {
-                let (positions, has_more) =
-                    partition.read(partition.find(&self.search, *mark, [*after, *through], most).await)?;
-                (*after, self.given) = (*positions.last().unwrap_or(after), self.given + positions.len());
-                wanted.positions.insert(partition.name().to_owned(), positions.into_iter().collect());
-                has_more
-            }
-            Place::Names { after } => {
-                let (names, next) = partition.read(partition.find_names(&self.search, after, most).await)?;
-                self.given += names.len();
-                wanted.names.insert(partition.name().to_owned(), names);
-                next.map(|next| *after = next).is_some()
-            }
-        };
-        Ok((wanted, has_more.then_some(self)))
     }
 }

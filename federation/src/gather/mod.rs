@@ -5,6 +5,7 @@
 //! result is the exact one, whatever the query does with it.
 
 mod coverage;
+mod cursor;
 mod fetching;
 mod source;
 

@@ -9,7 +9,7 @@ use bdpl_sparql::{Number, Slot};
 
 use super::updates::POSITION;
 use super::{Mark, Names};
-use crate::question::{Bound, Form, LONGEST_KEY, Limits, Sort};
+use crate::question::{Bound, Form, LONGEST_KEY, Limits, Sort, is_narrow};
 use crate::terms::{VERBATIM, Written, is_usual_iri, is_usual_text, of_number, stand_in};
 
 /// Questions of one form.
@@ -76,7 +76,7 @@ impl Search {
             };
             columns.add(self.name(*variable), self.rows.iter().map(of_row).collect());
         }
-        let mut triples: Vec<(bool, String)> = Vec::new();
+        let mut triples: Vec<((bool, bool), String)> = Vec::new();
         for (number, triple) in shape.triples.iter().enumerate() {
             let written = [0, 1, 2].map(|position| match &triple[position] {
                 // Virtuoso loses solutions where an object is joined with a subject, so only the graph joins the two.
@@ -99,16 +99,18 @@ impl Search {
                 }
             });
             let has_key = keyed.iter().any(|(variable, _)| triple.contains(&Slot::Variable(*variable)));
-            triples.push((!has_key, written.join(" ")));
+            triples.push(((!has_key, !is_narrow(triple)), written.join(" ")));
         }
         // Of two patterns that look alike to it, a store begins with the first.
-        triples.sort_by_key(|(lacks_key, _)| *lacks_key);
+        triples.sort_by_key(|(breadth, _)| *breadth);
         let stream = match streams.as_deref() {
             _ if !named.is_empty() => None,
             Some([stream]) => spellings(stream, Sort::Term(Kind::Iri), is_foreign).pop(),
             _ => is_foreign.then(|| "?_stream".to_owned()),
         };
-        triples.extend(stream.map(|stream| (true, format!("?_node {} {stream}", Written(&vocab::STREAM)))));
+        triples.extend(
+            stream.map(|stream| ((true, true), format!("?_node {} {stream}", Written(&vocab::STREAM)))),
+        );
 
         let mut lines = Vec::from_iter(columns.values(self.rows.len()));
         lines.push("GRAPH ?_graph {".to_owned());

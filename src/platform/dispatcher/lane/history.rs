@@ -101,10 +101,15 @@ impl Lane {
         let fetched = self.ask(|| {
             foreseen.retain(|(request, _)| !self.is_removed(request.query()));
             let (mut gatherer, mut lacking) = (self.new_gatherer(), Vec::from_iter(&foreseen));
+            let mut is_first = true;
             let round = |gatherer: &Gatherer| {
-                lacking.retain(|(request, before): &&Foreseen| {
+                let lacks = |(request, before): &&Foreseen| {
                     gatherer.lacks_for(|| self.evaluate(gatherer, request, *before))
-                })
+                };
+                // Most rounds after the first only confirm. What a sample overlooks is fetched when the lane comes to it.
+                if std::mem::take(&mut is_first) || sample(&lacking).any(lacks) {
+                    lacking.retain(lacks);
+                }
             };
             Ok::<_, Fault>(passing(gatherer.solve(&self.cancellation, round))?.map(|()| gatherer))
         })?;
@@ -199,6 +204,14 @@ impl Lane {
                     .is_ok_and(|new| new.definition.replaces.is_none())
         })
     }
+}
+
+/// The first 64, and about one in eight of the rest, at no fixed distance.
+fn sample<T>(items: &[T]) -> impl Iterator<Item = &T> {
+    (0_u32..)
+        .zip(items)
+        .filter(|(at, _)| *at < 64 || at.wrapping_mul(0x9E37_79B9) >> 29 == 0)
+        .map(|(_, item)| item)
 }
 
 /// Puts a fault that may pass outside, and one that would come again inside.

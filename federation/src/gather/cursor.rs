@@ -1,0 +1,98 @@
+//! How far a search has come in one partition.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bdpl_event::Term;
+use bdpl_sparql::Fault;
+use bdpl_storage::Position;
+
+use crate::Federation;
+use crate::remote::{Mark, Partition, Search};
+
+/// What is to be fetched of each partition.
+#[derive(Default)]
+pub struct Wanted {
+    pub positions: BTreeMap<String, BTreeSet<Position>>,
+    pub names: BTreeMap<String, Vec<Term>>,
+}
+
+pub struct Cursor {
+    pub federation: Arc<Federation>,
+    pub partition: Arc<Partition>,
+    /// Those of the partition's that the search is for.
+    pub streams: Arc<[Term]>,
+    pub search: Search,
+    pub place: Place,
+    /// How many events it has given since the last round.
+    pub given: usize,
+}
+
+pub enum Place {
+    Searching {
+        after: Position,
+        through: Position,
+        mark: Mark,
+    },
+    /// It takes every event of the streams.
+    Listing {
+        after: Position,
+        through: Position,
+    },
+    Names {
+        after: Term,
+    },
+}
+
+impl Cursor {
+    /// Gives one page, and itself if there may be another.
+    pub async fn step(mut self, portion: usize) -> Result<(Wanted, Option<Self>), Fault> {
+        let (partition, mut wanted, most) = (self.partition.clone(), Wanted::default(), portion - self.given);
+        let (positions, next) = match self.place {
+            Place::Searching { after, through, mark } => {
+                let (found, has_more) =
+                    partition.read(partition.find(&self.search, mark, [after, through], most).await)?;
+                let next = match found.last().filter(|_| has_more) {
+                    // A store goes over all its events for each page. If most are wanted, the log tells them sooner.
+                    Some(&last)
+                        if self.search.form.is_broad()
+                            && self.list(after, last, 2 * found.len())?.len() < 2 * found.len() =>
+                    {
+                        Some(Place::Listing { after: last, through })
+                    }
+                    last => last.map(|&after| Place::Searching { after, through, mark }),
+                };
+                (found, next)
+            }
+            Place::Listing { after, through } => {
+                let found = self.list(after, through, most.min(partition.settings.page))?;
+                let next = found.last().map(|&after| Place::Listing { after, through });
+                (found, next)
+            }
+            Place::Names { ref after } => {
+                let (names, next) = partition.read(partition.find_names(&self.search, after, most).await)?;
+                self.given += names.len();
+                wanted.names.insert(partition.name().to_owned(), names);
+                (Vec::new(), next.map(|after| Place::Names { after }))
+            }
+        };
+        self.given += positions.len();
+        wanted.positions.insert(partition.name().to_owned(), positions.into_iter().collect());
+        Ok((wanted, next.map(|place| Self { place, ..self })))
+    }
+
+    /// The positions of the streams' first events within these bounds.
+    fn list(&self, after: Position, through: Position, most: usize) -> Result<Vec<Position>, Fault> {
+        let (mut positions, mut end) = (Vec::new(), through + 1);
+        for stream in &*self.streams {
+            let within = (after + 1).max(self.federation.floor(stream))..end;
+            for position in self.federation.store.positions(stream, within).take(most) {
+                positions.push(position?);
+            }
+            positions.sort();
+            positions.truncate(most);
+            end = positions.get(most - 1).map_or(end, |last| last + 1);
+        }
+        Ok(positions)
+    }
+}
