@@ -13,8 +13,11 @@ use crate::layout::Placement;
 use crate::remote::{Mark, Partition, RemoteError, wait};
 use crate::{Federation, lock};
 
-/// Of one write. It has one event at least, and is halved after each failure.
+/// Of one write, which has one event at least.
 const MOST_TRIPLES: usize = 8000;
+const FIRST_TRIPLES: usize = 1000;
+/// Writes are halved after a failure, and doubled while they take less than one part in this many of the timeout.
+const SHARE_OF_TIMEOUT: u32 = 6;
 const BYTES_PER_TRIPLE: usize = 250;
 const MOST_DELETED: usize = 200;
 /// Events that come within this time share a write.
@@ -48,7 +51,7 @@ pub fn run(federation: &Federation, partition: &Arc<Partition>) {
     let mut follower = Follower {
         federation,
         partition,
-        triples: MOST_TRIPLES,
+        triples: FIRST_TRIPLES,
         checked: None,
         turn: 0,
         leaving: HashMap::default(),
@@ -247,13 +250,15 @@ impl Follower<'_> {
         if !events.is_empty() {
             let (update, next) =
                 (self.partition.names.insert(&events, mark), Mark { serial: mark.serial + 1, ..mark });
-            self.triples = (self.triples / 2).max(1);
+            let (began, allowed) = (Instant::now(), self.triples);
+            self.triples = (allowed / 2).max(1);
             let found = self.ask(|partition| async move {
                 partition.update(&update).await?;
                 partition.find_mark(next).await?.ok_or(RemoteError::Lost)
             })?;
-            (mark, self.triples, self.checked) =
-                (found, (4 * self.triples).min(MOST_TRIPLES), Some(Instant::now()));
+            let may_grow = room == 0 && began.elapsed() < self.partition.settings.timeout / SHARE_OF_TIMEOUT;
+            self.triples = if may_grow { (2 * allowed).min(MOST_TRIPLES) } else { allowed };
+            (mark, self.checked) = (found, Some(Instant::now()));
         }
         federation.layouts.change(|layout| {
             layout.marks.insert(name.to_owned(), mark);

@@ -1,10 +1,11 @@
 //! The SPARQL protocol, with Basic and Digest authentication.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use digest_auth::{AuthContext, WwwAuthenticateHeader};
-use reqwest::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use reqwest::header::{AUTHORIZATION, SERVER, WWW_AUTHENTICATE};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
 
 use super::answer::{as_form, body, failure, read};
@@ -17,7 +18,12 @@ pub struct Endpoint {
     timeout: Duration,
     /// The last that the store gave. It is answered in advance from then on.
     challenge: Mutex<Option<Challenge>>,
+    /// As its last answer said.
+    is_virtuoso: AtomicBool,
 }
+
+/// Where Virtuoso estimates costs, as Debian has it, it otherwise takes time with the square of an update's length.
+const DATA_AS_CONSTANT: &str = "DEFINE sql:big-data-const 1\n";
 
 enum Challenge {
     Basic,
@@ -50,6 +56,7 @@ impl Endpoint {
             credentials: settings.credentials.clone(),
             timeout: settings.timeout,
             challenge: Mutex::new(is_basic.then_some(Challenge::Basic)),
+            is_virtuoso: false.into(),
         })
     }
 
@@ -58,7 +65,8 @@ impl Endpoint {
     }
 
     pub async fn update(&self, url: &Url, update: &str) -> Result<(), RemoteError> {
-        body(self.send(url, "update", update).await?, self.timeout).await.map(drop)
+        let pragma = if self.is_virtuoso.load(Ordering::Relaxed) { DATA_AS_CONSTANT } else { "" };
+        body(self.send(url, "update", &[pragma, update].concat()).await?, self.timeout).await.map(drop)
     }
 
     async fn send(&self, url: &Url, field: &str, text: &str) -> Result<Response, RemoteError> {
@@ -68,6 +76,8 @@ impl Endpoint {
             let request = self.sign(as_form(self.client.post(url.clone()), field, text, self.timeout), url);
             let response = request.send().await.map_err(|error| failure(error, self.timeout))?;
             if response.status() != StatusCode::UNAUTHORIZED {
+                let make = response.headers().get(SERVER).map_or(&[][..], |make| make.as_bytes());
+                self.is_virtuoso.store(make.starts_with(b"Virtuoso"), Ordering::Relaxed);
                 return Ok(response);
             }
             if !self.take_challenge(&response) {
