@@ -136,7 +136,9 @@ fn isolation() {
     });
     server.settled();
     server.written();
-    assert!(values(&server.events("names"), "name").into_iter().eq((0..sent).map(|n| format!("name{n}"))));
+    let names = values(&server.events("names"), "name");
+    let first_wrong = names.iter().enumerate().find(|(n, name)| **name != format!("name{n}"));
+    assert_eq!((names.len(), first_wrong), (sent, None));
     assert_eq!(store.count("GRAPH ?g { ?y x:id ?who }"), sent);
     println!(
         "after that, the store has each of {sent} events once, and the query that uses it each of {sent} results"

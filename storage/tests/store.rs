@@ -274,3 +274,19 @@ fn names_may_be_longer_than_fjalls_keys() {
     assert!(store.note(&long).is_some());
     store.close();
 }
+
+/// The thread that copies a stream to a partition goes by this, and would pass over what it could not read.
+#[test]
+fn a_streams_last_event_can_be_read_as_soon_as_it_is_told_of() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, stream) = (open(folder.path(), 1000).unwrap(), Term::iri("x:s"));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            (1..=300).for_each(|n| _ = publish(&store, vec![with_text(&format!("x:e{n}"), "x:s", n, "")]))
+        });
+        while !writer.is_finished() {
+            let last = store.stream(&stream).last;
+            assert_eq!(store.events_of(&stream, last..last + 1).count(), usize::from(last > 0));
+        }
+    });
+}

@@ -219,12 +219,11 @@ impl Store {
         self.state.read()
     }
 
+    /// The end moves under the same lock, so that every position that the state tells of can be read.
     fn change_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        change(&mut self.state.write())
-    }
-
-    fn announce(&self, end: Position) {
-        self.end.store(end, Ordering::Release);
-        self.wake();
+        let state = &mut *self.state.write();
+        let outcome = change(state);
+        self.end.store(state.end, Ordering::Release);
+        outcome
     }
 }

@@ -106,10 +106,9 @@ fn heal(store: &Store) -> Result<()> {
     store.check_space(true, 0)?;
     store.disk.reopen(false)?;
     let state = State::recover(&store.disk, &*store.log, store.options.segment_positions)?;
-    let end = state.end;
     store.change_state(|old| *old = state);
     *lock(&store.failure) = None;
-    store.announce(end);
+    store.wake();
     tracing::info!("the log takes writes again");
     Ok(())
 }
@@ -261,7 +260,7 @@ impl Group<'_> {
     }
 
     fn commit(self) -> Result<()> {
-        let Self { store, arrival, parts, end, .. } = self;
+        let Self { store, arrival, parts, .. } = self;
         let (mut records, mut entries) = (Vec::new(), Vec::new());
         for (first, Part { content, pack, mentions, identities }) in parts {
             let entry = Arc::new(Entry { first, arrival, content });
@@ -277,8 +276,7 @@ impl Group<'_> {
             }
             state.writes(changes)
         });
-        store.disk.write(writes)?;
-        store.announce(end);
-        Ok(())
+        store.wake();
+        store.disk.write(writes)
     }
 }
