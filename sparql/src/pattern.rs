@@ -69,9 +69,16 @@ impl Pattern {
         self.matcher.is_some()
     }
 
+    /// Whether a store is read by compiled code, if each input has a value.
+    pub fn is_compiled_for_stores(&self) -> bool {
+        self.with_prepared(Prepared::is_compiled)
+    }
+
     /// Leaves everything to Oxigraph. For holding the two ways equal.
     pub fn uncompiled(self) -> Self {
-        Self { matcher: None, ..self }
+        let prepared =
+            Prepared::new(&self.algebra, &self.variables, self.input_count, &self.dialect).uncompiled();
+        Self { matcher: None, prepared: Box::new(prepared).into(), ..self }
     }
 
     /// Gives `emit` each solution on the event's graph, or on an empty one, while it returns true.

@@ -49,6 +49,55 @@ fn random_queries_have_oxigraphs_answers() {
 }
 
 #[test]
+fn compiled_conjunctions_have_the_librarys_answers() {
+    const LITERALS: [&str; 3] = ["1", "01", "'a'"];
+    let mut found = 0;
+    for (seed, mut random) in seeds(4000) {
+        let mut history = History::new();
+        history.add_static(quads(&random_triples(&mut random, 6, &LITERALS)));
+        for (position, id) in (1..).zip(["x:g1", "x:g2", "x:a"]) {
+            history.add_event(&event(id, &random_triples(&mut random, 6, &LITERALS)), position);
+        }
+        let parts = [(); 2].map(|()| {
+            let around = support::pick(&mut random, &["", "GRAPH ?g", "GRAPH ?a", "GRAPH x:g1"]);
+            let test = support::pick(
+                &mut random,
+                &[
+                    "",
+                    "",
+                    "FILTER (?a != ?b)",
+                    "FILTER (?b > 0)",
+                    "FILTER (!BOUND(?c))",
+                    "FILTER (?g != x:g2)",
+                ],
+            );
+            format!(
+                "{around} {{ {} {test} }}",
+                Groups { random: &mut random, literals: &LITERALS, has_graphs: false, bound: 0 }.group(0)
+            )
+        });
+        let group = parts[..random.usize(1..=2)].join(" ");
+        let (input, value) = (
+            [Variable::new(support::pick(&mut random, &["a", "b", "g", "other"])).unwrap()],
+            Term::iri("x:a"),
+        );
+        let (pattern, view) = (
+            Pattern::new(&algebra(&group), &input, &dialect(Typing::Strict)),
+            history.view(Scope { before: 9, ..Scope::default() }),
+        );
+        let solve = |pattern: &Pattern| {
+            gather(pattern.variables(), |emit| {
+                pattern.query(&view, &[Some(Cow::Borrowed(&value))], &mut context(), emit).unwrap()
+            })
+        };
+        let solutions = solve(&pattern);
+        found += usize::from(pattern.is_compiled_for_stores() && solutions != Solutions::default());
+        assert_eq!(solutions, solve(&pattern.uncompiled()), "seed {seed}: {group} with {input:?}");
+    }
+    assert!(found > 200, "{found}");
+}
+
+#[test]
 fn a_minus_that_shares_no_variable_removes_nothing_inside_graph() {
     let mut history = History::new();
     history.add_event(&event("x:g1", "x:a x:p 1 . x:b x:q 2 ."), 1);

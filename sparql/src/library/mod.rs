@@ -4,6 +4,7 @@
 //! compiled code, so that it means the same everywhere, is compiled once, and counts against the budget.
 
 mod calls;
+mod conjunction;
 mod dataset;
 mod needs;
 mod planner;
@@ -22,6 +23,7 @@ use spargebra::algebra::GraphPattern;
 use sparopt::algebra::Expression;
 
 use calls::{Calls, NOTE_CALL};
+use conjunction::Conjunction;
 pub(crate) use dataset::EventSource;
 use dataset::{Dataset, ground};
 use needs::Need;
@@ -39,6 +41,7 @@ const SET_UP_STEPS: u64 = 100;
 #[derive(Debug)]
 pub(crate) struct Prepared {
     pattern: GraphPattern,
+    conjunction: Option<Conjunction>,
     callbacks: Arc<[Callback]>,
     pub needs: Vec<Need>,
     pub services: Arc<[Arc<Service>]>,
@@ -58,18 +61,29 @@ impl Prepared {
         let mut rewriter = Rewriter::new(&variables[..input_count], dialect);
         let mut marked = algebra.clone();
         let needs = needs::mark(&mut marked, &variables[..input_count], dialect);
+        let conjunction = Conjunction::new(&marked, variables, input_count, dialect);
         let pattern = rewriter.rewrite(marked);
         let (callbacks, services) = rewriter.finish();
         Self {
             width: mentioned(&pattern).len(),
             is_cheap_to_optimise: is_cheap_to_optimise(&pattern),
             pattern,
+            conjunction,
             callbacks: callbacks.into(),
             needs,
             services: services.into(),
             variables: variables.to_vec(),
             typing: dialect.typing,
         }
+    }
+
+    /// Leaves everything to the library.
+    pub fn uncompiled(self) -> Self {
+        Self { conjunction: None, ..self }
+    }
+
+    pub fn is_compiled(&self) -> bool {
+        self.conjunction.is_some()
     }
 
     /// The library's optimiser costs more than it saves unless the source `is_large`.
@@ -82,6 +96,11 @@ impl Prepared {
         emit: &mut Emit<'_>,
     ) -> Result<(), Fault> {
         context.spend(SET_UP_STEPS)?;
+        if let Some(conjunction) =
+            self.conjunction.as_ref().filter(|_| is_large && inputs.iter().all(Option::is_some))
+        {
+            return conjunction.evaluate(source, &self.needs, inputs, context, emit);
+        }
         let query = self.query(source, inputs);
         let shared = Shared(Arc::new(Mutex::new(context.clone())));
         let (callbacks, for_callbacks) = (self.callbacks.clone(), shared.clone());

@@ -163,14 +163,17 @@ impl Planner<'_> {
 
 impl Atom {
     fn cost(&self, known: &Variables) -> usize {
-        let [subject, object, graph] =
-            self.links.each_ref().map(|link| link.as_ref().is_some_and(|name| known.contains(name)));
-        self.estimate.min(match (subject, object, graph) {
-            // It binds no new object, so it can only narrow what there is.
-            (true, _, _) if object || self.links[1].is_none() => 1,
-            (true, _, _) | (_, _, true) => PER_SUBJECT,
-            (_, true, _) => PER_OBJECT,
-            _ => usize::MAX,
-        })
+        cost(self.estimate, self.links.each_ref().map(|link| link.as_ref().map(|name| known.contains(name))))
     }
+}
+
+/// Of a triple pattern. `links` says, for a variable at its subject, its object and its graph, whether that is bound by then.
+pub(super) fn cost(estimate: usize, links: [Option<bool>; 3]) -> usize {
+    estimate.min(match links {
+        // It binds no new object, so it can only narrow what there is.
+        [Some(true), None | Some(true), _] => 1,
+        [Some(true), _, _] | [_, _, Some(true)] => PER_SUBJECT,
+        [_, Some(true), _] => PER_OBJECT,
+        _ => usize::MAX,
+    })
 }
