@@ -69,8 +69,21 @@ fn each_command_prints_what_follows_it() {
 }
 
 #[test]
-fn the_tour_shows_what_it_says() {
-    let (server, folder, blocks) = (Server::start(""), with_examples(), blocks("docs/server.md"));
+fn the_tours_show_what_they_say() {
+    ["docs/server.md", "docs/security.md"].into_iter().for_each(take_tour);
+}
+
+#[test]
+fn the_issuer_and_the_rules_on_the_security_page_are_taken() {
+    let of = |language| blocks("docs/security.md").into_iter().find(|block| block.0 == language).unwrap().1;
+    let server = Server::configured(&of("toml"), "");
+    let ada = server.add_user("ada");
+    server.post("/permissions", "text/turtle", of("turtle")).expect(201);
+    ada.get("/streams/Calls/events").expect(200);
+}
+
+fn take_tour(page: &str) {
+    let (server, folder, blocks) = (Server::start(""), with_examples(), blocks(page));
     folder.write("bdpl-data/admin.token", &server.token);
     let of = |language| blocks.iter().filter(move |block| block.0 == language).map(|block| block.1.as_str());
     let programs = Path::new(env!("CARGO_BIN_EXE_bdpl")).parent().unwrap();

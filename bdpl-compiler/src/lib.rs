@@ -9,6 +9,7 @@ mod plain;
 mod plan;
 mod syntax;
 
+pub use analysis::Mention;
 pub use diagnostic::Diagnostic;
 pub use plain::{ContentFilter, is_update, parse_filter, parse_query, parse_update};
 pub use plan::{
@@ -45,5 +46,19 @@ pub fn compile(id: &str, file: &str, text: &str, limits: QueryLimits) -> Result<
     bdpl_sparql::algebra::with_stack_for(256 + source.tokens.len(), || {
         let (fragments, query) = syntax::parse(&source)?;
         analysis::analyse(id, &fragments, query)
+    })
+}
+
+/// A warning for each class and property in a query's patterns about which `doubt` has something to say.
+pub fn check_names(
+    file: &str,
+    text: &str,
+    limits: QueryLimits,
+    doubt: &mut dyn FnMut(Mention<'_>) -> Option<String>,
+) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let source = syntax::Source::scan(file, text.strip_prefix('\u{FEFF}').unwrap_or(text), limits)?;
+    bdpl_sparql::algebra::with_stack_for(256 + source.tokens.len(), || {
+        let (fragments, query) = syntax::parse(&source)?;
+        analysis::check_names(&fragments, &query, doubt)
     })
 }

@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use bdpl_event::{Span, Term, Time, vocab};
 use bdpl_sparql::Dialect;
@@ -19,6 +20,8 @@ pub struct Plan {
     /// The real-time part. A node comes after all that are below it, so the root is last.
     pub nodes: Vec<Node>,
     pub time: TimeSource,
+    /// On a server, the user whose permissions it has. With `None` it has all.
+    pub owner: Option<Arc<str>>,
     /// The streams whose events the query sees.
     pub reads: Streams,
     /// Those that a block names. Only on these does the query see its own results.

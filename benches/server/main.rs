@@ -6,6 +6,7 @@
 #[path = "../accounts/counts.rs"]
 mod counts;
 mod latency;
+mod load;
 mod peer;
 #[path = "../accounts/stream.rs"]
 mod stream;
@@ -13,9 +14,9 @@ mod stream;
 mod support;
 
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use load::{batches, send_all};
 use support::server::Server;
 
 const QUERY: &str = include_str!("../accounts/queries/seq_oldest.bdpl");
@@ -25,8 +26,9 @@ const CLIENTS: usize = 4;
 fn main() {
     let small: u64 =
         std::env::var("BENCH_EVENTS").map_or(1_000_000, |count| count.parse().expect("a number of events"));
-    let [peer, peer_of_several] = [1, CLIENTS]
-        .map(|clients| peer::load_rate(&batches(&mut stream::records(small / 10), small / 10), clients));
+    let [peer, peer_of_several] = [1, CLIENTS].map(|clients| {
+        peer::load_rate(&batches(&mut stream::records(small / 10), small / 10, BATCH), clients)
+    });
     println!(
         "Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second, {peer_of_several:.0} from {CLIENTS} clients",
         small / 10
@@ -36,7 +38,7 @@ fn main() {
     let mut server = Server::start("");
     server.put("/queries/seq_oldest", QUERY).expect(201);
     let mut records = stream::records(10 * small);
-    let rate = small as f64 / ingest(&server, &batches(&mut records, small), 1).as_secs_f64();
+    let rate = small as f64 / ingest(&server, &batches(&mut records, small, BATCH), 1).as_secs_f64();
     let matches = counts::expected("seq_oldest", &stream::records(small).collect::<Vec<_>>());
     assert_eq!(server.settled()[0]["results"], matches);
     println!(
@@ -45,7 +47,8 @@ fn main() {
     );
     let lookup_in_small = lookup(&server, small);
 
-    let rest: Duration = (1..10).map(|_| ingest(&server, &batches(&mut records, small), CLIENTS)).sum();
+    let rest: Duration =
+        (1..10).map(|_| ingest(&server, &batches(&mut records, small, BATCH), CLIENTS)).sum();
     let rate = (9 * small) as f64 / rest.as_secs_f64();
     println!(
         "the next {} events from {CLIENTS} clients: {rate:.0} a second, {:.1} times",
@@ -90,30 +93,6 @@ fn measure_latency() {
         began.elapsed()
     };
     latency::print("one sync", (0..500).map(sync).collect());
-}
-
-/// As TriG, written beforehand so that the client takes next to no time.
-fn batches(records: &mut impl Iterator<Item = stream::Record>, count: u64) -> Vec<bytes::Bytes> {
-    let batch = |_| {
-        let mut text = Vec::new();
-        stream::write_trig(records.take(BATCH), &mut text).expect("memory takes any write");
-        text.into()
-    };
-    (0..count as usize / BATCH).map(batch).collect()
-}
-
-/// Each client sends the next batch once its last is acknowledged.
-fn send_all(batches: &[bytes::Bytes], clients: usize, send: impl Fn(bytes::Bytes) + Sync) {
-    let next = AtomicUsize::new(0);
-    std::thread::scope(|scope| {
-        for _ in 0..clients {
-            scope.spawn(|| {
-                std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed)))
-                    .cloned()
-                    .for_each(&send)
-            });
-        }
-    });
 }
 
 /// The time runs until the query has dealt with all.

@@ -31,6 +31,13 @@ pub enum BusError {
     WrongSettings(String),
     #[error("the host {0} may not be reached: the setting allow_outbound lists those that may")]
     NotAllowed(String),
+    #[error(
+        "the host {0} may not be reached on this port: only an administrator may ask a partition directly"
+    )]
+    Barred(String),
+    /// By a [`Pass`](crate::Pass).
+    #[error("{0}")]
+    Refused(String),
     #[error("there is no subscription `{0}`")]
     UnknownSubscription(String),
     #[error("the subscription `{0}` has a callback, so it is no queue")]

@@ -2,12 +2,26 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bdpl_event::{Term, Time};
+use bdpl_event::{Event, Term, Time};
 use bdpl_storage::{Position, Scan, Store, StoreError, Stored};
 use tokio::sync::watch;
 
 use crate::error::{BusError, Result};
 use crate::{Filter, Topics};
+
+/// What a subscriber may have. It is asked again for each page.
+pub trait Pass: Send + Sync {
+    /// Gives the position up to which the stream is closed to it. `Err` says why all of it is.
+    fn check(&self) -> Result<Position, String>;
+
+    /// For a stream of which it may see only some events.
+    fn screen(&self) -> Option<Screen>;
+
+    /// Whether its callback must be kept from the partitions.
+    fn is_restricted(&self) -> bool;
+}
+
+pub type Screen = Box<dyn Fn(&Event) -> bool>;
 
 /// Events in the order of the log.
 #[derive(Debug, Default)]
@@ -38,13 +52,16 @@ pub fn page(
     after: Option<Position>,
     times: Range<Time>,
     limit: usize,
+    screen: Option<Screen>,
 ) -> Result<Page> {
     const MOST_BYTES: usize = 8 << 20;
     let end = store.end();
     if let Some(position) = after.filter(|after| *after > end) {
         return Err(BusError::UnknownPosition { position, end });
     }
-    let mut events = store.scan(Scan { times, ..Scan::new(stream, after.unwrap_or(0) + 1..end + 1) });
+    let is_shown = |stored: &Stored| screen.as_ref().is_none_or(|screen| screen(&stored.logged.event));
+    let events = store.scan(Scan { times, ..Scan::new(stream, after.unwrap_or(0) + 1..end + 1) });
+    let mut events = events.filter(|stored| stored.as_ref().map_or(true, is_shown));
     let mut page = Page::default();
     while let Some(stored) = (!page.is_full).then(|| events.next()).flatten() {
         page.add(stored?, limit, MOST_BYTES);
@@ -68,6 +85,7 @@ pub struct Feed {
     pub(crate) key: u64,
     pub(crate) stream: Term,
     pub(crate) filter: Option<Arc<dyn Filter>>,
+    pub(crate) pass: Arc<dyn Pass>,
     pub(crate) cursor: AtomicU64,
     pub(crate) woken: watch::Receiver<()>,
 }
@@ -86,11 +104,26 @@ impl Feed {
         self.cursor.fetch_max(position, Ordering::AcqRel);
     }
 
-    /// How many of the stream's events lie after the cursor, whether or not they pass the filter.
-    pub fn lag(&self) -> Result<u64> {
+    /// How many of the stream's events lie after the cursor, whether or not they pass the filter. `None` if that
+    /// is not for the subscriber to know.
+    pub fn lag(&self) -> Result<Option<u64>> {
+        if self.check_pass().is_err() || self.pass.screen().is_some() {
+            return Ok(None);
+        }
         let (places, end) = self.topics.places(self.key, self.cursor());
         let from = places.first().map_or(end + 1, |place| place.start);
-        Ok(self.topics.store.count(&self.stream, from)?)
+        Ok(Some(self.topics.store.count(&self.stream, from)?))
+    }
+
+    /// Moves the cursor past what is closed to the subscriber, and fails if all is.
+    pub fn check_pass(&self) -> Result<()> {
+        self.pass.check().map(|closed| self.advance(closed)).map_err(BusError::Refused)
+    }
+
+    pub(crate) async fn wait_for_pass(&self) {
+        let mut woken = self.woken.clone();
+        woken.mark_unchanged();
+        while self.check_pass().is_err() && woken.changed().await.is_ok() {}
     }
 
     /// Fails if retention has passed the cursor.
@@ -119,6 +152,9 @@ impl Feed {
 
     /// Moves the cursor past the events that the index rules out for its filter.
     pub fn skip_ruled_out(&self) {
+        if self.check_pass().is_err() || self.pass.screen().is_some() {
+            return;
+        }
         let (places, end) = self.topics.places(self.key, self.cursor());
         self.advance(places.first().map_or(end, |place| place.start - 1));
     }
@@ -136,11 +172,21 @@ impl Feed {
     fn read(&self, limit: usize) -> Result<Page> {
         let (store, mut page, mut tested) = (&self.topics.store, Page::default(), 0);
         let (places, mut passed) = self.topics.places(self.key, self.cursor());
+        // It is asked after the end is known, so that nothing is given that came after a revocation was answered.
+        let (closed, screen) = (self.pass.check().map_err(BusError::Refused)?, self.pass.screen());
+        let places = places.into_iter().map(|place| place.start.max(closed + 1)..place.end);
+        let places: Vec<_> = places.filter(|place| !place.is_empty()).collect();
         let first = places.first().map(|place| place.start);
         for stored in places.into_iter().flat_map(|place| store.scan(Scan::new(&self.stream, place))) {
             let stored = stored?;
             let position = stored.position;
-            match self.filter.as_ref().map_or(Ok(true), |filter| filter.passes(&stored.logged.event)) {
+            let is_shown = screen.as_ref().is_none_or(|screen| screen(&stored.logged.event));
+            match self
+                .filter
+                .as_ref()
+                .filter(|_| is_shown)
+                .map_or(Ok(is_shown), |filter| filter.passes(&stored.logged.event))
+            {
                 Ok(true) => page.add(stored, limit, MOST_BYTES),
                 Ok(false) => tested += 1,
                 Err(cause) if page.events.is_empty() => {

@@ -12,11 +12,11 @@ mod topics;
 mod webhook;
 
 pub use error::BusError;
-pub use feed::{Feed, Page, page};
-pub use outbound::{Destination, Outbound};
+pub use feed::{Feed, Page, Pass, Screen, page};
+pub use outbound::{Destination, Outbound, Reaches, root_cause};
 pub use publish::{Publication, Published};
 pub use settings::{Settings, format_named, write_events};
-pub use subscriptions::{Status, Subscriptions};
+pub use subscriptions::{Passes, Status, Subscriptions};
 pub use topics::{Filter, Filters, Topics};
 
 /// The header that tells the position of the last event in a body.

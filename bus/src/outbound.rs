@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use ipnet::IpNet;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, RequestBuilder, Url};
@@ -39,21 +40,37 @@ impl FromStr for Destination {
 }
 
 #[derive(Debug)]
-struct Allowed(Vec<Destination>);
+struct Allowed {
+    list: Vec<Destination>,
+    /// Hosts that may not be reached although the list has them, under any name or address.
+    barred: Vec<String>,
+}
 
 impl Allowed {
     fn has_name(&self, host: &str) -> bool {
-        self.0.iter().any(|allowed| {
+        self.list.iter().any(|allowed| {
             matches!(allowed, Destination::Host(name) if name == host || name.strip_prefix('*').is_some_and(|end| host.ends_with(end)))
         })
     }
 
     fn has_address(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|allowed| match allowed {
+        self.list.iter().any(|allowed| match allowed {
             Destination::Loopback => address.to_canonical().is_loopback(),
             Destination::Network(network) => network.contains(&address.to_canonical()),
             Destination::Host(_) => false,
         })
+    }
+
+    /// A server that listens on all addresses answers on each of loopback's.
+    fn is_barred(&self, address: IpAddr) -> bool {
+        let is_local = |address: IpAddr| address.is_loopback() || address.is_unspecified();
+        let found = self
+            .barred
+            .iter()
+            .flat_map(|host| (host.trim_matches(['[', ']']), 0).to_socket_addrs())
+            .flatten();
+        let (address, mut barred) = (address.to_canonical(), found.map(|barred| barred.ip().to_canonical()));
+        barred.any(|barred| barred == address || (is_local(barred) && is_local(address)))
     }
 
     /// Those of a name's addresses that are allowed.
@@ -64,14 +81,18 @@ impl Allowed {
         let may_be_allowed = |allowed: &Destination| {
             matches!(allowed, Destination::Network(_)) || (is_local && *allowed == Destination::Loopback)
         };
-        let found = if is_named || self.0.iter().any(may_be_allowed) {
+        let found = if is_named || self.list.iter().any(may_be_allowed) {
             (host, 0).to_socket_addrs()?.collect()
         } else {
             Vec::new()
         };
         let allowed: Vec<SocketAddr> =
             found.into_iter().filter(|address| is_named || self.has_address(address.ip())).collect();
-        if allowed.is_empty() { Err(BusError::NotAllowed(host.to_owned()).into()) } else { Ok(allowed) }
+        match allowed.iter().any(|address| self.is_barred(address.ip())) {
+            true => Err(BusError::Barred(host.to_owned()).into()),
+            false if allowed.is_empty() => Err(BusError::NotAllowed(host.to_owned()).into()),
+            false => Ok(allowed),
+        }
     }
 }
 
@@ -93,50 +114,98 @@ pub struct Outbound {
     allowed: Arc<Allowed>,
     /// Made when first needed, since it loads the system's certificates.
     client: OnceLock<Result<Client, String>>,
+    /// What stands in for it on each port that has a barred host.
+    by_port: HashMap<u16, Outbound>,
+}
+
+/// What administrators may reach, and what other users may.
+#[derive(Clone, Debug)]
+pub struct Reaches([Arc<Outbound>; 2]);
+
+impl Reaches {
+    /// Other users are kept from the hosts and ports of `stores`, which hold streams and know nothing of permissions.
+    pub fn new<'a>(allowed: &[Destination], stores: impl IntoIterator<Item = &'a Url>) -> Self {
+        let mut hosts: HashMap<u16, Vec<String>> = HashMap::default();
+        for (port, host) in
+            stores.into_iter().filter_map(|url| url.port_or_known_default().zip(url.host_str()))
+        {
+            hosts.entry(port).or_default().push(host.to_owned());
+        }
+        let by_port =
+            hosts.into_iter().map(|(port, barred)| (port, Outbound::barring(allowed.to_vec(), barred)));
+        let restricted = Outbound { by_port: by_port.collect(), ..Outbound::new(allowed.to_vec()) };
+        Self([Outbound::new(allowed.to_vec()), restricted].map(Arc::new))
+    }
+
+    pub fn of(&self, is_restricted: bool) -> &Arc<Outbound> {
+        &self.0[usize::from(is_restricted)]
+    }
 }
 
 impl Outbound {
     pub fn new(allowed: Vec<Destination>) -> Self {
-        Self { allowed: Arc::new(Allowed(allowed)), client: OnceLock::new() }
+        Self::barring(allowed, Vec::new())
+    }
+
+    fn barring(list: Vec<Destination>, barred: Vec<String>) -> Self {
+        Self {
+            allowed: Arc::new(Allowed { list, barred }),
+            client: OnceLock::new(),
+            by_port: HashMap::default(),
+        }
     }
 
     /// Refuses at once what would be refused later. It may block, to resolve the name.
     pub fn check(&self, url: &str) -> Result<()> {
-        let url = self.parse(url)?;
-        match url.domain() {
-            Some(host) if !self.allowed.has_name(host) && self.allowed.resolve(host).is_err() => {
-                Err(BusError::NotAllowed(host.to_owned()))
-            }
+        let (Self { allowed, .. }, url) = self.parse(url)?;
+        let Some(host) = url.domain().filter(|host| !allowed.has_name(host) || !allowed.barred.is_empty())
+        else {
+            return Ok(());
+        };
+        match allowed.resolve(host).map_err(|error| error.downcast::<BusError>()) {
+            Err(Ok(refusal)) => Err(*refusal),
+            Err(_) if !allowed.has_name(host) => Err(BusError::NotAllowed(host.to_owned())),
             _ => Ok(()),
         }
     }
 
     pub fn post(&self, url: &str) -> Result<RequestBuilder, String> {
+        let (outbound, url) = self.parse(url).map_err(|error| error.to_string())?;
         let build = || {
             let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
             let builder = builder.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(30));
             let builder = builder.user_agent(concat!("bdpl/", env!("CARGO_PKG_VERSION")));
             builder
-                .dns_resolver(Arc::new(Resolver(self.allowed.clone())))
+                .dns_resolver(Arc::new(Resolver(outbound.allowed.clone())))
                 .build()
                 .map_err(|error| error.to_string())
         };
-        Ok(self.client.get_or_init(build).as_ref()?.post(self.parse(url).map_err(|error| error.to_string())?))
+        Ok(outbound.client.get_or_init(build).as_ref()?.post(url))
     }
 
     /// An address in a URL never reaches the resolver, so it is checked here.
-    fn parse(&self, text: &str) -> Result<Url> {
+    fn parse(&self, text: &str) -> Result<(&Self, Url)> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| {
             BusError::WrongSettings("expected an http or https URL as the callback or SERVICE".to_owned())
         })?;
+        let outbound = url.port_or_known_default().and_then(|port| self.by_port.get(&port)).unwrap_or(self);
         match url.host_str().unwrap_or_default().trim_matches(['[', ']']).parse() {
             Ok(address) if !self.allowed.has_address(address) => {
                 Err(BusError::NotAllowed(address.to_string()))
             }
-            _ => Ok(url),
+            Ok(address) if outbound.allowed.is_barred(address) => Err(BusError::Barred(address.to_string())),
+            _ => Ok((outbound, url)),
         }
     }
+}
+
+/// An HTTP client's error says little but in its innermost cause.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -67,14 +67,18 @@ impl Publication {
         Ok(Self { events, arrival, warnings })
     }
 
-    /// Each at least once.
-    pub fn streams(&self) -> impl Iterator<Item = &Term> {
-        self.events.chunk_by(|a, b| a.stream() == b.stream()).map(|run| run[0].stream())
+    pub fn events(&self) -> &[Event] {
+        &self.events
     }
 
-    /// Returns once the events are on disk.
-    pub fn commit(self, store: &Store) -> Result<Published> {
-        let receipt = store.commit(Proposal::publish(self.events, Some(self.arrival)))?;
+    /// Returns once the events are on disk. `shares_ids` is as for [`Proposal::sharing_ids`].
+    pub fn commit(
+        self,
+        store: &Store,
+        shares_ids: impl Fn(&Term, &Term) -> bool + Send + 'static,
+    ) -> Result<Published> {
+        let receipt =
+            store.commit(Proposal::publish(self.events, Some(self.arrival)).sharing_ids(shares_ids))?;
         Ok(Published { receipt, warnings: self.warnings })
     }
 }

@@ -24,6 +24,8 @@ pub struct Settings {
     /// How long a batch may wait to be filled: a duration, or seconds.
     pub delay: Option<Value>,
     pub secret: Option<String>,
+    /// The platform sets this.
+    pub owner: Option<String>,
 }
 
 const MOST_IN_BATCH: usize = 10_000;

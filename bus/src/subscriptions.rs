@@ -10,15 +10,19 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use crate::error::{BusError, Result};
-use crate::{Feed, Outbound, Settings, Topics, lock, webhook};
+use crate::{Feed, Pass, Reaches, Settings, Topics, lock, webhook};
 
 /// What the keys of their notes begin with.
 const SETTINGS: &str = "subscription/";
 const PROGRESS: &str = "delivered/";
 
+/// Gives the pass of the subscription with this id.
+pub type Passes = Box<dyn Fn(&str, &Settings) -> Arc<dyn Pass> + Send + Sync>;
+
 pub struct Subscriptions {
     topics: Arc<Topics>,
-    outbound: Arc<Outbound>,
+    outbound: Reaches,
+    passes: Passes,
     runtime: Handle,
     most: usize,
     running: Mutex<BTreeMap<String, Running>>,
@@ -61,7 +65,7 @@ pub struct Status {
     pub settings: Settings,
     /// Nothing up to here is left to deliver.
     pub position: Position,
-    pub lag: u64,
+    pub lag: Option<u64>,
     /// How many events the callback has taken.
     pub delivered: u64,
     /// Since the last success.
@@ -73,10 +77,17 @@ pub struct Status {
 
 impl Subscriptions {
     /// Goes on with those that are stored. `runtime` runs the webhooks.
-    pub fn start(topics: Arc<Topics>, outbound: Outbound, runtime: Handle, most: usize) -> Result<Self> {
+    pub fn start(
+        topics: Arc<Topics>,
+        outbound: Reaches,
+        passes: Passes,
+        runtime: Handle,
+        most: usize,
+    ) -> Result<Self> {
         let all = Self {
             topics,
-            outbound: Arc::new(outbound),
+            outbound,
+            passes,
             runtime,
             most,
             running: Mutex::default(),
@@ -95,24 +106,30 @@ impl Subscriptions {
         Ok(all)
     }
 
-    /// Creates or replaces one, with the settings that `change` makes of the present ones. True if it is new.
+    /// Creates or replaces one, with the settings that `change` makes of the present ones. What else that gives is logged
+    /// together with them. True if it is new.
     pub fn put<E: From<BusError>>(
         &self,
         id: &str,
-        change: impl FnOnce(Option<&Settings>) -> Result<Settings, E>,
+        change: impl FnOnce(Option<&Settings>) -> Result<(Settings, Proposal), E>,
     ) -> Result<bool, E> {
         let _alone = lock(&self.changing);
         let old = self.find(id).ok();
-        let settings = change(old.as_ref().map(|old| &old.settings))?;
-        Ok(self.replace(id, old.as_deref(), settings).map(|()| old.is_none())?)
+        let (settings, with) = change(old.as_ref().map(|old| &old.settings))?;
+        Ok(self.replace(id, old.as_deref(), settings, with).map(|()| old.is_none())?)
     }
 
-    fn replace(&self, id: &str, old: Option<&Subscription>, mut settings: Settings) -> Result<()> {
+    fn replace(
+        &self,
+        id: &str,
+        old: Option<&Subscription>,
+        mut settings: Settings,
+        with: Proposal,
+    ) -> Result<()> {
         if old.is_none() && lock(&self.running).len() >= self.most {
             return Err(BusError::TooManySubscriptions(self.most));
         }
         settings.check()?;
-        settings.callback.as_deref().map_or(Ok(()), |url| self.outbound.check(url))?;
         let kept =
             old.filter(|old| old.feed.stream == vocab::stream(&settings.stream)).map(Subscription::progress);
         let mut progress =
@@ -122,25 +139,41 @@ impl Subscriptions {
             progress = Progress { position, lost_before: None, ..progress };
         }
         let new = self.prepare(id, settings, progress)?;
+        let outbound = self.outbound.of(new.feed.pass.is_restricted());
+        new.settings.callback.as_deref().map_or(Ok(()), |url| outbound.check(url))?;
         after.map_or(Ok(()), |_| new.feed.check_kept())?;
         let notes =
             Proposal::default().note(format!("{SETTINGS}{id}"), serde_json::to_vec(&new.settings).ok());
-        self.commit_retiring(old, new.with_progress(notes, progress))?;
+        self.commit_retiring(old, new.with_progress(notes, progress).then(with))?;
         self.run(new);
         Ok(())
     }
 
-    pub fn remove(&self, id: &str) -> Result<()> {
+    /// What `check` gives is logged together with the removal.
+    pub fn remove<E: From<BusError>>(
+        &self,
+        id: &str,
+        check: impl FnOnce(&Settings) -> Result<Proposal, E>,
+    ) -> Result<(), E> {
         let _alone = lock(&self.changing);
+        let old = self.find(id)?;
         let notes =
             Proposal::default().note(format!("{SETTINGS}{id}"), None).note(format!("{PROGRESS}{id}"), None);
-        self.commit_retiring(Some(&*self.find(id)?), notes)?;
+        self.commit_retiring(Some(&old), notes.then(check(&old.settings)?))?;
         lock(&self.running).remove(id);
         Ok(())
     }
 
-    pub fn ids(&self) -> Vec<String> {
-        lock(&self.running).keys().cloned().collect()
+    /// Of each: its id, its stream and its owner.
+    pub fn list(&self) -> Vec<(String, Term, Option<String>)> {
+        let brief = |Running { subscription, .. }: &Running| {
+            (subscription.id.clone(), subscription.feed.stream.clone(), subscription.settings.owner.clone())
+        };
+        lock(&self.running).values().map(brief).collect()
+    }
+
+    pub fn settings(&self, id: &str) -> Result<Settings> {
+        Ok(self.find(id)?.settings.clone())
     }
 
     pub fn status(&self, id: &str) -> Result<Status> {
@@ -151,7 +184,9 @@ impl Subscriptions {
         let (id, settings, last_error) = (id.to_owned(), subscription.settings.clone(), last_error.clone());
         let mut status =
             Status { id, settings, position, lag, delivered, failures: *failures, last_error, lost_before };
-        if let Err(gone @ BusError::Gone { earliest, .. }) = subscription.feed.check_kept() {
+        if let Err(refusal) = subscription.feed.check_pass() {
+            status.last_error = Some(format!("deliveries have stopped, because {refusal}"));
+        } else if let Err(gone @ BusError::Gone { earliest, .. }) = subscription.feed.check_kept() {
             (status.failures, status.last_error, status.lost_before) =
                 (status.failures.max(1), Some(gone.to_string()), Some(earliest));
         }
@@ -220,6 +255,7 @@ impl Subscriptions {
             &vocab::stream(&settings.stream),
             Some(progress.position),
             settings.filter.as_deref(),
+            (self.passes)(id, &settings),
         )?;
         Ok(Subscription {
             id: id.to_owned(),

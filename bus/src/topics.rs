@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
 use crate::error::{BusError, Result};
-use crate::{Feed, lock};
+use crate::{Feed, Pass, lock};
 
 pub trait Filter: Send + Sync {
     /// `Err` says why it cannot tell.
@@ -76,12 +76,20 @@ impl Topics {
         self.store.wake();
     }
 
+    /// Makes every [`Feed`] that waits ask its pass again.
+    pub fn wake_all(&self) {
+        let listeners = lock(&self.listeners);
+        let filtered = listeners.filtered.values().map(|listener| &listener.wake);
+        listeners.of_stream.values().chain(filtered).for_each(|wake| wake.send_replace(()));
+    }
+
     /// The stream's events after a position, or with `None` from now on.
     pub fn feed(
         self: &Arc<Self>,
         stream: &Term,
         after: Option<Position>,
         filter: Option<&str>,
+        pass: Arc<dyn Pass>,
     ) -> Result<Feed> {
         let (end, key) = (self.store.end(), self.last_key.fetch_add(1, Ordering::Relaxed));
         if let Some(position) = after.filter(|after| *after > end) {
@@ -104,6 +112,7 @@ impl Topics {
             key,
             stream: stream.clone(),
             filter,
+            pass,
             cursor: after.unwrap_or(end).into(),
             woken,
         })

@@ -1,6 +1,5 @@
 //! POSTs a subscription's events to its callback: in order, and each until it is taken.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +8,14 @@ use reqwest::header::CONTENT_TYPE;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::subscriptions::Subscription;
-use crate::{BusError, Outbound, POSITION_HEADER, Page, lock, write_events};
+use crate::{BusError, Outbound, POSITION_HEADER, Page, Reaches, lock, root_cause, write_events};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// After a crash, what was delivered in this long may be delivered again.
 const SAVE_AFTER: Duration = Duration::from_millis(250);
 
-pub(crate) async fn deliver(subscription: Arc<Subscription>, url: String, outbound: Arc<Outbound>) {
+pub(crate) async fn deliver(subscription: Arc<Subscription>, url: String, outbound: Reaches) {
     let (feed, mut pause, mut save_at) = (&subscription.feed, FIRST_PAUSE, None);
     loop {
         if save_at.take_if(|due| *due <= Instant::now()).is_some() {
@@ -24,7 +23,13 @@ pub(crate) async fn deliver(subscription: Arc<Subscription>, url: String, outbou
         }
         let is_retry = pause > FIRST_PAUSE;
         let outcome = match next_batch(&subscription, is_retry, &mut save_at).await {
-            Ok(page) => post(&subscription, &url, &outbound, page).await,
+            Ok(page) => post(&subscription, &url, outbound.of(feed.pass.is_restricted()), page).await,
+            Err(BusError::Refused(_)) => {
+                feed.wait_for_pass().await;
+                // It ends at once if the server is stopping.
+                sleep(FIRST_PAUSE).await;
+                continue;
+            }
             Err(gone @ BusError::Gone { earliest, .. }) => {
                 feed.advance(earliest - 1);
                 lock(&subscription.state).progress.lost_before = Some(earliest);
@@ -114,13 +119,9 @@ async fn post(
             format!("sha256={:x}", mac.chain_update(&body).finalize().into_bytes()),
         );
     }
-    let mut response = request.body(body).send().await.map_err(|error| {
-        let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-        format!(
-            "the callback cannot be reached: {}",
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        )
-    })?;
+    let sent = request.body(body).send().await;
+    let mut response =
+        sent.map_err(|error| format!("the callback cannot be reached: {}", root_cause(&error)))?;
     match response.status() {
         status if status.is_success() => subscription.feed.advance(position),
         status if status.is_redirection() => {

@@ -2,18 +2,20 @@
 //! queue of timers, so that an event costs nothing for a query that it does not match.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bdpl_compiler::{Streams, TimeSource};
-use bdpl_event::{Span, Term, Time};
+use bdpl_event::{Event, Span, Term, Time};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use crate::Guard;
 use crate::agenda::{Delivery, Way};
 use crate::timers::{Due, Timer, Timers};
 
 /// An event is live if its time is this near to its arrival.
-pub const LIVE: Span = Span(5 * 60 * 1_000_000_000);
+const LIVE: Span = Span(5 * 60 * 1_000_000_000);
 
 /// What a clock shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +41,8 @@ pub(crate) struct Drive {
     pub time: TimeSource,
     /// The serial of a query that must not see its own results, although they could move its clock.
     pub deaf_to: Option<u64>,
+    /// The user to whom the guard must show an event.
+    pub screened_for: Option<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -61,6 +65,7 @@ pub(crate) struct Clocks {
     by_drive: HashMap<Drive, Vec<usize>>,
     by_stream: HashMap<Term, Vec<usize>>,
     on_every_stream: Vec<usize>,
+    pub guard: Option<Arc<dyn Guard>>,
 }
 
 impl Clocks {
@@ -147,13 +152,27 @@ impl Clocks {
         }
         for id in self.by_stream.get(event.stream()).into_iter().flatten().chain(on_every_stream) {
             let drive = &self.clocks[*id].drive;
-            if author.is_none() || drive.deaf_to != *author {
+            if (author.is_none() || drive.deaf_to != *author) && self.shows(drive, event) {
                 let time = if drive.time == TimeSource::Event { event.time() } else { *arrival };
                 let is_live = follows_wall && time + LIVE >= *arrival;
                 moves.push((*id, if follows_wall { time.min(*arrival) } else { time }, is_live));
             }
         }
         moves
+    }
+
+    #[inline]
+    pub fn shows_to(&self, query: usize, event: &Event) -> bool {
+        self.guard.is_none() || self.shows(&self.clocks[self.of_query[query]].drive, event)
+    }
+
+    #[inline]
+    fn shows(&self, drive: &Drive, event: &Event) -> bool {
+        drive
+            .screened_for
+            .as_ref()
+            .zip(self.guard.as_ref())
+            .is_none_or(|(owner, guard)| guard.shows(owner, event))
     }
 
     pub fn all_moved_to(&self, time: Time) -> Moves {

@@ -14,7 +14,7 @@ use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
 use crate::query::{Query, Scratch, State, Tally, Turn};
 use crate::timers::{Due, Rank, Timer};
-use crate::{Limits, Notice, Output, Suspension};
+use crate::{Guard, Limits, Notice, Output, Suspension};
 
 mod completion;
 mod relay;
@@ -91,6 +91,26 @@ impl Engine {
         Self { limits, conduct, ..Self::default() }
     }
 
+    /// The first must be set before any query is added.
+    pub fn set_guard(&mut self, guard: Arc<dyn Guard>) {
+        self.clocks.guard = Some(guard);
+    }
+
+    /// Those of the queries that are not suspended.
+    pub fn running(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.queries
+            .iter()
+            .filter(|(_, query)| query.suspension.is_none())
+            .map(|(_, query)| &query.program.plan)
+    }
+
+    /// Suspends a query, unless it is already. The next poll tells of it.
+    pub fn forbid(&mut self, id: &str, reason: String) {
+        if let Some(&slot) = self.by_id.get(id).filter(|slot| self.queries[**slot].suspension.is_none()) {
+            self.suspend(slot, Suspension::Forbidden(reason));
+        }
+    }
+
     /// The query sees the events that are polled from now on.
     pub fn add(&mut self, plan: Arc<Plan>) -> Result<(), DuplicateQuery> {
         self.add_at(plan, Reading::START, None).map(drop)
@@ -128,6 +148,10 @@ impl Engine {
                 streams: plan.reads.clone(),
                 time: plan.time,
                 deaf_to: could_hear_itself.then_some(serial),
+                screened_for: plan
+                    .owner
+                    .clone()
+                    .filter(|_| self.clocks.guard.as_ref().is_some_and(|guard| guard.screens(&plan))),
             },
             clock,
         );
@@ -318,7 +342,10 @@ impl Engine {
             let plan = &self.queries[query].program.plan;
             let serial = Some(blocks[0].serial);
             let must_name = is_named_only || author == serial;
-            if seen_by == serial || (must_name && !plan.named_streams.contains(event.stream())) {
+            if seen_by == serial
+                || (must_name && !plan.named_streams.contains(event.stream()))
+                || !self.clocks.shows_to(query, event)
+            {
                 continue;
             }
             let time = if plan.time == TimeSource::Event { event.time() } else { arrival };

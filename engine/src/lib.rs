@@ -6,6 +6,7 @@
 mod agenda;
 mod clocks;
 mod engine;
+mod guard;
 mod index;
 mod ledger;
 mod limits;
@@ -20,8 +21,8 @@ mod snapshot;
 mod store;
 mod timers;
 
-pub use clocks::LIVE;
 pub use engine::{Audience, Conduct, DuplicateQuery, Engine, QueryStats, Relayed, RuleStats, Stats};
+pub use guard::Guard;
 pub use limits::Limits;
 pub use output::{Notice, Output, Suspension};
 pub use results::{HistoricAnswer, HistoricRequest};

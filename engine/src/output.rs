@@ -50,9 +50,11 @@ pub enum Notice {
     InvalidEvent(EventError),
     #[error("derived an event larger than the limit of {0} bytes, which was left out")]
     EventTooLarge(usize),
+    #[error("derived an event that was left out, because {0}")]
+    Forbidden(String),
 }
 
-/// The budget that a query went past.
+/// Why a query no longer runs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Suspension {
@@ -66,6 +68,9 @@ pub enum Suspension {
     DerivedEvents(usize),
     #[error("it met a fault in this program, which please report: {0}")]
     Panic(String),
+    /// What its owner may not do any more.
+    #[error("{0}")]
+    Forbidden(String),
     /// The reason as it was shown before the state was saved.
     #[error("{0}")]
     Restored(String),

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use bdpl_bus::Reaches;
 use bdpl_event::{Term, vocab};
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Archive, Position, Store, StoreError, Stored};
@@ -27,7 +28,8 @@ pub enum FederationError {
 pub struct Federation {
     pub(crate) store: Arc<Store>,
     pub(crate) partitions: Vec<Arc<Partition>>,
-    pub(crate) services: Services,
+    /// For those who may read everything, and for the others.
+    services: [Services; 2],
     pub(crate) layouts: Layouts,
     pub(crate) stop: Cancellation,
     safe: AtomicU64,
@@ -43,7 +45,7 @@ impl Federation {
     pub fn open(
         store: Arc<Store>,
         partitions: &[PartitionSettings],
-        services: Services,
+        outbound: &Reaches,
     ) -> Result<Arc<Self>, FederationError> {
         let open = |settings: &PartitionSettings| {
             let wrong =
@@ -54,7 +56,8 @@ impl Federation {
             partitions: partitions.iter().map(open).collect::<Result<_, _>>()?,
             layouts: Layouts::load(store.clone())?,
             store,
-            services,
+            services: [false, true]
+                .map(|is_restricted| Services::through(outbound.of(is_restricted).clone())),
             stop: Cancellation::default(),
             safe: 0.into(),
             configured: Mutex::default(),
@@ -92,8 +95,8 @@ impl Federation {
         let _ = self.layouts.save();
     }
 
-    pub fn services(&self) -> &Services {
-        &self.services
+    pub fn services(&self, is_restricted: bool) -> &Services {
+        &self.services[usize::from(is_restricted)]
     }
 
     pub fn has_partitions(&self) -> bool {
@@ -162,7 +165,7 @@ impl Federation {
     }
 
     /// The read-only partitions that may have events of a stream.
-    pub(crate) fn attached(&self, stream: &Term) -> Vec<String> {
+    pub fn attached(&self, stream: &Term) -> Vec<String> {
         let settings = self.partitions.iter().map(|partition| &partition.settings);
         settings
             .filter(|settings| settings.is_read_only() && settings.claim_on(stream).is_some())

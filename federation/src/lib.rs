@@ -21,7 +21,7 @@ mod tiering;
 pub use explain::explain;
 pub use federation::{Federation, FederationError};
 pub use gather::{Federated, Gatherer};
-pub use services::Services;
+pub use services::{Services, is_of_service};
 pub use settings::{Auth, Credentials, EMBEDDED, PartitionSettings};
 pub use status::{PartitionStatus, StreamPlace};
 

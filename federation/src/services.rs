@@ -17,12 +17,23 @@ const MOST_IN_BATCH: usize = 200;
 const AT_ONCE: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+const FAILURE: &str = "the SERVICE <";
+
+/// Whether the text of a [`Fault::Remote`] tells of a SERVICE, and not of a partition.
+pub fn is_of_service(failure: &str) -> bool {
+    failure.starts_with(FAILURE)
+}
+
 #[derive(Clone, Debug)]
 pub struct Services(Arc<Outbound>);
 
 impl Services {
     pub fn new(allowed: Vec<Destination>) -> Self {
         Self(Arc::new(Outbound::new(allowed)))
+    }
+
+    pub(crate) fn through(outbound: Arc<Outbound>) -> Self {
+        Self(outbound)
     }
 
     /// Refuses at once an endpoint that would be refused later. It may block, to resolve the name.
@@ -128,7 +139,7 @@ async fn ask(outbound: Arc<Outbound>, batch: Vec<Call>) -> Result<Vec<(Call, Row
             Err(_) if service.is_silent => answers.extend(
                 calls.into_iter().map(|call| (call, Rows::from([vec![None; service.columns.len()]]))),
             ),
-            Err(error) => return Err(Fault::Remote(format!("the SERVICE <{shown}>: {error}"))),
+            Err(error) => return Err(Fault::Remote(format!("{FAILURE}{shown}>: {error}"))),
         }
     }
     Ok(answers)

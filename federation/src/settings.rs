@@ -75,7 +75,8 @@ impl PartitionSettings {
     pub(crate) fn claim_on(&self, stream: &Term) -> Option<usize> {
         let name = vocab::name_of_stream(stream);
         let exactness = |entry: &String| {
-            if !entry.contains('*') {
+            // Who did what is not to leave the server unless that is asked for.
+            if !entry.contains('*') || *stream == *vocab::AUDIT {
                 return (vocab::stream(entry) == *stream).then_some(usize::MAX);
             }
             let pattern = WildMatch::new(entry);

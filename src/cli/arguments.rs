@@ -44,7 +44,7 @@ pub enum Command {
         config: Option<PathBuf>,
     },
     /// Run the server: a durable event bus with standing queries and a SPARQL endpoint
-    Serve(ServeOptions),
+    Serve(Box<ServeOptions>),
     #[command(flatten)]
     Client(ClientCommand),
 }

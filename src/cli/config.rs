@@ -12,7 +12,9 @@ use serde::Deserialize;
 use super::failure::Failure;
 use super::input::File;
 use super::limits::{self, Limit};
+use super::oidc;
 use super::partitions::{self, Mistake};
+use crate::platform::OidcSettings;
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,7 +27,7 @@ pub struct ServeOptions {
     #[arg(long, value_name = "ADDR", env = "BDPL_LISTEN")]
     pub listen: Option<String>,
 
-    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits] and [partitions.NAME]
+    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits], [oidc] and [partitions.NAME]
     #[arg(long, value_name = "FILE", env = "BDPL_CONFIG")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -39,6 +41,10 @@ pub struct ServeOptions {
     /// listens there, else none]
     #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
     pub allow_outbound: Option<Vec<String>>,
+
+    /// The origins whose pages may call the server, as in https://app.example.org, or `*` [default: none]
+    #[arg(long, value_name = "ORIGINS", env = "BDPL_CORS_ORIGINS", value_delimiter = ',')]
+    pub cors_origins: Option<Vec<String>>,
 
     /// Serve HTTPS with this chain of certificates, in PEM
     #[arg(long, value_name = "FILE", env = "BDPL_TLS_CERT")]
@@ -71,6 +77,9 @@ pub struct ServeOptions {
 
     #[arg(skip)]
     partitions: BTreeMap<toml::Spanned<String>, partitions::Table>,
+
+    #[arg(skip)]
+    oidc: Option<oidc::Table>,
 }
 
 /// What only the file can say.
@@ -78,6 +87,7 @@ pub struct ServeOptions {
 pub struct Tables {
     pub limits: Vec<(Limit, usize)>,
     pub partitions: Vec<PartitionSettings>,
+    pub oidc: Option<OidcSettings>,
 }
 
 /// Without their passwords and certificates.
@@ -90,6 +100,20 @@ pub fn destinations(entries: Option<&[String]>, is_local: bool) -> Result<Vec<De
     let Some(entries) = entries else { return Ok(Vec::from_iter(is_local.then_some(Destination::Loopback))) };
     let parsed = entries.iter().filter(|entry| !entry.is_empty()).map(|entry| entry.trim().parse());
     parsed.collect::<Result<_, String>>().map_err(|cause| Failure::Usage(format!("allow_outbound: {cause}")))
+}
+
+/// Reads the entries of `cors_origins`, and gives them as a browser spells them.
+pub fn origins(entries: &[String], needs_token: bool) -> Result<Vec<String>, Failure> {
+    let read = |entry: &str| match reqwest::Url::parse(entry) {
+        _ if entry == "*" && needs_token => Ok(entry.to_owned()),
+        _ if entry == "*" => Err("with --no-auth, `*` would let any page do anything".to_owned()),
+        Ok(url) if url.origin().is_tuple() && url.path() == "/" && url.query().is_none() => {
+            Ok(url.origin().ascii_serialization())
+        }
+        _ => Err(format!("expected an origin such as https://app.example.org, found `{entry}`")),
+    };
+    let origins = entries.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty()).map(read);
+    origins.collect::<Result<_, _>>().map_err(|cause| Failure::Usage(format!("cors_origins: {cause}")))
 }
 
 fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Failure> {
@@ -107,7 +131,11 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
     let limits = limits.collect::<Result<_, _>>()?;
     let partitions =
         partitions::read(std::mem::take(&mut file.partitions), &path.with_file_name(""), needs_secrets);
-    Ok((file, Tables { limits, partitions: partitions.map_err(wrong)? }))
+    let oidc = file.oidc.take().filter(|_| needs_secrets).map(|table| table.read(&path.with_file_name("")));
+    Ok((
+        file,
+        Tables { limits, partitions: partitions.map_err(wrong)?, oidc: oidc.transpose().map_err(wrong)? },
+    ))
 }
 
 /// An error shows its line, and goes to logs that more people read than the file.
@@ -132,6 +160,7 @@ impl ServeOptions {
             listen: self.listen.or(file.listen),
             no_auth: self.no_auth.or(file.no_auth),
             allow_outbound: self.allow_outbound.or(file.allow_outbound),
+            cors_origins: self.cors_origins.or(file.cors_origins),
             tls_cert: self.tls_cert.or(beside_file(file.tls_cert)),
             tls_key: self.tls_key.or(beside_file(file.tls_key)),
             idle_delay: self.idle_delay.or(file.idle_delay),

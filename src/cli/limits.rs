@@ -36,6 +36,10 @@ pub enum Limit {
     Fetched,
     LookAhead,
     Segment,
+    UserRate,
+    UserQueries,
+    UserSubscriptions,
+    UserStreams,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +80,10 @@ impl Settings {
                 Limit::SparqlRequests => server.sparql_requests = value,
                 Limit::Fetched => server.fetched_bytes = value,
                 Limit::LookAhead => server.look_ahead = value,
+                Limit::UserRate => server.quota.rate = Some(value as u64),
+                Limit::UserQueries => server.quota.queries = Some(value as u64),
+                Limit::UserSubscriptions => server.quota.subscriptions = Some(value as u64),
+                Limit::UserStreams => server.quota.streams = Some(value as u64),
                 Limit::Segment => {
                     store.segment_positions =
                         value.clamp(1, StoreOptions::default().segment_positions as usize) as u32

@@ -6,6 +6,7 @@ mod config;
 mod failure;
 mod input;
 mod limits;
+mod oidc;
 mod output;
 mod partitions;
 mod queries;
@@ -27,7 +28,7 @@ fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
     let changes = [limits::from_environment().map_err(Failure::Usage)?, limits].concat();
     let limits = limits::Settings::new(&changes);
     match command {
-        Command::Serve(options) => serve::serve(options, &changes),
+        Command::Serve(options) => serve::serve(*options, &changes),
         Command::Client(command) => client::run(command, &limits),
         Command::Run(options) => run::run(&options, &limits),
         Command::Check { queries } => queries::load(&queries, &limits, false).and_then(|queries| {

@@ -44,6 +44,8 @@ pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Fai
     let settings = Settings {
         data_dir: options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
         needs_token,
+        oidc: tables.oidc,
+        cors_origins: config::origins(&options.cors_origins.unwrap_or_default(), needs_token)?,
         allow_outbound: config::destinations(options.allow_outbound.as_deref(), is_local)?,
         partitions: tables.partitions,
         idle_delay: seconds("idle_delay", options.idle_delay.unwrap_or(0.5))?,

@@ -17,6 +17,7 @@ pub(super) async fn publish(mut request: Request) -> Reply {
         let detail = "expected the Content-Type application/trig, application/n-quads, application/ld+json or text/turtle";
         return Err(Problem::new(Code::UnsupportedMediaType, detail));
     }
+    request.session.check_publishing(request.stream().as_ref())?;
     let (stream, key, text) =
         (request.stream(), request.header("idempotency-key").map(str::to_owned), request.text().await?);
     let publish = request.run(move |session, _| {

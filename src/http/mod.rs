@@ -1,5 +1,6 @@
 //! The HTTP interface: connections, routes, and the wire form of each request. What they do is the platform's.
 
+mod access;
 mod body;
 mod connections;
 mod events;
@@ -7,6 +8,7 @@ mod graphs;
 mod live;
 mod operations;
 mod partitions;
+mod permissions;
 mod queries;
 mod request;
 mod response;
@@ -14,9 +16,10 @@ mod routes;
 mod sparql;
 mod streams;
 mod subscriptions;
+mod users;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 pub use connections::{serve, tls_acceptor};
 use tokio::sync::Semaphore;
@@ -32,6 +35,8 @@ struct Server {
     /// For parsing a large body, which takes several times its size.
     large_bodies: Arc<Semaphore>,
     sparql: Arc<Semaphore>,
+    /// Of each user who has a SPARQL request under way: its share of those.
+    shares: Mutex<HashMap<Arc<str>, Weak<Semaphore>>>,
     connections: Arc<Semaphore>,
     stopping: CancellationToken,
     requests: Mutex<RequestCounts>,
@@ -46,6 +51,19 @@ fn body_permits(limits: &ServerLimits) -> usize {
 }
 
 impl Server {
+    /// Half, so that no user can keep the others waiting.
+    fn share_of(&self, user: &Arc<str>) -> Arc<Semaphore> {
+        let shares = &mut *self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(
+                self.node.settings.limits.sparql_requests.min(u32::MAX as usize).div_ceil(2),
+            ));
+            shares.insert(user.clone(), Arc::downgrade(&share));
+            share
+        })
+    }
+
     fn new(node: Arc<Node>, stopping: CancellationToken) -> Self {
         let limits = node.settings.limits;
         let permits = |count: usize| Arc::new(Semaphore::new(count.min(u32::MAX as usize)));
@@ -54,6 +72,7 @@ impl Server {
             large_bodies: permits(std::thread::available_parallelism().map_or(1, usize::from) + 1),
             sparql: permits(limits.sparql_requests),
             connections: permits(limits.connections),
+            shares: Mutex::default(),
             requests: Mutex::default(),
             stopping,
             node,

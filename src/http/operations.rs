@@ -12,11 +12,8 @@ use super::response::{self, Reply};
 use crate::platform::Answer;
 
 pub(super) async fn health(request: Request) -> Reply {
-    request
-        .server
-        .node
-        .trouble()
-        .map_or_else(|| response::ok(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") })), Err)
+    request.session.health()?;
+    response::ok(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }))
 }
 
 pub(super) async fn metrics(request: Request) -> Reply {
@@ -62,6 +59,7 @@ pub(super) async fn metrics(request: Request) -> Reply {
 }
 
 pub(super) async fn back_up(request: Request) -> Reply {
+    request.session.check_backing_up()?;
     let ((sender, chunks), session) = (channel(2), request.session);
     tokio::task::spawn_blocking(move || {
         if let Err(problem) =

@@ -38,6 +38,12 @@ pub(super) fn bad_request(detail: impl std::fmt::Display) -> Problem {
     Problem::new(Code::BadRequest, detail)
 }
 
+pub(super) fn bad_json(error: serde_json::Error) -> Problem {
+    Problem::new(Code::BadSyntax, format!("expected a JSON object: {error}"))
+        .with("line", error.line())
+        .with("column", error.column())
+}
+
 impl Request {
     pub fn new(
         server: Arc<Server>,
@@ -189,11 +195,7 @@ impl Request {
                 Code::TooLarge,
                 format!("the JSON is longer than the limit of {LONGEST} bytes"),
             )),
-            text => serde_json::from_slice(text).map_err(|error| {
-                Problem::new(Code::BadSyntax, format!("expected a JSON object: {error}"))
-                    .with("line", error.line())
-                    .with("column", error.column())
-            }),
+            text => serde_json::from_slice(text).map_err(bad_json),
         }
     }
 }

@@ -61,6 +61,9 @@ pub(super) fn problem(Problem { code, detail, facts }: Problem) -> Response {
     match code {
         Code::Unauthorized => response.with(header::WWW_AUTHENTICATE, "Bearer"),
         Code::Busy | Code::Unavailable | Code::RemoteFailure => response.with(header::RETRY_AFTER, 1),
+        Code::OverQuota => {
+            response.with(header::RETRY_AFTER, facts.get("retry_after").and_then(Value::as_u64).unwrap_or(60))
+        }
         Code::DiskFull => response.with(header::RETRY_AFTER, 5),
         _ => response,
     }

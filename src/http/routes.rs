@@ -3,15 +3,20 @@
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
+use bdpl_governance::without_tokens;
 use futures_util::future::BoxFuture;
 use warp::Filter;
 use warp::http::{HeaderMap, Method, header};
 use warp::path::FullPath;
 
+use super::access::{self, Closing};
 use super::body::Body;
 use super::request::Request;
 use super::response::{self, Reply, Response, WithHeader};
-use super::{Server, events, graphs, operations, partitions, queries, sparql, streams, subscriptions};
+use super::{
+    Server, events, graphs, operations, partitions, permissions, queries, sparql, streams, subscriptions,
+    users,
+};
 use crate::platform::{Code, Problem};
 
 struct Route {
@@ -56,6 +61,20 @@ const ROUTES: &[Route] = routes! {
     PUT "/graphs" => graphs::put,
     POST "/graphs" => graphs::post,
     DELETE "/graphs" => graphs::delete,
+    GET "/me" => users::me,
+    GET "/users" => users::list,
+    POST "/users" => users::add,
+    GET "/users/{name}" => users::show,
+    PUT "/users/{name}" => users::put,
+    DELETE "/users/{name}" => users::remove,
+    GET "/users/{name}/tokens" => users::tokens,
+    POST "/users/{name}/tokens" => users::issue_token,
+    DELETE "/users/{name}/tokens" => users::revoke_tokens,
+    POST "/tokens/{id}/rotate" => users::rotate_token,
+    DELETE "/tokens/{id}" => users::revoke_token,
+    GET "/permissions" => permissions::list,
+    POST "/permissions" => permissions::grant,
+    DELETE "/permissions" => permissions::revoke,
     GET "/backup" => operations::back_up,
     POST "/restore" => operations::restore,
     GET "/metrics" => operations::metrics,
@@ -105,16 +124,7 @@ async fn answer(
     let found = fitting().find(|(route, _)| route.method == wanted);
     let allowed = || fitting().map(|(route, _)| route.method).collect::<Vec<_>>().join(", ");
 
-    let authorization = headers
-        .get(header::AUTHORIZATION)
-        .map(|value| value.to_str().unwrap_or_default().split_once(' ').unwrap_or_default());
-    let session = server.node.session(
-        authorization.map(
-            |(scheme, token)| {
-                if scheme.eq_ignore_ascii_case("bearer") { token.trim() } else { "" }
-            },
-        ),
-    );
+    let (mut session, closing) = (server.node.stranger(), Closing::new(&server.node.settings, &headers));
     let reply = async {
         if !is_admitted {
             return Err(Problem::at_limit(
@@ -123,12 +133,18 @@ async fn answer(
                 "connections",
             ));
         }
-        if path != OPEN {
-            session.enter()?;
+        if let Some(reply) = access::preflight(&server.node.settings, &method, &headers) {
+            return reply;
+        }
+        match access::sign_in(&server, &headers).await {
+            Ok(known) => session = known,
+            Err(problem) if path == OPEN && problem.code != Code::Forbidden => {}
+            Err(problem) => return Err(problem),
         }
         match found {
             Some((route, name)) => {
-                (route.handle)(Request::new(server.clone(), session, name, &query, headers, body)?).await
+                (route.handle)(Request::new(server.clone(), session.clone(), name, &query, headers, body)?)
+                    .await
             }
             None if allowed().is_empty() => Err(Problem::new(
                 Code::NotFound,
@@ -142,17 +158,16 @@ async fn answer(
     };
     let response = reply.await.unwrap_or_else(|problem| {
         if problem.code.status() == 500 {
-            tracing::error!(%method, path, "{}", bdpl_event::printable(&problem.detail));
+            tracing::error!(%method, path = &*without_tokens(path), "{}", bdpl_event::printable(&without_tokens(&problem.detail)));
         }
-        response::problem(problem)
+        response::problem(session.refuse(&format!("{method} {path}"), problem))
     });
 
     let (status, seconds) = (response.status().as_u16(), began.elapsed().as_secs_f64());
-    tracing::debug!(%method, path, status, seconds);
+    tracing::debug!(%method, path = &*without_tokens(path), user = &**session.user_name(), status, seconds);
     let key = found.map_or(("other", "other", status), |(route, _)| (route.method, route.path, status));
     let mut requests = server.requests.lock().unwrap_or_else(PoisonError::into_inner);
     let (count, total) = requests.entry(key).or_default();
     (*count, *total) = (*count + 1, *total + seconds);
-    // Users' text is never to be taken for a page.
-    response.with(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+    closing.apply(response)
 }

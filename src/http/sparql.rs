@@ -134,10 +134,14 @@ pub(super) async fn evaluate(
             "sparql-requests",
         )
     };
-    let turn = timeout_at(deadline, server.sparql.clone().acquire_owned())
-        .await
-        .map_err(|_| busy())?
-        .map_err(|_| busy())?;
+    let take_turn = async {
+        let share = match request.session.is_administrator() {
+            true => None,
+            false => Some(server.share_of(request.session.user_name()).acquire_owned().await?),
+        };
+        server.sparql.clone().acquire_owned().await.map(|turn| (share, turn))
+    };
+    let turn = timeout_at(deadline, take_turn).await.map_err(|_| busy())?.map_err(|_| busy())?;
     let mut running = std::pin::pin!(request.run(move |session, _| {
         Ok(work(session)?.map_or_else(
             || response::empty(StatusCode::NO_CONTENT),

@@ -7,13 +7,21 @@ use super::request::Request;
 use super::response::{self, Reply};
 
 pub(super) async fn list(request: Request) -> Reply {
-    request.allow_only(&["q"])?;
-    let words = request.parameter("q").unwrap_or_default().to_owned();
-    response::ok(request.run(move |session, _| session.streams(&words)).await?)
+    request.allow_only(&["q", "format"])?;
+    let (words, offer, takes_gzip) =
+        (request.parameter("q").unwrap_or_default().to_owned(), request.offer(), request.takes_gzip());
+    request
+        .run(move |session, _| Ok(response::document(session.streams(&words, &offer)?, takes_gzip, ())))
+        .await
 }
 
 pub(super) async fn show(request: Request) -> Reply {
-    response::ok(request.run(|session, name| session.stream(&vocab::stream(name))).await?)
+    let (offer, takes_gzip) = (request.offer(), request.takes_gzip());
+    request
+        .run(move |session, name| {
+            Ok(response::document(session.stream(&vocab::stream(name), &offer)?, takes_gzip, ()))
+        })
+        .await
 }
 
 pub(super) async fn describe(mut request: Request) -> Reply {

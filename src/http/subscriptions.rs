@@ -47,6 +47,7 @@ pub(super) async fn messages(request: Request) -> Reply {
             .await
             .unwrap_or_else(|_| Ok(Page::default()))?;
     }
+    request.session.enter()?;
     blocking(move || {
         let answer = Answer { media_type: format.media_type(), body: write_events(format, &page.events) };
         let response = response::document(answer, takes_gzip, ()).with("bdpl-count", page.events.len());

@@ -1,20 +1,16 @@
-//! What is known of each stream, and the thread that holds it to its retention.
+//! What is known of each stream.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use bdpl::{Span, Term, vocab};
-use bdpl_bus::Subscriptions;
-use bdpl_federation::{Federation, PartitionStatus, StreamPlace};
+use bdpl_federation::{PartitionStatus, StreamPlace};
+use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Policy, Resource, User};
 use bdpl_storage::{Proposal, Retention, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::dispatcher::Shared;
-use super::{Code, Mode, Problem, Session, lock};
+use super::results::{Answer, Offer, TripleWriter};
+use super::{Code, Problem, Session, lock};
 
 /// What the keys of their notes begin with.
 const STREAMS: &str = "stream/";
@@ -25,6 +21,7 @@ const LONGEST_DESCRIPTION: usize = 16 << 10;
 struct Description {
     title: Option<String>,
     description: Option<String>,
+    tags: Option<Vec<String>>,
     retention: Option<Bounds>,
 }
 
@@ -38,7 +35,11 @@ struct Bounds {
 }
 
 /// What the server tells of a stream, which may be sent back and is then passed over.
-const TOLD: [&str; 12] = [
+const TOLD: [&str; 16] = [
+    "owner",
+    "modes",
+    "classes",
+    "properties",
     "name",
     "iri",
     "partition_lag",
@@ -74,42 +75,116 @@ fn key(stream: &Term) -> String {
     format!("{STREAMS}{}", stream.text())
 }
 
+pub(super) fn is_described(store: &Store, stream: &Term) -> bool {
+    store.note(&key(stream)).is_some()
+}
+
+pub(super) fn retentions(store: &Store) -> impl Iterator<Item = (Term, Retention)> {
+    let streams = store.notes(STREAMS).into_iter().map(|(iri, ..)| Term::iri(&iri));
+    streams.filter_map(|stream| Some((stream.clone(), Description::of(store, &stream)?.retention().ok()?)))
+}
+
+fn exists(store: &Store, stream: &Term) -> bool {
+    is_described(store, stream) || store.stream(stream).kept.events > 0
+}
+
+fn unknown(stream: &Term) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no stream {stream}"))
+}
+
 impl Session {
-    /// Those whose name, title or description holds `words`, in any letter case.
-    pub fn streams(&self, words: &str) -> Result<Vec<Value>, Problem> {
-        self.enter()?;
-        let (store, words) = (&self.platform.store, words.to_lowercase());
+    /// Those on which the caller has any mode, and that have each of the words.
+    pub fn streams(&self, words: &str, offer: &Offer) -> Result<Answer, Problem> {
+        let (policy, store, user) = (self.policy()?, &self.platform.store, &self.caller.name);
         let used = store.streams().into_iter().map(|(stream, _)| stream.text().to_owned());
         let iris: BTreeSet<String> =
             store.notes(STREAMS).into_iter().map(|note| note.0).chain(used).collect();
-        let has_words = |stream: &Value| {
-            ["name", "title", "description"]
-                .iter()
-                .filter_map(|field| stream[field].as_str())
-                .any(|text| text.to_lowercase().contains(&words))
+        // That it has events would tell of others' graphs.
+        let is_listed = |stream: &Term| {
+            !policy.modes(user, stream.text()).is_empty()
+                && (*stream != *GRAPH_CHANGES || policy.is_administrator(user))
         };
-        Ok(iris.iter().filter_map(|iri| self.stream(&Term::iri(iri)).ok()).filter(has_words).collect())
+        let streams =
+            iris.iter().map(|iri| Term::iri(iri)).filter(|stream| is_listed(stream) && exists(store, stream));
+        let mut entries: Vec<_> =
+            streams.map(|stream| self.entry(&policy, &stream)).collect::<Result<_, _>>()?;
+        entries.retain(|(listing, _)| listing.has_words(words));
+        self.show_streams(entries, offer, Value::from)
     }
 
-    pub fn stream(&self, stream: &Term) -> Result<Value, Problem> {
-        self.require(Mode::Subscribe, stream)?;
-        let (state, described) =
-            (self.platform.store.stream(stream), Description::of(&self.platform.store, stream));
-        let Some(Description { title, description, retention }) =
-            described.or((state.kept.events > 0).then(Description::default))
-        else {
-            return Err(Problem::new(Code::NotFound, format!("there is no stream {stream}")));
-        };
+    pub fn stream(&self, stream: &Term, offer: &Offer) -> Result<Answer, Problem> {
+        let policy = self.policy()?;
+        if policy.modes(&self.caller.name, stream.text()).is_empty() {
+            self.require(Mode::Subscribe, stream)?;
+        }
+        if !exists(&self.platform.store, stream) && (*stream != *GRAPH_CHANGES || self.is_administrator()) {
+            return Err(unknown(stream));
+        }
+        self.show_streams(vec![self.entry(&policy, stream)?], offer, |mut one| one.remove(0))
+    }
+
+    fn show_streams(
+        &self,
+        entries: Vec<(Listing, Value)>,
+        offer: &Offer,
+        join: fn(Vec<Value>) -> Value,
+    ) -> Result<Answer, Problem> {
+        if offer.prefers_json() {
+            return Ok(Answer::json(&join(entries.into_iter().map(|entry| entry.1).collect())));
+        }
+        let triples = entries.iter().enumerate().flat_map(|(number, entry)| entry.0.triples(number));
+        TripleWriter::document(offer, &Listing::PREFIXES, self.settings().limits.sparql_result_bytes, triples)
+    }
+
+    /// What follows from its events is only for those who may see them all.
+    fn entry(&self, policy: &Policy, stream: &Term) -> Result<(Listing, Value), Problem> {
+        let (store, user) = (&self.platform.store, &self.caller.name);
+        let modes = policy.modes(user, stream.text());
+        let is_open =
+            modes.allow(Mode::Subscribe) && (*stream != *GRAPH_CHANGES || policy.is_administrator(user));
+        let (state, names) =
+            (is_open.then(|| store.stream(stream)), is_open.then(|| store.vocabulary(stream)));
+        let [properties, classes] = [false, true].map(|of_classes| {
+            let mut sorted = Vec::from_iter(names.iter().flat_map(|names| names.names(of_classes)).cloned());
+            sorted.sort_by(|a, b| a.text().cmp(b.text()));
+            sorted
+        });
+        let Description { title, description, tags, retention } =
+            Description::of(store, stream).unwrap_or_default();
         let StreamPlace { partition, lag, offloaded, leaving, attached } =
             self.platform.federation.place_of(stream)?;
-        let [first_time, last_time] = [0, 1].map(|end| state.times().map(|times| times[end].to_string()));
-        Ok(json!({
+        let (owner, tags, state) = (policy.owner(stream.text()), tags.unwrap_or_default(), state.as_ref());
+        let times = state.and_then(|state| state.times());
+        let [first_time, last_time] = [0, 1].map(|end| times.map(|times| times[end].to_string()));
+        let texts = |terms: &[Term]| {
+            is_open.then(|| terms.iter().map(|term| term.text().to_owned()).collect::<Vec<_>>())
+        };
+        let described = json!({
             "name": vocab::name_of_stream(stream), "iri": stream.text(), "title": title, "description": description,
-            "retention": retention, "partition": partition, "partition_lag": lag, "offloaded": offloaded,
-            "leaving": leaving, "attached": attached,
-            "events": state.kept.events, "bytes": state.kept.bytes,
-            "position": state.last, "earliest": state.floor().max(1), "first_time": first_time, "last_time": last_time,
-        }))
+            "tags": tags, "owner": owner, "modes": modes, "retention": retention, "partition": partition,
+            "partition_lag": is_open.then_some(lag), "offloaded": is_open.then_some(offloaded), "leaving": leaving, "attached": attached,
+            "events": state.map(|state| state.kept.events), "bytes": state.map(|state| state.kept.bytes),
+            "position": state.map(|state| state.last), "earliest": state.map(|state| state.floor().max(1)),
+            "first_time": first_time, "last_time": last_time, "classes": texts(&classes), "properties": texts(&properties),
+        });
+        let agent =
+            policy.user(owner).map_or_else(|| User::default().agent_of(ADMIN), |known| known.agent_of(owner));
+        let (owner, events) =
+            ((owner.to_owned(), Term::iri(agent.iri())), state.map(|state| state.kept.events));
+        Ok((
+            Listing {
+                stream: stream.clone(),
+                title,
+                description,
+                tags,
+                owner,
+                classes,
+                properties,
+                events,
+                times,
+            },
+            described,
+        ))
     }
 
     /// Fields that are not given stay as they are, and `null` clears one. True if the stream is new.
@@ -118,9 +193,10 @@ impl Session {
         stream: &Term,
         mut fields: Map<String, Value>,
     ) -> Result<(bool, Value), Problem> {
-        self.require(Mode::Write, stream)?;
         let (store, alone) = (&self.platform.store, lock(&self.platform.changing_notes));
-        let (is_new, most) = (self.stream(stream).is_err(), self.settings().store.streams);
+        let resource = Resource::of(stream);
+        self.check_obtainable(Mode::Write, &resource)?;
+        let (is_new, most) = (!exists(store, stream), self.settings().store.streams);
         if is_new && store.note_count(STREAMS) >= most {
             return Err(StoreError::TooManyStreams(most).into());
         }
@@ -139,6 +215,7 @@ impl Session {
                 format!("the description is longer than the limit of {LONGEST_DESCRIPTION} bytes"),
             ));
         }
+        self.spend(1).and_then(|()| self.obtain(Mode::Write, &[resource].into()))?;
         store.commit(Proposal::default().note(key(stream), Some(note.into())))?;
         if let Some(partition) = partition {
             self.platform.federation.choose(stream, partition.as_deref())?;
@@ -148,11 +225,11 @@ impl Session {
         store.expire(stream, retention, bdpl_storage::now(), |floor| {
             self.platform.subscriptions.keep_up(stream, floor)
         })?;
-        Ok((is_new, self.stream(stream)?))
+        Ok((is_new, self.entry(&*self.policy()?, stream)?.1))
     }
 
     pub fn partitions(&self) -> Result<Vec<PartitionStatus>, Problem> {
-        self.require(Mode::Administer, "this server")?;
+        self.require_administrator("see the partitions")?;
         Ok(self.platform.federation.statuses()?)
     }
 
@@ -165,8 +242,9 @@ impl Session {
         let federation = &self.platform.federation;
         match field {
             None => Ok(None),
-            Some(Value::Null) => Ok(Some(None)),
             Some(Value::String(name)) if name == federation.place_of(stream)?.partition => Ok(None),
+            Some(_) if let Err(refusal) = self.require_administrator("move a stream") => Err(refusal),
+            Some(Value::Null) => Ok(Some(None)),
             Some(Value::String(name)) => Ok(federation.check_choice(&name).map(|()| Some(Some(name)))?),
             Some(_) => Err(Problem::new(
                 Code::BadRequest,
@@ -175,59 +253,16 @@ impl Session {
         }
     }
 
-    /// Its events and its description go. Queries and subscriptions on it stay.
+    /// Its events and its description go. Its rules stay, and so do queries and subscriptions on it.
     pub fn delete_stream(&self, stream: &Term) -> Result<(), Problem> {
         self.require(Mode::Write, stream)?;
         let _alone = lock(&self.platform.changing_notes);
-        self.stream(stream)?;
+        if !exists(&self.platform.store, stream) {
+            return Err(unknown(stream));
+        }
         self.platform.subscriptions.keep_up(stream, self.platform.store.stream(stream).last + 1);
-        self.platform.store.empty(stream, Proposal::default().note(key(stream), None))?;
+        let record = self.record("StreamDeletion", |deed| deed.with("resource", stream.clone()));
+        self.platform.store.empty(stream, record.note(key(stream), None))?;
         Ok(())
     }
-}
-
-pub(super) struct Keeper(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
-
-impl Keeper {
-    pub fn start(
-        store: Arc<Store>,
-        federation: Arc<Federation>,
-        lanes: Arc<Shared>,
-        subscriptions: Arc<Subscriptions>,
-    ) -> Result<Self, StoreError> {
-        let (running, stopped) = channel();
-        let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
-            let mut last_error = None;
-            while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                let safe = lanes.safe_position();
-                federation.set_safe(safe);
-                let error =
-                    expire_all(&store, &subscriptions).and(lanes.tidy(safe)).and(store.sweep(safe)).err();
-                if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
-                    tracing::warn!(%error, "retention is behind");
-                }
-                last_error = error;
-            }
-        })?;
-        Ok(Self(Some((running, thread)).into()))
-    }
-
-    pub fn stop(&self) {
-        if let Some((running, thread)) = lock(&self.0).take() {
-            drop(running);
-            let _ = thread.join();
-        }
-    }
-}
-
-fn expire_all(store: &Store, subscriptions: &Subscriptions) -> Result<(), StoreError> {
-    let outcomes = store.notes(STREAMS).into_iter().map(|(iri, ..)| {
-        let stream = Term::iri(&iri);
-        let retention = Description::of(store, &stream).and_then(|description| description.retention().ok());
-        store.expire(&stream, retention.unwrap_or_default(), bdpl_storage::now(), |floor| {
-            subscriptions.keep_up(&stream, floor)
-        })
-    });
-    // One whose partition is down must not hold up the others.
-    Vec::from_iter(outcomes).into_iter().collect()
 }

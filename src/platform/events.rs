@@ -1,16 +1,16 @@
-//! Publishing, reading and subscribing.
+//! Publishing, and reading pages.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bdpl::{EventFormat, ReadOptions, Term, Time, vocab};
-use bdpl_bus::{Feed, Page, Publication, Published, Settings, Status};
+use bdpl_bus::{Page, Publication, Published};
 use bdpl_event::Digest;
+use bdpl_governance::{Mode, Resource};
 use bdpl_storage::Position;
-use serde_json::{Map, Value, json};
 
-use super::graph_events::GRAPH_CHANGES;
-use super::{Code, Mode, Problem, Session, check_id, fresh_number};
+use super::access::{screen_for, streams_named_in};
+use super::{Code, OWN_IRIS, Problem, Session, fresh_number};
 
 impl Session {
     /// Returns once the events are on disk. Those without an id get one that follows from `key`, if there is one.
@@ -21,22 +21,70 @@ impl Session {
         stream: Option<&Term>,
         key: Option<&str>,
     ) -> Result<Published, Problem> {
+        self.check_publishing(stream)?;
+        let seed =
+            |key: &str| Digest::new().bytes(self.caller.name.as_bytes()).bytes(key.as_bytes()).finish();
         let max_event_bytes = self.settings().engine.event_bytes;
         let options = ReadOptions {
             max_event_bytes,
             max_total_bytes: self.most_expanded(text.len()),
-            id_seed: Some(key.map_or_else(fresh_number, |key| Digest::new().bytes(key.as_bytes()).finish())),
+            id_seed: Some(key.map_or_else(fresh_number, seed)),
             ..ReadOptions::new("body", vocab::STREAM.clone())
         };
         let publication = Publication::read(text, format, stream, options)?;
-        for stream in publication.streams() {
-            self.require(Mode::Notify, stream)?;
-            if *stream == *GRAPH_CHANGES {
-                return Err(Problem::new(Code::Forbidden, "only the server publishes to GraphChanges"));
+        self.admit(&publication)?;
+        let (policy, user) = (self.policy()?, self.caller.name.clone());
+        // A conflict tells of an event, and keeps another out. Neither may reach across owners.
+        let shares_ids = move |own: &Term, other: &Term| {
+            policy.owner(own.text()) == policy.owner(other.text())
+                && policy.allows(&user, Mode::Subscribe, other.text())
+                && !Resource::is_servers_iri(other.text())
+        };
+        Ok(publication.commit(&self.platform.store, shares_ids)?)
+    }
+
+    /// Refuses what can be refused before the body is read. It does not block.
+    pub fn check_publishing(&self, stream: Option<&Term>) -> Result<(), Problem> {
+        if let Some(stream) = stream {
+            self.check_not_servers(stream)?;
+            self.check_obtainable(Mode::Notify, &Resource::of(stream))?;
+        }
+        self.spend(0)
+    }
+
+    fn admit(&self, publication: &Publication) -> Result<(), Problem> {
+        let (events, mut streams, mut last) = (publication.events(), BTreeSet::new(), None);
+        for event in events {
+            if event.id().text().starts_with(OWN_IRIS) {
+                return Err(Problem::new(
+                    Code::BadRequest,
+                    format!(
+                        "the id {} will not do: only the server gives out IRIs that begin with {OWN_IRIS}",
+                        event.id()
+                    ),
+                ));
+            }
+            if last.replace(event.stream()) != Some(event.stream()) {
+                self.check_not_servers(event.stream())?;
+                streams.insert(Resource::of(event.stream()));
             }
         }
         self.platform.dispatcher.check_room()?;
-        Ok(publication.commit(&self.platform.store)?)
+        let user = &self.caller.name;
+        self.obtain_for(user, Mode::Notify, &streams, |policy| {
+            for event in events {
+                for other in streams_named_in(event.triples()).filter(|named| *named != event.stream()) {
+                    policy.require(user, Mode::Notify, other.text()).map_err(|refusal| {
+                        let detail = format!(
+                            "the event {} has a :stream triple that names another stream, and {refusal}",
+                            event.id()
+                        );
+                        Problem { detail, ..refusal.into() }
+                    })?;
+                }
+            }
+            self.spend(events.len() as u64)
+        })
     }
 
     /// What a body of this size may take in memory, with its IRIs in full.
@@ -54,82 +102,7 @@ impl Session {
         limit: usize,
     ) -> Result<Page, Problem> {
         self.require(Mode::Read, stream)?;
-        Ok(bdpl_bus::page(&self.platform.store, stream, after, times, limit)?)
-    }
-
-    /// With no `after`, it is live from now on.
-    pub fn feed(
-        &self,
-        stream: &Term,
-        after: Option<Position>,
-        filter: Option<&str>,
-    ) -> Result<Arc<Feed>, Problem> {
-        self.require(if after.is_some() { Mode::Read } else { Mode::Subscribe }, stream)?;
-        let feed = self.platform.topics.feed(stream, after, filter)?;
-        feed.check_kept()?;
-        Ok(Arc::new(feed))
-    }
-
-    /// Fields that are not given stay as they are, and `null` clears one. With no id, one is made. True if it is new.
-    pub fn put_subscription(
-        &self,
-        id: Option<&str>,
-        fields: Map<String, Value>,
-    ) -> Result<(bool, Value), Problem> {
-        let id = id.map_or_else(|| format!("{:016x}", fresh_number() as u64), str::to_owned);
-        check_id(&id)?;
-        let is_new = self.platform.subscriptions.put(&id, |old| {
-            let mut merged = if let Value::Object(old) = json!(old) { old } else { Map::new() };
-            merged.extend(fields);
-            let wrong = |error| Problem::new(Code::BadRequest, format!("this is no subscription: {error}"));
-            let settings: Settings = serde_json::from_value(merged.into()).map_err(wrong)?;
-            self.require(
-                if settings.after.is_some() { Mode::Read } else { Mode::Subscribe },
-                vocab::stream(&settings.stream),
-            )?;
-            Ok::<_, Problem>(settings)
-        })?;
-        Ok((is_new, self.subscription(&id)?))
-    }
-
-    pub fn subscription(&self, id: &str) -> Result<Value, Problem> {
-        let Status { id, settings, position, lag, delivered, failures, last_error, lost_before } =
-            self.own_subscription(id)?;
-        let Settings { stream, callback, filter, format, batch, delay, secret, .. } = settings;
-        Ok(json!({
-            "id": id, "stream": stream, "callback": callback, "filter": filter, "format": format, "batch": batch,
-            "delay": delay, "signed": secret.is_some(), "position": position, "lag": lag, "delivered": delivered,
-            "failures": failures, "last_error": last_error, "lost_before": lost_before,
-        }))
-    }
-
-    pub fn subscriptions(&self) -> Result<Vec<Value>, Problem> {
-        self.enter()?;
-        let all = self.platform.subscriptions.ids().into_iter().map(|id| self.subscription(&id));
-        all.filter(|found| !found.as_ref().is_err_and(|problem| problem.code == Code::NotFound)).collect()
-    }
-
-    pub fn remove_subscription(&self, id: &str) -> Result<(), Problem> {
-        self.own_subscription(id)?;
-        Ok(self.platform.subscriptions.remove(id)?)
-    }
-
-    /// With the format that the subscription asks for.
-    pub fn queue(&self, id: &str) -> Result<(Arc<Feed>, EventFormat), Problem> {
-        self.enter()?;
-        let (feed, settings) = self.platform.subscriptions.queue(id)?;
-        self.require(Mode::Subscribe, vocab::stream(&settings.stream))?;
-        Ok((feed, settings.event_format()?))
-    }
-
-    pub fn acknowledge(&self, id: &str, position: Position) -> Result<(), Problem> {
-        self.queue(id)?;
-        Ok(self.platform.subscriptions.acknowledge(id, position)?)
-    }
-
-    fn own_subscription(&self, id: &str) -> Result<Status, Problem> {
-        self.enter()?;
-        let status = self.platform.subscriptions.status(id)?;
-        self.require(Mode::Subscribe, vocab::stream(&status.settings.stream)).map(|()| status)
+        let screen = screen_for(self.policy()?, self.caller.name.clone(), stream);
+        Ok(bdpl_bus::page(&self.platform.store, stream, after, times, limit, screen)?)
     }
 }

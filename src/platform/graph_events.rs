@@ -1,13 +1,10 @@
 //! The events that tell of each change to the static graphs.
 
-use std::sync::LazyLock;
-
 use bdpl::{Defaults, Draft, Quad, Term, Triple, vocab};
+use bdpl_governance::GRAPH_CHANGES;
 use bdpl_storage::{GraphChange, Logged};
 
 use super::fresh_number;
-
-pub(super) static GRAPH_CHANGES: LazyLock<Term> = LazyLock::new(|| vocab::stream_named("GraphChanges"));
 
 /// A larger change takes several events.
 const MOST_STATEMENTS: usize = 500;
@@ -44,7 +41,7 @@ pub(super) fn describe(change: &GraphChange) -> Vec<Logged> {
         let defaults = Defaults { stream: &GRAPH_CHANGES, time, serial: 0, seed: None };
         let event = Draft { name: None, triples }.finish_derived(Term::iri(&id), node, defaults);
         // It would move the clock of every query that names no stream to the present.
-        events.extend(event.ok().map(|event| Logged { event, derivation: None, is_named_only: true }));
+        events.extend(event.ok().map(|event| Logged::new(event, None, true)));
     }
     events
 }

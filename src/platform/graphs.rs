@@ -1,12 +1,14 @@
 //! The static graphs, as the Graph Store Protocol has them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bdpl::{DataFormat, Kind, Quad, Term};
+use bdpl_governance::{Mode, Resource};
 use bdpl_storage::{GraphChange, Moment, Position, Proposal, Scope, View};
 
+use super::access::{Viewer, streams_named_in};
 use super::results::{Answer, Offer, TripleWriter};
-use super::{Code, Mode, Problem, Session, fresh_number, graph_events, lock};
+use super::{Code, Problem, Session, fresh_number, graph_events, lock};
 
 /// `None` is the graph that has no name.
 pub type GraphName = Option<Term>;
@@ -18,19 +20,20 @@ pub enum Loading {
     AddAll,
 }
 
-pub(super) fn describe(graph: &GraphName) -> String {
+fn describe(graph: &GraphName) -> String {
     graph.as_ref().map_or_else(|| "the default graph".to_owned(), |name| format!("the graph {name}"))
 }
 
 impl Session {
     pub fn graph_names(&self) -> Result<Vec<Term>, Problem> {
-        self.require(Mode::Read, "the static graphs")?;
-        Ok(self.present().static_names().collect::<Result<_, _>>()?)
+        let viewer = self.viewer()?;
+        Ok(self.present(&viewer).static_names().collect::<Result<_, _>>()?)
     }
 
     pub fn graph(&self, graph: &GraphName, offer: &Offer) -> Result<Answer, Problem> {
-        self.require(Mode::Read, describe(graph))?;
-        let view = self.present();
+        self.require_of_graph(Mode::Read, graph)?;
+        let viewer = self.viewer()?;
+        let view = self.present(&viewer);
         check_exists(&view, graph)?;
         let mut writer =
             TripleWriter::new(offer, &Default::default(), self.settings().limits.sparql_result_bytes)?;
@@ -44,6 +47,11 @@ impl Session {
 
     /// Says whether the graph is new.
     pub fn load_graph(&self, loading: &Loading, format: DataFormat, text: &[u8]) -> Result<bool, Problem> {
+        let mut targets = BTreeSet::new();
+        if let Loading::Replace(graph) | Loading::Add(graph) = loading {
+            targets.insert(Resource::of_graph(graph.as_ref()));
+        }
+        targets.iter().try_for_each(|target| self.check_obtainable(Mode::Write, target))?;
         let mut quads = bdpl_event::read_data_within("body", format, text, self.most_expanded(text.len()))?;
         let scope = fresh_number() >> 32;
         for Quad { triple, graph } in &mut quads {
@@ -72,7 +80,10 @@ impl Session {
             }
         }
 
-        let (_alone, view) = (lock(&self.platform.changing_graphs), self.present());
+        let _alone = lock(&self.platform.changing_graphs);
+        self.admit_quads(&quads, targets)?;
+        let writer = self.writer()?;
+        let view = self.present(&writer);
         let (mut change, mut wanted) = (GraphChange::default(), HashSet::new());
         for quad in &quads {
             if wanted.insert(quad) && !view.has_static(quad)? {
@@ -81,42 +92,70 @@ impl Session {
         }
         let mut is_new = false;
         if let Loading::Replace(graph) | Loading::Add(graph) = loading {
-            self.require(Mode::Write, describe(graph))?;
             is_new = check_exists(&view, graph).is_err();
         }
         if let Loading::Replace(graph) = loading {
             change.removed = view.static_graph(graph.as_ref()).collect::<Result<_, _>>()?;
             change.removed.retain(|quad| !wanted.contains(quad));
         }
-        self.change_graphs(&view, change).map(|()| is_new)
+        self.change_graphs(change).map(|()| is_new)
     }
 
     pub fn delete_graph(&self, graph: &GraphName) -> Result<(), Problem> {
-        self.require(Mode::Write, describe(graph))?;
-        let (_alone, view) = (lock(&self.platform.changing_graphs), self.present());
-        check_static(&view, graph).and_then(|()| check_exists(&view, graph))?;
+        let (_alone, writer) = (lock(&self.platform.changing_graphs), self.writer()?);
+        let view = self.present(&writer);
+        check_static(&view, graph)?;
+        self.require_of_graph(Mode::Write, graph).and_then(|()| check_exists(&view, graph))?;
         let removed = view.static_graph(graph.as_ref()).collect::<Result<_, _>>()?;
-        self.change_graphs(&view, GraphChange { removed, added: Vec::new() })
+        self.change_graphs(GraphChange { removed, added: Vec::new() })
     }
 
     /// Logs the change together with the events that tell of it. The caller holds the lock on the graphs.
-    pub(super) fn change_graphs(&self, view: &View<'_>, change: GraphChange) -> Result<(), Problem> {
-        let graphs: HashSet<&GraphName> =
-            change.removed.iter().chain(&change.added).map(|quad| &quad.graph).collect();
-        for graph in &graphs {
-            self.require(Mode::Write, describe(graph))?;
+    pub(super) fn change_graphs(&self, change: GraphChange) -> Result<(), Problem> {
+        if change == GraphChange::default() {
+            return Ok(());
         }
-        let added_to: HashSet<&GraphName> = change.added.iter().map(|quad| &quad.graph).collect();
-        added_to.into_iter().try_for_each(|graph| check_static(view, graph))?;
-        if !graphs.is_empty() {
-            let events = graph_events::describe(&change);
-            self.platform.store.commit(Proposal::default().graphs(change).events(events))?;
-        }
+        let removed_from: HashSet<&GraphName> = change.removed.iter().map(|quad| &quad.graph).collect();
+        removed_from.into_iter().try_for_each(|graph| self.require_of_graph(Mode::Write, graph))?;
+        self.admit_quads(&change.added, BTreeSet::new())?;
+        let events = graph_events::describe(&change);
+        self.spend(events.len() as u64)?;
+        self.platform.store.commit(Proposal::default().graphs(change).events(events))?;
         Ok(())
     }
 
-    pub(super) fn present(&self) -> View<'_> {
-        self.platform.store.view(Scope { before: Position::MAX, ..Scope::default() }, Moment::default())
+    /// Obtains the graphs that the quads go to, and the other `targets`.
+    pub(super) fn admit_quads(&self, quads: &[Quad], mut targets: BTreeSet<Resource>) -> Result<(), Problem> {
+        let (writer, user) = (self.writer()?, &self.caller.name);
+        let view = self.present(&writer);
+        for graph in HashSet::<&GraphName>::from_iter(quads.iter().map(|quad| &quad.graph)) {
+            check_static(&view, graph)?;
+            targets.insert(Resource::of_graph(graph.as_ref()));
+        }
+        self.obtain_for(user, Mode::Write, &targets, |policy| {
+            let mut named = streams_named_in(quads.iter().map(|quad| &quad.triple));
+            named.try_for_each(|stream| policy.require(user, Mode::Notify, stream.text())).map_err(
+                |refusal| Problem {
+                    detail: format!("a :stream triple in this would pass for an event, and {refusal}"),
+                    ..refusal.into()
+                },
+            )
+        })
+    }
+
+    fn require_of_graph(&self, mode: Mode, graph: &GraphName) -> Result<(), Problem> {
+        Ok(self.policy()?.require(&self.caller.name, mode, Resource::iri_of_graph(graph.as_ref()))?)
+    }
+
+    pub(super) fn writer(&self) -> Result<Viewer, Problem> {
+        let mut viewer = self.viewer()?;
+        viewer.is_writing = true;
+        Ok(viewer)
+    }
+
+    pub(super) fn present<'a>(&'a self, viewer: &'a Viewer) -> View<'a> {
+        let scope = viewer.narrow(Scope { before: Position::MAX, ..Scope::default() });
+        self.platform.store.view(scope, Moment { sight: Some(viewer), ..Moment::default() })
     }
 }
 

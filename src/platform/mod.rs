@@ -2,45 +2,58 @@
 //!
 //! All that a request can do is a method of [`Session`], which asks the gate first. Unless it is `async`, it may block.
 
+mod access;
 mod catalogue;
 mod dispatcher;
 mod events;
 mod explanation;
 mod filters;
-mod gate;
 mod graph_events;
 mod graphs;
 mod operations;
+mod permissions;
 mod problem;
 mod queries;
 mod results;
+mod retention;
 mod sparql;
+mod spelling;
+mod subscriptions;
 mod update;
+mod users;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
+use access::{Auditor, Caller, Gate, Passes, Policies};
+pub use access::{KeySource, OidcSettings, TOKEN_FILE};
 use bdpl::{Limits, QueryLimits};
-use bdpl_bus::{Destination, Outbound, Subscriptions, Topics};
-use bdpl_federation::{Federation, PartitionSettings, Services};
+use bdpl_bus::{Destination, Reaches, Subscriptions, Topics};
+use bdpl_federation::{Federation, PartitionSettings};
+use bdpl_governance::{Allowances, Quota};
 use bdpl_storage::{Store, StoreError, StoreOptions};
 use dispatcher::Dispatcher;
 pub use explanation::explain;
-pub use gate::TOKEN_FILE;
-use gate::{Caller, Gate, Mode};
 pub use graphs::{GraphName, Loading};
+pub use permissions::{RuleFields, Rules};
 pub use problem::{Code, Problem};
 pub use queries::{Registration, Trial};
 pub use results::{Answer, Offer};
 pub use sparql::SparqlRequest;
 use tokio::runtime::Handle;
 
+/// What the IRIs begin with that only the server gives out.
+const OWN_IRIS: &str = "urn:bdpl:";
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub data_dir: PathBuf,
     pub needs_token: bool,
+    pub oidc: Option<OidcSettings>,
+    /// Those whose pages may call the server, or `*`.
+    pub cors_origins: Vec<String>,
     pub allow_outbound: Vec<Destination>,
     pub partitions: Vec<PartitionSettings>,
     /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
@@ -71,6 +84,8 @@ pub struct ServerLimits {
     pub fetched_bytes: usize,
     /// The matches whose historic parts are asked of other stores together.
     pub look_ahead: usize,
+    /// For a user who has none of its own.
+    pub quota: Quota,
 }
 
 impl Default for ServerLimits {
@@ -88,6 +103,7 @@ impl Default for ServerLimits {
             sparql_requests: 8,
             fetched_bytes: 512 << 20,
             look_ahead: 2000,
+            quota: Quota { rate: None, queries: Some(1000), subscriptions: Some(1000), streams: Some(1000) },
         }
     }
 }
@@ -106,11 +122,15 @@ pub struct Node {
 /// All that stands on one store.
 struct Platform {
     store: Arc<Store>,
+    policies: Arc<Policies>,
+    passes: Arc<Passes>,
+    auditor: Auditor,
+    rates: Mutex<Allowances>,
     federation: Arc<Federation>,
     topics: Arc<Topics>,
     subscriptions: Arc<Subscriptions>,
     dispatcher: Dispatcher,
-    keeper: catalogue::Keeper,
+    keeper: retention::Keeper,
     /// Each is held from looking at what there is until the change to it is logged.
     changing_graphs: Mutex<()>,
     changing_notes: Mutex<()>,
@@ -158,7 +178,7 @@ impl Node {
     /// `runtime` runs the webhooks.
     pub fn open(settings: Settings, runtime: Handle) -> Result<Arc<Self>, String> {
         let folder_lock = lock_folder(&settings.data_dir)?;
-        let (gate, settings) = (Gate::open(&settings.data_dir, settings.needs_token)?, Arc::new(settings));
+        let (gate, settings) = (Gate::open(&settings)?, Arc::new(settings));
         let platform = Platform::open(&settings, &runtime).map_err(|problem| {
             let advice = match problem.code {
                 Code::Damaged => ". Restore a backup, or copy the folder and start with --accept-damage to go on with what can be read",
@@ -176,12 +196,8 @@ impl Node {
         }))
     }
 
-    pub fn session(self: &Arc<Self>, token: Option<&str>) -> Session {
-        Session { node: self.clone(), platform: self.platform(), caller: self.gate.identify(token) }
-    }
-
-    /// Why the server cannot do all its work now. Anyone may ask.
-    pub fn trouble(&self) -> Option<Problem> {
+    /// Why the server cannot do all its work now.
+    fn trouble(&self) -> Option<Problem> {
         let platform = self.platform();
         platform.store.trouble().map(Problem::from).or_else(|| platform.dispatcher.trouble())
     }
@@ -204,25 +220,32 @@ impl Node {
 impl Platform {
     fn open(settings: &Arc<Settings>, runtime: &Handle) -> Result<Arc<Self>, Problem> {
         let store = Store::open(&store_folder(&settings.data_dir), settings.store)?;
-        let federation = Federation::open(
-            store.clone(),
-            &settings.partitions,
-            Services::new(settings.allow_outbound.clone()),
-        )?;
+        let stores = settings
+            .partitions
+            .iter()
+            .flat_map(|partition| partition.update.iter().chain([&partition.query]));
+        let outbound = Reaches::new(&settings.allow_outbound, stores);
+        let federation = Federation::open(store.clone(), &settings.partitions, &outbound)?;
+        let policies = Arc::new(Policies::load(store.clone())?);
         // Queries are put in the lanes for their partitions before any stream moves there.
-        let dispatcher = Dispatcher::start(store.clone(), federation.clone(), settings.clone())?;
+        let dispatcher =
+            Dispatcher::start(store.clone(), federation.clone(), policies.clone(), settings.clone())?;
         federation.start()?;
         let filters = Box::new(filters::EngineFilters::new(settings.engine.steps));
         let topics = Topics::start(store.clone(), filters).map_err(StoreError::from)?;
-        let outbound = Outbound::new(settings.allow_outbound.clone());
+        let passes = Arc::new(Passes::new(store.clone(), policies.clone()));
+        let own = passes.clone();
         let subscriptions = Arc::new(Subscriptions::start(
             topics.clone(),
             outbound,
+            Box::new(move |id, settings| {
+                own.stored(id, settings.owner.as_deref(), bdpl::vocab::stream(&settings.stream))
+            }),
             runtime.clone(),
             settings.limits.subscriptions,
         )?);
         Ok(Arc::new(Self {
-            keeper: catalogue::Keeper::start(
+            keeper: retention::Keeper::start(
                 store.clone(),
                 federation.clone(),
                 dispatcher.shared(),
@@ -230,6 +253,10 @@ impl Platform {
             )?,
             subscriptions,
             store,
+            policies,
+            passes,
+            auditor: Auditor::new(settings.needs_token),
+            rates: Mutex::default(),
             federation,
             topics,
             dispatcher,
@@ -249,17 +276,8 @@ impl Platform {
 }
 
 impl Session {
-    /// Refuses a stranger before anything of the request is read.
-    pub fn enter(&self) -> Result<(), Problem> {
-        self.require(Mode::Enter, "this server")
-    }
-
     pub fn settings(&self) -> &Settings {
         &self.node.settings
-    }
-
-    fn require(&self, mode: Mode, resource: impl std::fmt::Display) -> Result<(), Problem> {
-        self.node.gate.check(self.caller, mode, &resource)
     }
 }
 

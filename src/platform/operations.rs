@@ -9,7 +9,7 @@ use bdpl_federation::PartitionStatus;
 use bdpl_storage::{Position, Store, StoreError};
 
 use super::dispatcher::QUERIES;
-use super::{Code, Mode, Platform, Problem, Session, lock, store_folder};
+use super::{Code, Platform, Problem, Session, lock, store_folder};
 
 /// Prometheus's text format.
 #[derive(Default)]
@@ -40,8 +40,20 @@ impl Metrics {
 }
 
 impl Session {
+    /// Anyone may ask, but only an administrator is told more than the sort of the trouble.
+    pub fn health(&self) -> Result<(), Problem> {
+        match self.node.trouble() {
+            None => Ok(()),
+            Some(trouble) if self.is_administrator() => Err(trouble),
+            Some(Problem { code, .. }) => Err(Problem::new(
+                code,
+                "the server cannot do all its work now: with an administrator's token, it says why",
+            )),
+        }
+    }
+
     pub fn metrics(&self) -> Result<Metrics, Problem> {
-        self.require(Mode::Administer, "this server")?;
+        self.require_administrator("see the metrics")?;
         let (Platform { store, dispatcher, subscriptions, .. }, mut metrics) =
             (&*self.platform, Metrics::default());
         let (used, free) = store.disk_use().unwrap_or_default();
@@ -50,6 +62,11 @@ impl Session {
         metrics.one("disk_used_bytes", "The size of the store", used);
         metrics.one("disk_free_bytes", "The room on its file system", free);
         metrics.one("query_lag", "Positions that the standing queries have not come to", dispatcher.lag());
+
+        let [refusals, skipped] = self.platform.auditor.counts();
+        metrics.one("users", "Users, beside the administrator", self.policy()?.user_names().len());
+        metrics.one("refusals_total", "Requests that lacked a valid token, a permission or quota", refusals);
+        metrics.one("refusals_unrecorded_total", "Those that are not in the audit stream", skipped);
 
         let streams = store.streams();
         let of_streams = || {
@@ -99,7 +116,7 @@ impl Session {
         );
         metrics.add(
             "query_suspended",
-            "Whether it went past a budget",
+            "Whether it went past a budget, or lost a permission",
             of_queries().map(|(labels, report, _)| (labels, u8::from(report.is_suspended()))),
         );
         metrics.add(
@@ -124,13 +141,13 @@ impl Session {
         );
 
         let statuses: Vec<_> =
-            subscriptions.ids().iter().filter_map(|id| subscriptions.status(id).ok()).collect();
+            subscriptions.list().iter().filter_map(|(id, ..)| subscriptions.status(id).ok()).collect();
         let of_subscriptions =
             || statuses.iter().map(|status| (vec![("subscription", status.id.clone())], status));
         metrics.add(
             "subscription_lag",
             "Events after its position",
-            of_subscriptions().map(|(labels, status)| (labels, status.lag)),
+            of_subscriptions().filter_map(|(labels, status)| Some((labels, status.lag?))),
         );
         metrics.add(
             "subscription_failures",
@@ -145,19 +162,23 @@ impl Session {
         Ok(metrics)
     }
 
+    pub fn check_backing_up(&self) -> Result<(), Problem> {
+        self.require_administrator("take a backup")
+    }
+
     pub fn back_up(&self, out: &mut impl Write) -> Result<Position, Problem> {
-        self.require(Mode::Administer, "this server")?;
+        self.check_backing_up()?;
         Ok(self.platform.store.back_up(out)?)
     }
 
     pub fn check_restorable(&self) -> Result<(), Problem> {
-        self.require(Mode::Administer, "this server")?;
+        self.require_administrator("restore a backup")?;
         check_empty(&self.platform.store)
     }
 
     /// Only a server whose log is empty takes a backup, so that nothing is ever overwritten.
     pub fn restore(&self, backup: &mut impl BufRead) -> Result<Position, Problem> {
-        self.require(Mode::Administer, "this server")?;
+        self.require_administrator("restore a backup")?;
         let (node, _alone) = (&self.node, lock(&self.node.restoring));
         let (old, folder) = (node.platform(), store_folder(&node.settings.data_dir));
         check_empty(&old.store)?;

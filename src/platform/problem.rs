@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use bdpl::{Diagnostic, Place, ReadError};
 use bdpl_bus::BusError;
 use bdpl_federation::FederationError;
+use bdpl_governance::Refusal;
 use bdpl_sparql::Fault;
 use bdpl_storage::StoreError;
 use serde_json::{Map, Value};
@@ -53,6 +54,7 @@ codes! {
     FutureTime = 422 "future-time",
     OverLimit = 422 "over-limit",
     Busy = 429 "busy",
+    OverQuota = 429 "over-quota",
     Damaged = 500 "damaged",
     Internal = 500 "internal",
     RemoteFailure = 503 "remote-failure",
@@ -140,11 +142,31 @@ impl From<BusError> for Problem {
             BusError::OtherStream { .. } | BusError::NoStream(_) => Code::WrongStream,
             BusError::FutureTime { .. } => Code::FutureTime,
             BusError::UnknownPosition { .. } | BusError::WrongSettings(_) => Code::BadRequest,
-            BusError::NotAllowed(_) => Code::OutboundNotAllowed,
+            BusError::NotAllowed(_) | BusError::Barred(_) => Code::OutboundNotAllowed,
+            BusError::Refused(_) => Code::Forbidden,
             BusError::UnknownSubscription(_) => Code::NotFound,
             BusError::NoQueue(_) => Code::Conflict,
         };
         Self::new(code, error)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let code = match &refusal {
+            Refusal::Denied { mode, resource, .. } => {
+                return Self::new(Code::Forbidden, &refusal)
+                    .with("mode", mode.to_string())
+                    .with("resource", resource.iri());
+            }
+            Refusal::Unauthenticated(_) => Code::Unauthorized,
+            Refusal::NotAdministrator(_) => Code::Forbidden,
+            Refusal::Unknown(_) => Code::NotFound,
+            Refusal::Taken(_) => Code::Conflict,
+            Refusal::Invalid(_) => Code::BadRequest,
+            Refusal::OverLimit(_) => Code::OverLimit,
+        };
+        Self::new(code, refusal)
     }
 }
 

@@ -1,19 +1,27 @@
 //! Registering, showing, trying and removing standing queries.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bdpl::{EventFormat, EventWriter, Outcome, Plan, Time, vocab};
+use bdpl::{Diagnostic, EventFormat, EventWriter, Outcome, Plan, Term, Time, vocab};
 use bdpl_compiler::{Operator, Streams, TimeSource};
+use bdpl_governance::{ADMIN, Mode, Policy, Resource};
 use bdpl_sparql::Cancellation;
+use bdpl_storage::StreamState;
 use serde_json::{Value, json};
 
+use super::access::{Viewer, graphs_named, needs_of, over_quota};
 use super::dispatcher::{self, Definition, Origin, QUERIES, Registered, Report};
-use super::graph_events::GRAPH_CHANGES;
 use super::results::{Answer, Buffer, Offer, RowWriter, cannot_write};
-use super::{Code, Mode, Problem, Session, check_id, fresh_number, lock};
+use super::{Code, Problem, Session, check_id, fresh_number, lock};
 
 /// Up to this many events, a replacement goes over all since the first query began, while the others wait.
 const SHORT_REFILL: u64 = 50_000;
+
+/// What the keys of the notes begin with that list a user's queries.
+fn owned_by(user: &str) -> String {
+    format!("query-of/{}/", vocab::escape(user))
+}
 
 #[derive(Debug)]
 pub struct Registration {
@@ -35,15 +43,19 @@ impl Session {
     pub fn register(&self, id: Option<&str>, new: Registration) -> Result<(bool, Value), Problem> {
         let id = id.map_or_else(|| format!("q{:012x}", fresh_number() >> 80), str::to_owned);
         check_id(&id)?;
-        let plan = Arc::new(self.compile(&id, &new)?);
-        self.require_of(Mode::Notify, &plan.writes())?;
-        if plan.writes() == Streams::Only(vec![GRAPH_CHANGES.clone()]) {
-            return Err(Problem::new(Code::Forbidden, "only the server publishes to GraphChanges"));
-        }
-
         let (store, most) = (&self.platform.store, self.settings().limits.queries);
+        let mut plan = self.compile(&id, &new, self.caller.as_owner())?;
         let alone = lock(&self.platform.changing_notes);
         let old = self.registered(&id).ok();
+        let owner = old.as_ref().map_or_else(|| self.caller.as_owner(), |old| old.definition.owner.clone());
+        if !self.controls(owner.as_deref()) {
+            return Err(Problem::new(
+                Code::Forbidden,
+                format!("the id `{id}` is taken by another user's query"),
+            ));
+        }
+        plan.owner = owner.as_deref().map(Arc::from);
+        let plan = Arc::new(plan);
         if old.is_none() && store.note_count(QUERIES) >= most {
             return Err(Problem::at_limit(
                 Code::OverLimit,
@@ -51,9 +63,10 @@ impl Session {
                 "queries",
             ));
         }
+        self.admit_query(&plan, new.since.is_some(), old.is_none())?;
         let Registration { text, since, uses_arrival_time } = new;
         let mut definition =
-            Definition { text, uses_arrival_time, since: since.map(|time| time.0), replaces: None };
+            Definition { text, uses_arrival_time, since: since.map(|time| time.0), replaces: None, owner };
         let is_same = old.as_ref().is_some_and(|old| {
             let old = &old.definition;
             (&old.text, old.uses_arrival_time) == (&definition.text, uses_arrival_time)
@@ -68,26 +81,82 @@ impl Session {
                 definition.replaces =
                     Some(Origin { start, latest, is_short: self.is_short(&plan, start.after)? });
             }
-            self.platform.dispatcher.define(&id, Some((&definition, &plan)))?;
+            let mut with = self.record("Registration", |deed| {
+                let deed = needs_of(&plan, false).fold(deed.with_text("query", &id), |deed, (_, stream)| {
+                    deed.with("reads", stream.clone())
+                });
+                plan.writes()
+                    .listed()
+                    .into_iter()
+                    .flatten()
+                    .fold(deed, |deed, stream| deed.with("writes", stream.clone()))
+            });
+            if let Some(owner) = &definition.owner {
+                with = with.note(owned_by(owner) + &id, Some(Vec::new()));
+            }
+            self.platform.dispatcher.define(&id, Some((&definition, &plan)), with)?;
         }
         drop(alone);
         let report = Report::registering(since.is_some() && !is_same);
-        Ok((old.is_none(), describe(&self.registered(&id)?, &plan, &report, false)))
+        let warnings = self.check_spelling(&plan, &definition.text)?;
+        Ok((old.is_none(), describe(&self.registered(&id)?, &plan, &warnings, &report, false)))
+    }
+
+    /// Its owner must have all that it needs, and gets the streams that it writes if no one has them.
+    fn admit_query(&self, plan: &Plan, goes_back: bool, is_new: bool) -> Result<(), Problem> {
+        let written = plan.writes().listed().unwrap_or_default().to_vec();
+        written.iter().try_for_each(|stream| self.check_not_servers(stream))?;
+        let written: BTreeSet<Resource> = written.iter().map(Resource::of).collect();
+        self.spend(1)?;
+        let Some(owner) = plan.owner.as_deref() else { return self.reserve(&written) };
+        if let Some(most) = self.quota_of(&*self.policy()?, owner).queries.filter(|_| is_new)
+            && self.platform.store.note_count(&owned_by(owner)) as u64 >= most
+        {
+            return Err(over_quota(owner, most, "queries"));
+        }
+        self.obtain_for(owner, Mode::Notify, &written, |policy| self.check_reads(policy, plan, goes_back))
+    }
+
+    fn check_reads(&self, policy: &Policy, plan: &Plan, goes_back: bool) -> Result<(), Problem> {
+        let Some(owner) = &plan.owner else { return Ok(()) };
+        needs_of(plan, goes_back)
+            .try_for_each(|(mode, stream)| policy.require(owner, mode, stream.text()))?;
+        for graph in graphs_named(plan).iter().filter(|graph| !policy.allows(owner, Mode::Read, graph.text()))
+        {
+            if !self.present(&Viewer::new(Arc::new(policy.clone()), owner.clone())).has_event(graph)? {
+                policy.require(owner, Mode::Read, graph.text())?;
+            }
+        }
+        Ok(())
     }
 
     pub fn unregister(&self, id: &str) -> Result<(), Problem> {
         let _alone = lock(&self.platform.changing_notes);
-        self.require(Mode::Write, format_args!("the query {id}"))?;
-        self.registered(id)?;
-        self.platform.dispatcher.define(id, None)
+        let record = self.record("QueryRemoval", |deed| deed.with_text("query", id));
+        let owner = self.own_query(id)?.definition.owner;
+        self.platform.dispatcher.define(
+            id,
+            None,
+            owner.into_iter().fold(record, |all, owner| all.note(owned_by(&owner) + id, None)),
+        )
     }
 
     pub fn standing_query(&self, id: &str) -> Result<Value, Problem> {
-        self.require(Mode::Read, format_args!("the query {id}"))?;
-        let registered = self.registered(id)?;
-        let report = self.platform.dispatcher.reports(vec![id.to_owned()]).pop().unwrap_or_default();
-        let plan = registered.compile()?;
-        let mut described = describe(&registered, &plan, &report, true);
+        let registered = self.own_query(id)?;
+        let (report, plan) =
+            (self.reports(&[id.to_owned()]).pop().unwrap_or_default(), registered.compile()?);
+        let mut described = describe(
+            &registered,
+            &plan,
+            &self.check_spelling(&plan, &registered.definition.text)?,
+            &report,
+            true,
+        );
+        // The partitions are the administrator's business.
+        if !self.is_administrator() {
+            described["plan"] = json!(plan.to_string());
+            return Ok(described);
+        }
         let sent = super::explain(&plan, |pattern, inputs, streams| {
             self.platform.federation.explain(pattern, inputs, streams)
         });
@@ -97,23 +166,53 @@ impl Session {
     }
 
     pub fn standing_queries(&self) -> Result<Vec<Value>, Problem> {
-        self.require(Mode::Read, "the queries")?;
-        let ids: Vec<String> = self.platform.store.notes(QUERIES).into_iter().map(|note| note.0).collect();
-        let reports = self.platform.dispatcher.reports(ids.clone());
-        let brief = |(id, report): (&String, &Report)| {
-            let results = report.stats.as_ref().map(|stats| stats.results);
-            json!({ "id": id, "state": report.state(), "results": results, "last_error": report.last_error() })
+        let ids = match self.policy()?.is_administrator(&self.caller.name) {
+            true => self.platform.store.notes(QUERIES).into_iter().map(|note| note.0).collect(),
+            false => self.queries_of(&self.caller.name),
         };
-        Ok(ids.iter().zip(&reports).map(brief).collect())
+        let brief = |(id, report): (&String, Report)| {
+            let (owner, results) = (
+                self.registered(id).ok()?.definition.owner,
+                report.stats.as_ref().map(|stats| stats.results),
+            );
+            Some(
+                json!({ "id": id, "owner": owner.as_deref().unwrap_or(ADMIN), "state": report.state(), "results": results, "last_error": report.last_error() }),
+            )
+        };
+        Ok(ids.iter().zip(self.reports(&ids)).filter_map(brief).collect())
+    }
+
+    pub(super) fn queries_of(&self, user: &str) -> Vec<String> {
+        self.platform.store.notes(&owned_by(user)).into_iter().map(|note| note.0).collect()
+    }
+
+    /// What another store has answered may quote what other users' queries have asked it.
+    fn reports(&self, ids: &[String]) -> Vec<Report> {
+        let mut reports = self.platform.dispatcher.reports(ids.to_vec());
+        if !self.is_administrator() {
+            for (id, stall) in
+                ids.iter().zip(&mut reports).filter_map(|(id, report)| Some((id, report.stall.as_mut()?)))
+            {
+                let stores = dispatcher::stores_of(&self.platform.store, id);
+                if !(bdpl_federation::is_of_service(stall)
+                    && dispatcher::has_only_services_of(&stores, &self.caller.name))
+                {
+                    *stall = "it waits for another store, which cannot be asked now".to_owned();
+                }
+            }
+        }
+        reports
     }
 
     /// Runs a query over the stored events. Nothing is published.
     pub fn try_query(&self, trial: &Trial, offer: &Offer) -> Result<Answer, Problem> {
-        let (plan, most) =
-            (Arc::new(self.compile("try", &trial.query)?), self.settings().limits.sparql_result_bytes);
-        self.require_of(Mode::Read, &plan.reads)?;
+        let (plan, policy) =
+            (Arc::new(self.compile("try", &trial.query, self.caller.as_owner())?), self.policy()?);
+        self.check_reads(&policy, &plan, true)?;
+        let most = self.settings().limits.sparql_result_bytes;
         let run = |take: &mut dyn FnMut(Outcome) -> bool| {
             dispatcher::try_out(&self.platform.dispatcher.shared(), &plan, trial, take)
+                .and_then(|()| self.confirm(&policy))
         };
         if let Some(columns) = plan.columns() {
             let mut writer = RowWriter::new(offer, columns, most)?;
@@ -133,40 +232,36 @@ impl Session {
         buffer.into_answer(format.media_type())
     }
 
-    /// It needs leave for all that the query reads.
-    fn compile(&self, id: &str, query: &Registration) -> Result<Plan, Problem> {
+    fn compile(&self, id: &str, query: &Registration, owner: Option<String>) -> Result<Plan, Problem> {
         self.enter()?;
         let mut plan = bdpl_compiler::compile(id, id, &query.text, self.settings().query)?;
         if query.uses_arrival_time {
             plan.time = TimeSource::Arrival;
         }
-        self.require_of(if query.since.is_some() { Mode::Read } else { Mode::Subscribe }, &plan.reads)?;
-        plan.historic.iter().try_for_each(|historic| self.require_of(Mode::Read, &historic.streams))?;
-        plan.historic.iter().try_for_each(|historic| self.check_services(&historic.pattern))?;
+        plan.owner = owner.map(Arc::from);
+        plan.historic
+            .iter()
+            .try_for_each(|historic| self.check_services(&historic.pattern, !self.is_administrator()))?;
         Ok(plan)
     }
 
-    fn require_of(&self, mode: Mode, streams: &Streams) -> Result<(), Problem> {
-        match streams {
-            Streams::All => self.require(mode, streams),
-            Streams::Only(streams) => streams.iter().try_for_each(|stream| self.require(mode, stream)),
-        }
+    /// Another's is as if it were not there.
+    fn own_query(&self, id: &str) -> Result<Registered, Problem> {
+        self.enter()?;
+        Some(self.registered(id)?)
+            .filter(|query| self.controls(query.definition.owner.as_deref()))
+            .ok_or_else(|| unknown(id))
     }
 
     fn registered(&self, id: &str) -> Result<Registered, Problem> {
-        let unknown = || Problem::new(Code::NotFound, format!("there is no query `{id}`"));
-        let (position, note) = self.platform.store.note(&format!("{QUERIES}{id}")).ok_or_else(unknown)?;
+        let (position, note) =
+            self.platform.store.note(&format!("{QUERIES}{id}")).ok_or_else(|| unknown(id))?;
         Registered::new(id, position, &note)
     }
 
     /// Whether so few of the query's events have come after a position that the others can wait while it goes over them.
     fn is_short(&self, plan: &Plan, after: u64) -> Result<bool, Problem> {
-        let streams = self
-            .platform
-            .store
-            .streams()
-            .into_iter()
-            .filter(|(stream, state)| state.last > after && plan.reads.contains(stream));
+        let streams = self.streams_read_by(plan).filter(|(_, state)| state.last > after);
         let count = |(stream, _)| match self.platform.federation.is_away(&stream, after) {
             true => Ok(SHORT_REFILL + 1),
             false => self.platform.store.count(&stream, after + 1),
@@ -174,11 +269,18 @@ impl Session {
         Ok(streams.map(count).sum::<Result<u64, _>>()? <= SHORT_REFILL)
     }
 
+    fn streams_read_by(&self, plan: &Plan) -> impl Iterator<Item = (Term, StreamState)> {
+        let (policy, owner) = (self.platform.policies.now(), plan.owner.as_deref().unwrap_or(ADMIN));
+        let is_read = move |stream: &Term| {
+            plan.reads.contains(stream) && policy.allows(owner, Mode::Read, stream.text())
+        };
+        self.platform.store.streams().into_iter().filter(move |(stream, _)| is_read(stream))
+    }
+
     /// Where the query's clock would stand by now, at the most.
     fn latest_time(&self, plan: &Plan) -> Time {
-        let streams =
-            self.platform.store.streams().into_iter().filter(|(stream, _)| plan.reads.contains(stream));
-        let latest = streams
+        let latest = self
+            .streams_read_by(plan)
             .filter_map(|(_, state)| Some(state.times()?[1]))
             .max()
             .filter(|_| plan.time == TimeSource::Event);
@@ -186,15 +288,25 @@ impl Session {
     }
 }
 
-fn describe(registered: &Registered, plan: &Plan, report: &Report, is_in_full: bool) -> Value {
+fn unknown(id: &str) -> Problem {
+    Problem::new(Code::NotFound, format!("there is no query `{id}`"))
+}
+
+fn describe(
+    registered: &Registered,
+    plan: &Plan,
+    warnings: &[Diagnostic],
+    report: &Report,
+    is_in_full: bool,
+) -> Value {
     let names = |streams: &Streams| match streams {
         Streams::All => json!("*"),
         Streams::Only(streams) => streams.iter().map(vocab::name_of_stream).collect(),
     };
-    let warning = |warning: &bdpl::Diagnostic| json!({ "line": warning.place.line, "column": warning.place.column, "message": warning.message });
+    let warning = |warning: &Diagnostic| json!({ "line": warning.place.line, "column": warning.place.column, "message": warning.message });
     let mut described = json!({
-        "id": registered.id, "state": report.state(), "position": registered.position, "reads": names(&plan.reads),
-        "writes": names(&plan.writes()), "warnings": plan.warnings.iter().map(warning).collect::<Vec<_>>(),
+        "id": registered.id, "owner": plan.owner.as_deref().unwrap_or(ADMIN), "state": report.state(), "position": registered.position, "reads": names(&plan.reads),
+        "writes": names(&plan.writes()), "warnings": warnings.iter().map(warning).collect::<Vec<_>>(),
     });
     if let (true, Value::Object(fields)) = (is_in_full, &mut described) {
         let stats = report.stats.as_ref();

@@ -18,6 +18,12 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
+impl Answer {
+    pub(super) fn json(value: &serde_json::Value) -> Self {
+        Self { media_type: "application/json", body: format!("{value:#}\n").into() }
+    }
+}
+
 /// The media types that a client takes, in lower case, each with how much it likes it.
 #[derive(Clone, Debug, Default)]
 pub struct Offer(pub Vec<(String, f32)>);
@@ -61,6 +67,14 @@ impl Offer {
         self.choose(&formats)
     }
 
+    /// To RDF, for what can be given as either. A client that takes neither gets JSON.
+    pub(super) fn prefers_json(&self) -> bool {
+        let formats = [(true, &["application/json", "json"][..])]
+            .into_iter()
+            .chain(graph_formats().map(|(_, names)| (false, names)));
+        self.choose(&formats.collect::<Vec<_>>()).unwrap_or(true)
+    }
+
     fn results_format(&self) -> Result<QueryResultsFormat, Problem> {
         self.choose(&[
             (QueryResultsFormat::Json, &["application/sparql-results+json", "application/json", "json"][..]),
@@ -74,22 +88,26 @@ impl Offer {
     }
 
     fn graph_format(&self) -> Result<RdfFormat, Problem> {
-        self.choose(&[
-            (
-                RdfFormat::Turtle,
-                &["text/turtle", "application/x-turtle", "application/turtle", "turtle", "ttl"][..],
-            ),
-            (RdfFormat::NTriples, &["application/n-triples", "text/plain", "ntriples", "nt"]),
-            (
-                EventFormat::JsonLd.into(),
-                &["application/ld+json", "application/json", "jsonld", "json-ld", "json"],
-            ),
-            (RdfFormat::RdfXml, &["application/rdf+xml", "application/xml", "rdfxml", "rdf+xml", "xml"]),
-            (RdfFormat::TriG, &["application/trig", "trig"]),
-            (RdfFormat::NQuads, &["application/n-quads", "nquads", "nq"]),
-            (RdfFormat::N3, &["text/n3", "n3"]),
-        ])
+        self.choose(&graph_formats())
     }
+}
+
+fn graph_formats() -> [(RdfFormat, &'static [&'static str]); 7] {
+    [
+        (
+            RdfFormat::Turtle,
+            &["text/turtle", "application/x-turtle", "application/turtle", "turtle", "ttl"][..],
+        ),
+        (RdfFormat::NTriples, &["application/n-triples", "text/plain", "ntriples", "nt"]),
+        (
+            EventFormat::JsonLd.into(),
+            &["application/ld+json", "application/json", "jsonld", "json-ld", "json"],
+        ),
+        (RdfFormat::RdfXml, &["application/rdf+xml", "application/xml", "rdfxml", "rdf+xml", "xml"]),
+        (RdfFormat::TriG, &["application/trig", "trig"]),
+        (RdfFormat::NQuads, &["application/n-quads", "nquads", "nq"]),
+        (RdfFormat::N3, &["text/n3", "n3"]),
+    ]
 }
 
 /// Takes all that is written, and tells when that is too much.
@@ -196,6 +214,18 @@ impl<'a> RowWriter<'a> {
 }
 
 impl TripleWriter {
+    pub fn document(
+        offer: &Offer,
+        prefixes: &[(&str, &str)],
+        most: usize,
+        triples: impl IntoIterator<Item = Triple>,
+    ) -> Result<Answer, Problem> {
+        let prefixes = prefixes.iter().map(|(name, iri)| (name.to_string(), iri.to_string())).collect();
+        let mut writer = Self::new(offer, &prefixes, most)?;
+        let _ = triples.into_iter().all(|triple| writer.write(&triple));
+        writer.finish()
+    }
+
     pub fn new(offer: &Offer, prefixes: &BTreeMap<String, String>, most: usize) -> Result<Self, Problem> {
         let (format, buffer) = (offer.graph_format()?, Buffer::new(most));
         let is_wanted = |name: &str| {

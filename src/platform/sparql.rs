@@ -1,15 +1,16 @@
 //! SPARQL queries over history and static data.
 
+use bdpl::vocab::AUDIT;
 use bdpl::{Term, Time};
 use bdpl_federation::Gatherer;
-use bdpl_sparql::algebra::endpoints;
+use bdpl_sparql::algebra::{endpoints, parts, with_stack_for};
 use bdpl_sparql::{Cancellation, Context, Evaluation, columns};
 use bdpl_storage::{Moment, Position, Scope};
 use spargebra::Query;
 use spargebra::algebra::{GraphPattern, QueryDataset};
 
 use super::results::{self, Answer, Offer, RowWriter, TripleWriter};
-use super::{Mode, Problem, Session, fresh_number};
+use super::{Problem, Session, fresh_number};
 
 #[derive(Debug)]
 pub struct SparqlRequest {
@@ -27,7 +28,7 @@ impl Session {
         as_of: Option<Time>,
         offer: &Offer,
     ) -> Result<Answer, Problem> {
-        self.require(Mode::Read, "every stream and graph")?;
+        let mut viewer = self.viewer()?;
         let (store, most) = (&self.platform.store, self.settings().limits.sparql_result_bytes);
         let (query, dialect) = bdpl_compiler::parse_query("query", &request.text, self.settings().query)?;
         let before = as_of.map_or(Ok(store.end()), |time| store.position_at(time))? + 1;
@@ -35,11 +36,16 @@ impl Session {
         | Query::Ask { pattern, .. }
         | Query::Construct { pattern, .. }
         | Query::Describe { pattern, .. }) = &query;
-        self.check_services(pattern)?;
-        let scope = scope(before, request.dataset.as_ref().or(query.dataset()));
+        self.check_services(pattern, !self.is_administrator())?;
+        viewer.hides_audit = !names_audit(pattern);
+        let scope = viewer.narrow(scope(before, request.dataset.as_ref().or(query.dataset())));
         let context = self.context(request, as_of.unwrap_or_else(bdpl_storage::now));
-        self.gatherer(before).by_portions().solve(&request.cancellation, |gatherer| {
-            let moment = Moment { cancellation: Some(request.cancellation.clone()), ..Moment::default() };
+        let answer = self.gatherer(before).by_portions().solve(&request.cancellation, |gatherer| {
+            let moment = Moment {
+                sight: Some(&viewer),
+                cancellation: Some(request.cancellation.clone()),
+                ..Moment::default()
+            };
             let source = gatherer.source(scope.clone(), moment);
             answer(
                 &query,
@@ -47,7 +53,9 @@ impl Session {
                 offer,
                 most,
             )
-        })?
+        });
+        self.confirm(&viewer.policy)?;
+        answer?
     }
 
     /// For a request that sees the log before this position.
@@ -56,8 +64,10 @@ impl Session {
     }
 
     /// Refuses a SERVICE that may not be reached.
-    pub(super) fn check_services(&self, pattern: &GraphPattern) -> Result<(), Problem> {
-        Ok(endpoints(pattern).flatten().try_for_each(|url| self.platform.federation.services().check(url))?)
+    pub(super) fn check_services(&self, pattern: &GraphPattern, is_restricted: bool) -> Result<(), Problem> {
+        Ok(endpoints(pattern)
+            .flatten()
+            .try_for_each(|url| self.platform.federation.services(is_restricted).check(url))?)
     }
 
     /// Time bounds it, by way of the cancellation, and not steps.
@@ -67,6 +77,10 @@ impl Session {
         context.cancellation = Some(request.cancellation.clone());
         context
     }
+}
+
+pub(super) fn names_audit(pattern: &GraphPattern) -> bool {
+    with_stack_for(parts(pattern).count(), || pattern.to_string()).contains(AUDIT.text())
 }
 
 /// It has at most `most` bytes.

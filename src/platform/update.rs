@@ -1,8 +1,9 @@
 //! SPARQL updates. They read all that a query does, and change only the static graphs, all or not at all.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bdpl::{Quad, QueryLimits, Term};
+use bdpl_governance::{Mode, Resource};
 use bdpl_sparql::{Evaluation, Fault, Held};
 use bdpl_storage::{GraphChange, Moment, Pending, View};
 use spargebra::GraphUpdateOperation as Operation;
@@ -10,40 +11,49 @@ use spargebra::algebra::{GraphPattern, GraphTarget};
 use spargebra::term::{GraphName, GraphNamePattern, GroundQuadPattern, QuadPattern};
 
 use super::graphs::check_static;
-use super::sparql::scope;
-use super::{Code, Mode, Problem, Session, SparqlRequest, lock};
+use super::sparql::{names_audit, scope};
+use super::{Code, Problem, Session, SparqlRequest, lock};
 
 /// An update holds data, so it may be this many times as long as a query.
 const LONGER: usize = 16;
 
 impl Session {
     pub fn update(&self, request: &SparqlRequest) -> Result<(), Problem> {
-        self.require(Mode::Read, "every stream and graph")?;
+        self.enter()?;
         let (store, limits) = (&self.platform.store, self.settings().query);
         let limits = QueryLimits { bytes: limits.bytes.saturating_mul(LONGER), ..limits };
         let (update, dialect) = bdpl_compiler::parse_update("update", &request.text, limits)?;
 
         let _alone = lock(&self.platform.changing_graphs);
+        self.admit_targets(&update.operations)?;
+        let (mut viewer, writer) = (self.viewer()?, self.writer()?);
         let (before, mut pending) = (store.end() + 1, Pending::default());
         let mut context = self.context(request, bdpl_storage::now());
         for operation in &update.operations {
             let mut dataset = request.dataset.as_ref();
             if let Operation::DeleteInsert { using, pattern, .. } = operation {
-                self.check_services(pattern)?;
+                self.check_services(pattern, !self.is_administrator())?;
+                viewer.hides_audit = !names_audit(pattern);
                 dataset = dataset.or(using.as_ref());
             }
             let (held, first) = (Held::new(pending.bytes()), context.clone());
             let change = self.gatherer(before).solve(&request.cancellation, |gatherer| {
                 let moment = Moment {
+                    sight: Some(&viewer),
                     pending: Some(&pending),
                     cancellation: Some(request.cancellation.clone()),
                     ..Moment::default()
                 };
-                let source = gatherer.source(scope(before, dataset), moment);
+                // A graph that the caller may change but not read is hidden from the pattern alone.
+                let view = store.view(
+                    writer.narrow(scope(before, None)),
+                    Moment { sight: Some(&writer), ..moment.clone() },
+                );
+                let source = gatherer.source(viewer.narrow(scope(before, dataset)), moment);
                 context = first.clone();
                 step(
                     operation,
-                    source.view(),
+                    &view,
                     &mut Evaluation { source: &source, dialect: &dialect, context: &mut context },
                 )
             })??;
@@ -54,7 +64,45 @@ impl Session {
                 return Err(Fault::TooMuchMemory(context.max_bytes).into());
             }
         }
-        self.change_graphs(&self.present(), pending.into_change())
+        self.confirm(&viewer.policy)?;
+        self.change_graphs(pending.into_change())
+    }
+
+    /// The graphs that it names are checked whatever they hold, so that a refusal tells nothing of that.
+    fn admit_targets(&self, operations: &[Operation]) -> Result<(), Problem> {
+        let (mut removing, mut adding) = (HashSet::new(), HashSet::new());
+        for operation in operations {
+            let names = |graph: &GraphName| GraphNamePattern::from(graph.clone());
+            match operation {
+                Operation::InsertData { data } => {
+                    adding.extend(data.iter().map(|quad| names(&quad.graph_name)))
+                }
+                Operation::DeleteData { data } => {
+                    removing.extend(data.iter().map(|quad| names(&quad.graph_name)))
+                }
+                Operation::DeleteInsert { delete, insert, .. } => {
+                    removing.extend(delete.iter().map(|quad| quad.graph_name.clone()));
+                    adding.extend(insert.iter().map(|quad| quad.graph_name.clone()));
+                }
+                Operation::Create { graph, .. } => _ = adding.insert(graph.clone().into()),
+                Operation::Clear { graph, .. } | Operation::Drop { graph, .. } => match graph {
+                    GraphTarget::NamedNode(name) => _ = removing.insert(name.clone().into()),
+                    GraphTarget::DefaultGraph => _ = removing.insert(GraphNamePattern::DefaultGraph),
+                    GraphTarget::NamedGraphs | GraphTarget::AllGraphs => {}
+                },
+                Operation::Load { .. } => {}
+            }
+        }
+        let [removing, adding] = [removing, adding].map(|graphs| {
+            let resource = |graph| match graph {
+                GraphNamePattern::NamedNode(name) => Some(Resource::of(&Term::from_rdf(&name))),
+                GraphNamePattern::DefaultGraph => Some(Resource::of_graph(None)),
+                GraphNamePattern::Variable(_) => None,
+            };
+            graphs.into_iter().filter_map(resource).collect::<BTreeSet<_>>()
+        });
+        removing.iter().try_for_each(|graph| self.check_obtainable(Mode::Write, graph))?;
+        self.obtain(Mode::Write, &adding)
     }
 }
 

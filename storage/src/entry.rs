@@ -79,6 +79,14 @@ pub struct Logged {
     pub derivation: Option<Derivation>,
     /// Whether standing queries see it only if they name its stream.
     pub is_named_only: bool,
+    /// Whether another event had its id when it came. The log sets this.
+    pub is_twin: bool,
+}
+
+impl Logged {
+    pub fn new(event: Event, derivation: Option<Derivation>, is_named_only: bool) -> Self {
+        Self { event, derivation, is_named_only, is_twin: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -37,7 +37,7 @@ impl Fetched {
     }
 
     pub fn has_foreign(&self, id: &Term) -> bool {
-        self.foreign.has(id)
+        self.foreign.get(id).is_some()
     }
 
     pub fn add(&mut self, stored: &Stored) {

@@ -15,9 +15,11 @@ mod pack;
 mod proposal;
 mod quads;
 mod recent;
+mod sight;
 mod statics;
 mod store;
 mod view;
+mod vocabulary;
 
 pub use entry::{Away, Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally};
 pub use error::StoreError;
@@ -26,11 +28,13 @@ pub use history::History;
 pub use log::{Log, Record};
 pub use proposal::{Proposal, Receipt};
 pub use recent::Recent;
+pub use sight::Sight;
 pub use statics::Pending;
 pub use store::{
     Archive, FIRST_OTHER_READER, Moment, Retention, Scan, Segment, Store, StoreOptions, StreamState,
 };
 pub use view::{Scope, View};
+pub use vocabulary::Vocabulary;
 
 /// The wall clock.
 pub fn now() -> bdpl_event::Time {

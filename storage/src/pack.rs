@@ -33,8 +33,11 @@ struct PackedEvent {
     triples: SmallVec<[[Number; 3]; 12]>,
     /// The lane, the query, the cause, and the lineage.
     derivation: Option<(u64, Number, Position, SmallVec<[PackedHop; 1]>)>,
-    is_named_only: bool,
+    flags: u8,
 }
+
+const NAMED_ONLY: u8 = 1;
+const TWIN: u8 = 2;
 
 type PackedHop = (u64, u64, Option<(i128, u64, bool)>);
 type PackedQuad = ([Number; 3], Option<Number>);
@@ -64,7 +67,7 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    pub fn add_event(&mut self, Logged { event, derivation, is_named_only }: &Logged) {
+    pub fn add_event(&mut self, Logged { event, derivation, is_named_only, is_twin }: &Logged) {
         let packed = PackedEvent {
             names: [event.id(), event.node(), event.stream()].map(|term| self.number(term)),
             time: event.time().0,
@@ -76,7 +79,7 @@ impl Packer {
             derivation: derivation.as_ref().map(|of| {
                 (of.lane, self.number(&of.query), of.cause, of.lineage.hops().iter().map(pack_hop).collect())
             }),
-            is_named_only: *is_named_only,
+            flags: (u8::from(*is_named_only) * NAMED_ONLY) | (u8::from(*is_twin) * TWIN),
         };
         self.add(&packed);
     }
@@ -153,7 +156,7 @@ impl Pack {
     }
 
     pub fn event(&mut self, number: usize) -> Result<Logged> {
-        let PackedEvent { names, time, triples, derivation, is_named_only } = self.item(number)?;
+        let PackedEvent { names, time, triples, derivation, flags } = self.item(number)?;
         let [id, node, stream] = self.three(names)?;
         let mut made = Vec::with_capacity(triples.len());
         for numbers in triples {
@@ -168,7 +171,12 @@ impl Pack {
             }),
             None => None,
         };
-        Ok(Logged { event: Event::from_parts(id, node, stream, Time(time), made), derivation, is_named_only })
+        Ok(Logged {
+            event: Event::from_parts(id, node, stream, Time(time), made),
+            derivation,
+            is_named_only: flags & NAMED_ONLY != 0,
+            is_twin: flags & TWIN != 0,
+        })
     }
 
     pub fn quad(&mut self, number: usize) -> Result<Quad> {

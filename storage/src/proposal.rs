@@ -9,12 +9,15 @@ use crate::index::{Mentions, key};
 use crate::{Content, GraphChange, Logged, Position, Tally};
 
 /// Changes that are logged together, in this order, or not at all.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Proposal {
     pub(crate) parts: Vec<Part>,
     /// Whether it brings data from outside, which must leave the disk's reserve alone.
     pub(crate) is_new_data: bool,
+    pub(crate) shares_ids: Option<SharesIds>,
 }
+
+type SharesIds = Box<dyn Fn(&Term, &Term) -> bool + Send>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Receipt {
@@ -57,8 +60,19 @@ const TEXT_PER_RECORD: usize = 128 << 10;
 impl Proposal {
     /// `added_time` is the time that the events got which were sent with none.
     pub fn publish(events: Vec<Event>, added_time: Option<Time>) -> Self {
-        let events = events.into_iter().map(|event| Logged { event, derivation: None, is_named_only: false });
+        let events = events.into_iter().map(|event| Logged::new(event, None, false));
         Self { is_new_data: true, ..Self::default() }.with(events, added_time)
+    }
+
+    /// `test` is given the stream of a new event, and another that has its id. Only if it passes is that a conflict.
+    pub fn sharing_ids(self, test: impl Fn(&Term, &Term) -> bool + Send + 'static) -> Self {
+        Self { shares_ids: Some(Box::new(test)), ..self }
+    }
+
+    /// With the changes of `other` after its own.
+    pub fn then(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        self
     }
 
     pub fn events(self, events: impl IntoIterator<Item = Logged>) -> Self {

@@ -41,8 +41,8 @@ impl Recent {
         self.bytes -= 2 * event.footprint();
     }
 
-    pub(crate) fn has(&self, id: &Term) -> bool {
-        self.by_id.contains_key(id)
+    pub(crate) fn get(&self, id: &Term) -> Option<&Event> {
+        self.by_id.get(id).map(|number| &self.events[number].0)
     }
 
     /// An estimate of its memory.

@@ -6,8 +6,8 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use crate::lock::{Reading, Shared};
-use crate::view::{Shelf, Terms, Within, fits, keep};
-use crate::{GraphChange, Position};
+use crate::view::{Shelf, Terms, Within, fits, keep, nothing};
+use crate::{GraphChange, Position, Sight};
 
 /// It only grows, so a reader can let go of the lock between its steps.
 #[derive(Debug, Default)]
@@ -54,6 +54,12 @@ impl Statics {
             versions.quads.push((quad.clone(), position, Position::MAX));
         }
         versions.bytes += footprint(change);
+    }
+
+    /// Whether the graph had had a triple before this position.
+    pub fn knows(&self, name: &Term, before: Position) -> bool {
+        let versions = self.read();
+        versions.by_graph.get(name).is_some_and(|numbers| versions.quads[numbers[0] as usize].1 < before)
     }
 
     pub fn bytes(&self) -> usize {
@@ -134,6 +140,7 @@ pub(crate) struct StaticShelf<'a> {
     pub statics: std::sync::Arc<Statics>,
     pub before: Position,
     pub pending: Option<&'a Pending>,
+    pub sight: Option<&'a dyn Sight>,
 }
 
 fn find<'a>(statics: &'a Statics, before: Position, terms: Terms, within: Within) -> Stream<'a, Quad> {
@@ -159,10 +166,23 @@ fn find<'a>(statics: &'a Statics, before: Position, terms: Terms, within: Within
 
 impl Shelf for StaticShelf<'_> {
     fn find(&self, terms: &Terms, within: Within) -> Stream<'_, Quad> {
-        let stored = find(&self.statics, self.before, terms.clone(), within.clone());
-        let Some(pending) = self.pending else { return stored };
-        let kept = keep(stored, |quad| Ok(!pending.removed.contains(quad)));
-        Box::new(kept.chain(find(&pending.added, pending.steps + 1, terms.clone(), within)))
+        let mut found = find(&self.statics, self.before, terms.clone(), within.clone());
+        if let Some(pending) = self.pending {
+            let kept = keep(found, |quad| Ok(!pending.removed.contains(quad)));
+            found =
+                Box::new(kept.chain(find(&pending.added, pending.steps + 1, terms.clone(), within.clone())));
+        }
+        match (self.sight.filter(|sight| sight.is_restricted()), &within) {
+            (None, _) => found,
+            (Some(sight), Within::Name(name)) if sight.sees_graph(Some(name)) => found,
+            (Some(_), Within::Name(_)) => nothing(),
+            (Some(sight), _) => {
+                let mut seen: HashMap<Option<Term>, bool> = HashMap::default();
+                keep(found, move |Quad { graph, .. }| {
+                    Ok(*seen.entry(graph.clone()).or_insert_with(|| sight.sees_graph(graph.as_ref())))
+                })
+            }
+        }
     }
 
     fn estimate(&self, terms: &Terms, within: &Within) -> usize {

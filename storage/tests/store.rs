@@ -172,7 +172,7 @@ fn a_reader_finds_every_event_while_segments_are_being_sealed() {
                     .eq(last.clone())
             );
             assert!(
-                last.into_iter().all(|n| store.position_of(&Term::iri(&format!("x:e{n}"))) == Ok(Some(n)))
+                last.into_iter().all(|n| store.positions_of(&Term::iri(&format!("x:e{n}"))) == Ok(vec![n]))
             );
         }
     });
@@ -219,7 +219,7 @@ fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
     store.sweep(store.end()).unwrap();
     let left = size_of_tables(folder.path());
     assert!((500_000..3_000_000).contains(&left), "{left} bytes");
-    assert_eq!(store.position_of(&Term::iri("x:e1")), Ok(None));
+    assert_eq!(store.positions_of(&Term::iri("x:e1")), Ok(Vec::new()));
     let mut backup = Vec::new();
     store.back_up(&mut backup).unwrap();
     for is_restored in [false, true] {
@@ -268,7 +268,10 @@ fn names_may_be_longer_than_fjalls_keys() {
     store.close();
     let store = open(folder.path(), 1000).unwrap();
     assert_eq!(
-        (store.position_of(&Term::iri(&long)), store.stream(&Term::iri(&long)).kept.events),
+        (
+            store.position_of(&Term::iri(&long), &Term::iri(&long)),
+            store.stream(&Term::iri(&long)).kept.events
+        ),
         (Ok(Some(1)), 1)
     );
     assert!(store.note(&long).is_some());

@@ -6,7 +6,6 @@ mod support;
 
 mod configuration;
 mod faults;
-mod generator;
 mod lanes;
 mod moving;
 mod queries;

@@ -1,6 +1,6 @@
 //! Where a stream lives changes no result.
 
-use crate::generator::{Generator, LITERALS, STREAMS, USUAL};
+use crate::support::generator::{Generator, LITERALS, STREAMS, USUAL};
 use crate::support::server::{Answer, Server};
 use crate::support::stores::{BOTH, Outside, PLACEMENTS, placed};
 use crate::support::with_prefixes;

@@ -2,9 +2,11 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod generator;
 pub mod proxy;
 pub mod server;
 pub mod stores;
+pub mod users;
 
 use std::io::Write;
 use std::path::Path;

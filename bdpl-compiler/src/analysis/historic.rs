@@ -8,7 +8,7 @@ use spargebra::term::{NamedNodePattern, TriplePattern};
 
 use super::streams::streams_of;
 use super::{bound_anywhere, expression_variables, warn_unbound};
-use crate::syntax::{Fragments, LooseFilter, Piece, Query};
+use crate::syntax::{Fragments, LooseFilter, Piece, Query, Tokens};
 use crate::{Diagnostic, Historic, Streams};
 
 pub(super) struct Builder {
@@ -91,7 +91,10 @@ impl Builder {
             return Ok(None);
         }
         confine_graphs(&mut self.pattern, None);
-        let lookups = lookups(fragments)?;
+        let lookups = lookups(fragments)?
+            .into_iter()
+            .map(|(streams, tokens)| (streams, fragments.source.excerpt(tokens)));
+        let lookups = Vec::from_iter(lookups);
         // FROM may name an event of any stream.
         let from_any =
             dataset.as_ref().is_some_and(|dataset| !dataset.default.is_empty()) && reads_data(&self.pattern);
@@ -109,7 +112,7 @@ impl Builder {
 }
 
 /// GRAPH and HISTORIC are refused in the event pattern, so every one in the text is the historic part's.
-fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, String)>, Diagnostic> {
+pub(super) fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, Tokens)>, Diagnostic> {
     let source = fragments.source;
     let (mut found, mut inside_until) = (Vec::new(), 0);
     for at in (0..source.tokens.len()).filter(|at| !source.is_in_service(*at)) {
@@ -122,7 +125,7 @@ fn lookups(fragments: &Fragments<'_>) -> Result<Vec<(Streams, String)>, Diagnost
         } else {
             continue;
         };
-        found.push((streams, source.excerpt(at..end)));
+        found.push((streams, at..end));
     }
     Ok(found)
 }

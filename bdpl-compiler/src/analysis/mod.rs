@@ -2,6 +2,7 @@
 
 mod filters;
 mod historic;
+mod names;
 mod output;
 mod scope;
 mod streams;
@@ -13,6 +14,8 @@ use oxrdf::Variable;
 use spargebra::algebra::Expression;
 
 pub(crate) use historic::confine_graphs;
+pub use names::Mention;
+pub(crate) use names::check_names;
 
 use crate::syntax::{Fragments, Kind, Query, Source, Tokens};
 use crate::{Diagnostic, Plan};
@@ -40,6 +43,7 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
         fingerprint: digest.finish(),
         nodes: query.tree.nodes,
         time: query.time,
+        owner: None,
         reads,
         named_streams,
         historic,

@@ -150,7 +150,11 @@ impl Engine {
         } else {
             derive(query.state.derived_count)
         };
-        let output = match derived {
+        let check = |event: Event| match self.clocks.guard.as_ref().filter(|_| self.conduct.publishes_rows) {
+            Some(guard) => guard.check_result(&plan, &event).map(|()| event).map_err(Notice::Forbidden),
+            None => Ok(event),
+        };
+        let output = match derived.and_then(check) {
             Ok(event) if self.agenda.count_derived(cause, author, &event) > limits.derived_events => {
                 return Err(Suspension::DerivedEvents(limits.derived_events));
             }

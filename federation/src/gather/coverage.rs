@@ -57,7 +57,8 @@ pub struct Misses {
     /// With the partition of each.
     pub positions: BTreeSet<(String, Position)>,
     pub names: HashSet<Term>,
-    pub calls: HashSet<Call>,
+    /// Each with whether its caller must be kept from the partitions.
+    pub calls: HashMap<Call, bool>,
     count: usize,
 }
 

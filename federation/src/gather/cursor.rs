@@ -62,7 +62,7 @@ impl Cursor {
                     }
                     last => last.map(|&after| Place::Searching { after, through, mark }),
                 };
-                (found, next)
+                (self.of_streams(found)?, next)
             }
             Place::Listing { after, through } => {
                 let found = self.list(after, through, most.min(partition.settings.page))?;
@@ -79,6 +79,26 @@ impl Cursor {
         self.given += positions.len();
         wanted.positions.insert(partition.name().to_owned(), positions.into_iter().collect());
         Ok((wanted, next.map(|place| Self { place, ..self })))
+    }
+
+    /// A search that names no stream also finds events that its reader may not see. They must not count against its limits.
+    fn of_streams(&self, mut found: Vec<Position>) -> Result<Vec<Position>, Fault> {
+        let form = &self.search.form;
+        if form.streams.is_none() || !form.named.is_empty() {
+            return Ok(found);
+        }
+        let mut own = BTreeSet::new();
+        if let Some((first, last)) = found.first().zip(found.last()) {
+            for position in self
+                .streams
+                .iter()
+                .flat_map(|stream| self.federation.store.positions(stream, *first..last + 1))
+            {
+                own.extend(Some(position?).filter(|position| found.binary_search(position).is_ok()));
+            }
+        }
+        found.retain(|position| own.contains(position));
+        Ok(found)
     }
 
     /// The positions of the streams' first events within these bounds.

@@ -104,8 +104,12 @@ impl Gatherer {
         self.bring(wanted, cancellation)?;
         self.go_on(unfinished.into_iter().chain(first_new..self.coverage.searches.len()), cancellation)?;
 
-        if !calls.is_empty() {
-            for (call, rows) in self.federation.services.answer(calls.into_iter().collect(), cancellation)? {
+        for is_restricted in [false, true].into_iter().filter(|wanted| calls.values().any(|is| is == wanted))
+        {
+            let calls = calls.iter().filter(|call| *call.1 == is_restricted).map(|call| call.0.clone());
+            for (call, rows) in
+                self.federation.services(is_restricted).answer(calls.collect(), cancellation)?
+            {
                 let cells = rows.iter().flatten().chain(&call.values);
                 self.answer_bytes +=
                     128 + cells.map(|cell| 64 + cell.as_ref().map_or(0, Term::text_len)).sum::<usize>();
@@ -266,7 +270,7 @@ impl Gatherer {
     fn take_graphs(&mut self, events: &[Event]) -> Result<(), Fault> {
         for event in events {
             if !self.fetched.has_foreign(event.id())
-                && self.federation.store.position_of(event.id())?.is_none()
+                && self.federation.store.position_of(event.id(), event.stream())?.is_none()
             {
                 self.fetched.add_foreign(event);
             }

@@ -19,6 +19,7 @@ pub struct Federated<'a> {
     is_spread: bool,
     /// Whether the log's index does not know the terms of all those.
     lacks_index: bool,
+    is_restricted: bool,
     /// Graphs that were looked for by name lately. A join asks for one again and again.
     named: RefCell<HashSet<Term>>,
 }
@@ -31,6 +32,7 @@ impl<'a> Federated<'a> {
         Self {
             lacks_index: lacks_index == Some(true),
             is_spread,
+            is_restricted: moment.sight.is_some_and(|sight| sight.is_restricted()),
             view: gatherer
                 .federation
                 .store
@@ -39,11 +41,6 @@ impl<'a> Federated<'a> {
             scope,
             named: RefCell::default(),
         }
-    }
-
-    /// For the static data, which is never elsewhere.
-    pub fn view(&self) -> &View<'a> {
-        &self.view
     }
 
     /// Gives the searches that cover the lookup, but have more to give.
@@ -97,28 +94,36 @@ impl<'a> Federated<'a> {
         if name.kind() != Kind::Iri || fetched.has_foreign(name) || !named.insert(name.clone()) {
             return Ok(());
         }
-        let Some(position) = federation.store.position_of(name)? else {
-            let has_foreign = self
-                .gatherer
-                .holders(self.scope.streams.as_deref(), &[])
-                .any(|holder| holder.partition.settings.is_read_only());
-            if has_foreign
-                && !coverage.names.contains(name)
-                && self.view.static_graph(Some(name)).next().is_none()
-            {
-                self.gatherer.miss().names.insert(name.clone());
+        let mut is_logged = false;
+        for position in federation.store.positions_named(name)? {
+            if fetched.has(position) && self.scope.streams.is_none() {
+                is_logged = true;
+                continue;
             }
-            return Ok(());
+            let is_seen =
+                |stream: &Term| self.scope.streams.as_ref().is_none_or(|streams| streams.contains(stream));
+            let Some(stream) = federation.store.stream_at(position)?.filter(is_seen) else { continue };
+            is_logged = true;
+            if position < self.scope.before
+                && !fetched.has(position)
+                && !coverage.positions.contains(&position)
+                && let Some((home, holding)) = layout.placement(&stream).at_home()
+                && (holding.deleted_below..=holding.through).contains(&position)
+            {
+                self.gatherer.miss().positions.insert((home.to_owned(), position));
+            }
+        }
+        let has_foreign = || {
+            self.gatherer
+                .holders(self.scope.streams.as_deref(), &[])
+                .any(|holder| holder.partition.settings.is_read_only())
         };
-        if position < self.scope.before
-            && !fetched.has(position)
-            && !coverage.positions.contains(&position)
-            && let Some(stream) = federation.store.stream_at(position)?
-            && self.scope.streams.as_ref().is_none_or(|streams| streams.contains(&stream))
-            && let Some((home, holding)) = layout.placement(&stream).at_home()
-            && (holding.deleted_below..=holding.through).contains(&position)
+        if !is_logged
+            && has_foreign()
+            && !coverage.names.contains(name)
+            && self.view.static_graph(Some(name)).next().is_none()
         {
-            self.gatherer.miss().positions.insert((home.to_owned(), position));
+            self.gatherer.miss().names.insert(name.clone());
         }
         Ok(())
     }
@@ -183,7 +188,7 @@ impl Source for Federated<'_> {
             return Ok(rows.clone());
         }
         let misses = &mut *self.gatherer.miss();
-        misses.calls.insert(call.clone());
+        misses.calls.insert(call.clone(), self.is_restricted);
         if misses.is_full() { Err(Fault::Cancelled) } else { Ok(Rows::default()) }
     }
 }

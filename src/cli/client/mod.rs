@@ -2,17 +2,20 @@
 
 mod backup;
 mod partition;
+mod permissions;
 mod publish;
 mod query;
 mod sparql;
 mod stream;
 mod subscribe;
+mod user;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bdpl::Term;
+use bdpl_bus::root_cause;
 use clap::{Args, Subcommand};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, Url};
@@ -36,6 +39,17 @@ pub enum ClientCommand {
     Sparql(WithServer<sparql::Options>),
     /// List, describe and delete a server's streams, and set their retention and partition
     Stream(WithServer<stream::Options>),
+    /// Add, list, change and remove users, and manage their tokens
+    User(WithServer<user::Options>),
+    /// Give a user or a group permissions on a stream or a graph
+    #[command(
+        after_help = "Examples:\n  bdpl grant ada Calls read\n  bdpl grant group:sensors Weather notify\n  bdpl grant --file rules.ttl"
+    )]
+    Grant(WithServer<permissions::RuleOptions>),
+    /// Take permissions away, at once
+    Revoke(WithServer<permissions::RuleOptions>),
+    /// List the rules that name you, and those on what you control
+    Permissions(WithServer<permissions::ListOptions>),
     /// Show how the other stores stand that a server keeps streams in
     Partition(WithServer<partition::Options>),
     /// Copy all that a running server holds into a file
@@ -74,6 +88,10 @@ pub fn run(command: ClientCommand, limits: &Settings) -> Result<(), Failure> {
         ClientCommand::Query(with) => query::run(with.options, &Client::new(with.server)?),
         ClientCommand::Sparql(with) => sparql::run(&with.options, &Client::new(with.server)?),
         ClientCommand::Stream(with) => stream::run(with.options, &Client::new(with.server)?),
+        ClientCommand::User(with) => user::run(with.options, &Client::new(with.server)?),
+        ClientCommand::Grant(with) => permissions::change(with.options, true, &Client::new(with.server)?),
+        ClientCommand::Revoke(with) => permissions::change(with.options, false, &Client::new(with.server)?),
+        ClientCommand::Permissions(with) => permissions::list(with.options, &Client::new(with.server)?),
         ClientCommand::Partition(with) => partition::run(with.options, &Client::new(with.server)?),
         ClientCommand::Backup(with) => backup::back_up(&with.options, &Client::new(with.server)?),
         ClientCommand::Restore(with) => backup::restore(&with.options, &Client::new(with.server)?),
@@ -160,15 +178,21 @@ impl Client {
         let problem: Value = serde_json::from_reader(response).unwrap_or_default();
         let code = problem["code"].as_str().unwrap_or_default().to_owned();
         let message = match problem["detail"].as_str() {
-            _ if code == "unauthorized" => format!(
-                "the server wants a valid token: give the one in its {TOKEN_FILE} as --token or BDPL_TOKEN"
+            _ if code == "unauthorized" && self.token.is_none() => format!(
+                "the server wants a valid token: give yours, or the one in its {TOKEN_FILE}, as --token or BDPL_TOKEN"
+            ),
+            Some(detail) if code == "unauthorized" => format!(
+                "{}: the server wants a valid token as --token or BDPL_TOKEN",
+                bdpl_event::printable(detail)
             ),
             Some(detail) => detail.lines().map(bdpl_event::printable).collect::<Vec<_>>().join("\n"),
             None => format!("the server answered {status}"),
         };
         Err(Refusal {
             message,
-            is_passing: matches!(status.as_u16(), 429 | 502..=504) && code != "timeout",
+            is_passing: matches!(status.as_u16(), 429 | 502..=504)
+                && code != "timeout"
+                && problem["quota"].as_str().is_none_or(|quota| quota == "rate"),
             code,
         })
     }
@@ -195,13 +219,6 @@ impl Client {
     fn json(&self, request: RequestBuilder) -> Result<Value, Failure> {
         serde_json::from_reader(self.send(request)?).map_err(broken_off)
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |error| (*error).source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
 }
 
 fn broken_off(error: impl std::error::Error) -> Failure {

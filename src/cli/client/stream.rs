@@ -20,7 +20,7 @@ enum Action {
     /// List the streams
     #[command(alias = "ls")]
     List {
-        /// Only those whose name, title or description holds this
+        /// Only those that have each of these words in their name, title, description, tags, owner, classes or properties
         words: Option<String>,
     },
     /// Show a stream as JSON
@@ -34,6 +34,9 @@ enum Action {
         title: Option<String>,
         #[arg(long)]
         description: Option<String>,
+        /// All its tags
+        #[arg(long, alias = "tag", value_delimiter = ',')]
+        tags: Option<Vec<String>>,
         /// Keep events for this long after their arrival, as in P30D
         #[arg(long, value_name = "DURATION")]
         max_age: Option<String>,
@@ -57,10 +60,13 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
     match options.action {
         Action::List { words } => {
             let streams = client.json(client.request(Method::GET, &["streams"]).query(&[("q", words)]))?;
-            print_table(&streams, &["name", "events", "last_time", "retention", "partition", "title"])
+            print_table(
+                &streams,
+                &["name", "events", "last_time", "retention", "partition", "owner", "title"],
+            )
         }
         Action::Show { stream } => print_json(&client.json(at(Method::GET, &stream))?),
-        Action::Set { stream, title, description, max_age, max_bytes, keep_all, partition } => {
+        Action::Set { stream, title, description, tags, max_age, max_bytes, keep_all, partition } => {
             let given = |fields: [(&str, Value); 2]| {
                 fields
                     .into_iter()
@@ -70,6 +76,11 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
             };
             let mut fields: Map<String, Value> =
                 given([("title", json!(title)), ("description", json!(description))]);
+            fields.extend(
+                tags.map(|tags| {
+                    ("tags".to_owned(), tags.into_iter().filter(|tag| !tag.is_empty()).collect())
+                }),
+            );
             fields.extend(
                 partition
                     .map(|name| ("partition".to_owned(), json!(Some(name).filter(|name| !name.is_empty())))),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Client, broken_off};
 use crate::cli::arguments::InputFormat;
-use crate::cli::failure::Failure;
+use crate::cli::failure::{self, Failure};
 
 #[derive(Debug, Args)]
 #[group(skip)]
@@ -70,7 +70,19 @@ fn follow(options: &Options, client: &Client, output: &mut Output) -> Result<(),
                 ("after", after.map(|position| position.to_string())),
                 ("filter", options.filter.clone()),
             ])
-        })?;
+        });
+        let response = match response {
+            Err(refusal)
+                if refusal.code == "forbidden" && options.after.is_none() && after.take().is_some() =>
+            {
+                failure::warn(format_args!(
+                    "events may have been missed while the connection was down: {}",
+                    refusal.message
+                ));
+                continue;
+            }
+            other => other?,
+        };
         after = position_of(&response).or(after);
         let (mut reader, mut line) = (BufReader::new(response), String::new());
         let (mut id, mut data, mut is_error) = (None, String::new(), false);

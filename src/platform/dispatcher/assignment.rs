@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bdpl::{Plan, Query};
+use bdpl::{Plan, Query, Term};
 use bdpl_sparql::algebra::endpoints;
 use bdpl_storage::{Proposal, Store};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use serde_json::json;
 use super::desk::{Desk, Stores};
 use super::live_lane::LiveLane;
 use super::{Definition, Dispatcher, QUERIES, Registered};
+use crate::platform::access::needs_of;
 use crate::platform::{Code, Problem, lock};
 
 /// What the keys of the notes begin with: for each live lane but the main one, and for the last move of each query.
@@ -55,9 +56,32 @@ pub fn stores_of(store: &Store, id: &str) -> Stores {
         .unwrap_or_default()
 }
 
+const SERVICE: &str = "SERVICE ";
+
+/// All of one user's count as one store, so that it can neither use up the lanes nor stall another user's.
+fn services_of(user: &str) -> String {
+    format!("{SERVICE}of {user}")
+}
+
+pub fn has_only_services_of(stores: &Stores, user: &str) -> bool {
+    stores.iter().all(|store| !store.starts_with(SERVICE) || *store == services_of(user))
+}
+
+/// Whether `reader` must wait for the stores of `source`. Across owners, it must only if both name the stream between them.
+fn holds_up(source: &Plan, reader: &Plan) -> bool {
+    let is_named = |stream: &Term| needs_of(reader, false).any(|(_, named)| named == stream);
+    source.feeds(reader)
+        && (source.owner == reader.owner || source.writes().listed().into_iter().flatten().any(is_named))
+}
+
 impl Dispatcher {
-    /// Logs a query's registration, or with nothing its removal.
-    pub fn define(&self, id: &str, new: Option<(&Definition, &Query)>) -> Result<(), Problem> {
+    /// Logs a query's registration, or with nothing its removal, together with the changes in `with`.
+    pub fn define(
+        &self,
+        id: &str,
+        new: Option<(&Definition, &Query)>,
+        with: Proposal,
+    ) -> Result<(), Problem> {
         let (store, slot) = (&self.shared.store, &mut *lock(&self.assignments));
         let mut stores = new.map(|(_, plan)| self.asked_by(plan)).unwrap_or_default();
         // It is put back only if all goes well.
@@ -65,7 +89,7 @@ impl Dispatcher {
             None if stores.is_empty() && self.shared.desks().len() == 1 => None,
             known => Some(known.map_or_else(|| self.load(), Ok)?),
         };
-        let mut proposal = Proposal::default();
+        let mut proposal = with;
         if let Some(known) = &mut known {
             let old = known.remove(id);
             if let Some((_, plan)) = new {
@@ -78,7 +102,7 @@ impl Dispatcher {
                 stores.extend(
                     known
                         .values()
-                        .filter(|(other, theirs)| !theirs.is_empty() && other.feeds(plan))
+                        .filter(|(other, theirs)| !theirs.is_empty() && holds_up(other, plan))
                         .flat_map(|other| other.1.clone()),
                 );
                 proposal = self.open_lane(&stores, proposal)?;
@@ -133,8 +157,9 @@ impl Dispatcher {
     ) -> Result<Proposal, Problem> {
         grown.retain(|(_, stores)| !stores.is_empty());
         while let Some((source, more)) = grown.pop() {
-            for (id, (plan, stores)) in
-                known.iter_mut().filter(|(_, (plan, stores))| !more.is_subset(stores) && source.feeds(plan))
+            for (id, (plan, stores)) in known
+                .iter_mut()
+                .filter(|(_, (plan, stores))| !more.is_subset(stores) && holds_up(&source, plan))
             {
                 before.entry(id.clone()).or_insert_with(|| stores.clone());
                 stores.extend(more.iter().cloned());
@@ -159,10 +184,10 @@ impl Dispatcher {
         let Some(historic) = &plan.historic else { return Stores::new() };
         let mut stores = self.shared.federation.partitions_for(historic.streams.listed());
         let origin = |url: &str| Some(reqwest::Url::parse(url).ok()?.origin().ascii_serialization());
-        stores.extend(
-            endpoints(&historic.pattern)
-                .map(|url| format!("SERVICE {}", url.and_then(origin).as_deref().unwrap_or("*"))),
-        );
+        stores.extend(endpoints(&historic.pattern).map(|url| match &plan.owner {
+            Some(owner) => services_of(owner),
+            None => format!("{SERVICE}{}", url.and_then(origin).as_deref().unwrap_or("*")),
+        }));
         stores
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bdpl::{Query, Term, Time};
 use bdpl_compiler::TimeSource;
 use bdpl_engine::{Audience, Engine, Relayed};
+use bdpl_governance::{Mode, Policy};
 use bdpl_storage::{Content, Logged, Position, Store, StoreError, Stored};
 
 use super::definition::Start;
@@ -32,7 +33,8 @@ struct Past {
     is_trial: bool,
     /// Where the last result lies of the earlier such lanes among the sources.
     last_backfill: Position,
-    /// As they were when the query was registered.
+    /// Both are as they were when the query was registered.
+    policy: Arc<Policy>,
     floors: RefCell<HashMap<Term, Position>>,
 }
 
@@ -128,6 +130,9 @@ impl Course {
         lane.cursor = start.after.max(before_time).min(lane.id);
         lane.record_for(plan);
         let _ = lane.engine.add_ranked(plan.clone(), lane.id);
+        if lane.trial.is_none() {
+            lane.check_added(plan, lane.id)?;
+        }
         lane.note_queries(vec![plan.clone()]);
         let last_backfill = others.iter().map(|source| source.positions.end - 1).max().unwrap_or(0);
         let past = Past {
@@ -136,6 +141,7 @@ impl Course {
             until,
             is_trial: lane.trial.is_some(),
             last_backfill,
+            policy: lane.policy().clone(),
             floors: RefCell::default(),
         };
         let mut course = Self { store, lane: lane.id, sources: others, past: Some(past) };
@@ -182,6 +188,7 @@ impl Course {
             let stretch = self.read(lane, end)?;
             for step in stretch.steps(lane.cursor) {
                 lane.step(self, &stretch, &step)?;
+                lane.follow_policy(&step)?;
                 lane.pass(step.position)?;
                 if !goes_on(lane)? {
                     return Ok(());
@@ -277,17 +284,23 @@ impl Course {
         arrival: Time,
         Logged { event, derivation, .. }: &Logged,
     ) -> bool {
-        let Some(Past { plan, start, until, is_trial, floors, .. }) = &self.past else { return true };
+        let Some(Past { plan, start, until, is_trial, policy, floors, .. }) = &self.past else { return true };
         // It sees its own results as it derives them.
         let is_own = !is_trial && derivation.as_ref().is_some_and(|of| of.query.text() == plan.id);
         if is_own || !plan.reads.contains(event.stream()) {
             return false;
         }
         let time = if plan.time == TimeSource::Event { event.time() } else { arrival };
-        let floor = *floors
-            .borrow_mut()
-            .entry(event.stream().clone())
-            .or_insert_with(|| self.store.stream(event.stream()).floor_at(self.lane));
+        let floor = *floors.borrow_mut().entry(event.stream().clone()).or_insert_with(|| {
+            match plan
+                .owner
+                .as_ref()
+                .is_none_or(|owner| policy.allows(owner, Mode::Read, event.stream().text()))
+            {
+                true => self.store.stream(event.stream()).floor_at(self.lane),
+                false => Position::MAX,
+            }
+        });
         place > self.lane
             || (position >= floor && time <= *until && start.time.is_none_or(|start| time.0 >= start))
     }

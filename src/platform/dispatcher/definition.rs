@@ -19,6 +19,8 @@ pub struct Definition {
     #[serde(with = "as_text")]
     pub since: Option<i128>,
     pub replaces: Option<Origin>,
+    /// With none, it is the administrator's.
+    pub owner: Option<String>,
 }
 
 /// What a replacement needs to know to refill its windows.
@@ -63,6 +65,7 @@ impl Registered {
         if self.definition.uses_arrival_time {
             plan.time = TimeSource::Arrival;
         }
+        plan.owner = self.definition.owner.as_deref().map(Arc::from);
         Ok(Arc::new(plan))
     }
 

@@ -1,6 +1,7 @@
 //! A cursor on the log, an engine, and what that has derived since the last commit.
 
 mod history;
+mod permissions;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use bdpl::{Notice, Outcome, Plan, Term};
 use bdpl_compiler::Streams;
 use bdpl_engine::{Conduct, Engine, Output};
+use bdpl_governance::Policy;
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Derivation, Logged, Position, Proposal, Recent};
 
@@ -18,6 +20,7 @@ use super::desk::{Desk, Stall};
 use super::stretch::{Step, Stretch};
 use super::{LeftOut, Shared};
 use crate::platform::Problem;
+use crate::platform::access::Warden;
 
 /// What the keys of their cursors' notes begin with. A note stays when its lane has ended, to tell where its results lie.
 pub(super) const LANES: &str = "lane/";
@@ -35,6 +38,7 @@ pub(super) struct Lane {
     /// It ends the waiting for another store.
     pub cancellation: Cancellation,
     pub engine: Engine,
+    permits: permissions::Permits,
     /// The log up to here has been dealt with.
     pub cursor: Position,
     /// What follows from the log up to here has been published already, or must not be.
@@ -60,11 +64,13 @@ pub(super) struct Lane {
 const COMMIT_AFTER: Duration = Duration::from_millis(20);
 const COMMIT_BYTES: usize = 4 << 20;
 
-fn engine_for(shared: &Shared, publishes: bool) -> Engine {
-    Engine::with_conduct(
+fn engine_for(shared: &Shared, publishes: bool, policy: &Arc<Policy>) -> Engine {
+    let mut engine = Engine::with_conduct(
         shared.settings.engine,
         Conduct { follows_wall: true, publishes_rows: publishes, keeps_ranks: true },
-    )
+    );
+    engine.set_guard(Arc::new(Warden(policy.clone())));
+    engine
 }
 
 impl Lane {
@@ -74,8 +80,10 @@ impl Lane {
             .store
             .note(&cursor_key(id))
             .and_then(|note| Some(Position::from_be_bytes(*note.1.first_chunk()?)));
+        let policy = shared.policies.at(id);
         Self {
-            engine: engine_for(&shared, publishes),
+            engine: engine_for(&shared, publishes, &policy),
+            permits: permissions::Permits::new(policy),
             stall: if id == home.id { home.stall.clone() } else { Stall::default() },
             cancellation: shared.stop.clone(),
             remote: history::Remote::default(),
@@ -120,7 +128,7 @@ impl Lane {
     pub fn remember(&mut self, event: &bdpl::Event, is_named_only: bool) -> Result<(), Problem> {
         if self.records(event.stream()) {
             // One that was derived once before is not logged again.
-            let known = self.ask(|| self.shared.store.position_of(event.id()))?;
+            let known = self.ask(|| self.shared.store.position_of(event.id(), event.stream()))?;
             if known.is_none_or(|position| {
                 position > self.cursor || position < self.shared.store.stream(event.stream()).floor()
             }) {
@@ -176,11 +184,7 @@ impl Lane {
                     let derivation =
                         Derivation { lane: self.id, query: self.name(&query.id), cause, lineage };
                     self.result_bytes += event.footprint();
-                    self.results.push(Logged {
-                        event,
-                        derivation: Some(derivation),
-                        is_named_only: query.columns().is_some(),
-                    });
+                    self.results.push(Logged::new(event, Some(derivation), query.columns().is_some()));
                 }
             }
         }
@@ -230,7 +234,7 @@ impl Lane {
     }
 
     fn new_engine(&self) -> Engine {
-        engine_for(&self.shared, self.trial.is_none())
+        engine_for(&self.shared, self.trial.is_none(), self.policy())
     }
 
     fn note(&mut self, id: &str, notice: &Notice, is_silent: bool) {

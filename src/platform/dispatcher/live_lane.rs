@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bdpl::{Query, Span, Time};
+use bdpl_governance::Policy;
 use bdpl_storage::{Content, Position, Proposal};
 pub(super) use handover::HANDOVERS;
 
@@ -18,6 +19,7 @@ use super::desk::{Letter, MAIN};
 use super::lane::Lane;
 use super::stretch::Stretch;
 use super::{QUERIES, Registered, Report};
+use crate::platform::access::check_query;
 use crate::platform::{Problem, Settings, lock};
 
 pub(super) struct LiveLane {
@@ -104,7 +106,9 @@ impl LiveLane {
                 }
                 _ => {}
             }
+            let earlier = self.lane.follow_policy(&step)?;
             self.lane.pass(step.position)?;
+            earlier.map_or(Ok(()), |earlier| self.end_forbidden_catch_ups(&earlier))?;
             if began.elapsed() > TURN && step.position < stretch.end {
                 return Ok(());
             }
@@ -166,9 +170,45 @@ impl LiveLane {
             return self.adopt(catch_up, runner).and_then(|()| self.recall());
         }
         let _ = self.lane.engine.add_ranked(plan.clone(), position);
+        self.lane.check_added(&plan, position)?;
         let reads_more = self.lane.record_for(&plan);
         self.running.insert(id.to_owned(), (query, plan));
         if reads_more { self.recall() } else { Ok(()) }
+    }
+
+    /// These are far back in the log, and would not come to a revocation until they had read all that it takes away.
+    fn end_forbidden_catch_ups(&mut self, earlier: &Policy) -> Result<(), Problem> {
+        let (position, mut forbidden) = (self.lane.cursor, Vec::new());
+        for catch_up in self.catching_up.iter_mut().filter(|catch_up| catch_up.ends_at.is_none()) {
+            let Some((plan, owner)) =
+                catch_up.plan().and_then(|plan| Some((plan.clone(), plan.owner.clone()?)))
+            else {
+                continue;
+            };
+            let (now, is_open) =
+                (self.lane.policy(), plan.reads.listed().is_none() || plan.historic.is_some());
+            let reads_as_much =
+                || now.check_reads_as_much(earlier, &owner).map_err(|refusal| refusal.to_string());
+            let goes_back = catch_up.refills_through == 0;
+            if let Err(reason) = check_query(&plan, goes_back, [earlier, now])
+                .and_then(|()| if is_open { reads_as_much() } else { Ok(()) })
+            {
+                catch_up.end(position);
+                forbidden.push((catch_up.query.clone(), plan, reason));
+            }
+        }
+        if forbidden.is_empty() {
+            return Ok(());
+        }
+        for (query, plan, reason) in forbidden {
+            let _ = self.lane.engine.add_ranked(plan.clone(), query.position);
+            self.lane.forbid(&query.id, reason, position)?;
+            self.running.insert(query.id.clone(), (query, plan));
+        }
+        self.note_queries();
+        // After a crash, they must not begin again before the lane is back here.
+        self.lane.commit()?;
+        self.lane.shared.clone().retry(&self.lane.stall.clone(), || self.save())
     }
 
     /// Finds again what the running queries have derived, and their historic parts read, that lies ahead in the log.

@@ -31,8 +31,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub use assignment::stores_of;
 use assignment::{Assignments, LIVE_LANES};
+pub use assignment::{has_only_services_of, stores_of};
 use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Position, Proposal, Store, StoreError};
@@ -42,6 +42,7 @@ use live_lane::{HANDOVERS, LiveLane};
 pub use report::{LeftOut, Report};
 pub use trial::try_out;
 
+use super::access::Policies;
 use super::{Code, Problem, Settings, lock};
 
 pub struct Dispatcher {
@@ -54,6 +55,7 @@ pub struct Dispatcher {
 pub struct Shared {
     store: Arc<Store>,
     federation: Arc<Federation>,
+    policies: Arc<Policies>,
     settings: Arc<Settings>,
     stop: Cancellation,
     /// Of the live lanes.
@@ -69,6 +71,7 @@ impl Dispatcher {
     pub fn start(
         store: Arc<Store>,
         federation: Arc<Federation>,
+        policies: Arc<Policies>,
         settings: Arc<Settings>,
     ) -> Result<Self, Problem> {
         let mut lanes = vec![Stores::new()];
@@ -77,8 +80,15 @@ impl Dispatcher {
         }
         let desks: Vec<Arc<Desk>> = lanes.into_iter().map(Desk::new).map(Arc::new).collect();
         let (stop, trouble) = Default::default();
-        let shared =
-            Arc::new(Shared { store, federation, settings, stop, desks: desks.clone().into(), trouble });
+        let shared = Arc::new(Shared {
+            store,
+            federation,
+            policies,
+            settings,
+            stop,
+            desks: desks.clone().into(),
+            trouble,
+        });
         let lanes: Vec<_> = desks
             .into_iter()
             .map(|desk| LiveLane::recover(shared.clone(), desk))
@@ -195,7 +205,10 @@ impl Shared {
                 .filter(|note| note.1 <= safe)
                 .map(move |note| format!("{prefix}{}", note.0))
         });
-        match old.fold(None, |all: Option<Proposal>, key| Some(all.unwrap_or_default().note(key, None))) {
+        match old
+            .chain(self.policies.tidy(safe))
+            .fold(None, |all: Option<Proposal>, key| Some(all.unwrap_or_default().note(key, None)))
+        {
             Some(removals) => self.store.commit(removals).map(drop),
             None => Ok(()),
         }

@@ -11,6 +11,7 @@ use bdpl_storage::Position;
 
 use super::course::{Course, Input};
 use super::stretch::Stretch;
+use crate::platform::access::PolicyStep;
 
 pub(super) struct Scout {
     engine: Engine,
@@ -27,7 +28,7 @@ impl Scout {
         Some(Self { engine: empty, cursor })
     }
 
-    /// Goes on to the end of the stretch, or of the step that brings the matches to `most`.
+    /// Goes on to the end of the stretch, to the step that brings the matches to `most`, or to a change of policy.
     pub fn explore(&mut self, course: &Course, stretch: &Stretch, most: usize) -> Vec<Foreseen> {
         let mut requests = Vec::new();
         for step in stretch.steps(self.cursor) {
@@ -36,7 +37,8 @@ impl Scout {
                 Ok::<_, Infallible>(())
             });
             self.cursor = step.position;
-            if requests.len() >= most {
+            // Past a change of policy, it would ask with values that its queries may no longer see.
+            if requests.len() >= most || PolicyStep::of(step.content).is_some() {
                 break;
             }
         }

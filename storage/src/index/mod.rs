@@ -3,11 +3,13 @@
 //! The log is cut into segments. The open one has its index in memory. When it is full, that is written once, sorted,
 //! in small pages. Only a filter stays in memory, so that a rare term costs a look at few pages, however long the log.
 
+mod ids;
 mod open;
 mod sealed;
 
 use bdpl_event::{Term, Time};
 use foldhash::HashMap;
+pub(crate) use ids::{IdLine, IdLines, encode_lines, joined, lines_on};
 pub(crate) use open::OpenSegment;
 pub(crate) use sealed::SealedSegment;
 use serde::{Deserialize, Serialize};
@@ -36,16 +38,6 @@ pub(crate) mod key {
     pub fn of_stream(stream: &Term) -> u64 {
         xxh3_64_with_seed(stream.text().as_bytes(), 1)
     }
-}
-
-/// What the index of ids holds for an event.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct IdLine {
-    pub position: Position,
-    #[serde(with = "postcard::fixint::le")]
-    pub digest: u64,
-    #[serde(with = "postcard::fixint::le")]
-    pub time: u64,
 }
 
 /// What a segment has of one stream.

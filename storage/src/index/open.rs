@@ -2,8 +2,9 @@ use bdpl_event::Time;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::ids::OpenIds;
 use super::{Extent, Extents, IdLine, Mentions, key};
-use crate::proposal::{IdKey, Identity};
+use crate::proposal::Identity;
 use crate::{Content, Entry, Position};
 
 /// The index of the log's last stretch.
@@ -15,7 +16,7 @@ pub(crate) struct OpenSegment {
     /// Ascending, and counted from `first`.
     pub(super) postings: HashMap<u64, SmallVec<[u32; 3]>>,
     pub extents: Extents,
-    pub ids: HashMap<IdKey, IdLine>,
+    pub ids: OpenIds,
     posting_count: usize,
     bytes: usize,
 }
@@ -53,7 +54,7 @@ impl OpenSegment {
         }
         for ((last, logged), Identity { id, digest, .. }) in entry.events().zip(identities) {
             let time = logged.event.time().0;
-            self.ids.insert(*id, IdLine { position: last, digest: *digest, time: time as u64 });
+            self.ids.add(*id, IdLine { position: last, digest: *digest, time: time as u64 }, logged.is_twin);
             let new = Extent { last, earliest: time, latest: time };
             let extent = self.extents.entry(key::of_stream(logged.event.stream())).or_insert(new);
             *extent = Extent { last, earliest: extent.earliest.min(time), latest: extent.latest.max(time) };

@@ -47,8 +47,10 @@ const SIDES: [u8; 2] = [1, 2];
 
 impl SealedSegment {
     /// It ends where the next begins, even after a gap that was trimmed.
-    pub fn seal(open: &OpenSegment, end: Position) -> (Self, Writes) {
-        Self::seal_on(SIDES[0], open, end)
+    pub fn seal(open: &OpenSegment, end: Position, disk: &Disk) -> Result<(Self, Writes)> {
+        let (mut all, (segment, writes)) = (open.ids.writes(disk)?, Self::seal_on(SIDES[0], open, end));
+        all.extend(writes);
+        Ok((segment, all))
     }
 
     /// The same segment with other postings. Its ids and extents stay.
@@ -102,9 +104,6 @@ impl SealedSegment {
             let (word, bits) = segment.bits_of(key);
             segment.filter[word] |= bits;
         }
-        let mut ids = Vec::from_iter(&open.ids);
-        ids.sort_unstable_by_key(|(id, _)| u128::from_be_bytes(**id));
-        writes.extend(ids.into_iter().map(|(id, line)| (Table::Ids, id.into(), Some(encode(line).into()))));
         let description = Description {
             positions: [segment.first, segment.end],
             extents: segment.extents.clone().into_iter().collect(),

@@ -1,19 +1,21 @@
 //! The stored events, for SPARQL to read.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bdpl_event::{Event, Quad, Term};
 use bdpl_sparql::{Cancellation, Fault, Stream};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::Store;
 use super::reading::Reader;
 use crate::error::Result;
 use crate::index::key;
-use crate::statics::StaticShelf;
+use crate::statics::{StaticShelf, Statics};
 use crate::view::{Shelf, Terms, Within, fits};
-use crate::{Fetched, Pending, Position, Recent, Scope, Stored, View};
+use crate::{Fetched, Pending, Position, Recent, Scope, Sight, Stored, View};
 
 /// What decides a [`View`] of a store, beside its [`Scope`].
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct Moment<'a> {
     pub recent: Option<&'a Recent>,
     pub fetched: Option<&'a Fetched>,
     pub pending: Option<&'a Pending>,
+    /// With `None`, all is seen.
+    pub sight: Option<&'a dyn Sight>,
     /// It ends a search that finds nothing for long.
     pub cancellation: Option<Cancellation>,
 }
@@ -36,9 +40,12 @@ impl Store {
             statics: self.state().statics.clone(),
             before: scope.before,
             pending: moment.pending,
+            sight: moment.sight,
         };
         let events = EventShelf {
             store: self,
+            statics: statics.statics.clone(),
+            in_streams: OnceCell::new(),
             scope: scope.clone(),
             moment,
             reader: self.reader().into(),
@@ -50,8 +57,11 @@ impl Store {
 
 struct EventShelf<'a> {
     store: &'a Store,
+    statics: Arc<Statics>,
     scope: Scope,
     moment: Moment<'a>,
+    /// How many events the scope's streams have, if they are few enough to be read side by side.
+    in_streams: OnceCell<Option<usize>>,
     /// For single events.
     reader: RefCell<Reader<'a>>,
     known: RefCell<Known>,
@@ -65,6 +75,7 @@ struct Known {
     event_bytes: usize,
     /// How many events have a key and, if they are few, which.
     counts: HashMap<u64, Count>,
+    /// The greatest position, for a stream that is out of the scope.
     floors: HashMap<Term, Position>,
 }
 
@@ -76,6 +87,23 @@ const MOST_KNOWN_COUNTS: usize = 2048;
 const FEW: usize = 64;
 /// Counting stops here, and the rest is guessed from how much of the log it took.
 const MANY: usize = 5000;
+const MOST_MERGED_STREAMS: usize = 256;
+
+/// With its position after it, the name of an event for a reader who sees another graph with its id.
+const TWIN: &str = "urn:bdpl:twin:";
+
+impl Store {
+    /// Where the events may lie that a view has under this name.
+    pub fn positions_named(&self, name: &Term) -> Result<Vec<Position>> {
+        match name.text().strip_prefix(TWIN) {
+            _ if name.kind() != bdpl_event::Kind::Iri => Ok(Vec::new()),
+            Some(position) => Ok(Vec::from_iter(
+                position.parse().ok().filter(|position| (1..=self.end()).contains(position)),
+            )),
+            None => self.positions_of(name),
+        }
+    }
+}
 
 impl EventShelf<'_> {
     /// It depends on nothing after the scope's position, so that a replay orders its joins alike.
@@ -145,7 +173,9 @@ impl EventShelf<'_> {
             .map(|events| {
                 let events = events.map(|events| events.candidates(terms, &within)).into_iter().flatten();
                 events
-                    .filter(|(event, is_named_only)| self.has_stream(event, *is_named_only))
+                    .filter(|(event, is_named_only)| {
+                        self.floor(event.stream()) < Position::MAX && self.shows(event, *is_named_only)
+                    })
                     .map(|(event, _)| Ok(event.clone()))
             });
         Box::new(foreign.chain(stored).chain(recent).filter(move |event| match (event, &within) {
@@ -173,6 +203,19 @@ impl EventShelf<'_> {
                 let found = merged(own.map(Ok), fetched).map(|position| Ok(self.at(position?)?));
                 return Ok(Box::new(found.filter_map(Result::transpose)));
             }
+            rarest
+                if self
+                    .in_streams()?
+                    .is_some_and(|count| rarest.as_ref().is_none_or(|rarest| count < rarest.1.0)) =>
+            {
+                let lists = self
+                    .scope
+                    .streams
+                    .iter()
+                    .flatten()
+                    .map(|stream| self.store.postings(key::of_stream(stream), here.clone()));
+                Box::new(lists.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok()))
+            }
             Some((key, _)) => Box::new(self.store.postings(key, here)),
             None => Box::new(here.map(Ok)),
         };
@@ -183,12 +226,26 @@ impl EventShelf<'_> {
         })))
     }
 
+    fn in_streams(&self) -> Result<Option<usize>> {
+        if let Some(known) = self.in_streams.get() {
+            return Ok(*known);
+        }
+        let streams =
+            self.scope.streams.as_ref().filter(|streams| (2..=MOST_MERGED_STREAMS).contains(&streams.len()));
+        let count = |streams: &Vec<Term>| {
+            streams.iter().map(|stream| Ok(self.count(key::of_stream(stream))?.0)).sum::<Result<usize>>()
+        };
+        let count = streams.map(count).transpose()?;
+        Ok(*self.in_streams.get_or_init(|| count))
+    }
+
     fn named(&self, id: &Term) -> Result<Option<Event>> {
         if let Some(known) = self.known.borrow().by_id.get(id) {
             return Ok(known.clone());
         }
-        let position = if id.kind() == bdpl_event::Kind::Iri { self.store.position_of(id)? } else { None };
-        let event = position.map_or(Ok(None), |position| self.at(position))?;
+        let found =
+            self.store.positions_named(id)?.into_iter().filter_map(|position| self.at(position).transpose());
+        let event = found.filter_ok(|event| event.id() == id).next().transpose()?;
         if event.is_none() {
             self.known.borrow_mut().make_room(64 + id.text().len()).by_id.insert(id.clone(), None);
         }
@@ -209,7 +266,7 @@ impl EventShelf<'_> {
                 .event(position)?
                 .filter(|stored| position > self.served_through(stored.logged.event.stream())),
         };
-        Ok(stored.and_then(|stored| self.admit(stored)))
+        stored.map_or(Ok(None), |stored| self.admit(stored))
     }
 
     fn served_through(&self, stream: &Term) -> Position {
@@ -217,22 +274,60 @@ impl EventShelf<'_> {
     }
 
     /// The event, if it may be seen.
-    fn admit(&self, Stored { position, logged, .. }: Stored) -> Option<Event> {
-        let (event, known) = (logged.event, &mut *self.known.borrow_mut());
-        let floor_now =
-            || self.store.stream(event.stream()).floor_at(self.moment.floors_at.unwrap_or(Position::MAX));
-        let floor = *known.floors.entry(event.stream().clone()).or_insert_with(floor_now);
-        if !(floor..self.scope.before).contains(&position) || !self.has_stream(&event, logged.is_named_only) {
-            return None;
+    fn admit(&self, Stored { position, logged, .. }: Stored) -> Result<Option<Event>> {
+        let mut event = logged.event;
+        if !self.is_within(position, event.stream()) || !self.shows(&event, logged.is_named_only) {
+            return Ok(None);
         }
+        if self.has_rival(&event) || (logged.is_twin && self.first_with(event.id())? != Some(position)) {
+            let (name, triples) = (Term::iri(&format!("{TWIN}{position}")), event.triples().to_vec());
+            event =
+                Event::from_parts(name, event.node().clone(), event.stream().clone(), event.time(), triples);
+        }
+        let known = &mut *self.known.borrow_mut();
         known.make_room(event.footprint()).by_id.insert(event.id().clone(), Some(event.clone()));
         known.by_position.insert(position, event.clone());
-        Some(event)
+        Ok(Some(event))
     }
 
-    fn has_stream(&self, event: &Event, is_named_only: bool) -> bool {
+    fn floor(&self, stream: &Term) -> Position {
+        let find = || match self.scope.has_stream(stream) {
+            true => self.store.stream(stream).floor_at(self.moment.floors_at.unwrap_or(Position::MAX)),
+            false => Position::MAX,
+        };
+        *self.known.borrow_mut().floors.entry(stream.clone()).or_insert_with(find)
+    }
+
+    fn is_within(&self, position: Position, stream: &Term) -> bool {
+        (self.floor(stream)..self.scope.before).contains(&position)
+    }
+
+    fn shows(&self, event: &Event, is_named_only: bool) -> bool {
         let is_named = || self.moment.named.as_ref().is_none_or(|named| named.contains(event.stream()));
-        self.scope.has_stream(event.stream()) && (!is_named_only || is_named())
+        (!is_named_only || is_named()) && self.moment.sight.is_none_or(|sight| sight.sees_event(event))
+    }
+
+    /// The position of the first event within the scope that has this id.
+    fn first_with(&self, id: &Term) -> Result<Option<Position>> {
+        for position in self.store.positions_of(id)? {
+            if self.store.stream_at(position)?.is_some_and(|stream| self.is_within(position, &stream)) {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether someone else's graph is seen under the event's id.
+    fn has_rival(&self, event: &Event) -> bool {
+        let id = event.id();
+        let is_other = |sight: &dyn Sight| {
+            self.statics.knows(id, self.scope.before)
+                && sight.sees_graph(Some(id))
+                && sight.keeps_apart(id, event.stream())
+        };
+        let foreign = self.moment.fetched.and_then(|fetched| fetched.foreign.get(id));
+        self.moment.sight.is_some_and(is_other)
+            || foreign.is_some_and(|other| self.scope.has_stream(other.stream()))
     }
 }
 
@@ -300,10 +395,6 @@ impl Shelf for EventShelf<'_> {
     }
 
     fn has(&self, name: &Term) -> Result<bool, Fault> {
-        let Some(position) = self.store.position_of(name)? else { return Ok(false) };
-        let stream = self.store.stream_at(position)?;
-        Ok(stream.is_some_and(|stream| {
-            (self.store.stream(&stream).floor()..self.scope.before).contains(&position)
-        }))
+        Ok(self.first_with(name)?.is_some())
     }
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod backup;
 mod history;
+mod ids;
 mod reading;
 mod retention;
 mod state;
@@ -27,7 +28,7 @@ use writer::Job;
 use crate::disk::{Disk, write_whole};
 use crate::error::{Result, StoreError};
 use crate::lock::{Reading, Shared, lock};
-use crate::{Log, Position, Proposal, Receipt};
+use crate::{Log, Position, Proposal, Receipt, Vocabulary};
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
@@ -183,6 +184,16 @@ impl Store {
     /// Each that ever had an event.
     pub fn streams(&self) -> Vec<(Term, StreamState)> {
         self.state().streams.iter().map(|(stream, state)| (stream.clone(), state.clone())).collect()
+    }
+
+    pub fn vocabulary(&self, stream: &Term) -> Vocabulary {
+        self.state().vocabularies.get(stream).cloned().unwrap_or_default()
+    }
+
+    /// Whether a static graph with this name has ever had a triple.
+    pub fn knows_graph(&self, name: &Term) -> bool {
+        let statics = self.state().statics.clone();
+        statics.knows(name, Position::MAX)
     }
 
     /// Why new data would be refused now, if it would.

@@ -8,12 +8,10 @@ use foldhash::HashMap;
 
 use super::Store;
 use super::archive::ReadAhead;
-use crate::disk::Table;
 use crate::entry::{Head, Sort};
 use crate::error::Result;
-use crate::index::{Extents, IdLine, key};
+use crate::index::{Extents, key};
 use crate::pack::Pack;
-use crate::proposal::{IdKey, id_key};
 use crate::{Away, Content, Entry, Position, Stored};
 
 /// Which of a stream's events to read.
@@ -127,10 +125,6 @@ impl Store {
         self.far_reader(wanted).events_at(self.postings(key::DERIVED, positions))
     }
 
-    pub fn position_of(&self, id: &Term) -> Result<Option<Position>> {
-        Ok(self.id_line(&id_key(id))?.map(|line| line.position))
-    }
-
     /// The last position that had arrived by this time.
     pub fn position_at(&self, time: Time) -> Result<Position> {
         let (mut low, mut high) = (0, self.end());
@@ -160,13 +154,6 @@ impl Store {
             .find(|segment| has_later(&segment.extents))
             .map_or(state.open.first, |segment| segment.first)
             - 1
-    }
-
-    pub(super) fn id_line(&self, id: &IdKey) -> Result<Option<IdLine>> {
-        if let Some(line) = self.state().open.ids.get(id) {
-            return Ok(Some(*line));
-        }
-        Ok(self.disk.get(Table::Ids, id)?.map(|line| postcard::from_bytes(&line)).transpose()?)
     }
 
     pub(super) fn postings(&self, key: u64, positions: Range<Position>) -> Postings<'_> {

@@ -6,10 +6,8 @@ use bdpl_event::{Span, Term, Time};
 use foldhash::HashMap;
 
 use super::{Scan, Store, lock};
-use crate::disk::Table;
 use crate::error::Result;
 use crate::index::key;
-use crate::proposal::id_key;
 use crate::{Content, Entry, Position, Proposal, Receipt, Tally};
 
 /// How much of a stream is kept. With neither bound, all of it.
@@ -160,24 +158,5 @@ impl Store {
             bytes += record.bytes.len() as u64;
         }
         Ok(bytes)
-    }
-
-    /// For events that are gone. An id may have been given to a later event since, and then stays.
-    pub fn forget_ids<'a>(&self, events: impl Iterator<Item = (Position, &'a Term)>) -> Result<()> {
-        let (_alone, mut on_disk) = (lock(&self.writing_ids), Vec::new());
-        let ids: Vec<_> = events.map(|(position, id)| (id_key(id), position)).collect();
-        self.change_state(|state| {
-            for (id, position) in &ids {
-                if state.open.ids.get(id).is_some_and(|line| line.position == *position) {
-                    state.open.ids.remove(id);
-                }
-            }
-        });
-        for (id, position) in ids {
-            if self.id_line(&id)?.is_some_and(|line| line.position <= position) {
-                on_disk.push((Table::Ids, id.into(), None));
-            }
-        }
-        self.disk.write(on_disk)
     }
 }

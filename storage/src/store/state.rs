@@ -14,7 +14,7 @@ use crate::error::{Result, StoreError};
 use crate::index::{Mentions, OpenSegment, SealedSegment};
 use crate::proposal::{Identity, survey};
 use crate::statics::Statics;
-use crate::{Content, Entry, Log, Position, Tally};
+use crate::{Content, Entry, Log, Position, Tally, Vocabulary};
 
 #[derive(Default)]
 pub(super) struct State {
@@ -22,6 +22,7 @@ pub(super) struct State {
     pub last_arrival: Time,
     pub notes: BTreeMap<String, (Position, Arc<[u8]>)>,
     pub streams: HashMap<Term, StreamState>,
+    pub vocabularies: HashMap<Term, Vocabulary>,
     pub sealed: Vec<Arc<SealedSegment>>,
     pub open: OpenSegment,
     pub statics: Arc<Statics>,
@@ -70,10 +71,16 @@ const APPLIED: u8 = 0;
 const NOTE: u8 = 1;
 const STREAM: u8 = 2;
 const GRAPHS: u8 = 3;
+const NAME: u8 = 4;
 
 /// A name may be longer than a key can be.
 fn summary_key(sort: u8, name: &str) -> Slice {
     [&[sort][..], &Digest::new().bytes(name.as_bytes()).finish().to_be_bytes()].concat().into()
+}
+
+/// Of a class or a property that a stream has carried.
+fn name_key(stream: &Term, name: &Term, is_class: bool) -> Slice {
+    summary_key(NAME, &format!("{stream}{name}{is_class}"))
 }
 
 /// What applying entries leaves to be written.
@@ -81,6 +88,7 @@ fn summary_key(sort: u8, name: &str) -> Slice {
 pub(super) struct Changes {
     writes: Writes,
     streams: HashSet<Term>,
+    names: HashMap<Slice, Option<Slice>>,
 }
 
 impl State {
@@ -132,6 +140,10 @@ impl State {
                     let (iri, stream) = postcard::from_bytes(value)?;
                     state.streams.insert(Term::iri(iri), stream);
                 }
+                Some(&NAME) => {
+                    let (stream, name, is_class) = postcard::from_bytes(value)?;
+                    state.vocabularies.entry(Term::iri(stream)).or_default().add(&Term::iri(name), is_class);
+                }
                 _ => graph_changes.push(position_in(key)?),
             }
             Ok(())
@@ -164,6 +176,7 @@ impl State {
             );
             stream.last = position;
         }
+        self.learn_names(entry, changes);
         match &entry.content {
             Content::Note { key, value } => {
                 match value {
@@ -193,12 +206,41 @@ impl State {
         }
     }
 
+    fn learn_names(&mut self, entry: &Entry, changes: &mut Changes) {
+        match &entry.content {
+            Content::Events(events) => {
+                for run in events.chunk_by(|a, b| a.event.stream() == b.event.stream()) {
+                    let stream = run[0].event.stream();
+                    let vocabulary = self.vocabularies.entry(stream.clone()).or_default();
+                    for logged in run {
+                        vocabulary.learn(&logged.event, |name, is_class| {
+                            let line = encode(&(stream.text(), name.text(), is_class));
+                            changes.names.insert(name_key(stream, name, is_class), Some(line.into()));
+                        });
+                    }
+                }
+            }
+            Content::Floor { stream, kept, .. } if kept.events == 0 => {
+                let vocabulary = self.vocabularies.remove(stream).unwrap_or_default();
+                for is_class in [false, true] {
+                    changes.names.extend(
+                        vocabulary
+                            .names(is_class)
+                            .iter()
+                            .map(|name| (name_key(stream, name, is_class), None)),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// If the open segment is too full for an entry at `next`, writes its index. Readers must not be sent there sooner.
     pub fn write_sealed(&self, disk: &Disk, next: Position) -> Result<Option<SealedSegment>> {
         if !self.open.is_full() && next - self.open.first <= self.segment_positions.into() {
             return Ok(None);
         }
-        let (sealed, writes) = SealedSegment::seal(&self.open, next);
+        let (sealed, writes) = SealedSegment::seal(&self.open, next, disk)?;
         disk.write(writes)?;
         // A lookup in a table file is mostly answered by its filter, which is far faster than one in memory.
         disk.begin_flush(Table::Ids)?;
@@ -227,7 +269,8 @@ impl State {
         self.streams.entry(stream.clone()).or_default()
     }
 
-    pub fn writes(&self, Changes { mut writes, streams }: Changes) -> Writes {
+    pub fn writes(&self, Changes { mut writes, streams, names }: Changes) -> Writes {
+        writes.extend(names.into_iter().map(|(key, line)| (Table::Summary, key, line)));
         for stream in streams {
             let line = encode(&(stream.text(), &self.streams[&stream]));
             writes.push((Table::Summary, summary_key(STREAM, stream.text()), Some(line.into())));

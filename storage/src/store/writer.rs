@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use bdpl_event::{Term, Time};
+use bdpl_event::{Term, Time, vocab};
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use super::state::{Changes, State};
 use super::{Store, lock};
@@ -139,20 +140,29 @@ struct Group<'a> {
     arrival: Time,
     /// Each with its first position.
     parts: Vec<(Position, Part)>,
-    ids: HashMap<IdKey, IdLine>,
+    /// Each with its stream.
+    ids: HashMap<IdKey, SmallVec<[(IdLine, Term); 1]>>,
     /// Those that are new.
     streams: HashSet<Term>,
     bytes: usize,
 }
 
+/// What the log has with an event's id.
+enum Namesake {
+    None,
+    Same(Position),
+    Other,
+}
+
 impl Group<'_> {
-    fn decide(&mut self, bytes: usize, Proposal { parts, is_new_data }: Proposal) -> Result<Receipt> {
-        self.store.check_space(is_new_data, self.bytes + bytes)?;
+    fn decide(&mut self, bytes: usize, mut proposal: Proposal) -> Result<Receipt> {
+        self.store.check_space(proposal.is_new_data, self.bytes + bytes)?;
+        let parts = std::mem::take(&mut proposal.parts);
         let before = (self.end, self.parts.len(), self.streams.clone());
         let mut receipt = Receipt::default();
-        if let Err(error) = parts.into_iter().try_for_each(|part| self.add(part, is_new_data, &mut receipt)) {
+        if let Err(error) = parts.into_iter().try_for_each(|part| self.add(part, &proposal, &mut receipt)) {
             self.parts.truncate(before.1);
-            self.ids.retain(|_, line| line.position <= before.0);
+            self.ids.values_mut().for_each(|lines| lines.retain(|(line, _)| line.position <= before.0));
             (self.end, _, self.streams) = before;
             return Err(error);
         }
@@ -163,32 +173,40 @@ impl Group<'_> {
         Ok(receipt)
     }
 
-    fn add(&mut self, mut part: Part, is_new_data: bool, receipt: &mut Receipt) -> Result<()> {
+    fn add(&mut self, mut part: Part, proposal: &Proposal, receipt: &mut Receipt) -> Result<()> {
         let options = &self.store.options;
         match &mut part.content {
             Content::Events(events) => {
-                let mut new = Vec::with_capacity(events.len());
-                for (logged, identity) in events.iter().zip(&part.identities) {
-                    match self.position_of_twin(logged, identity, is_new_data)? {
-                        Some(position) => {
-                            (receipt.duplicates, receipt.position) =
-                                (receipt.duplicates + 1, receipt.position.max(position))
-                        }
-                        None => {
-                            new.push(logged);
-                            let (position, time) =
-                                (self.end + new.len() as u64, logged.event.time().0 as u64);
-                            self.ids.insert(identity.id, IdLine { position, digest: identity.digest, time });
-                        }
+                let (mut is_new, mut count, mut has_twins) = (Vec::with_capacity(events.len()), 0, false);
+                for (logged, identity) in events.iter_mut().zip(&part.identities) {
+                    let namesake = self.namesake(logged, identity, proposal)?;
+                    is_new.push(!matches!(namesake, Namesake::Same(_)));
+                    if let Namesake::Same(position) = namesake {
+                        (receipt.duplicates, receipt.position) =
+                            (receipt.duplicates + 1, receipt.position.max(position));
+                        continue;
                     }
+                    logged.is_twin = matches!(namesake, Namesake::Other);
+                    (count, has_twins) = (count + 1, has_twins || logged.is_twin);
+                    let line = IdLine {
+                        position: self.end + count,
+                        digest: identity.digest,
+                        time: logged.event.time().0 as u64,
+                    };
+                    self.ids.entry(identity.id).or_default().push((line, logged.event.stream().clone()));
                 }
-                if is_new_data {
+                let new: Vec<&Logged> = events
+                    .iter()
+                    .zip(is_new)
+                    .filter_map(|(logged, is_new)| is_new.then_some(logged))
+                    .collect();
+                if proposal.is_new_data {
                     self.check_streams(&new)?;
                 }
-                receipt.accepted += new.len() as u64;
+                receipt.accepted += count;
                 match new.len() {
                     0 => return Ok(()),
-                    count if count < events.len() => {
+                    count if count < events.len() || has_twins => {
                         part = Part::new(Content::Events(new.into_iter().cloned().collect()), None)
                     }
                     _ => {}
@@ -217,30 +235,39 @@ impl Group<'_> {
         Ok(())
     }
 
-    /// Where the same event is already, if it is. A result is logged even if something else has its id.
-    fn position_of_twin(
-        &self,
-        logged: &Logged,
-        identity: &Identity,
-        is_new_data: bool,
-    ) -> Result<Option<Position>> {
-        let known = match self.ids.get(&identity.id) {
-            Some(line) => Some(*line),
-            None => self.store.id_line(&identity.id)?,
-        };
-        let Some(known) = known else { return Ok(None) };
-        let is_same = known.digest == identity.digest && identity.time.is_none_or(|time| time == known.time);
-        let stream = match is_same || self.ids.contains_key(&identity.id) {
-            true => Some(logged.event.stream().clone()),
-            false => self.store.stream_at(known.position)?,
-        };
-        let is_kept = stream.is_some_and(|stream| {
-            self.store.state().streams.get(&stream).is_none_or(|stream| known.position >= stream.floor())
-        });
-        match (is_kept, is_same) {
-            (true, true) => Ok(Some(known.position)),
-            (true, false) if is_new_data => Err(StoreError::Conflict(logged.event.id().clone())),
-            _ => Ok(None),
+    /// A result is logged even if something else has its id.
+    fn namesake(&self, logged: &Logged, identity: &Identity, proposal: &Proposal) -> Result<Namesake> {
+        let (own, mut found, mut is_conflict) = (logged.event.stream(), Namesake::None, false);
+        let stored = self.store.id_lines(&identity.id)?.into_iter().map(|line| (line, None));
+        let in_group = self
+            .ids
+            .get(&identity.id)
+            .into_iter()
+            .flatten()
+            .map(|(line, stream)| (*line, Some(stream.clone())));
+        for (line, stream) in stored.chain(in_group) {
+            let is_same =
+                line.digest == identity.digest && identity.time.is_none_or(|time| time == line.time);
+            let stream = match stream {
+                None if is_same => Some(own.clone()),
+                None => self.store.stream_at(line.position)?,
+                known => known,
+            };
+            let is_kept = |stream: &Term| {
+                self.store.state().streams.get(stream).is_none_or(|stream| line.position >= stream.floor())
+            };
+            let Some(stream) = stream.filter(is_kept) else { continue };
+            if is_same {
+                return Ok(Namesake::Same(line.position));
+            }
+            is_conflict |=
+                stream == *own || proposal.shares_ids.as_ref().is_none_or(|test| test(own, &stream));
+            found = Namesake::Other;
+        }
+        if is_conflict && proposal.is_new_data {
+            Err(StoreError::Conflict(logged.event.id().clone()))
+        } else {
+            Ok(found)
         }
     }
 
@@ -251,7 +278,8 @@ impl Group<'_> {
         self.streams.extend(
             events.iter().map(|logged| logged.event.stream()).filter(|stream| !is_used(stream)).cloned(),
         );
-        let in_use = || state.streams.values().filter(|stream| stream.kept.events > 0).count();
+        let in_use =
+            || state.streams.keys().filter(|stream| is_used(stream) && **stream != *vocab::AUDIT).count();
         if self.streams.len() > count && in_use() + self.streams.len() > most {
             Err(StoreError::TooManyStreams(most))
         } else {

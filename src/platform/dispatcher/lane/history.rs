@@ -65,6 +65,11 @@ impl Lane {
             Remote { plans: if is_remote { plans } else { Vec::new() }, logged, ..Remote::default() };
     }
 
+    /// For a change that the scout has not seen.
+    pub(super) fn forget_foresight(&mut self) {
+        (self.remote.scout, self.remote.gatherer, self.remote.prepared_through) = (None, None, 0);
+    }
+
     /// Lets go of what was fetched, which keeps it from being deleted or moved.
     pub fn rest(&mut self) {
         self.remote.gatherer = None;
@@ -183,13 +188,15 @@ impl Lane {
         let lookups = request.query().historic.iter().flat_map(|historic| &historic.lookups);
         let named = lookups
             .flat_map(|(streams, _)| if let Streams::Only(streams) = streams { &streams[..] } else { &[] });
+        let viewer = self.viewer_for(request.query());
         let moment = Moment {
+            sight: Some(&*viewer),
             floors_at: Some(if is_live(self.id) { before } else { before.max(self.id) }),
             named: Some(named.cloned().collect()),
             recent: Some(&self.recent),
             ..Moment::default()
         };
-        request.evaluate(&gatherer.source(Scope { before, ..bdpl::scope_of(request) }, moment))
+        request.evaluate(&gatherer.source(viewer.narrow(Scope { before, ..bdpl::scope_of(request) }), moment))
     }
 
     /// Whether a query for which the lane is stalled has been removed further on in the log. It must not hold up the rest.

@@ -50,6 +50,7 @@ impl LiveLane {
     pub fn begin(shared: Arc<Shared>, desk: Arc<Desk>) -> Result<Self, Problem> {
         let mut live = Self { next_tick: Instant::now(), ..Self::new(&shared, &desk) };
         live.lane.cursor = shared.store.end();
+        live.lane.take_policy(live.lane.cursor);
         live.lane.commit().and_then(|()| live.save()).map(|()| live)
     }
 
@@ -68,6 +69,7 @@ impl LiveLane {
             }
             outcome => outcome?,
         }
+        live.lane.take_policy(live.lane.cursor);
         live.note_queries();
         live.recall()?;
         live.note_saved();

@@ -1,0 +1,118 @@
+//! What is told of a stream: how it is searched, and how it reads as RDF.
+
+use bdpl_event::{Term, Time, Triple, vocab};
+
+const VOID: &str = "http://rdfs.org/ns/void#";
+const DCAT: &str = "http://www.w3.org/ns/dcat#";
+const DCT: &str = "http://purl.org/dc/terms/";
+
+/// As far as one user may know it.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub stream: Term,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub tags: Vec<String>,
+    /// Its name, and its IRI.
+    pub owner: (String, Term),
+    pub classes: Vec<Term>,
+    pub properties: Vec<Term>,
+    pub events: Option<u64>,
+    pub times: Option<[Time; 2]>,
+}
+
+impl Listing {
+    pub const PREFIXES: [(&str, &str); 5] =
+        [("void", VOID), ("dcat", DCAT), ("dct", DCT), ("s", vocab::STREAMS), ("xsd", vocab::XSD)];
+
+    /// Whether each of the words is in one of its texts, in any letter case. Of a class or a property, only the local
+    /// name counts, unless the word is a whole IRI.
+    pub fn has_words(&self, words: &str) -> bool {
+        let (name, terms) =
+            (vocab::name_of_stream(&self.stream), || self.classes.iter().chain(&self.properties));
+        let own =
+            [&name, &self.owner.0].into_iter().chain(&self.title).chain(&self.description).chain(&self.tags);
+        // Every event has these two.
+        let telling = terms().filter(|term| ![&*vocab::STREAM, &*vocab::END_TIME].contains(term));
+        let texts = own.map(String::as_str).chain(telling.map(local_name));
+        let texts: Vec<String> = texts.map(str::to_lowercase).collect();
+        words.split_whitespace().all(|word| {
+            let lower = word.to_lowercase();
+            texts.iter().any(|text| text.contains(&lower)) || terms().any(|term| term.text() == word)
+        })
+    }
+
+    /// In VoID and DCAT. `number` tells its blank nodes from those of other listings.
+    pub fn triples(&self, number: usize) -> Vec<Triple> {
+        let iri = |namespace: &str, name: &str| Term::iri(&format!("{namespace}{name}"));
+        let (mut own, mut others) = (Vec::new(), Vec::new());
+        let mut say = |predicate: Term, object: Term| {
+            own.push(Triple { subject: self.stream.clone(), predicate, object })
+        };
+        [VOID, DCAT].iter().for_each(|namespace| say(vocab::RDF_TYPE.clone(), iri(namespace, "Dataset")));
+        say(iri(DCT, "identifier"), Term::string(&vocab::name_of_stream(&self.stream)));
+        self.title.iter().for_each(|title| say(iri(DCT, "title"), Term::string(title)));
+        self.description.iter().for_each(|text| say(iri(DCT, "description"), Term::string(text)));
+        self.tags.iter().for_each(|tag| say(iri(DCAT, "keyword"), Term::string(tag)));
+        say(iri(DCT, "publisher"), self.owner.1.clone());
+        self.events.iter().for_each(|count| {
+            say(iri(VOID, "documents"), Term::typed(&count.to_string(), &vocab::XSD_INTEGER))
+        });
+        if let Some(times) = self.times {
+            let period = Term::blank(&format!("s{number}period"));
+            others.extend(
+                ["startDate", "endDate"]
+                    .iter()
+                    .zip(times)
+                    .map(|(end, time)| Triple::new(&period, &iri(DCAT, end), &time.to_term())),
+            );
+            say(iri(DCT, "temporal"), period);
+        }
+        for (sort, terms) in [("class", &self.classes), ("property", &self.properties)] {
+            for (at, term) in terms.iter().enumerate() {
+                let partition = Term::blank(&format!("s{number}{sort}{at}"));
+                others.push(Triple::new(&partition, &iri(VOID, sort), term));
+                say(iri(VOID, &format!("{sort}Partition")), partition);
+            }
+        }
+        [own, others].concat()
+    }
+}
+
+fn local_name(term: &Term) -> &str {
+    term.text().rsplit(['/', '#', ':']).next().unwrap_or_default()
+}
+
+/// The IRI that was most likely meant: one in another namespace or letter case, or with a slip of the hand.
+pub fn nearest<'a>(wanted: &Term, known: impl IntoIterator<Item = &'a Term>) -> Option<&'a Term> {
+    const LONGEST_COMPARED: usize = 64;
+    let comparable =
+        |term: &Term| local_name(term).chars().take(LONGEST_COMPARED).collect::<String>().to_lowercase();
+    let namespace = |term: &Term| term.text()[..term.text().len() - local_name(term).len()].to_owned();
+    let name = comparable(wanted);
+    let near = known.into_iter().filter_map(|term| {
+        let other = comparable(term);
+        let distance = strsim::osa_distance(&name, &other);
+        let is_part = name.len().min(other.len()) > 3 && (name.contains(&other) || other.contains(&name));
+        (distance <= name.len().max(other.len()).div_ceil(3) && distance < name.len() || is_part)
+            .then_some((distance, term))
+    });
+    near.min_by_key(|(distance, term)| (*distance, namespace(term) != namespace(wanted), term.text()))
+        .map(|(_, term)| term)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_name_is_one_that_could_have_been_meant() {
+        let known = ["x:a/avgSpeed", "x:a/amount", "x:b#amount", "x:a/count", "x:a/n"].map(Term::iri);
+        let near = |wanted| nearest(&Term::iri(wanted), &known).map(Term::text);
+        assert_eq!(near("x:a/avgspeed"), Some("x:a/avgSpeed"));
+        assert_eq!(near("x:other/avgSpeed"), Some("x:a/avgSpeed"));
+        assert_eq!(near("x:a/speed"), Some("x:a/avgSpeed"));
+        assert_eq!(near("x:b#amuont"), Some("x:b#amount"));
+        assert_eq!([near("x:a/weather"), near("x:a/k"), near("x:a/")], [None; 3]);
+    }
+}

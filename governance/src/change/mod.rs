@@ -1,0 +1,61 @@
+//! What one user does to a policy, all or nothing.
+
+mod rules;
+mod tokens;
+mod users;
+
+use std::collections::BTreeMap;
+
+use bdpl_event::Time;
+use serde_json::Value;
+
+use crate::{Deed, Policy, Refusal};
+
+/// Of a policy, by key. `None` is one that is not there.
+pub type Entries = BTreeMap<String, Option<Value>>;
+
+/// It is to be dropped if one of its steps is refused.
+#[derive(Debug)]
+pub struct Change {
+    policy: Policy,
+    author: String,
+    now: Time,
+    /// The entries that it touches, as they were and as they are to be.
+    pub before: Entries,
+    pub after: Entries,
+    /// Whether any user or token may do less than before.
+    pub takes_away: bool,
+    /// For the audit stream.
+    pub deeds: Vec<Deed>,
+}
+
+impl Change {
+    pub fn new(policy: Policy, author: &str, now: Time) -> Self {
+        let (before, after, takes_away, deeds) = Default::default();
+        Self { policy, author: author.to_owned(), now, before, after, takes_away, deeds }
+    }
+
+    /// With the steps so far.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// False if it is so already.
+    fn set(&mut self, key: String, value: Option<Value>) -> bool {
+        let old = self.policy.set(&key, value.clone()).expect("a policy reads what it writes");
+        let is_news = old != value;
+        if is_news {
+            self.before.entry(key.clone()).or_insert(old);
+            self.after.insert(key, value);
+        }
+        is_news
+    }
+
+    fn require_administrator(&self, deed: &'static str) -> Result<(), Refusal> {
+        if self.policy.is_administrator(&self.author) { Ok(()) } else { Err(Refusal::NotAdministrator(deed)) }
+    }
+
+    fn deed(&self, class: &'static str) -> Deed {
+        Deed::new(class, Some(&self.author))
+    }
+}

@@ -1,0 +1,112 @@
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{CLASSES, GROUPS, USERS};
+use crate::{ADMIN, Agent, Refusal, Token};
+
+/// A user, as it is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct User {
+    /// An IRI of its own, such as a WebID, beside the one that follows from its name.
+    pub agent: Option<String>,
+    /// Names or IRIs.
+    pub groups: Vec<String>,
+    pub classes: Vec<String>,
+    /// Then it has no permission, and its tokens are refused.
+    pub disabled: bool,
+    pub quota: Quota,
+    pub tokens: Vec<Token>,
+    /// If it signs in with the issuer's JWTs.
+    pub oidc: Option<FromIssuer>,
+}
+
+/// What is not set is the server's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quota {
+    /// Events a second.
+    pub rate: Option<u64>,
+    pub queries: Option<u64>,
+    pub subscriptions: Option<u64>,
+    /// The streams and static graphs that it has made.
+    pub streams: Option<u64>,
+}
+
+/// Times are in seconds since the epoch, as in a JWT.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FromIssuer {
+    /// They are kept, since its standing queries need them while it is away.
+    pub groups: Vec<String>,
+    /// Of the JWT that they are from.
+    pub issued: i64,
+    /// JWTs that were issued up to here are refused.
+    pub revoked_through: Option<i64>,
+}
+
+const LONGEST_NAME: usize = 200;
+const MOST_GROUPS: usize = 1000;
+
+impl Quota {
+    pub fn or(self, usual: Self) -> Self {
+        Self {
+            rate: self.rate.or(usual.rate),
+            queries: self.queries.or(usual.queries),
+            subscriptions: self.subscriptions.or(usual.subscriptions),
+            streams: self.streams.or(usual.streams),
+        }
+    }
+}
+
+impl User {
+    pub fn agent_of(&self, name: &str) -> Agent {
+        self.own_agent().unwrap_or_else(|| Agent::named(USERS, name))
+    }
+
+    pub(crate) fn own_agent(&self) -> Option<Agent> {
+        Agent::from_iri(self.agent.as_deref()?).ok()
+    }
+
+    pub(crate) fn class_agents(&self) -> impl Iterator<Item = Agent> {
+        self.classes.iter().map(|class| Agent::within(CLASSES, class))
+    }
+
+    /// All that a rule may name it by.
+    pub(crate) fn agents(&self, name: &str) -> Vec<Agent> {
+        let given = self.groups.iter().map(|group| Agent::within(GROUPS, group));
+        // What an issuer says is never taken for an IRI, which might be another user's.
+        let claimed = self.oidc.iter().flat_map(|oidc| &oidc.groups).map(|group| Agent::named(GROUPS, group));
+        let own = [Agent::named(USERS, name), Agent::everyone()].into_iter().chain(self.own_agent());
+        own.chain(given).chain(claimed).chain(self.class_agents()).collect()
+    }
+
+    pub(crate) fn check(&self, name: &str) -> Result<(), Refusal> {
+        let invalid = |detail: String| Err(Refusal::Invalid(detail));
+        let is_odd =
+            |text: &str, longest| text.is_empty() || text.len() > longest || text.contains(char::is_control);
+        let is_plain = |letter: char| letter.is_alphanumeric() || "._-@+".contains(letter);
+        if is_odd(name, LONGEST_NAME)
+            || name.trim_matches('.').is_empty()
+            || !(self.oidc.is_some() || name.chars().all(is_plain))
+        {
+            return invalid(format!(
+                "expected a user's name of 1 to {LONGEST_NAME} letters, digits and . _ - @ +"
+            ));
+        }
+        if [ADMIN, "everyone"].contains(&name) {
+            return Err(Refusal::Taken(format!("an agent `{name}`")));
+        }
+        let claimed = self.oidc.iter().flat_map(|oidc| &oidc.groups);
+        let mut sets = self.groups.iter().chain(&self.classes).chain(claimed);
+        if sets.clone().count() > MOST_GROUPS || sets.any(|set| is_odd(set, 2048)) {
+            return invalid(format!(
+                "expected at most {MOST_GROUPS} groups and classes, each a name or an IRI"
+            ));
+        }
+        match self.agent.as_deref().map(Agent::from_iri).transpose()? {
+            Some(agent) if agent.iri().starts_with("urn:bdpl:") || agent == Agent::everyone() => {
+                invalid(format!("<{}> cannot be a user's own IRI", agent.iri()))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The thread that holds each stream to its retention, and deletes what no one needs any more.
+
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bdpl_bus::Subscriptions;
+use bdpl_federation::Federation;
+use bdpl_storage::{Store, StoreError};
+
+use super::catalogue::retentions;
+use super::dispatcher::Shared;
+use super::lock;
+
+pub(super) struct Keeper(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
+
+impl Keeper {
+    pub fn start(
+        store: Arc<Store>,
+        federation: Arc<Federation>,
+        lanes: Arc<Shared>,
+        subscriptions: Arc<Subscriptions>,
+    ) -> Result<Self, StoreError> {
+        let (running, stopped) = channel();
+        let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
+            let mut last_error = None;
+            while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                let safe = lanes.safe_position();
+                federation.set_safe(safe);
+                let error =
+                    expire_all(&store, &subscriptions).and(lanes.tidy(safe)).and(store.sweep(safe)).err();
+                if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
+                    tracing::warn!(%error, "retention is behind");
+                }
+                last_error = error;
+            }
+        })?;
+        Ok(Self(Some((running, thread)).into()))
+    }
+
+    pub fn stop(&self) {
+        if let Some((running, thread)) = lock(&self.0).take() {
+            drop(running);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn expire_all(store: &Store, subscriptions: &Subscriptions) -> Result<(), StoreError> {
+    let outcomes = retentions(store).map(|(stream, retention)| {
+        store.expire(&stream, retention, bdpl_storage::now(), |floor| subscriptions.keep_up(&stream, floor))
+    });
+    // One whose partition is down must not hold up the others.
+    Vec::from_iter(outcomes).into_iter().collect()
+}

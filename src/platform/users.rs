@@ -1,0 +1,215 @@
+//! Users and their tokens.
+
+use bdpl::{Span, Time};
+use bdpl_governance::{ADMIN, FromIssuer, Policy, Quota, Refusal, Secret, Token, User};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Code, Problem, Session};
+
+/// What an administrator says of a user.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    agent: Option<String>,
+    groups: Option<Vec<String>>,
+    classes: Option<Vec<String>>,
+    disabled: Option<bool>,
+    quota: Option<Quota>,
+    oidc: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TokenFields {
+    label: Option<String>,
+    expires: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rotation {
+    grace: Option<String>,
+}
+
+/// What the server tells of a user, which may be sent back and is then passed over.
+const TOLD: [&str; 5] = ["name", "administrator", "issuer_groups", "tokens", "quota_in_force"];
+
+impl Session {
+    pub fn users(&self) -> Result<Vec<Value>, Problem> {
+        self.require_administrator("list the users")?;
+        let policy = self.policy()?;
+        policy.user_names().into_iter().map(|name| self.describe_user(&policy, name)).collect()
+    }
+
+    pub fn user(&self, name: &str) -> Result<Value, Problem> {
+        if name != &*self.caller.name {
+            self.require_administrator("see another user")?;
+        }
+        self.describe_user(&*self.policy()?, name)
+    }
+
+    pub fn me(&self) -> Result<Value, Problem> {
+        let mut described = self.user(&self.caller.name)?;
+        described["token_id"] = json!(self.caller.token_id());
+        Ok(described)
+    }
+
+    /// With its first token, unless it signs in with the issuer.
+    pub fn add_user(&self, mut fields: Map<String, Value>) -> Result<Value, Problem> {
+        self.require_administrator("make or change users")?;
+        let name = fields.get("name").and_then(Value::as_str).map(str::to_owned);
+        let name = name.ok_or_else(|| Problem::new(Code::BadRequest, "expected the user's `name`"))?;
+        let token = read(
+            ["label", "expires"].into_iter().filter_map(|key| fields.shift_remove_entry(key)).collect(),
+            "token",
+        )?;
+        self.store_user(&name, fields, Some(token)).map(|(_, user)| user)
+    }
+
+    /// Fields that are not given stay as they are, and `null` clears one. True if the user is new.
+    pub fn put_user(&self, name: &str, fields: Map<String, Value>) -> Result<(bool, Value), Problem> {
+        self.require_administrator("make or change users")?;
+        self.store_user(name, fields, None)
+    }
+
+    /// With a `token`, the user must be new.
+    fn store_user(
+        &self,
+        name: &str,
+        mut fields: Map<String, Value>,
+        token: Option<TokenFields>,
+    ) -> Result<(bool, Value), Problem> {
+        fields.retain(|key, _| !TOLD.contains(&key.as_str()));
+        self.change_policy(|change| {
+            let old = change.policy().user(name).cloned();
+            if old.is_some() && token.is_some() {
+                return Err(Refusal::Taken(format!("a user `{name}`")).into());
+            }
+            let is_new = change.put_user(name, merged(name, old.unwrap_or_default(), fields)?)?;
+            let has_tokens = is_new && change.policy().user(name).is_some_and(|user| user.oidc.is_none());
+            let TokenFields { label, expires } = token.unwrap_or(TokenFields { label: None, expires: None });
+            let issued = has_tokens
+                .then(|| Ok::<_, Problem>(change.issue_token(name, label, end_of(expires)?)?))
+                .transpose()?;
+            let mut described = self.describe_user(change.policy(), name)?;
+            issued.into_iter().for_each(|(_, secret)| described["token"] = json!(secret.expose()));
+            Ok((is_new, described))
+        })
+    }
+
+    /// Its queries and subscriptions go with it. Its streams stay, and are the administrator's.
+    pub fn remove_user(&self, name: &str) -> Result<(), Problem> {
+        self.change_policy(|change| Ok(change.remove_user(name)?))?;
+        let gone = |outcome: Result<(), Problem>| {
+            outcome.or_else(|problem| if problem.code == Code::NotFound { Ok(()) } else { Err(problem) })
+        };
+        self.queries_of(name).iter().try_for_each(|id| gone(self.unregister(id)))?;
+        self.subscriptions_of(name).iter().try_for_each(|id| gone(self.remove_subscription(id)))
+    }
+
+    pub fn tokens(&self, name: &str) -> Result<Value, Problem> {
+        Ok(self.user(name)?["tokens"].take())
+    }
+
+    pub fn issue_token(&self, name: &str, fields: Map<String, Value>) -> Result<Value, Problem> {
+        self.change_policy(|change| {
+            let TokenFields { label, expires } = read(fields, "token")?;
+            let expires = end_of(expires)?.into_iter().chain(self.latest_end(change.policy())).min();
+            Ok(with_secret(change.issue_token(name, label, expires)?))
+        })
+    }
+
+    pub fn rotate_token(&self, id: &str, fields: Map<String, Value>) -> Result<Value, Problem> {
+        let Rotation { grace } = read(fields, "rotation")?;
+        let wrong = |cause| Problem::new(Code::BadRequest, format!("`grace` will not do: {cause}"));
+        let grace = grace.map_or(Ok(Span::ZERO), |text| text.parse()).map_err(wrong)?;
+        self.change_policy(|change| {
+            Ok(with_secret(change.rotate_token(id, grace, self.latest_end(change.policy()))?))
+        })
+    }
+
+    pub fn revoke_token(&self, id: &str) -> Result<(), Problem> {
+        self.platform.change_policy(&self.caller.name, |change| {
+            self.caller.check(change.policy())?;
+            Ok(change.revoke_token(id)?)
+        })
+    }
+
+    pub fn revoke_tokens(&self, name: &str) -> Result<(), Problem> {
+        self.change_policy(|change| Ok(change.revoke_tokens(name)?))
+    }
+
+    /// A stolen token must not be good for getting one that lasts longer.
+    fn latest_end(&self, policy: &Policy) -> Option<Time> {
+        self.caller.expires(policy).filter(|_| !policy.is_administrator(&self.caller.name))
+    }
+
+    fn describe_user(&self, policy: &Policy, name: &str) -> Result<Value, Problem> {
+        let nobody = User::default();
+        let user = policy
+            .user(name)
+            .or((name == ADMIN).then_some(&nobody))
+            .ok_or_else(|| Refusal::Unknown(format!("user `{name}`")))?;
+        Ok(json!({
+            "name": name, "agent": user.agent_of(name).iri(), "groups": user.groups, "classes": user.classes,
+            "administrator": policy.is_administrator(name), "disabled": user.disabled, "oidc": user.oidc.is_some(),
+            "issuer_groups": user.oidc.as_ref().map(|oidc| &oidc.groups), "quota": user.quota,
+            "quota_in_force": self.quota_of(policy, name), "tokens": user.tokens.iter().map(describe_token).collect::<Vec<_>>(),
+        }))
+    }
+}
+
+fn read<T: serde::de::DeserializeOwned>(fields: Map<String, Value>, what: &str) -> Result<T, Problem> {
+    serde_json::from_value(fields.into())
+        .map_err(|error| Problem::new(Code::BadRequest, format!("this is no {what}: {error}")))
+}
+
+/// A quota is merged count by count too.
+fn merged(name: &str, old: User, mut fields: Map<String, Value>) -> Result<User, Problem> {
+    let known = json!({ "agent": old.agent, "groups": old.groups, "classes": old.classes, "disabled": old.disabled, "quota": old.quota, "oidc": old.oidc.is_some() });
+    if let Some(Value::Object(quota)) = fields.get_mut("quota") {
+        known["quota"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| _ = quota.entry(key).or_insert(value.clone()));
+    }
+    known
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| _ = fields.entry(key).or_insert(value.clone()));
+    let Fields { agent, groups, classes, disabled, quota, oidc } = read(fields, "user")?;
+    Ok(User {
+        agent: agent.filter(|iri| iri != User::default().agent_of(name).iri()),
+        groups: groups.unwrap_or_default(),
+        classes: classes.unwrap_or_default(),
+        disabled: disabled.unwrap_or_default(),
+        quota: quota.unwrap_or_default(),
+        tokens: Vec::new(),
+        oidc: (oidc == Some(true)).then(FromIssuer::default),
+    })
+}
+
+/// Of a time, or of a duration from now.
+fn end_of(expires: Option<String>) -> Result<Option<Time>, Problem> {
+    let parse = |text: String| {
+        let end =
+            text.parse::<Span>().map(|span| bdpl_storage::now() + span).ok().or_else(|| text.parse().ok());
+        end.ok_or_else(|| {
+            Problem::new(Code::BadRequest, "expected a duration such as P90D, or a time, as `expires`")
+        })
+    };
+    expires.map(parse).transpose()
+}
+
+fn describe_token(token: &Token) -> Value {
+    json!({ "id": token.id, "label": token.label, "created": token.created().to_string(), "expires": token.expires().map(|end| end.to_string()) })
+}
+
+fn with_secret((token, secret): (Token, Secret)) -> Value {
+    let mut described = describe_token(&token);
+    described["token"] = json!(secret.expose());
+    described
+}

@@ -1,0 +1,199 @@
+//! Every route, against every sort of caller.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::support::server::{Api, Server, send};
+use crate::support::{timeline, with_prefixes};
+
+/// Each of the five has that mode on the stream `S` and the graph `x:g`. `owner` may subscribe to `S`, and has the query
+/// and the queue `secret`, and a second token.
+const USERS: [&str; 7] = ["stranger", "subscribe", "read", "notify", "write", "control", "owner"];
+
+const ALL: &str = "stranger subscribe read notify write control owner";
+const SEES: &str = "subscribe read owner";
+
+/// A route; a request to it, and its body; the status for those who are let through, and for the other users; who is let
+/// through, beside the administrator. `ME` stands for the caller's name. Where both get the same status, only those who
+/// are let through get an answer with `secret` in it.
+#[rustfmt::skip]
+const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
+    ("POST /streams/{stream}/events", "/streams/S/events", "[] x:n 1 .", [200, 403], "notify write"),
+    ("POST /streams/{stream}/events", "/streams/new-ME/events", "[] x:n 1 .", [200, 0], ALL),
+    ("POST /events", "/events", "[] :stream s:S\\#stream .", [200, 403], "notify write"),
+    ("GET /streams/{stream}/events", "/streams/S/events", "", [200, 403], "read"),
+    ("GET /streams/{stream}/events", "/streams/S/events", "SSE", [200, 403], SEES),
+    ("GET /streams/{stream}/events", "/streams/S/events?after=0", "SSE", [200, 403], "read"),
+    ("GET /streams/{stream}/events", "/streams/GraphChanges/events", "", [200, 200], "read"),
+    ("GET /streams/{stream}/events", "/streams/Audit/events", "", [200, 403], ""),
+    ("GET /streams", "/streams?q=hidden", "", [200, 200], "subscribe read notify write control owner"),
+    ("GET /streams", "/streams?q=onlyInEvents", "", [200, 200], SEES),
+    ("GET /streams/{stream}", "/streams/S", "", [200, 403], "subscribe read notify write control owner"),
+    ("PUT /streams/{stream}", "/streams/S", r#"{"description": "new"}"#, [200, 403], "write"),
+    ("PUT /streams/{stream}", "/streams/S", r#"{"partition": null}"#, [200, 403], ""),
+    ("GET /partitions", "/partitions", "", [200, 403], ""),
+    ("GET /partitions/{name}", "/partitions/none", "", [404, 403], ""),
+    ("GET /queries", "/queries", "", [200, 200], "owner"),
+    ("POST /queries", "/queries", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [201, 403], SEES),
+    ("PUT /queries/{id}", "/queries/live-ME", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [201, 403], SEES),
+    ("PUT /queries/{id}", "/queries/since-ME?since=2020-01-01T00:00:00Z", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [201, 403], "read"),
+    ("PUT /queries/{id}", "/queries/not-ME", "SELECT * { EVENT ?a { ?x x:k 1 } SEQ NOT EVENT ?b { ?y :stream s:S\\#stream } FOR 'PT1S' }", [201, 403], SEES),
+    ("PUT /queries/{id}", "/queries/graph-ME", "SELECT * { EVENT ?a { ?x x:k 1 } GRAPH ?g { ?y :stream s:S\\#stream } }", [201, 403], "read"),
+    ("PUT /queries/{id}", "/queries/union-ME", "SELECT * { EVENT ?a { ?x x:k 1 } FILTER NOT EXISTS { HISTORIC s:S\\#stream { ?y ?p ?o } } }", [201, 403], "read"),
+    ("PUT /queries/{id}", "/queries/static-ME", "SELECT * { EVENT ?a { ?x x:k 1 } GRAPH x:g { ?y ?p ?o } }", [201, 403], "read"),
+    ("PUT /queries/{id}", "/queries/from-ME", "SELECT * FROM x:g { EVENT ?a { ?x x:k 1 } ?y ?p ?o }", [201, 403], "read"),
+    ("PUT /queries/{id}", "/queries/out-ME", "CONSTRUCT { :e :stream s:S\\#stream } { EVENT ?a { ?x x:k 1 } }", [201, 403], "notify write"),
+    ("PUT /queries/{id}", "/queries/secret", "SELECT * { EVENT ?a { ?x x:k 2 } }", [200, 403], "owner"),
+    ("GET /queries/{id}", "/queries/secret", "", [200, 404], "owner"),
+    ("DELETE /queries/{id}", "/queries/secret", "", [204, 404], "owner"),
+    ("POST /try", "/try", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [200, 403], "read"),
+    ("POST /try", "/try", "SELECT * { EVENT ?a { ?x x:onlyInEvents ?text } }", [200, 200], "read"),
+    ("GET /subscriptions", "/subscriptions", "", [200, 200], "owner"),
+    ("POST /subscriptions", "/subscriptions", r#"{"stream": "S"}"#, [201, 403], SEES),
+    ("POST /subscriptions", "/subscriptions", r#"{"stream": "S", "after": 0}"#, [201, 403], "read"),
+    ("PUT /subscriptions/{id}", "/subscriptions/of-ME", r#"{"stream": "S"}"#, [201, 403], SEES),
+    ("PUT /subscriptions/{id}", "/subscriptions/secret", r#"{"batch": 2}"#, [200, 403], "owner"),
+    ("GET /subscriptions/{id}", "/subscriptions/secret", "", [200, 404], "owner"),
+    ("GET /subscriptions/{id}/messages", "/subscriptions/secret/messages", "", [200, 404], "owner"),
+    ("POST /subscriptions/{id}/ack", "/subscriptions/secret/ack", r#"{"position": 1}"#, [204, 404], "owner"),
+    ("DELETE /subscriptions/{id}", "/subscriptions/secret", "", [204, 404], "owner"),
+    ("GET /sparql", "/sparql?query=SELECT*{?s<http://example.org/onlyInEvents>?o}", "", [200, 200], "read"),
+    ("POST /sparql", "/sparql", "SELECT * { GRAPH x:g { ?s ?p ?o } }", [200, 200], "read"),
+    ("POST /sparql", "/sparql", "INSERT DATA { GRAPH x:g { x:a x:p 'secret' } }", [204, 403], "write"),
+    ("POST /sparql", "/sparql", "DELETE DATA { GRAPH x:g { x:a x:p 'not there' } }", [204, 403], "write"),
+    ("POST /sparql", "/sparql", "INSERT { GRAPH ?g { x:a x:p 'ME' } } WHERE { VALUES ?g { x:g } }", [204, 403], "write"),
+    ("POST /sparql", "/sparql", "DROP GRAPH x:g", [204, 403], "write"),
+    ("POST /sparql", "/sparql", "INSERT DATA { x:a x:p 1 }", [204, 403], ""),
+    ("GET /graphs", "/graphs?graph=http://example.org/g", "", [200, 403], "read"),
+    ("GET /graphs", "/graphs", "", [200, 200], ""),
+    ("PUT /graphs", "/graphs?graph=http://example.org/g", "x:a x:p 1 .", [204, 403], "write"),
+    ("PUT /graphs", "/graphs?graph=http://example.org/new-ME", "x:a x:p 1 .", [201, 0], ALL),
+    ("POST /graphs", "/graphs", "x:g { x:a x:p 'secret' }", [204, 403], "write"),
+    ("DELETE /graphs", "/graphs?graph=http://example.org/g", "", [204, 403], "write"),
+    ("DELETE /streams/{stream}", "/streams/S", "", [204, 403], "write"),
+    ("GET /me", "/me", "", [200, 0], ALL),
+    ("GET /users", "/users", "", [200, 403], ""),
+    ("POST /users", "/users", r#"{"name": "another"}"#, [201, 403], ""),
+    ("GET /users/{name}", "/users/owner", "", [200, 403], "owner"),
+    ("PUT /users/{name}", "/users/owner", r#"{"groups": ["some"]}"#, [200, 403], ""),
+    ("DELETE /users/{name}", "/users/another", "", [204, 403], ""),
+    ("GET /users/{name}/tokens", "/users/owner/tokens", "", [200, 403], "owner"),
+    ("POST /users/{name}/tokens", "/users/owner/tokens", "", [201, 403], "owner"),
+    ("POST /tokens/{id}/rotate", "/tokens/TOKEN/rotate", "", [201, 404], "owner"),
+    ("DELETE /tokens/{id}", "/tokens/TOKEN", "", [204, 404], "owner"),
+    ("GET /permissions", "/permissions?agent=group:secret&stream=S", "", [200, 200], "control"),
+    ("POST /permissions", "/permissions", r#"{"agent": "group:ME", "stream": "S", "modes": ["read"]}"#, [201, 403], "control"),
+    ("DELETE /permissions", "/permissions", r#"{"agent": "group:secret", "stream": "S"}"#, [204, 403], "control"),
+    ("GET /backup", "/backup", "", [200, 403], ""),
+    ("POST /restore", "/restore", "", [409, 403], ""),
+    ("GET /metrics", "/metrics", "", [200, 403], ""),
+    ("GET /health", "/health", "", [200, 0], ALL),
+    ("DELETE /users/{name}/tokens", "/users/owner/tokens", "", [204, 403], "owner"),
+];
+
+#[test]
+fn each_route_has_a_row() {
+    let table = include_str!("../../src/http/routes.rs")
+        .split_once("= routes! {")
+        .unwrap()
+        .1
+        .split_once("};")
+        .unwrap()
+        .0;
+    let routes: BTreeSet<String> = table
+        .split_terminator(',')
+        .filter_map(|line| Some(line.split_once(" =>")?.0.trim().replace('"', "")))
+        .collect();
+    assert_eq!(routes, ROWS.iter().map(|row| row.0.to_owned()).collect());
+}
+
+/// Puts back what a request may have taken away. Gives the id of one of `owner`'s tokens.
+fn furnish(server: &Server) -> String {
+    server
+        .post("/events", "application/trig", timeline("one 1 :stream s:S\\#stream ; x:onlyInEvents 'secret'"))
+        .expect(200);
+    server.put("/streams/S", json!({ "title": "hidden secret" })).expect(200);
+    assert!(
+        server.put_graph("g", "x:a x:p 'secret' .").status < 300
+            && server.put_graph("secret", "x:a x:p 1 .").status < 300
+    );
+    server.grant("group:secret S read");
+    let token = server.send_json("POST", "/users/owner/tokens", json!({})).expect(201).json();
+    let owner = server.with_token(token["token"].as_str().unwrap());
+    assert!(owner.register("secret", "SELECT * { EVENT ?a { ?x x:k 1 } }").status < 300);
+    assert!(owner.put("/subscriptions/secret", json!({ "stream": "S" })).status < 300);
+    token["id"].as_str().unwrap().to_owned()
+}
+
+/// The status, and the body unless it never ends.
+fn call(caller: &Api, method: &str, path: &str, body: &str) -> (u16, String) {
+    let mut request = caller.http.request(method.parse().unwrap(), format!("{}{path}", caller.url));
+    if !caller.token.is_empty() {
+        request = request.bearer_auth(&caller.token);
+    }
+    if body == "SSE" {
+        return (
+            request.header("accept", "text/event-stream").send().unwrap().status().as_u16(),
+            String::new(),
+        );
+    }
+    if path == "/sparql" {
+        request = request.header(
+            "content-type",
+            if body.starts_with("SELECT") { "application/sparql-query" } else { "application/sparql-update" },
+        );
+    }
+    let answer = send(request.body(if body.is_empty() || body.starts_with('{') {
+        body.to_owned()
+    } else {
+        with_prefixes(body)
+    }));
+    (answer.status, answer.text)
+}
+
+#[test]
+fn each_route_lets_through_just_those_whom_it_should() {
+    let server = Server::start("");
+    let users = USERS.map(|name| (name, server.add_user(name)));
+    USERS[1..6]
+        .iter()
+        .for_each(|mode| ["S", "x:g"].iter().for_each(|name| server.grant(&format!("{mode} {name} {mode}"))));
+    server.grant("owner S subscribe");
+    // It has the id of a real one.
+    let forged = format!("{}{}", &users[2].1.token[..21], "0".repeat(64));
+    let strangers = [("no token", ""), ("a bad token", "nonsense"), ("a forged token", &forged)]
+        .map(|(name, token)| (name, server.with_token(token)));
+    let (mut token, mut wrong, mut count) = (furnish(&server), Vec::new(), 0);
+
+    for (route, path, body, [passed, refused], allowed) in ROWS {
+        let method = route.split(' ').next().unwrap();
+        for (name, caller) in strangers.iter().chain(&users).chain([&("admin", server.api.clone())]) {
+            let is_allowed = *name == "admin" || allowed.split(' ').any(|allowed| allowed == *name);
+            let is_known = !name.contains(' ') || *path == "/health";
+            let path = path.replace("ME", if is_known { name } else { "none" }).replace("TOKEN", &token);
+            let (status, text) = call(caller, method, &path, &body.replace("ME", name));
+            let expected = if !is_known {
+                401
+            } else if is_allowed || path == "/health" {
+                *passed
+            } else {
+                *refused
+            };
+            let shows = text.replace("`secret`", "").contains("secret");
+            if status != expected || (shows && !is_allowed) || (is_allowed && passed == refused && !shows) {
+                wrong.push(format!(
+                    "{method} {path} {body} by {name}: expected {expected}, found {status} {text}"
+                ));
+            }
+            if method != "GET" && status < 300 && !path.starts_with("/try") {
+                // A user may have at most 100.
+                server.delete(&format!("/tokens/{token}"));
+                token = furnish(&server);
+            }
+            count += 1;
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    println!("{count} requests: {} rows for 11 callers", ROWS.len());
+}
