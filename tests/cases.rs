@@ -112,7 +112,9 @@ fn published(server: &Server) -> Vec<Event> {
             .extend(server.follow(&path, Some(0)).unwrap().take(stream["events"].as_u64().unwrap() as usize));
     }
     events.sort();
-    events.retain(|(_, text)| !text.contains("/eventPattern>") && !text.contains("/GraphChanges#"));
+    events.retain(|(_, text)| {
+        ["/eventPattern>", "/GraphChanges#", "/Audit#"].iter().all(|own| !text.contains(own))
+    });
     events.iter().flat_map(|(_, text)| parse(text)).collect()
 }
 

@@ -52,6 +52,8 @@ pub enum Notice {
     EventTooLarge(usize),
     #[error("derived an event that was left out, because {0}")]
     Forbidden(String),
+    #[error("left out a match, because {0}")]
+    Unanswered(String),
 }
 
 /// Why a query no longer runs.

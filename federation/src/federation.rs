@@ -71,12 +71,11 @@ impl Federation {
 
     pub fn start(self: &Arc<Self>) -> Result<(), StoreError> {
         let mut threads = lock(&self.threads);
-        for partition in self.partitions.iter().filter(|partition| !partition.settings.is_read_only()) {
+        for partition in &self.partitions {
             let (own, partition) = (self.clone(), partition.clone());
+            let run = if partition.settings.is_read_only() { follower::watch } else { follower::run };
             threads.push(
-                std::thread::Builder::new()
-                    .name("partition".into())
-                    .spawn(move || follower::run(&own, &partition))?,
+                std::thread::Builder::new().name("partition".into()).spawn(move || run(&own, &partition))?,
             );
         }
         if !threads.is_empty() {
@@ -134,6 +133,13 @@ impl Federation {
         self.layouts.now().placement(stream).offloaded > after + 1
     }
 
+    /// Whether its oldest events are in a store that fails just now.
+    pub fn is_out_of_reach(&self, stream: &Term) -> bool {
+        let placement = self.layouts.now().placement(stream);
+        let home = placement.home.as_ref().and_then(|name| self.partition(name));
+        home.is_some_and(|home| home.is_failing()) && placement.offloaded > self.store.stream(stream).floor()
+    }
+
     /// Fails unless a stream can move to the partition with this name.
     pub fn check_choice(&self, name: &str) -> Result<(), FederationError> {
         let writable = self.partitions.iter().filter(|partition| !partition.settings.is_read_only());
@@ -160,6 +166,10 @@ impl Federation {
         Ok(self.layouts.save()?)
     }
 
+    fn can_hold(&self, name: &str) -> bool {
+        name == EMBEDDED || self.partition(name).is_some_and(|partition| !partition.settings.is_read_only())
+    }
+
     pub(crate) fn partition(&self, name: &str) -> Option<&Arc<Partition>> {
         self.partitions.iter().find(|partition| partition.name() == name)
     }
@@ -176,7 +186,8 @@ impl Federation {
     /// Where a stream belongs. `None` is the embedded partition.
     pub(crate) fn target(&self, stream: &Term, placement: &Placement) -> Option<String> {
         const MOST_KNOWN: usize = 100_000;
-        if let Some(chosen) = &placement.chosen {
+        // A choice is kept while its partition is out of the configuration, which may be by mistake.
+        if let Some(chosen) = placement.chosen.as_ref().filter(|name| self.can_hold(name)) {
             return (chosen != EMBEDDED).then(|| chosen.clone());
         }
         let known = &mut *lock(&self.configured);
@@ -235,10 +246,9 @@ impl Federation {
             layout.marks.retain(|name, _| is_known(name));
             for stream in Vec::from_iter(layout.streams.keys().cloned()) {
                 layout.place(&stream, |placement| {
-                    placement.chosen.take_if(|name| !is_known(name));
                     placement.holdings.retain(|name, _| is_known(name));
                     if let Some(home) = placement.home.take_if(|name| !is_known(name)) {
-                        tracing::warn!(stream = stream.text(), "the partition `{home}` is not configured any more, so the stream is read from the log");
+                        tracing::warn!(stream = stream.text(), "the partition `{home}` is not configured any more, so the stream is read from the log, and nothing of it is deleted there");
                         placement.offloaded = 0;
                     }
                 });

@@ -77,6 +77,18 @@ pub fn run(federation: &Federation, partition: &Arc<Partition>) {
     }
 }
 
+/// For a read-only partition, so that its status does not wait for a reader.
+pub fn watch(federation: &Federation, partition: &Arc<Partition>) {
+    loop {
+        let own = partition.clone();
+        let Ok(outcome) = wait(async move { own.probe().await }, &federation.stop) else { return };
+        let _ = partition.read(outcome);
+        if !federation.rest(CHECK_EVERY) {
+            return;
+        }
+    }
+}
+
 impl Follower<'_> {
     /// Whether there is more to do at once.
     fn step(&mut self) -> Result<bool, Failure> {

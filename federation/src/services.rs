@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::gather::MOST_ROUNDS;
-use crate::remote::{RemoteError, select, wait};
+use crate::remote::{Answer, RemoteError, select, wait};
 
 const MOST_IN_BATCH: usize = 200;
 const AT_ONCE: usize = 4;
@@ -102,45 +102,99 @@ impl Source for Answered<'_> {
     }
 }
 
-/// A batch whose answer is cut is asked for again in halves.
+/// A batch that is cut or refused is asked for again in halves, so that no call fares otherwise than it would alone.
 async fn ask(outbound: Arc<Outbound>, batch: Vec<Call>) -> Result<Vec<(Call, Rows)>, Fault> {
     let Call { service, endpoint, .. } = batch[0].clone();
+    if let (Err(cause), false) = (outbound.post(endpoint.text()), service.is_silent) {
+        return Err(Fault::Refused(cause));
+    }
     // Its parameters may hold a key.
     let shown = printable(endpoint.text().split('?').next().unwrap_or_default());
-    let (mut answers, mut waiting) = (Vec::new(), vec![batch]);
+    let (asking, mut answers, mut waiting) = (
+        Asking { outbound: &outbound, endpoint: endpoint.text(), service: &service },
+        Vec::new(),
+        vec![batch],
+    );
     while let Some(mut calls) = waiting.pop() {
-        let values: Vec<&[Option<Term>]> = calls.iter().map(|call| &call.values[..]).collect();
-        let outcome = match outbound.post(endpoint.text()) {
-            Ok(request) => select(request, &service.query(&values), TIMEOUT).await,
-            Err(cause) if service.is_silent => Err(RemoteError::Unreachable(cause)),
-            Err(cause) => return Err(Fault::Refused(cause)),
-        };
-        let sorted = outcome.and_then(|answer| {
-            if answer.is_capped {
-                return Err(RemoteError::Cut(answer.rows.len()));
-            }
-            let mut solutions = vec![Vec::new(); calls.len()];
-            for row in answer.rows {
-                let call = row
-                    .get(Service::CALL)
-                    .and_then(|number| solutions.get_mut(number.text().parse::<usize>().ok()?));
-                let call = call.ok_or_else(|| {
-                    RemoteError::Garbled(format!("a row lacks the number in ?{}", Service::CALL))
-                })?;
-                call.push(service.columns.iter().map(|column| row.get(column.as_str()).cloned()).collect());
-            }
-            Ok(solutions)
-        });
-        match sorted {
-            Ok(solutions) => answers.extend(calls.into_iter().zip(solutions.into_iter().map(Rows::from))),
-            Err(RemoteError::Cut(_) | RemoteError::TooLarge(_)) if calls.len() > 1 => {
+        match asking.solutions(&calls).await {
+            Ok(solutions) => answers.extend(calls.into_iter().zip(solutions)),
+            Err(error)
+                if calls.len() > 1
+                    && (matches!(error, RemoteError::Cut(_) | RemoteError::TooLarge(_))
+                        || error.may_be_of_request()) =>
+            {
                 waiting.extend([calls.split_off(calls.len() / 2), calls])
             }
             Err(_) if service.is_silent => answers.extend(
                 calls.into_iter().map(|call| (call, Rows::from([vec![None; service.columns.len()]]))),
             ),
+            Err(error) if error.may_be_of_request() && asking.refuses_only(&calls).await => {
+                return Err(Fault::Unanswerable(format!("{FAILURE}{shown}> refuses these values: {error}")));
+            }
             Err(error) => return Err(Fault::Remote(format!("{FAILURE}{shown}>: {error}"))),
         }
     }
     Ok(answers)
+}
+
+struct Asking<'a> {
+    outbound: &'a Outbound,
+    endpoint: &'a str,
+    service: &'a Service,
+}
+
+impl Asking<'_> {
+    async fn select(&self, query: &str) -> Result<Answer, RemoteError> {
+        select(self.outbound.post(self.endpoint).map_err(RemoteError::Unreachable)?, query, TIMEOUT).await
+    }
+
+    /// Of each call.
+    async fn solutions(&self, calls: &[Call]) -> Result<Vec<Rows>, RemoteError> {
+        let query = self.service.query(&Vec::from_iter(calls.iter().map(|call| &call.values[..])));
+        let answer = self.select(&query).await?;
+        if answer.is_capped || self.has_more_than(&query, answer.rows.len()).await? {
+            return Err(RemoteError::Cut(answer.rows.len()));
+        }
+        let mut solutions = vec![Vec::new(); calls.len()];
+        for row in answer.rows {
+            let call = row
+                .get(Service::CALL)
+                .and_then(|number| solutions.get_mut(number.text().parse::<usize>().ok()?));
+            let call = call.ok_or_else(|| {
+                RemoteError::Garbled(format!("a row lacks the number in ?{}", Service::CALL))
+            })?;
+            call.push(self.service.columns.iter().map(|column| row.get(column.as_str()).cloned()).collect());
+        }
+        Ok(solutions.into_iter().map(Rows::from).collect())
+    }
+
+    /// Not every store says when it has reached its cap on rows.
+    async fn has_more_than(&self, query: &str, rows: usize) -> Result<bool, RemoteError> {
+        const LEAST_CAP: usize = 10;
+        if rows < LEAST_CAP {
+            return Ok(false);
+        }
+        let counted =
+            self.select(&format!("SELECT (COUNT(*) AS ?bdpl_rows) WHERE {{ {{ {query} }} }}")).await?;
+        Ok(counted
+            .rows
+            .iter()
+            .filter_map(|row| row.get("bdpl_rows")?.integer())
+            .any(|count| count > rows as i128))
+    }
+
+    /// Whether the endpoint takes the same pattern with no values, each time just before it refuses these.
+    async fn refuses_only(&self, calls: &[Call]) -> bool {
+        const TRIES: usize = 3;
+        let without = Call { values: vec![None; self.service.passed.len()], ..calls[0].clone() };
+        let probe = format!("{} LIMIT 0", self.service.query(&[&without.values]));
+        for _ in 0..TRIES {
+            if self.select(&probe).await.is_err()
+                || !self.solutions(calls).await.is_err_and(|error| error.may_be_of_request())
+            {
+                return false;
+            }
+        }
+        calls[0].values.iter().any(Option::is_some)
+    }
 }

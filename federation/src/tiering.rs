@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use bdpl_event::Term;
 use bdpl_storage::{Position, Segment, StoreError};
+use foldhash::HashMap;
 
 use crate::Federation;
 use crate::layout::Placement;
+use crate::remote::wait;
 
 pub fn run(federation: &Federation) {
     let (mut has_failed, mut is_busy) = (false, false);
@@ -50,6 +52,11 @@ fn offload(federation: &Federation) -> Result<bool, StoreError> {
         in_use.iter().all(|layout| is_at_home(stream, &layout.placement(stream), *last))
     });
     drop(in_use);
+    let mut sound: HashMap<String, bool> = HashMap::default();
+    due.retain(|(_, stream, _)| {
+        let home = layouts.now().placement(stream).home.clone().unwrap_or_default();
+        *sound.entry(home).or_insert_with_key(|home| has_all(federation, home))
+    });
     let Some(segment) = due.iter().map(|due| due.0.clone()).min_by_key(|segment| segment.positions.start)
     else {
         return Ok(false);
@@ -76,6 +83,17 @@ fn offload(federation: &Federation) -> Result<bool, StoreError> {
         layout.streams.get(stream).is_some_and(|placement| position < placement.offloaded)
     })?;
     Ok(true)
+}
+
+/// Whether the store answers, and has every write that the layout counts on. If not, the log's copies may be the last.
+fn has_all(federation: &Federation, name: &str) -> bool {
+    let (partition, mark) =
+        (federation.partition(name).cloned(), federation.layouts.now().marks.get(name).copied());
+    let Some((partition, mark)) = partition.filter(|partition| !partition.is_failing()).zip(mark) else {
+        return false;
+    };
+    let found = wait(async move { partition.find_mark(mark).await }, &federation.stop);
+    matches!(found, Ok(Ok(Some(_))))
 }
 
 /// Deals with one segment of each stream that is moving to the embedded partition. False if none has one.

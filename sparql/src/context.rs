@@ -49,6 +49,9 @@ pub enum Fault {
     /// Another store has failed, and is named.
     #[error("{0}")]
     Remote(String),
+    /// A SERVICE that works would refuse the same values again.
+    #[error("{0}")]
+    Unanswerable(String),
     #[error("a SERVICE cannot be used: {0}")]
     Refused(String),
     #[error("the SPARQL evaluator failed: {0}")]

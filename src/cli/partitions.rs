@@ -78,6 +78,14 @@ impl Table {
         let name = check(name, expected, |text| Some(text).filter(is_name))?;
         let usual = PartitionSettings::new(name, endpoint(&self.query)?);
         let update = self.update.as_ref().map(endpoint).transpose()?.filter(|_| !self.read_only);
+        if let Some(stray) = self.keep_local.as_ref().filter(|text| {
+            self.update.is_none() && (text.get_ref().parse::<Span>().is_ok() || text.get_ref() == "forever")
+        }) {
+            return Err((
+                stray.span(),
+                "expected an `update` beside this: without one, the partition is read-only".to_owned(),
+            ));
+        }
         let stream = |entry| {
             let is_stream = |text: &&str| !text.is_empty() && !text.contains(char::is_control);
             check(entry, "a stream's short name or IRI, in which `*` stands for any text", |text: &String| {

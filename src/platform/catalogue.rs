@@ -222,9 +222,14 @@ impl Session {
             self.platform.dispatcher.reassign()?;
         }
         drop(alone);
-        store.expire(stream, retention, bdpl_storage::now(), |floor| {
-            self.platform.subscriptions.keep_up(stream, floor)
-        })?;
+        if !self.platform.federation.is_out_of_reach(stream) {
+            let warn = |floor| self.platform.subscriptions.keep_up(stream, floor);
+            match store.expire(stream, retention, bdpl_storage::now(), warn) {
+                // The change is made, and the retention is applied once the store is back.
+                Err(StoreError::Away(_)) => {}
+                outcome => outcome?,
+            }
+        }
         Ok((is_new, self.entry(&*self.policy()?, stream)?.1))
     }
 

@@ -186,7 +186,7 @@ impl From<Fault> for Problem {
         match fault {
             Fault::TooMuchMemory(_) => Self::at_limit(Code::OverLimit, detail, "sparql-memory"),
             Fault::TooMuchFetched(_) => Self::at_limit(Code::OverLimit, detail, "fetched"),
-            Fault::Remote(cause) => Self::new(Code::RemoteFailure, cause),
+            Fault::Remote(cause) | Fault::Unanswerable(cause) => Self::new(Code::RemoteFailure, cause),
             Fault::Refused(_) => Self::new(Code::OutboundNotAllowed, detail),
             Fault::TooManySteps(_) | Fault::TextTooLong(_) | Fault::TooManyRounds(_) => {
                 Self::new(Code::OverLimit, detail)

@@ -28,8 +28,10 @@ impl Keeper {
             while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
                 let safe = lanes.safe_position();
                 federation.set_safe(safe);
-                let error =
-                    expire_all(&store, &subscriptions).and(lanes.tidy(safe)).and(store.sweep(safe)).err();
+                let error = expire_all(&store, &federation, &subscriptions)
+                    .and(lanes.tidy(safe))
+                    .and(store.sweep(safe))
+                    .err();
                 if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
                     tracing::warn!(%error, "retention is behind");
                 }
@@ -47,10 +49,18 @@ impl Keeper {
     }
 }
 
-fn expire_all(store: &Store, subscriptions: &Subscriptions) -> Result<(), StoreError> {
-    let outcomes = retentions(store).map(|(stream, retention)| {
-        store.expire(&stream, retention, bdpl_storage::now(), |floor| subscriptions.keep_up(&stream, floor))
-    });
+fn expire_all(
+    store: &Store,
+    federation: &Federation,
+    subscriptions: &Subscriptions,
+) -> Result<(), StoreError> {
+    let outcomes = retentions(store).filter(|(stream, _)| !federation.is_out_of_reach(stream)).map(
+        |(stream, retention)| {
+            store.expire(&stream, retention, bdpl_storage::now(), |floor| {
+                subscriptions.keep_up(&stream, floor)
+            })
+        },
+    );
     // One whose partition is down must not hold up the others.
     Vec::from_iter(outcomes).into_iter().collect()
 }

@@ -34,6 +34,7 @@ fn a_mistake_is_named_with_its_place_and_without_the_password() {
         ),
         (format!("[partitions.a]\n{query}\nca = 'ca.pem'"), "expected certificates in PEM"),
         (format!("[partitions.a]\n{query}\nkeep_local = '1 day'"), "such as P1D"),
+        (format!("[partitions.a]\n{query}\nkeep_local = 'P1D'"), "expected an `update`"),
         (format!("[partitions.a]\n{query}\ntimeout = nan"), "seconds"),
         (format!("[partitions.a]\n{query}\nbatch = 0"), "1 to 10000 rows"),
     ] {
@@ -81,4 +82,20 @@ fn the_most_exact_entry_places_a_stream_and_a_store_need_not_be_up() {
         Vec::from_iter(explained.lines().filter(|line| line.starts_with("sent"))),
         ["sent to the partition one, for Customers"]
     );
+}
+
+#[test]
+fn a_move_outlasts_a_start_without_its_partition_and_an_attached_store_is_watched() {
+    let store = crate::support::server::Receiver::start();
+    let tables =
+        format!("[partitions.a]\nquery = '{0}'\nupdate = '{0}'\n[partitions.old]\nquery = '{0}'", store.url);
+    let mut server = Server::configured(&tables, "");
+    server.put("/streams/B", r#"{"partition": "a"}"#).expect(201);
+    crate::support::server::eventually("the probe", || server.partition("old")["error"].as_str().map(drop));
+    for (toml, partition) in [("", "embedded"), (&tables, "a")] {
+        server.stop();
+        server.folder.write("bdpl.toml", toml);
+        server.launch().unwrap();
+        assert_eq!(server.get("/streams/B").json()["partition"], partition);
+    }
 }

@@ -190,3 +190,58 @@ fn a_store_that_has_lost_its_data_is_filled_again_or_said_to_be_short() {
     server.written();
     assert_named(&server, "names", 0..60);
 }
+
+#[test]
+#[ignore = "needs Oxigraph's server"]
+fn the_log_keeps_its_copies_while_their_store_is_down_or_has_lost_them() {
+    let mut store = Outside::start(Make::Oxigraph);
+    let table =
+        |store: &Outside, age| store.table("crm", &format!("streams = ['Customers']\nkeep_local = '{age}'"));
+    let mut server = Server::configured(&table(&store, "forever"), "--limit segment=20");
+    server.publish(&customers(0..50));
+    server.written();
+    server.stop();
+    store.wipe();
+    server.folder.write("bdpl.toml", table(&store, "PT0S"));
+    server.launch().unwrap();
+    // Offloading looks every second, and these take longer.
+    eventually("several failures", || (server.partition("crm")["failures"].as_u64()? > 7).then_some(()));
+    assert_eq!(server.get("/streams/Customers").json()["offloaded"], 0);
+    store.launch();
+    server.offloaded("Customers", 50);
+    assert_eq!(server.events("Customers").len(), 50);
+}
+
+#[test]
+#[ignore = "needs Oxigraph's server"]
+fn a_dead_store_holds_up_neither_a_replacements_lane_nor_other_streams() {
+    let mut store = Outside::start(Make::Oxigraph);
+    let mut server = Server::configured(
+        &store.table("crm", "streams = ['Customers']\nkeep_local = 'PT0S'"),
+        "--limit segment=20",
+    );
+    let pairs = |n| {
+        format!(
+            "CONSTRUCT {{ :e x:n {n} }} {{ EVENT ?a {{ ?x :stream s:Customers\\#stream }} SEQ EVENT ?b {{ ?y :stream s:Never\\#stream }} }}"
+        )
+    };
+    server.register("pairs", &pairs(1)).expect(201);
+    server.register("reader", "SELECT * { EVENT ?a { ?x :stream s:pairs\\#stream } }").expect(201);
+    server.register("copy", crate::COPY).expect(201);
+    server.publish(&customers(0..50));
+    server.offloaded("Customers", 50);
+    store.kill();
+    server.crash_and_restart();
+    server.register("pairs", &pairs(2)).expect(200);
+    server.stalled("pairs");
+    server.publish(&orders(0..3));
+    wait_for_copies(&server, 3);
+    server.put("/streams/Customers", r#"{"retention": {"age": "P1D"}}"#).expect(200);
+
+    // Nothing is left to ask it for.
+    server.delete("/queries/pairs").expect(204);
+    server.delete("/streams/Customers").expect(204);
+    eventually("SPARQL to work again", || {
+        (server.post("/sparql", "application/sparql-query", with_prefixes(COUNT)).status == 200).then_some(())
+    });
+}

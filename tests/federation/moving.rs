@@ -84,6 +84,9 @@ fn retention_and_deletion_reach_the_store() {
         });
         let left = "GRAPH ?g { ?s ?p ?o } FILTER (STRSTARTS(STR(?g), 'http://events'))";
         assert_eq!((store.count(left), store.count("GRAPH ?l { ?g <urn:bdpl:position> ?p }")), (1, 0));
+        if matches!(make, Make::Oxigraph) {
+            eventually("the empty graphs to go", || (store.count("GRAPH ?g {}") == 2).then_some(()));
+        }
         eventually("the ids to be free", || {
             let again = server.post("/events", "application/trig", timeline(&customers(0..1))).expect(200);
             (again.json()["accepted"] == 1).then_some(())

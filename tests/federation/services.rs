@@ -37,7 +37,7 @@ fn the_values_of_many_matches_go_in_one_request_and_a_failure_is_waited_out() {
     server.publish(&orders(0..290));
     assert_named(&server, "names", 0..290);
     let sent = proxy.queries();
-    assert!(sent.len() == 2 && sent.concat().contains("<http://example.org/k289>"), "{sent:?}");
+    assert!(sent.len() == 4 && sent.concat().contains("<http://example.org/k289>"), "{sent:?}");
 
     proxy.spoil(Some(|_, _| Some(response(502, "", "no upstream"))));
     server.publish(&orders(290..310));
@@ -45,6 +45,57 @@ fn the_values_of_many_matches_go_in_one_request_and_a_failure_is_waited_out() {
     server.crash_and_restart();
     proxy.spoil(None);
     assert_named(&server, "names", 0..300);
+}
+
+/// Refuses each request that asks about customer 13.
+fn refusing(status: u16, body: &str) -> Option<String> {
+    Some(if body.contains("name13\"") {
+        response(400, "", "a bad value")
+    } else {
+        response(status, "", body)
+    })
+}
+
+#[test]
+fn a_value_that_is_refused_costs_only_its_own_match() {
+    let ((_directory, proxy, url), server) = (directory(30), Server::start(""));
+    proxy.spoil(Some(refusing));
+    server.register("names", &asking(&url)).expect(201);
+    server.register("silent", &asking(&url).replace("SERVICE", "SERVICE SILENT")).expect(201);
+    server.publish(&orders(0..30));
+    server.settled();
+    let mut names = Vec::from_iter((0..30).map(|n| if n == 13 { String::new() } else { format!("name{n}") }));
+    assert_eq!(values(&server.events("silent"), "name"), names);
+    names.remove(13);
+    assert_eq!(values(&server.events("names"), "name"), names);
+    let query = server.get("/queries/names").json();
+    assert!(
+        query["left_out"] == 1 && query["last_error"].as_str().unwrap().contains("refuses these values"),
+        "{query:#}"
+    );
+
+    // One that refuses everything is only waited for.
+    proxy.spoil(Some(|_, _| Some(response(500, "", "broken"))));
+    server.publish("later 40 :stream s:Orders\\#stream ; x:of x:k7");
+    assert!(server.stalled("names").contains("broken"));
+    proxy.spoil(None);
+    server.settled();
+    assert_eq!(values(&server.events("names"), "name")[29..], ["name7"]);
+}
+
+#[test]
+fn an_answer_that_is_cut_in_silence_is_noticed() {
+    let ((_directory, proxy, url), server) = (directory(150), Server::start(""));
+    proxy.spoil(Some(|status, body| {
+        let mut answer: serde_json::Value = serde_json::from_str(body).unwrap();
+        answer["results"]["bindings"].as_array_mut().unwrap().truncate(64);
+        Some(response(status, "", &answer.to_string()))
+    }));
+    server.register("names", &asking(&url)).expect(201);
+    server.publish(&orders(0..150));
+    assert_named(&server, "names", 0..150);
+    let all = with_prefixes(&format!("SELECT * {{ SERVICE <{url}> {{ ?who x:name ?name }} }}"));
+    server.post("/sparql", "application/sparql-query", all).refuses(503, "remote-failure", "after 64 rows");
 }
 
 #[test]
@@ -129,7 +180,7 @@ fn run_asks_a_service_and_says_when_it_fails() {
 
     proxy.spoil(Some(|_, _| Some(response(500, "", "broken"))));
     folder.run("run q.bdpl --events e.trig").assert_says(1, "500 Internal Server Error: broken");
-    assert_eq!(proxy.queries().len(), 4);
+    assert_eq!(proxy.queries().iter().filter(|query| !query.ends_with("LIMIT 0")).count(), 4);
     assert_eq!(values(&results("silent.bdpl"), "name"), ["", "", ""]);
 }
 

@@ -138,8 +138,23 @@ fn compare(servers: &[Server; 2], seed: u64, count: u64) -> usize {
         same(path, &|ada| ada.get(path));
     }
     for number in 0..STANDING.len() {
-        let results = same("results", &|ada| ada.get(&format!("/streams/q{number}/events")));
-        assert!(results.1.len() > 5, "seed {seed}: q{number} gave nothing");
+        // The rows of one match come in no order either, and their ids follow from that.
+        let [in_full, in_small] = adas.each_ref().map(|ada| {
+            let about = |event: &bdpl::Event| {
+                Vec::from_iter(
+                    event.triples().iter().map(|triple| format!("{} {}", triple.predicate, triple.object)),
+                )
+            };
+            let mut results = Vec::from_iter(
+                ada.events(&format!("q{number}")).iter().map(|event| (event.time(), about(event))),
+            );
+            results.sort();
+            results
+        });
+        assert!(
+            !in_full.is_empty() && in_full == in_small,
+            "seed {seed}: q{number}: {in_full:#?} {in_small:#?}"
+        );
     }
     for path in ["/streams", "/streams/B", "/queries", "/queries/q0", "/queries/q1", "/queries/q2"] {
         let [in_full, in_small] = adas.each_ref().map(|ada| comparable(ada.get(path).expect(200).json()));

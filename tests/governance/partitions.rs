@@ -38,7 +38,7 @@ fn only_an_administrator_may_ask_a_partition_directly() {
             refusal,
         );
     }
-    assert!(store.calls().is_empty());
+    assert!(store.calls().iter().all(|call| !call.body.contains("bdpl_call")));
     ada.put("/streams/Elsewhere", "{}").refuses(403, "forbidden", "`write`");
 
     // What a partition has answered is for the administrator.

@@ -56,7 +56,9 @@ impl Gatherer {
             let holdings = placed.filter_map(|(stream, placement)| {
                 let (home, holding) = placement.at_home()?;
                 let may_name = holding.names_others || named.iter().all(|name| name == stream);
-                (home == partition.name() && holding.through > 0 && may_name)
+                let last = || self.federation.store.stream(stream).last.min(holding.through);
+                let has_any = || last() >= self.federation.floor(stream).max(1);
+                (home == partition.name() && may_name && has_any())
                     .then_some((stream, (holding.through, placement.offloaded > 0)))
             });
             let (streams, holdings): (_, Vec<_>) = holdings.unzip();

@@ -1,10 +1,9 @@
 //! Reads SPARQL results in JSON, as leniently as real stores need: Virtuoso's blank nodes have labels that no syntax allows.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::time::Duration;
 
-use bdpl_event::{Digest, Term, printable};
+use bdpl_event::{Digest, Term, printable, vocab};
 use oxrdf::{Literal, NamedNodeRef};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{RequestBuilder, Response, StatusCode};
@@ -93,10 +92,8 @@ pub async fn body(mut response: Response, timeout: Duration) -> Result<Vec<u8>, 
     }
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);
     // After the first line, some stores repeat the request.
-    Err(RemoteError::Refusal(match text.trim().lines().next().filter(|line| !line.starts_with('<')) {
-        Some(line) => format!("{status}: {}", printable(line)),
-        None => status.to_string(),
-    }))
+    let line = text.trim().lines().next().filter(|line| !line.starts_with('<'));
+    Err(RemoteError::Refusal(status, line.map(|line| format!(": {}", printable(line))).unwrap_or_default()))
 }
 
 pub fn failure(error: reqwest::Error, timeout: Duration) -> RemoteError {
@@ -104,36 +101,54 @@ pub fn failure(error: reqwest::Error, timeout: Duration) -> RemoteError {
         return RemoteError::Slow(timeout.as_secs_f64());
     }
     let error = error.without_url();
-    let cause = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
-    RemoteError::Unreachable(cause.map(ToString::to_string).unwrap_or_default())
+    RemoteError::Unreachable(bdpl_bus::root_cause(&error))
 }
 
 impl Cell {
     /// A blank node is local to the store at `origin`.
     fn into_term(self, origin: &str) -> Result<Term, RemoteError> {
-        let wrong = |what: &str, text: &str| {
-            RemoteError::Garbled(format!(
-                "`{}` is no {what}",
-                printable(&text.chars().take(80).collect::<String>())
-            ))
-        };
-        let iri = |text: &str| NamedNodeRef::new(text).map(Term::from_rdf).map_err(|_| wrong("IRI", text));
+        // Virtuoso takes any text for an IRI, and one such must not fail every query that comes near it.
+        let stand_in = |text: &str| Term::iri(&format!("urn:bdpl:malformed:{}", vocab::escape(text)));
+        let iri = |text: &str| NamedNodeRef::new(text).map_or_else(|_| stand_in(text), Term::from_rdf);
         match (self.sort.as_str(), self.language.filter(|tag| !tag.is_empty()), &self.datatype) {
-            ("uri", ..) => iri(&self.value),
+            ("uri", ..) => Ok(iri(&self.value)),
             ("bnode", ..) => Ok(Term::blank(&format!(
                 "r{:032x}",
                 Digest::new().bytes(origin.as_bytes()).bytes(self.value.as_bytes()).finish()
             ))),
             ("literal" | "typed-literal", Some(tag), _) => {
-                Literal::new_language_tagged_literal(self.value, &tag)
-                    .map(|literal| Term::from_rdf(&literal))
-                    .map_err(|_| wrong("language", &tag))
+                let literal = Literal::new_language_tagged_literal(&self.value, &tag);
+                Ok(literal.map_or_else(
+                    |_| Term::typed(&self.value, &stand_in(&tag)),
+                    |literal| Term::from_rdf(&literal),
+                ))
             }
             ("literal" | "typed-literal", None, Some(datatype)) => {
-                Ok(Term::typed(&self.value, &iri(datatype)?))
+                Ok(Term::typed(&self.value, &iri(datatype)))
             }
             ("literal", None, None) => Ok(Term::string(&self.value)),
-            (other, ..) => Err(wrong("sort of term in RDF 1.1", other)),
+            (other, ..) => {
+                Err(RemoteError::Garbled(format!("`{:.80}` is no sort of term in RDF 1.1", printable(other))))
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_iri_gets_a_stand_in() {
+        let cell = Cell {
+            sort: "uri".into(),
+            value: "http://example.org/100%".into(),
+            datatype: None,
+            language: None,
+        };
+        assert_eq!(
+            cell.into_term("").unwrap().text(),
+            "urn:bdpl:malformed:http%3A%2F%2Fexample.org%2F100%25"
+        );
     }
 }

@@ -60,12 +60,16 @@ impl Endpoint {
         })
     }
 
+    pub fn is_virtuoso(&self) -> bool {
+        self.is_virtuoso.load(Ordering::Relaxed)
+    }
+
     pub async fn select(&self, url: &Url, query: &str) -> Result<Answer, RemoteError> {
         read(self.send(url, "query", query).await?, self.timeout).await
     }
 
     pub async fn update(&self, url: &Url, update: &str) -> Result<(), RemoteError> {
-        let pragma = if self.is_virtuoso.load(Ordering::Relaxed) { DATA_AS_CONSTANT } else { "" };
+        let pragma = if self.is_virtuoso() { DATA_AS_CONSTANT } else { "" };
         body(self.send(url, "update", &[pragma, update].concat()).await?, self.timeout).await.map(drop)
     }
 
@@ -89,7 +93,7 @@ impl Endpoint {
         } else {
             "it needs `user` and `password`"
         };
-        Err(RemoteError::Refusal(format!("{}: {advice}", StatusCode::UNAUTHORIZED)))
+        Err(RemoteError::Refusal(StatusCode::UNAUTHORIZED, format!(": {advice}")))
     }
 
     fn sign(&self, request: RequestBuilder, url: &Url) -> RequestBuilder {

@@ -15,6 +15,7 @@ pub use answer::{Answer, select};
 use bdpl_sparql::{Cancellation, Fault};
 pub use partition::{Mark, Partition};
 pub use queries::{Search, Shown};
+use reqwest::StatusCode;
 use tokio::runtime::Runtime;
 pub use updates::Names;
 
@@ -24,8 +25,9 @@ pub enum RemoteError {
     Unreachable(String),
     #[error("it gave no whole answer within {0} s")]
     Slow(f64),
-    #[error("it answered {0}")]
-    Refusal(String),
+    /// With what else it said.
+    #[error("it answered {0}{1}")]
+    Refusal(StatusCode, String),
     #[error("it cut its answer short after {0} rows")]
     Cut(usize),
     #[error("its answer is larger than the limit of {0} bytes")]
@@ -34,6 +36,13 @@ pub enum RemoteError {
     Garbled(String),
     #[error("it no longer has all that it had taken")]
     Lost,
+}
+
+impl RemoteError {
+    /// Whether a value in the request may be to blame, and not the store.
+    pub fn may_be_of_request(&self) -> bool {
+        matches!(self, Self::Refusal(status, _) if matches!(status.as_u16(), 400 | 413 | 414 | 422 | 500))
+    }
 }
 
 /// Waits for requests, which run side by side. Any thread may call it, and a cancellation ends them at once.

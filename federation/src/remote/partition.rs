@@ -73,6 +73,15 @@ impl Partition {
         self.page.load(Ordering::Relaxed)
     }
 
+    pub fn is_failing(&self) -> bool {
+        lock(&self.trouble).iter().any(Option::is_some)
+    }
+
+    /// Asks for nothing, to see whether it answers.
+    pub async fn probe(&self) -> Outcome<()> {
+        self.select("SELECT ?one WHERE { VALUES ?one { 1 } }").await.map(drop)
+    }
+
     /// Notes how a reader has fared.
     pub fn read<T>(&self, outcome: Outcome<T>) -> Result<T, Fault> {
         let outcome = outcome.map_err(|error| self.describe(&error));
@@ -136,7 +145,7 @@ impl Partition {
             .settings
             .update
             .as_ref()
-            .ok_or_else(|| RemoteError::Refusal("nothing, being read-only".to_owned()))?;
+            .ok_or_else(|| RemoteError::Garbled("it is read-only".to_owned()))?;
         self.updates.fetch_add(1, Ordering::Relaxed);
         self.endpoint.update(url, update).await
     }
@@ -222,6 +231,24 @@ impl Partition {
         Ok(events)
     }
 
+    /// Oxigraph would go on listing the graphs. Virtuoso has no empty ones.
+    async fn drop_if_empty(&self, events: &[Stored]) -> Outcome<()> {
+        if self.endpoint.is_virtuoso() {
+            return Ok(());
+        }
+        let graphs = Vec::from_iter(events.iter().map(graph_of));
+        let empty = format!(
+            "VALUES ?graph {{ {} }} FILTER NOT EXISTS {{ GRAPH ?graph {{ ?s ?p ?o }} }}",
+            graphs.join(" ")
+        );
+        let answer = self.select(&format!("SELECT ?graph WHERE {{ {empty} }}")).await?;
+        let named = answer.rows.iter().filter_map(|row| Some(Written(row.get("graph")?).to_string()));
+        let drops = Vec::from_iter(
+            named.filter(|graph| graphs.contains(graph)).map(|graph| format!("DROP SILENT GRAPH {graph}")),
+        );
+        if drops.is_empty() { Ok(()) } else { self.update(&drops.join(" ;\n")).await }
+    }
+
     /// Gives the events that were there.
     pub async fn delete(&self, positions: &[Position]) -> Outcome<Vec<Stored>> {
         let events = self.copies(positions).await?;
@@ -253,6 +280,7 @@ impl Partition {
                 }
             }
             self.update(&self.names.delete(some, &self.copies(&later).await?, &shared).join(" ;\n")).await?;
+            self.drop_if_empty(some).await?;
         }
         Ok(events)
     }

@@ -1,5 +1,6 @@
 //! A lane of live queries. It follows the log, registers what that says, gives the ticks and saves the snapshots.
 
+mod catching_up;
 mod handover;
 mod recovery;
 
@@ -8,18 +9,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bdpl::{Query, Span, Time};
-use bdpl_governance::Policy;
 use bdpl_storage::{Content, Position, Proposal};
 pub(super) use handover::HANDOVERS;
 
 use super::assignment::{MOVES, stores_in};
-use super::catch_up::{CatchUp, Runner};
+use super::catch_up::CatchUp;
 use super::course::Course;
 use super::desk::{Letter, MAIN};
 use super::lane::Lane;
 use super::stretch::Stretch;
 use super::{QUERIES, Registered, Report};
-use crate::platform::access::check_query;
 use crate::platform::{Problem, Settings, lock};
 
 pub(super) struct LiveLane {
@@ -36,7 +35,6 @@ pub(super) struct LiveLane {
 }
 
 const TURN: Duration = Duration::from_millis(100);
-const MOST_CATCHING_UP_AT_ONCE: usize = 4;
 /// Each tick is an entry of the log, so deadlines that lie close together share one.
 const BETWEEN_TICKS: Duration = Duration::from_millis(50);
 const MOST_RECENT_BYTES: usize = 128 << 20;
@@ -160,8 +158,10 @@ impl LiveLane {
         if let Some(start) = query.catches_up_from(&plan, stats.and_then(|stats| stats.clock)) {
             let origin = query.definition.replaces;
             let catch_up = CatchUp::new(query, start, origin.map_or(0, |_| position));
-            // Other queries must not go on without the results that they read.
-            if origin.is_none_or(|origin| !origin.is_short && !self.has_reader_of(&plan)) {
+            // Other queries must not go on without the results that they read, unless all would then wait for a store.
+            if origin.is_none_or(|origin| {
+                !origin.is_short && (!self.has_reader_of(&plan) || self.is_away(&plan, start))
+            }) {
                 self.catching_up.push(catch_up);
                 return Ok(());
             }
@@ -174,41 +174,6 @@ impl LiveLane {
         let reads_more = self.lane.record_for(&plan);
         self.running.insert(id.to_owned(), (query, plan));
         if reads_more { self.recall() } else { Ok(()) }
-    }
-
-    /// These are far back in the log, and would not come to a revocation until they had read all that it takes away.
-    fn end_forbidden_catch_ups(&mut self, earlier: &Policy) -> Result<(), Problem> {
-        let (position, mut forbidden) = (self.lane.cursor, Vec::new());
-        for catch_up in self.catching_up.iter_mut().filter(|catch_up| catch_up.ends_at.is_none()) {
-            let Some((plan, owner)) =
-                catch_up.plan().and_then(|plan| Some((plan.clone(), plan.owner.clone()?)))
-            else {
-                continue;
-            };
-            let (now, is_open) =
-                (self.lane.policy(), plan.reads.listed().is_none() || plan.historic.is_some());
-            let reads_as_much =
-                || now.check_reads_as_much(earlier, &owner).map_err(|refusal| refusal.to_string());
-            let goes_back = catch_up.refills_through == 0;
-            if let Err(reason) = check_query(&plan, goes_back, [earlier, now])
-                .and_then(|()| if is_open { reads_as_much() } else { Ok(()) })
-            {
-                catch_up.end(position);
-                forbidden.push((catch_up.query.clone(), plan, reason));
-            }
-        }
-        if forbidden.is_empty() {
-            return Ok(());
-        }
-        for (query, plan, reason) in forbidden {
-            let _ = self.lane.engine.add_ranked(plan.clone(), query.position);
-            self.lane.forbid(&query.id, reason, position)?;
-            self.running.insert(query.id.clone(), (query, plan));
-        }
-        self.note_queries();
-        // After a crash, they must not begin again before the lane is back here.
-        self.lane.commit()?;
-        self.lane.shared.clone().retry(&self.lane.stall.clone(), || self.save())
     }
 
     /// Finds again what the running queries have derived, and their historic parts read, that lies ahead in the log.
@@ -270,53 +235,6 @@ impl LiveLane {
             shared.retry(&self.lane.stall.clone(), || self.save())?;
         }
         self.start_catching_up()
-    }
-
-    fn has_reader_of(&self, plan: &Query) -> bool {
-        let catching_up =
-            self.catching_up.iter().filter(|other| other.query.id != plan.id).filter_map(CatchUp::plan);
-        self.running.values().map(|(_, other)| other).chain(catching_up).any(|other| plan.feeds(other))
-    }
-
-    /// One that reads the results of an earlier one waits for that. Refills do not queue behind runs over stored events.
-    fn start_catching_up(&mut self) -> Result<(), Problem> {
-        // A query that was taken in while this lane is silent would be silenced with it.
-        if self.lane.cursor < self.lane.silent_through {
-            return Ok(());
-        }
-        let mut at_work = [0; 2];
-        for at in 0..self.catching_up.len() {
-            let (earlier, [next, ..]) = self.catching_up.split_at_mut(at) else { break };
-            let count = &mut at_work[usize::from(next.refills_through > 0)];
-            let is_fed_by =
-                |other: &CatchUp| other.plan().zip(next.plan()).is_some_and(|(other, own)| other.feeds(own));
-            if next.progress.is_none() && *count < MOST_CATCHING_UP_AT_ONCE && !earlier.iter().any(is_fed_by)
-            {
-                next.start_thread(&self.lane.shared, &self.lane.home)?;
-            }
-            *count += usize::from(next.progress.is_some());
-        }
-        Ok(())
-    }
-
-    /// Takes a query the rest of its way, and into this lane unless it has ended.
-    fn adopt(&mut self, catch_up: CatchUp, Runner { mut lane, mut course }: Runner) -> Result<(), Problem> {
-        lane.stall = self.lane.stall.clone();
-        let end = catch_up.ends_at.unwrap_or(self.lane.cursor);
-        course.advance(&mut lane, end, &mut |lane| Ok(lane.shared.stop.check().map(|()| true)?))?;
-        lane.commit()?;
-        if catch_up.ends_at.is_none() {
-            let (query, plan) = (
-                catch_up.query.clone(),
-                catch_up.plan().cloned().map_or_else(|| catch_up.query.compile(), Ok)?,
-            );
-            let state = lane.engine.save().map_err(super::snapshot::damaged)?;
-            self.lane.engine.adopt(&state, std::slice::from_ref(&plan)).map_err(super::snapshot::damaged)?;
-            self.lane.left_out.append(&mut lane.left_out);
-            tracing::info!(query = query.id, "the query has caught up");
-            self.running.insert(query.id.clone(), (query, plan));
-        }
-        Ok(())
     }
 
     fn report(&self, id: &str) -> Report {

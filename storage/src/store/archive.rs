@@ -193,7 +193,11 @@ impl ReadAhead {
             let positions: Vec<_> =
                 store.positions(stream, position..Position::MAX).take(self.count).collect::<Result<_>>()?;
             let unknown = || StoreError::Away(format!("no partition is known that keeps {stream}"));
-            self.events = store.archive().ok_or_else(unknown)?.events(stream, &positions)?;
+            self.events = match store.archive().ok_or_else(unknown)?.events(stream, &positions) {
+                // Deleting a stream must free its readers from a store that is gone for good.
+                Err(_) if position < store.stream(stream).floor() => return Ok(None),
+                events => events?,
+            };
             self.asked = position..positions.last().unwrap_or(&position) + 1;
         }
         match self.events.binary_search_by_key(&position, |stored| stored.position) {

@@ -70,7 +70,7 @@ pub struct Store {
     failure: Mutex<Option<StoreError>>,
     /// Held while anything is deleted, or must not be. It counts the bytes deleted since they were last given back.
     deleting: Mutex<u64>,
-    /// Held while a floor is worked out and logged.
+    /// Held while a floor is checked and logged.
     expiring: Mutex<()>,
     /// Held while ids go to the disk, or are deleted there.
     writing_ids: Mutex<()>,

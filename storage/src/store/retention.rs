@@ -31,7 +31,6 @@ impl Store {
         if retention == Retention::default() {
             return Ok(());
         }
-        let _alone = lock(&self.expiring);
         let (state, mut dropped, mut below) = (self.stream(stream), Tally::default(), 0);
         for stored in self.scan(Scan::new(stream, 0..state.last + 1)) {
             let stored = stored?;
@@ -46,7 +45,9 @@ impl Store {
             };
             below = stored.position + 1;
         }
-        if dropped.events > 0 {
+        // Reading may have waited for another store, so the lock is taken only now.
+        let _alone = lock(&self.expiring);
+        if dropped.events > 0 && self.stream(stream).floor() == state.floor() {
             warn(below);
             self.commit(Proposal::default().floor(stream, Some((below, dropped))))?;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bdpl::{Plan, Query};
+use bdpl::{Notice, Plan, Query};
 use bdpl_compiler::Streams;
 use bdpl_engine::{HistoricAnswer, HistoricRequest};
 use bdpl_federation::Gatherer;
@@ -145,7 +145,7 @@ impl Lane {
             .gatherer
             .take()
             .filter(|gatherer| is_batched && gatherer.horizon() >= before.saturating_sub(1));
-        let mut tries = 0;
+        let (mut tries, mut unanswered) = (0, None);
         let answer = self.ask(|| {
             tries += 1;
             loop {
@@ -163,11 +163,17 @@ impl Lane {
                     }
                     // What other matches have fetched must not count against this one.
                     Err(Fault::TooMuchFetched(_)) if !is_new => {}
+                    // One publisher's odd value must not end the query.
+                    Err(Fault::Unanswerable(cause)) if self.trial.is_none() => {
+                        unanswered = Some(Notice::Unanswered(cause));
+                        return Ok(request.answer(Vec::new()));
+                    }
                     Err(fault) => return Ok(request.give_up(fault)),
                 }
             }
         })?;
         self.remote.gatherer = kept;
+        unanswered.iter().for_each(|notice| self.note(id, notice, cause <= self.silent_through));
         if let Some(cells) = answer.cells().filter(|_| is_logged && cause > self.silent_through) {
             self.answers.add(cause, id, cells);
         }
