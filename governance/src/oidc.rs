@@ -132,8 +132,8 @@ impl Issuer {
         groups.sort();
         groups.dedup();
         let expires = Time(i128::from(seconds("exp").unwrap_or(0)) * 1_000_000_000);
-        let identity =
-            Identity { name: name.to_owned(), groups, issued: seconds("iat").unwrap_or(0), expires };
+        let issued = seconds("iat").ok_or_else(|| refusal("it has no `iat`"))?;
+        let identity = Identity { name: name.to_owned(), groups, issued, expires };
         if expires <= now { Err(refusal("it has expired")) } else { Ok(identity) }
     }
 }
@@ -144,14 +144,16 @@ impl Identity {
         if self.expires <= now { Err(refusal("it has expired")) } else { self.has_news_for(policy).map(drop) }
     }
 
-    /// Whether its groups are newer than those that its user has. It fails if the policy refuses it.
+    /// Whether it is newer than the JWT that its user's groups are from. It fails if the policy refuses it.
     pub fn has_news_for(&self, policy: &Policy) -> Result<bool, Refusal> {
         match &policy.check_enabled(&self.name)?.oidc {
             None => Err(refusal(format_args!("`{}` is a user of this server's own", self.name))),
             Some(known) if known.revoked_through.is_some_and(|end| self.issued <= end) => {
                 Err(refusal("it has been revoked"))
             }
-            Some(known) => Ok(known.groups != self.groups && self.issued >= known.issued),
+            Some(known) => {
+                Ok(self.issued > known.issued || (self.issued == known.issued && known.groups != self.groups))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 //! | `user/NAME` | a [`User`] |
 //! | `rule/RESOURCE AGENT` | a list of modes |
 //! | `owner/RESOURCE` | the name of the user who made it |
+//! | `removed/NAME` | when an issuer's user was removed, in seconds since the epoch: its earlier JWTs must not bring it back |
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -31,6 +32,7 @@ pub struct Policy {
     by_agent: HashMap<Agent, HashSet<Resource>>,
     owners: HashMap<Resource, Arc<str>>,
     by_owner: HashMap<Arc<str>, HashSet<Resource>>,
+    removed: HashMap<String, i64>,
 }
 
 #[derive(Debug)]
@@ -80,18 +82,6 @@ impl Policy {
         user == ADMIN || self.accounts.get(user).is_some_and(|account| account.is_administrator)
     }
 
-    /// Fails if there is anything that the user could read under an earlier policy, and cannot under this one.
-    pub fn check_reads_as_much(&self, earlier: &Self, user: &str) -> Result<(), Refusal> {
-        if earlier.is_administrator(user) && !self.is_administrator(user) {
-            return Err(Refusal::NotAdministrator("read everything"));
-        }
-        let mut read = earlier
-            .resources_of(user)
-            .into_iter()
-            .filter(|resource| earlier.allows(user, Mode::Read, resource.iri()));
-        read.try_for_each(|resource| self.require(user, Mode::Read, resource.iri()))
-    }
-
     /// All on which a rule gives the user any mode.
     pub fn resources_of(&self, user: &str) -> BTreeSet<&Resource> {
         self.agents_of(user).iter().filter_map(|agent| self.by_agent.get(agent)).flatten().collect()
@@ -139,16 +129,22 @@ impl Policy {
     /// What someone means by a user's name, `group:NAME`, `class:NAME`, `everyone`, an IRI, or a known group's name.
     pub fn agent_named(&self, text: &str) -> Result<Agent, Refusal> {
         let group = Agent::named(GROUPS, text);
+        let is_group = || self.accounts.values().any(|account| account.agents.contains(&group));
         match text.split_once(':') {
             Some(("group", name)) if !name.is_empty() => Agent::from_iri(Agent::named(GROUPS, name).iri()),
             Some(("class", name)) if !name.is_empty() => Agent::from_iri(Agent::named(CLASSES, name).iri()),
             // An issuer may give a user any name, which must not catch the grants that are meant for an IRI.
             Some((scheme, rest)) if scheme == "urn" || rest.starts_with("//") => Agent::from_iri(text),
+            None if self.user(text).is_some_and(|user| user.oidc.is_some()) && is_group() => {
+                Err(Refusal::Invalid(format!(
+                    "`{text}` is both a group and a user of the issuer: expected group:{text}, or the user's IRI"
+                )))
+            }
             _ if let Some(user) = self.user(text) => Ok(user.agent_of(text)),
             Some(_) => Agent::from_iri(text),
             None if text == "everyone" => Ok(Agent::everyone()),
             None if text == ADMIN => Ok(Agent::named(USERS, ADMIN)),
-            None if self.accounts.values().any(|account| account.agents.contains(&group)) => Ok(group),
+            None if is_group() => Ok(group),
             None => Err(Refusal::Invalid(format!(
                 "there is no user `{text}`: expected a user's name, group:NAME, class:NAME, everyone or an IRI"
             ))),
@@ -196,6 +192,10 @@ impl Policy {
         Some((name, self.user(name)?.tokens.iter().find(|token| token.id == id)?))
     }
 
+    pub(crate) fn removed_at(&self, name: &str) -> Option<i64> {
+        self.removed.get(name).copied()
+    }
+
     pub(crate) fn holder(&self, token_id_or_iri: &str) -> Option<&str> {
         self.holders.get(token_id_or_iri).map(|name| &**name)
     }
@@ -239,6 +239,11 @@ impl Policy {
                 let owner: Option<String> = value.map(from_value).transpose()?;
                 self.set_owner(Resource::from_iri(resource), owner.map(Into::into)).map(|old| json!(*old))
             }
+            Some(("removed", name)) => match value.map(from_value).transpose()? {
+                Some(time) => self.removed.insert(name.to_owned(), time),
+                None => self.removed.remove(name),
+            }
+            .map(|old| json!(old)),
             _ => return Err(Error::custom("it is of no known sort")),
         })
     }

@@ -69,6 +69,7 @@ async fn in_body(request: &mut Request) -> Result<Rules, Problem> {
 }
 
 fn listed(json: &[u8]) -> Result<Vec<RuleFields>, Problem> {
+    let json = if json.trim_ascii().is_empty() { b"[]" } else { json };
     let rules = match serde_json::from_slice(json).map_err(bad_json)? {
         Value::Array(rules) if !rules.is_empty() => rules,
         rule => vec![rule],

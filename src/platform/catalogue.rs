@@ -216,7 +216,17 @@ impl Session {
             ));
         }
         self.spend(1).and_then(|()| self.obtain(Mode::Write, &[resource].into()))?;
-        store.commit(Proposal::default().note(key(stream), Some(note.into())))?;
+        let record = self.record("StreamChange", |deed| {
+            deed.with("resource", stream.clone())
+                .with_text("detail", &json!(description.retention).to_string())
+        });
+        let has_other_retention =
+            Description::of(store, stream).and_then(|old| old.retention().ok()).unwrap_or_default()
+                != retention;
+        store.commit(
+            if has_other_retention { record } else { Proposal::default() }
+                .note(key(stream), Some(note.into())),
+        )?;
         if let Some(partition) = partition {
             self.platform.federation.choose(stream, partition.as_deref())?;
             self.platform.dispatcher.reassign()?;

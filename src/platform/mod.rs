@@ -17,10 +17,10 @@ mod queries;
 mod results;
 mod retention;
 mod sparql;
-mod spelling;
 mod subscriptions;
 mod update;
 mod users;
+mod warnings;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

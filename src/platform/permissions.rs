@@ -101,8 +101,7 @@ impl Session {
 
     /// A revocation that takes nothing away is refused, since its author would think that it had.
     pub fn revoke(&self, rules: Rules) -> Result<(), Problem> {
-        self.platform.change_policy(&self.caller.name, |change| {
-            self.caller.check(change.policy())?;
+        self.withdraw(|change| {
             self.apply(change, rules, false)?;
             match change.after.is_empty() {
                 true => Err(Problem::new(Code::NotFound, "no rule gives this agent these modes here: it may have them by way of a group, or of a mode that includes them")),

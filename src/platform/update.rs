@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bdpl::{Quad, QueryLimits, Term};
-use bdpl_governance::{Mode, Resource};
-use bdpl_sparql::{Evaluation, Fault, Held};
-use bdpl_storage::{GraphChange, Moment, Pending, View};
-use spargebra::GraphUpdateOperation as Operation;
+use bdpl_governance::{GRAPH_CHANGES, Mode, Resource};
+use bdpl_sparql::{Dialect, Evaluation, Fault, Held};
+use bdpl_storage::{GraphChange, Moment, Pending, Position, Scan, Sight, View};
 use spargebra::algebra::{GraphPattern, GraphTarget};
 use spargebra::term::{GraphName, GraphNamePattern, GroundQuadPattern, QuadPattern};
+use spargebra::{GraphUpdateOperation as Operation, Update};
 
+use super::graph_events::changed_graph;
 use super::graphs::check_static;
 use super::sparql::{names_audit, scope};
 use super::{Code, Problem, Session, SparqlRequest, lock};
@@ -20,14 +21,41 @@ const LONGER: usize = 16;
 impl Session {
     pub fn update(&self, request: &SparqlRequest) -> Result<(), Problem> {
         self.enter()?;
-        let (store, limits) = (&self.platform.store, self.settings().query);
+        let limits = self.settings().query;
         let limits = QueryLimits { bytes: limits.bytes.saturating_mul(LONGER), ..limits };
         let (update, dialect) = bdpl_compiler::parse_update("update", &request.text, limits)?;
 
-        let _alone = lock(&self.platform.changing_graphs);
         self.admit_targets(&update.operations)?;
+        // It may take long, so it keeps no other change waiting, and is done again if one has touched what it may read.
+        loop {
+            let before = self.platform.store.end() + 1;
+            let change = self.work_out(request, &update, &dialect, before)?;
+            let _alone = lock(&self.platform.changing_graphs);
+            if !self.have_graphs_changed(before)? {
+                return self.change_graphs(change);
+            }
+        }
+    }
+
+    fn have_graphs_changed(&self, since: Position) -> Result<bool, Problem> {
+        let (store, writer) = (&self.platform.store, self.writer()?);
+        for stored in store.scan(Scan::new(&GRAPH_CHANGES, since..Position::MAX)) {
+            if writer.sees_graph(changed_graph(&stored?.logged.event)) {
+                return Ok(true);
+            }
+        }
+        Ok(store.stream(&GRAPH_CHANGES).floor() > since)
+    }
+
+    fn work_out(
+        &self,
+        request: &SparqlRequest,
+        update: &Update,
+        dialect: &Dialect,
+        before: Position,
+    ) -> Result<GraphChange, Problem> {
+        let (store, mut pending) = (&self.platform.store, Pending::default());
         let (mut viewer, writer) = (self.viewer()?, self.writer()?);
-        let (before, mut pending) = (store.end() + 1, Pending::default());
         let mut context = self.context(request, bdpl_storage::now());
         for operation in &update.operations {
             let mut dataset = request.dataset.as_ref();
@@ -51,11 +79,7 @@ impl Session {
                 );
                 let source = gatherer.source(viewer.narrow(scope(before, dataset)), moment);
                 context = first.clone();
-                step(
-                    operation,
-                    &view,
-                    &mut Evaluation { source: &source, dialect: &dialect, context: &mut context },
-                )
+                step(operation, &view, &mut Evaluation { source: &source, dialect, context: &mut context })
             })??;
             drop(held);
             pending.apply(change);
@@ -64,8 +88,7 @@ impl Session {
                 return Err(Fault::TooMuchMemory(context.max_bytes).into());
             }
         }
-        self.confirm(&viewer.policy)?;
-        self.change_graphs(pending.into_change())
+        Ok(pending.into_change())
     }
 
     /// The graphs that it names are checked whatever they hold, so that a refusal tells nothing of that.

@@ -80,6 +80,9 @@ impl Session {
         mut fields: Map<String, Value>,
         token: Option<TokenFields>,
     ) -> Result<(bool, Value), Problem> {
+        if self.policy()?.user(name).is_none() {
+            self.clear_out(name)?;
+        }
         fields.retain(|key, _| !TOLD.contains(&key.as_str()));
         self.change_policy(|change| {
             let old = change.policy().user(name).cloned();
@@ -100,7 +103,14 @@ impl Session {
 
     /// Its queries and subscriptions go with it. Its streams stay, and are the administrator's.
     pub fn remove_user(&self, name: &str) -> Result<(), Problem> {
-        self.change_policy(|change| Ok(change.remove_user(name)?))?;
+        self.require_administrator("remove users")?;
+        self.clear_out(name)?;
+        self.withdraw(|change| Ok(change.remove_user(name)?))?;
+        // It may have made more meanwhile. One who has removed itself can do nothing now.
+        if name == &*self.caller.name { Ok(()) } else { self.clear_out(name) }
+    }
+
+    fn clear_out(&self, name: &str) -> Result<(), Problem> {
         let gone = |outcome: Result<(), Problem>| {
             outcome.or_else(|problem| if problem.code == Code::NotFound { Ok(()) } else { Err(problem) })
         };
@@ -124,20 +134,17 @@ impl Session {
         let Rotation { grace } = read(fields, "rotation")?;
         let wrong = |cause| Problem::new(Code::BadRequest, format!("`grace` will not do: {cause}"));
         let grace = grace.map_or(Ok(Span::ZERO), |text| text.parse()).map_err(wrong)?;
-        self.change_policy(|change| {
+        self.withdraw(|change| {
             Ok(with_secret(change.rotate_token(id, grace, self.latest_end(change.policy()))?))
         })
     }
 
     pub fn revoke_token(&self, id: &str) -> Result<(), Problem> {
-        self.platform.change_policy(&self.caller.name, |change| {
-            self.caller.check(change.policy())?;
-            Ok(change.revoke_token(id)?)
-        })
+        self.withdraw(|change| Ok(change.revoke_token(id)?))
     }
 
     pub fn revoke_tokens(&self, name: &str) -> Result<(), Problem> {
-        self.change_policy(|change| Ok(change.revoke_tokens(name)?))
+        self.withdraw(|change| Ok(change.revoke_tokens(name)?))
     }
 
     /// A stolen token must not be good for getting one that lasts longer.

@@ -53,6 +53,11 @@ pub(crate) trait Shelf {
     /// The name of each of those graphs, once.
     fn names(&self, within: Within) -> Stream<'_, Term>;
 
+    /// Whether it has an event that was there before another owner's static graph with this name, and so keeps the name.
+    fn outranks(&self, _name: &Term) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     /// Whether it has this graph, also if another store keeps its triples.
     fn has(&self, name: &Term) -> Result<bool, Fault> {
         Ok(self.names(Within::Name(name.clone())).next().transpose()?.is_some())
@@ -102,9 +107,11 @@ impl View<'_> {
             let is_shared = known
                 .unwrap_or_else(|| self.statics.estimate(&Terms::default(), &Within::Name(name.clone())) > 0);
             last_name.set(Some((name.clone(), is_shared)));
-            Ok(is_shared && self.has_static(quad)?)
+            Ok(is_shared && self.has_static(quad)? && !self.events.outranks(name)?)
         };
-        let statics = self.statics.find(terms, within.clone());
+        let keeps_name =
+            |quad: &Quad| quad.graph.as_ref().map_or(Ok(true), |name| Ok(!self.events.outranks(name)?));
+        let statics = keep(self.statics.find(terms, within.clone()), keeps_name);
         Box::new(statics.chain(keep(self.events.find(terms, within), move |quad| Ok(!is_static_too(quad)?))))
     }
 

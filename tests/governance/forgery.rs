@@ -115,12 +115,17 @@ fn an_id_in_a_hidden_stream_is_as_good_as_unused() {
 
 #[test]
 fn a_static_graph_adds_nothing_to_anothers_event() {
-    let (_server, ada, eve) = two_teams("");
+    let (server, ada, eve) = two_teams("");
     let path = "/graphs?graph=http://events.event-processing.org/ids/Bank1";
     ada.put(path, with_prefixes("x:a x:p 1 .")).refuses(403, "forbidden", "is an event");
     eve.put(path, with_prefixes("e:Bank1\\#event x:n 666 .")).expect(201);
     eve.grant("everyone http://events.event-processing.org/ids/Bank1 read");
     assert_eq!(ada.select("", "SELECT ?n { GRAPH ?g { ?x :stream s:Bank\\#stream ; x:n ?n } }"), ["1"]);
+    // Whichever was first keeps the name.
+    eve.put_graph("first", "x:a x:n 667 .").expect(201);
+    ada.post("/streams/Bank/events", "application/trig", with_prefixes("x:first { x:b x:n 2 }")).expect(200);
+    let by_name = "SELECT ?n { VALUES ?g { e:Bank1 x:first } GRAPH ?g { ?x x:n ?n } } ORDER BY ?n";
+    assert_eq!([ada.select("", by_name), server.select("", by_name)], [["1", "2"], ["1", "667"]]);
 }
 
 #[test]
@@ -168,4 +173,17 @@ fn write_without_read_gives_nothing_away() {
     );
     eve.update("DELETE DATA { GRAPH x:g { x:a x:p 1 } }").expect(204);
     assert_eq!(ada.select("", "SELECT ?o { GRAPH x:g { ?s ?p ?o } }"), ["2"]);
+}
+
+#[test]
+fn a_query_whose_results_go_to_another_user_is_warned_of() {
+    let (server, ada, eve) = two_teams("");
+    eve.put("/streams/Alerts", "{}").expect(201);
+    eve.grant("everyone Alerts notify");
+    let text = "CONSTRUCT { :e :stream s:Alerts\\#stream } { EVENT ?a { ?x :stream s:Bank\\#stream } }";
+    server.grant("eve Bank subscribe");
+    let is_warned = |(id, user): (&str, &Api)| {
+        user.register(id, text).expect(201).text.contains("Alerts, which belongs to `eve`")
+    };
+    assert_eq!([("a", &ada), ("b", &server.api), ("c", &eve)].map(is_warned), [true, true, false]);
 }

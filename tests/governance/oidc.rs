@@ -89,6 +89,33 @@ fn a_claim_gives_groups_and_a_newer_jwt_takes_them_away() {
 }
 
 #[test]
+fn an_old_jwt_brings_back_neither_a_group_nor_a_removed_user() {
+    let key = Key::new("one");
+    let mut server = trusting(&key, "administrators = 'ops'");
+    let status = |server: &Server, age: i64, groups| {
+        key.sign(server, json!({ "iat": now() as i64 - age, "groups": groups })).get("/users").status
+    };
+    assert_eq!(
+        [(300, "team"), (100, "team"), (200, "ops"), (50, "ops")]
+            .map(|(age, group)| status(&server, age, group)),
+        [403, 403, 403, 200]
+    );
+    server.delete("/users/ada").expect(204);
+    server.crash_and_restart();
+    assert_eq!(
+        [status(&server, 50, "ops"), status(&server, -5, "team"), status(&server, 50, "ops")],
+        [401, 403, 401]
+    );
+
+    key.sign(&server, json!({ "sub": "team" })).get("/me").expect(200);
+    server.send_json("POST", "/permissions", crate::support::users::rule_of("team S read")).refuses(
+        400,
+        "bad-request",
+        "both a group and a user",
+    );
+}
+
+#[test]
 fn a_jwt_that_is_wrong_in_any_way_is_refused() {
     let key = Key::new("one");
     let server = trusting(&key, "");
@@ -99,6 +126,7 @@ fn a_jwt_that_is_wrong_in_any_way_is_refused() {
         (json!({ "nbf": now() + 3000 }), "`nbf`"),
         (json!({ "iss": "https://other.invalid" }), "`iss`"),
         (json!({ "aud": ["other"] }), "`aud`"),
+        (json!({ "iat": null }), "no `iat`"),
         (json!({ "aud": null }), "`aud`"),
         (json!({ "sub": null }), "no `sub`"),
         (json!({ "sub": "local" }), "of this server's own"),

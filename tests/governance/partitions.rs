@@ -92,3 +92,27 @@ fn one_users_dead_service_stalls_no_other_users_query() {
         eve.register(&format!("q{}", address.port()), &text).expect(201);
     }
 }
+
+#[test]
+fn an_update_that_waits_for_a_service_keeps_no_other_change_waiting() {
+    let (server, silent) = (Server::start(""), Receiver::start());
+    silent.status.store(0, std::sync::atomic::Ordering::Relaxed);
+    let [ada, eve] = ["ada", "eve"].map(|name| server.add_user(name));
+    let text = with_prefixes(&format!(
+        "INSERT {{ GRAPH x:eves {{ ?s ?p ?o }} }} WHERE {{ SERVICE <{}> {{ ?s ?p ?o }} }}",
+        silent.url
+    ));
+    let request =
+        eve.request("POST", "/sparql").header("content-type", "application/sparql-update").body(text);
+    std::thread::spawn(move || request.send());
+    crate::support::server::eventually("the call", || silent.calls().pop());
+    ada.put_graph("adas", "x:a x:n 0 .").expect(201);
+    assert_eq!(server.metric("sparql_running"), 1);
+
+    // Those that touch one graph still take turns.
+    let count = "DELETE { GRAPH x:adas { x:a x:n ?n } } INSERT { GRAPH x:adas { x:a x:n ?m } } WHERE { GRAPH x:adas { x:a x:n ?n } BIND (?n + 1 AS ?m) }";
+    std::thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| (0..25).for_each(|_| _ = ada.update(count).expect(204))))
+    });
+    assert_eq!(ada.select("", "SELECT ?n { x:a x:n ?n }"), ["100"]);
+}

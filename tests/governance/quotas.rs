@@ -18,6 +18,8 @@ fn a_user_past_its_rate_gets_429_and_no_other_does() {
     assert!((800..=1000).contains(&refused.header("retry-after").parse::<u32>().unwrap()));
     assert_eq!(refused.refuses(429, "over-quota", "2 events a second")["quota"], "rate");
     ada.put_graph("g", "x:a x:p 1 .").expect(429);
+    ada.send_json("POST", &format!("/tokens/{}/rotate", &ada.token[5..21]), json!({ "grace": "PT1H" }))
+        .expect(201);
     for (user, stream) in [(&bob, "B"), (&server.api, "C")] {
         (0..5).for_each(|n| _ = user.publish(&numbered(stream, n * 100..n * 100 + 100)));
     }
@@ -54,6 +56,8 @@ fn queries_subscriptions_and_streams_are_counted_for_each_user() {
         user.put("/streams/fourth", "{}").refuses(429, "over-quota", "3 streams");
         user.delete(&format!("/permissions?agent={name}&stream={name}2")).expect(204);
         user.put(&format!("/streams/{name}4"), "{}").expect(201);
+        user.delete(&format!("/permissions?agent={name}&stream={name}4")).expect(204);
+        user.put("/streams/fifth", "{}").refuses(429, "over-quota", "3 streams");
     }
 }
 

@@ -155,6 +155,12 @@ fn a_run_over_stored_events_ends_with_it() {
                 { SELECT (COUNT(*) AS ?c) { GRAPH ?g { ?y :stream s:S\\#stream ; x:n ?m FILTER (?m < 30) } GRAPH ?h { ?z :stream s:S\\#stream } } } }";
     ada.register("slow?since=2020-01-01T00:00:00Z", slow).expect(201);
     eventually("a result", || (ada.get("/streams/slow").status == 200).then_some(()));
+    // What a stranger gives and takes is nothing to it.
+    let eve = server.add_user("eve");
+    eve.publish(&numbered("Junk", [1]));
+    eve.grant("everyone Junk read");
+    eve.revoke("everyone Junk read");
+    assert_eq!(ada.get("/queries/slow").json()["state"], "catching-up");
     server.revoke("ada S read");
     assert_suspended(&server, &ada, "slow", "no `read` permission on the stream S");
     assert!(server.events("slow").len() < 3000);
@@ -172,4 +178,13 @@ fn a_removed_user_leaves_nothing_to_the_next_of_its_name() {
     ada.get("/me").refuses(401, "unauthorized", "not valid");
     assert_eq!((next.get("/permissions").json(), next.get("/streams/Own/events").status), (json!([]), 403));
     assert_eq!(server.get("/streams/Own").json()["owner"], "admin");
+}
+
+#[test]
+fn nor_does_an_administrator_who_removes_itself() {
+    let server = Server::start("");
+    let root = server.add_user_with(json!({ "name": "root", "groups": ["administrators"] }));
+    root.register("copy", &copy_of("S")).expect(201);
+    root.delete("/users/root").expect(204);
+    assert_eq!(server.get("/queries").json(), json!([]));
 }

@@ -55,6 +55,10 @@ impl Change {
         if self.policy.is_administrator(&self.author) { Ok(()) } else { Err(Refusal::NotAdministrator(deed)) }
     }
 
+    fn now_in_seconds(&self) -> i64 {
+        (self.now.0 / 1_000_000_000) as i64
+    }
+
     fn deed(&self, class: &'static str) -> Deed {
         Deed::new(class, Some(&self.author))
     }

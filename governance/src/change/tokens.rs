@@ -69,9 +69,7 @@ impl Change {
     pub fn revoke_tokens(&mut self, name: &str) -> Result<(), Refusal> {
         let mut user = self.holder_of_tokens(name)?;
         user.tokens.clear();
-        user.oidc
-            .iter_mut()
-            .for_each(|oidc| oidc.revoked_through = Some((self.now.0 / 1_000_000_000) as i64));
+        user.oidc.iter_mut().for_each(|oidc| oidc.revoked_through = Some(self.now_in_seconds()));
         self.store_tokens("TokenRevocation", name, &user, None);
         self.takes_away = true;
         Ok(())

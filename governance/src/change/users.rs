@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Change;
 use crate::agent::USERS;
 use crate::user::FromIssuer;
-use crate::{ADMIN, Acl, Agent, Identity, Modes, Refusal, User};
+use crate::{ADMIN, Acl, Agent, Identity, Modes, Quota, Refusal, User};
 
 impl Change {
     /// Its tokens, and what its issuer has said, stay as they are. True if it is new.
@@ -34,7 +34,9 @@ impl Change {
     /// Its rules go with it, and what it has made is the administrator's from then on.
     pub fn remove_user(&mut self, name: &str) -> Result<(), Refusal> {
         self.require_administrator("remove users")?;
-        self.known_user(name)?;
+        if self.known_user(name)?.oidc.is_some() {
+            self.set(format!("removed/{name}"), Some(json!(self.now_in_seconds())));
+        }
         for agent in self.own_agents(name) {
             for resource in self.policy.given_to(&agent) {
                 self.set_modes("Revocation", &agent, &resource, Modes::NONE);
@@ -60,8 +62,12 @@ impl Change {
         user.oidc = Some(FromIssuer { groups: groups.clone(), issued: *issued, revoked_through });
         user.check(name)
             .map_err(|cause| Refusal::Unauthenticated(format!("this JWT's user will not do: {cause}")))?;
+        if self.policy.user(name).and_then(|old| old.oidc.as_ref()).is_some_and(|old| old.groups == *groups) {
+            self.set(format!("user/{name}"), Some(json!(user)));
+            return Ok(());
+        }
         self.store_user(name, user);
-        Ok(())
+        identity.has_news_for(&self.policy).map(drop)
     }
 
     /// Adds or takes away the groups and classes that a document gives users.
@@ -110,13 +116,20 @@ impl Change {
             .collect()
     }
 
-    fn store_user(&mut self, name: &str, user: User) {
+    fn store_user(&mut self, name: &str, mut user: User) {
+        if let Some(oidc) = &mut user.oidc {
+            oidc.revoked_through = oidc.revoked_through.max(self.policy.removed_at(name));
+            self.set(format!("removed/{name}"), None);
+        }
         let claimed = user.oidc.iter().flat_map(|oidc| &oidc.groups);
         let mut deed = self.deed("UserChange").with_text("user", name);
         deed = user.groups.iter().chain(claimed).fold(deed, |deed, group| deed.with_text("group", group));
         deed = user.classes.iter().fold(deed, |deed, class| deed.with_text("class", class));
         if user.disabled {
             deed = deed.with_text("detail", "disabled");
+        }
+        if user.quota != Quota::default() {
+            deed = deed.with_text("quota", &json!(user.quota).to_string());
         }
         let was_known = self.policy.user(name).is_some();
         if self.set(format!("user/{name}"), Some(json!(user))) {

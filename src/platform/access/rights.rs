@@ -62,18 +62,18 @@ impl Session {
         Ok(Viewer::new(self.policy()?, self.caller.name.clone()))
     }
 
-    /// Fails if a long request was worked out under a policy that let the caller read more than it may by now.
-    pub(in crate::platform) fn confirm(&self, earlier: &Arc<Policy>) -> Result<(), Problem> {
-        let now = self.policy()?;
-        let lost = (!Arc::ptr_eq(earlier, &now)).then(|| now.check_reads_as_much(earlier, &self.caller.name));
-        Ok(lost.unwrap_or(Ok(()))?)
-    }
-
     pub(in crate::platform) fn change_policy<T>(
         &self,
         work: impl FnOnce(&mut Change) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.spend(1)?;
+        self.spend(1).and_then(|()| self.withdraw(work))
+    }
+
+    /// A change that takes access away, which no quota may hold up.
+    pub(in crate::platform) fn withdraw<T>(
+        &self,
+        work: impl FnOnce(&mut Change) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         self.platform.change_policy(&self.caller.name, |change| {
             self.caller.check(change.policy())?;
             work(change)
@@ -190,9 +190,10 @@ impl Platform {
 
     fn is_in_use(&self, policy: &Policy, resource: &Resource) -> bool {
         policy.has_rules(resource)
-            || resource
-                .names()
-                .iter()
-                .any(|name| self.store.stream(name).kept.events > 0 || self.store.knows_graph(name))
+            || resource.names().iter().any(|name| {
+                self.store.stream(name).kept.events > 0
+                    || catalogue::is_described(&self.store, name)
+                    || self.store.knows_graph(name)
+            })
     }
 }

@@ -1,6 +1,6 @@
 //! One policy, as the store and the engine ask it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bdpl::{Event, Kind, Plan, Term, Triple, vocab};
 use bdpl_bus::Screen;
@@ -8,10 +8,12 @@ use bdpl_engine::Guard;
 use bdpl_governance::{ADMIN, GRAPH_CHANGES, Mode, Policy, Resource};
 use bdpl_storage::{Scope, Sight};
 
+use crate::platform::graph_events::changed_graph;
+
 /// The history and the static data that one user may read.
 #[derive(Clone, Debug)]
 pub struct Viewer {
-    pub policy: Arc<Policy>,
+    policy: Arc<Policy>,
     user: Arc<str>,
     /// `None` is all.
     streams: Option<Arc<[Term]>>,
@@ -114,9 +116,7 @@ pub fn screen_for(policy: Arc<Policy>, user: Arc<str>, stream: &Term) -> Option<
 }
 
 fn shows_change(policy: &Policy, user: &str, change: &Event) -> bool {
-    static GRAPH: LazyLock<Term> = LazyLock::new(|| Term::iri(&format!("{}graph", vocab::TYPES)));
-    let graph =
-        change.triples().iter().find(|triple| triple.predicate == *GRAPH).map(|triple| &triple.object);
+    let graph = changed_graph(change);
     match graph {
         Some(name) if *name == *GRAPH_CHANGES => policy.is_administrator(user),
         _ => policy.allows(user, Mode::Read, Resource::iri_of_graph(graph)),

@@ -101,7 +101,7 @@ impl Session {
         }
         drop(alone);
         let report = Report::registering(since.is_some() && !is_same);
-        let warnings = self.check_spelling(&plan, &definition.text)?;
+        let warnings = self.warnings_for(&plan, &definition.text)?;
         Ok((old.is_none(), describe(&self.registered(&id)?, &plan, &warnings, &report, false)))
     }
 
@@ -156,7 +156,6 @@ impl Session {
         let most = self.settings().limits.sparql_result_bytes;
         let run = |take: &mut dyn FnMut(Outcome) -> bool| {
             dispatcher::try_out(&self.platform.dispatcher.shared(), &plan, trial, take)
-                .and_then(|()| self.confirm(&policy))
         };
         if let Some(columns) = plan.columns() {
             let mut writer = RowWriter::new(offer, columns, most)?;

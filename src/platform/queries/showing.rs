@@ -16,7 +16,7 @@ impl Session {
         let mut described = describe(
             &registered,
             &plan,
-            &self.check_spelling(&plan, &registered.definition.text)?,
+            &self.warnings_for(&plan, &registered.definition.text)?,
             &report,
             true,
         );

@@ -77,6 +77,8 @@ struct Known {
     counts: HashMap<u64, Count>,
     /// The greatest position, for a stream that is out of the scope.
     floors: HashMap<Term, Position>,
+    /// By the name of a static graph.
+    outranked: HashMap<Term, bool>,
 }
 
 type Count = (usize, Option<Rc<[Position]>>);
@@ -279,7 +281,9 @@ impl EventShelf<'_> {
         if !self.is_within(position, event.stream()) || !self.shows(&event, logged.is_named_only) {
             return Ok(None);
         }
-        if self.has_rival(&event) || (logged.is_twin && self.first_with(event.id())? != Some(position)) {
+        if self.has_rival(&event, position)
+            || (logged.is_twin && self.first_with(event.id())? != Some(position))
+        {
             let (name, triples) = (Term::iri(&format!("{TWIN}{position}")), event.triples().to_vec());
             event =
                 Event::from_parts(name, event.node().clone(), event.stream().clone(), event.time(), triples);
@@ -317,11 +321,11 @@ impl EventShelf<'_> {
         Ok(None)
     }
 
-    /// Whether someone else's graph is seen under the event's id.
-    fn has_rival(&self, event: &Event) -> bool {
+    /// Whether someone else's earlier graph is seen under the event's id.
+    fn has_rival(&self, event: &Event, position: Position) -> bool {
         let id = event.id();
         let is_other = |sight: &dyn Sight| {
-            self.statics.knows(id, self.scope.before)
+            self.statics.knows(id, position)
                 && sight.sees_graph(Some(id))
                 && sight.keeps_apart(id, event.stream())
         };
@@ -392,6 +396,18 @@ impl Shelf for EventShelf<'_> {
 
     fn names(&self, within: Within) -> Stream<'_, Term> {
         Box::new(self.events(&Terms::default(), within).map(|event| Ok(event?.id().clone())))
+    }
+
+    fn outranks(&self, name: &Term) -> Result<bool, Fault> {
+        let Some(sight) = self.moment.sight else { return Ok(false) };
+        if let Some(known) = self.known.borrow().outranked.get(name) {
+            return Ok(*known);
+        }
+        let earlier = self.first_with(name)?.filter(|position| !self.statics.knows(name, *position));
+        let stream = earlier.map(|position| self.store.stream_at(position)).transpose()?.flatten();
+        let outranks = stream.is_some_and(|stream| sight.keeps_apart(name, &stream));
+        self.known.borrow_mut().outranked.insert(name.clone(), outranks);
+        Ok(outranks)
     }
 
     fn has(&self, name: &Term) -> Result<bool, Fault> {

@@ -2,7 +2,7 @@
 
 use bdpl::{Query, Time};
 use bdpl_compiler::TimeSource;
-use bdpl_governance::Policy;
+use bdpl_governance::{Mode, Policy};
 
 use super::LiveLane;
 use crate::platform::Problem;
@@ -88,10 +88,19 @@ impl LiveLane {
             else {
                 continue;
             };
-            let (now, is_open) =
-                (self.lane.policy(), plan.reads.listed().is_none() || plan.historic.is_some());
-            let reads_as_much =
-                || now.check_reads_as_much(earlier, &owner).map_err(|refusal| refusal.to_string());
+            let (now, Shared { store, policies, .. }) = (self.lane.policy(), &*self.lane.shared);
+            // Anyone can grant and revoke, so a query that names its streams must not depend on any other.
+            let is_open = plan.reads.listed().is_none()
+                || plan.historic.as_ref().is_some_and(|historic| historic.streams.listed().is_none());
+            let reads_as_much = || {
+                let first = policies.at(catch_up.query.position);
+                let mut streams = store.streams().into_iter().filter(|(stream, state)| {
+                    state.kept.events > 0 && first.allows(&owner, Mode::Read, stream.text())
+                });
+                streams
+                    .try_for_each(|(stream, _)| now.require(&owner, Mode::Read, stream.text()))
+                    .map_err(|refusal| refusal.to_string())
+            };
             let goes_back = catch_up.refills_through == 0;
             if let Err(reason) = check_query(&plan, goes_back, [earlier, now])
                 .and_then(|()| if is_open { reads_as_much() } else { Ok(()) })

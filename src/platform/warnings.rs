@@ -1,8 +1,9 @@
-//! Warns of a class or a property that a query expects of a stream which has never carried it.
+//! What a server can warn of that the compiler cannot: a class or a property that a stream has never carried, and results
+//! that go to another user.
 
 use std::collections::HashMap;
 
-use bdpl::{Diagnostic, Plan, QueryLimits, Term, vocab};
+use bdpl::{Diagnostic, Place, Plan, QueryLimits, Term, vocab};
 use bdpl_compiler::{Mention, Streams};
 use bdpl_governance::{Mode, Resource, nearest};
 use bdpl_storage::Vocabulary;
@@ -11,7 +12,7 @@ use super::{Problem, Session};
 
 impl Session {
     /// It goes only by the streams that the caller may subscribe to.
-    pub(super) fn check_spelling(&self, plan: &Plan, text: &str) -> Result<Vec<Diagnostic>, Problem> {
+    pub(super) fn warnings_for(&self, plan: &Plan, text: &str) -> Result<Vec<Diagnostic>, Problem> {
         let (policy, store) = (self.policy()?, &self.platform.store);
         let may_know = |stream: &Term| policy.allows(&self.caller.name, Mode::Subscribe, stream.text());
         // Nothing can be said of a stream that has had no event yet, or that has more of them elsewhere.
@@ -50,6 +51,20 @@ impl Session {
         };
         let limits = QueryLimits { bytes: usize::MAX, depth: usize::MAX, operators: usize::MAX };
         let mut warnings = bdpl_compiler::check_names(&plan.id, text, limits, &mut doubt)?;
+        for stream in plan.writes().listed().into_iter().flatten() {
+            // Whoever has taken the name first may have opened it to everyone, to read what they send there.
+            let owner = policy.owner(stream.text());
+            if plan.owner.as_deref() != Some(owner) && !policy.is_administrator(owner) {
+                let message = format!(
+                    "its results go to the stream {}, which belongs to `{owner}`",
+                    vocab::name_of_stream(stream)
+                );
+                warnings.push(Diagnostic {
+                    place: Box::new(Place::within(&plan.id, text.as_bytes(), 0..0)),
+                    message,
+                });
+            }
+        }
         warnings.extend(plan.warnings.iter().cloned());
         warnings.sort_by_key(|warning| (warning.place.line, warning.place.column));
         Ok(warnings)
