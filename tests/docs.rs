@@ -103,12 +103,17 @@ fn the_settings_file_and_each_route_are_as_documented() {
         .write("bdpl.toml", settings)
         .run("serve --config bdpl.toml")
         .assert_says(1, "fullchain.pem: cannot use it for TLS");
-    let reference = std::fs::read_to_string(root().join("docs/http.md")).unwrap();
+    let reference = ["http", "ws-notification", "play"]
+        .map(|page| std::fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap())
+        .concat();
     for path in include_str!("../src/http/routes.rs")
         .lines()
         .filter_map(|line| line.split_once("\" => ")?.0.rsplit('"').next())
     {
-        assert!(reference.contains(&path.replace("{stream}", "{s}")), "{path}");
+        assert!(
+            reference.contains(&path.replace("{stream}", "{s}").replace("/play/api/v1/platform", " ")[1..]),
+            "{path}"
+        );
     }
 }
 
@@ -134,8 +139,10 @@ fn each_link_leads_to_a_page_and_a_heading() {
             let target =
                 std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{link} in {}", page.display()));
             let mut headings = target.lines().filter(|line| line.starts_with('#'));
-            let is_anchor =
-                |line: &str| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == anchor;
+            let is_anchor = |line: &str| {
+                line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace('\'', "")
+                    == anchor
+            };
             assert!(anchor.is_empty() || headings.any(is_anchor), "{link} in {}", page.display());
         }
     }

@@ -62,7 +62,12 @@ fn main() {
             median(|rates| rates[1] / rates[0])
         );
     }
-    assert_eq!(open.settled()[0]["results"], guarded.settled()[0]["results"]);
+    // The clients' requests interleave differently on the two, so the matches may differ.
+    let [open, guarded] = [&open, &guarded].map(|server| {
+        assert!(server.settled()[0]["results"].as_u64() > Some(0));
+        server.get("/streams/Accounts").json()["events"].take()
+    });
+    assert_eq!(open, guarded);
 }
 
 /// Each is in three groups, and may publish to `Accounts` by way of one. The other rules are on 1,000 streams.

@@ -7,9 +7,13 @@ pub enum BusError {
     Read(#[from] ReadError),
     #[error("the body holds no event")]
     NoEvent,
+    #[error("{name}: the event is larger than the limit of {limit} bytes")]
+    EventTooLarge { name: String, limit: usize },
     #[error("the event {id} names the stream {named}, but was sent to {sent_to}")]
     OtherStream { id: Term, named: Term, sent_to: Term },
-    #[error("the event {0} names no :stream: expected one, or the event sent to /streams/NAME/events")]
+    #[error(
+        "the event {0} names no :stream: expected one, or the event sent to /streams/NAME/events or with a Topic"
+    )]
     NoStream(Term),
     #[error(
         "the time of the event {id} is {time}, more than five minutes ahead of this server's clock, {now}. \
@@ -29,6 +33,12 @@ pub enum BusError {
     FilterFailed { position: Position, cause: String },
     #[error("{0}")]
     WrongSettings(String),
+    #[error("{0}")]
+    WrongMessage(String),
+    #[error(
+        "retention took messages of `{subscription}` before they were fetched: ask again for those from position {earliest} on"
+    )]
+    Lost { subscription: String, earliest: Position },
     #[error("the host {0} may not be reached: the setting allow_outbound lists those that may")]
     NotAllowed(String),
     #[error(
@@ -40,7 +50,9 @@ pub enum BusError {
     Refused(String),
     #[error("there is no subscription `{0}`")]
     UnknownSubscription(String),
-    #[error("the subscription `{0}` has a callback, so it is no queue")]
+    #[error("there is no pull point `{0}`")]
+    UnknownPullPoint(String),
+    #[error("the subscription `{0}` has a callback or a pull point, so it is no queue")]
     NoQueue(String),
     #[error("there are {0} subscriptions already, which is the limit")]
     TooManySubscriptions(usize),

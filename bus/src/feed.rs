@@ -1,98 +1,60 @@
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use bdpl_event::{Event, Term, Time};
-use bdpl_storage::{Position, Scan, Store, StoreError, Stored};
+use bdpl_event::Term;
+use bdpl_storage::{Position, Scan, StoreError, Stored};
 use tokio::sync::watch;
 
 use crate::error::{BusError, Result};
-use crate::{Filter, Topics};
+use crate::page::check_kept;
+use crate::{Filter, Page, Screen, Selection, Topics};
 
 /// What a subscriber may have. It is asked again for each page.
 pub trait Pass: Send + Sync {
     /// Gives the position up to which the stream is closed to it. `Err` says why all of it is.
-    fn check(&self) -> Result<Position, String>;
+    fn check(&self, stream: &Term) -> Result<Position, String>;
 
-    /// For a stream of which it may see only some events.
+    /// For its one stream, if it may see only some events of that.
     fn screen(&self) -> Option<Screen>;
 
     /// Whether its callback must be kept from the partitions.
     fn is_restricted(&self) -> bool;
 }
 
-pub type Screen = Box<dyn Fn(&Event) -> bool>;
-
-/// Events in the order of the log.
-#[derive(Debug, Default)]
-pub struct Page {
-    pub events: Vec<Stored>,
-    /// Whether it ended for its size, so that more may be there already.
-    pub is_full: bool,
-    bytes: usize,
-}
-
-impl Page {
-    pub fn last(&self) -> Option<Position> {
-        self.events.last().map(|stored| stored.position)
-    }
-
-    /// At least one is taken, however large.
-    fn add(&mut self, stored: Stored, most: usize, most_bytes: usize) {
-        self.bytes += stored.logged.event.text_len();
-        self.events.push(stored);
-        self.is_full = self.events.len() >= most || self.bytes >= most_bytes;
-    }
-}
-
-/// Up to `limit` stored events. With no `after`, it begins with the oldest that is kept.
-pub fn page(
-    store: &Store,
-    stream: &Term,
-    after: Option<Position>,
-    times: Range<Time>,
-    limit: usize,
-    screen: Option<Screen>,
-) -> Result<Page> {
-    const MOST_BYTES: usize = 8 << 20;
-    let end = store.end();
-    if let Some(position) = after.filter(|after| *after > end) {
-        return Err(BusError::UnknownPosition { position, end });
-    }
-    let is_shown = |stored: &Stored| screen.as_ref().is_none_or(|screen| screen(&stored.logged.event));
-    let events = store.scan(Scan { times, ..Scan::new(stream, after.unwrap_or(0) + 1..end + 1) });
-    let mut events = events.filter(|stored| stored.as_ref().map_or(true, is_shown));
-    let mut page = Page::default();
-    while let Some(stored) = (!page.is_full).then(|| events.next()).flatten() {
-        page.add(stored?, limit, MOST_BYTES);
-    }
-    page.is_full = page.is_full && events.next().is_some();
-    after.map_or(Ok(()), |after| check_kept(store, stream, after))?;
-    Ok(page)
-}
-
-/// It is asked after reading, since the floor may rise meanwhile.
-fn check_kept(store: &Store, stream: &Term, after: Position) -> Result<()> {
-    match store.stream(stream).floor() {
-        earliest if after + 1 < earliest => Err(BusError::Gone { after, earliest }),
-        _ => Ok(()),
-    }
-}
-
-/// A cursor on one stream, which can wait for its next events.
+/// A cursor on some streams, which can wait for their next events.
+///
+/// With one stream, it stands still while that is closed to it or once retention has passed it. With many, one stream must not hold
+/// up the others: it passes over those that are closed, and notes what it has lost.
 pub struct Feed {
     pub(crate) topics: Arc<Topics>,
     pub(crate) key: u64,
-    pub(crate) stream: Term,
+    pub(crate) selection: Selection,
     pub(crate) filter: Option<Arc<dyn Filter>>,
     pub(crate) pass: Arc<dyn Pass>,
     pub(crate) cursor: AtomicU64,
+    /// The highest floor that it has passed over, or 0.
+    pub(crate) lost: AtomicU64,
     pub(crate) woken: watch::Receiver<()>,
 }
 
-const MOST_BYTES: usize = 1 << 20;
-/// A filter looks at this many events before it lets others have the thread.
+/// The most that one page may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub events: usize,
+    pub bytes: usize,
+    pub last: Position,
+}
+
+impl Bounds {
+    pub fn of(events: usize) -> Self {
+        Self { events, bytes: 1 << 20, last: Position::MAX }
+    }
+}
+
+/// A filter looks at this many events, or for this long, before it lets others have the thread.
 const MOST_TESTED: usize = 5000;
+const LONGEST_TURN: Duration = Duration::from_millis(100);
 
 impl Feed {
     /// Nothing up to here is left to give.
@@ -104,20 +66,36 @@ impl Feed {
         self.cursor.fetch_max(position, Ordering::AcqRel);
     }
 
-    /// How many of the stream's events lie after the cursor, whether or not they pass the filter. `None` if that
+    pub(crate) fn lost_before(&self) -> Option<Position> {
+        Some(self.lost.load(Ordering::Acquire)).filter(|floor| *floor > 0)
+    }
+
+    /// How many of the streams' events lie after the cursor, whether or not they pass the filter. `None` if that
     /// is not for the subscriber to know.
     pub fn lag(&self) -> Result<Option<u64>> {
+        let store = &self.topics.store;
+        let Some(stream) = self.selection.one() else {
+            let counts = self.open_streams(self.cursor()).map(|(stream, from)| store.count(&stream, from));
+            return Ok(Some(counts.sum::<Result<u64, _>>()?));
+        };
         if self.check_pass().is_err() || self.pass.screen().is_some() {
             return Ok(None);
         }
         let (places, end) = self.topics.places(self.key, self.cursor());
-        let from = places.first().map_or(end + 1, |place| place.start);
-        Ok(Some(self.topics.store.count(&self.stream, from)?))
+        Ok(Some(store.count(stream, places.first().map_or(end + 1, |place| place.start))?))
     }
 
     /// Moves the cursor past what is closed to the subscriber, and fails if all is.
     pub fn check_pass(&self) -> Result<()> {
-        self.pass.check().map(|closed| self.advance(closed)).map_err(BusError::Refused)
+        let Some(stream) = self.selection.one() else { return Ok(()) };
+        self.pass.check(stream).map(|closed| self.advance(closed)).map_err(BusError::Refused)
+    }
+
+    /// For an event of a page that was read a while ago.
+    pub(crate) fn still_shows(&self, stored: &Stored) -> bool {
+        let event = &stored.logged.event;
+        self.pass.check(event.stream()).is_ok_and(|closed| closed < stored.position)
+            && self.pass.screen().is_none_or(|screen| screen(event))
     }
 
     pub(crate) async fn wait_for_pass(&self) {
@@ -128,7 +106,7 @@ impl Feed {
 
     /// Fails if retention has passed the cursor.
     pub fn check_kept(&self) -> Result<()> {
-        check_kept(&self.topics.store, &self.stream, self.cursor())
+        self.selection.one().map_or(Ok(()), |stream| check_kept(&self.topics.store, stream, self.cursor()))
     }
 
     /// Up to `limit` of the next events, which stay until the cursor is [advanced](Feed::advance) past them. It waits
@@ -138,7 +116,7 @@ impl Feed {
         loop {
             woken.mark_unchanged();
             let feed = self.clone();
-            let page = tokio::task::spawn_blocking(move || feed.read(limit))
+            let page = tokio::task::spawn_blocking(move || feed.read(Bounds::of(limit)))
                 .await
                 .map_err(|_| StoreError::Closed)??;
             if !page.events.is_empty() || !(waits || page.is_full) {
@@ -161,52 +139,98 @@ impl Feed {
 
     /// Also tests events, until one passes or the cursor is at `floor`. It may block.
     pub(crate) fn skip_unwanted(&self, floor: Position) {
-        const MOST_ROUNDS: usize = 100;
+        let deadline = Instant::now() + 10 * LONGEST_TURN;
         self.skip_ruled_out();
-        let is_behind = || self.filter.is_some() && self.cursor() + 1 < floor;
-        let _ = (0..MOST_ROUNDS)
-            .all(|_| is_behind() && self.read(1).is_ok_and(|page| page.is_full && page.events.is_empty()));
+        while self.filter.is_some()
+            && self.cursor() + 1 < floor
+            && Instant::now() < deadline
+            && self.read(Bounds::of(1)).is_ok_and(|page| page.is_full && page.events.is_empty())
+        {}
     }
 
-    /// Moves the cursor past what does not pass the filter, as long as nothing has.
-    fn read(&self, limit: usize) -> Result<Page> {
-        let (store, mut page, mut tested) = (&self.topics.store, Page::default(), 0);
-        let (places, mut passed) = self.topics.places(self.key, self.cursor());
-        // It is asked after the end is known, so that nothing is given that came after a revocation was answered.
-        let (closed, screen) = (self.pass.check().map_err(BusError::Refused)?, self.pass.screen());
-        let places = places.into_iter().map(|place| place.start.max(closed + 1)..place.end);
-        let places: Vec<_> = places.filter(|place| !place.is_empty()).collect();
-        let first = places.first().map(|place| place.start);
-        for stored in places.into_iter().flat_map(|place| store.scan(Scan::new(&self.stream, place))) {
+    /// Moves the cursor past what does not pass the filter, as long as nothing has. It may block.
+    pub(crate) fn read(&self, bounds: Bounds) -> Result<Page> {
+        let (store, cursor) = (&self.topics.store, self.cursor());
+        let (places, end) = self.topics.places(self.key, cursor);
+        let end = end.min(bounds.last);
+        // The pass is asked after the end is known, so that nothing is given that came after a revocation was answered.
+        // Floors are looked at after reading, since they may rise meanwhile.
+        let (page, passed) = match self.selection.one() {
+            Some(stream) => {
+                let closed = self.pass.check(stream).map_err(BusError::Refused)?;
+                let places =
+                    places.into_iter().map(|place| place.start.max(closed + 1)..place.end.min(end + 1));
+                let places = Vec::from_iter(places.filter(|place| !place.is_empty()));
+                let events = places.iter().flat_map(|place| store.scan(Scan::new(stream, place.clone())));
+                let found = self.sift(events, bounds)?;
+                places.first().map_or(Ok(()), |first| check_kept(store, stream, first.start - 1))?;
+                found
+            }
+            None => {
+                let streams = Vec::from_iter(self.open_streams(cursor).filter(|(_, from)| *from <= end));
+                let found = self.sift(store.scan_all(streams.clone(), end), bounds)?;
+                for (stream, from) in streams {
+                    let floor = store.stream(&stream).floor();
+                    self.lost.fetch_max(if from < floor { floor } else { 0 }, Ordering::AcqRel);
+                }
+                found
+            }
+        };
+        self.advance(page.events.first().map_or(passed.unwrap_or(end), |stored| stored.position - 1));
+        Ok(page)
+    }
+
+    /// Of many streams, those that it may have events of after `cursor`, each with the first position at which it may.
+    fn open_streams(&self, cursor: Position) -> impl Iterator<Item = (Term, Position)> {
+        let covered = self
+            .topics
+            .store
+            .streams_after(cursor)
+            .into_iter()
+            .filter(|stream| self.selection.covers(stream));
+        covered.filter_map(move |stream| {
+            self.pass.check(&stream).ok().map(|closed| (stream, cursor.max(closed) + 1))
+        })
+    }
+
+    /// Gives also the last position that it has looked at, unless it has looked at all.
+    fn sift(
+        &self,
+        events: impl Iterator<Item = Result<Stored, StoreError>>,
+        bounds: Bounds,
+    ) -> Result<(Page, Option<Position>)> {
+        let (screen, mut page, mut tested, began) = (self.pass.screen(), Page::default(), 0, Instant::now());
+        for stored in events {
             let stored = stored?;
-            let position = stored.position;
-            let is_shown = screen.as_ref().is_none_or(|screen| screen(&stored.logged.event));
+            let (position, event) = (stored.position, &stored.logged.event);
+            let is_shown = screen.as_ref().is_none_or(|screen| screen(event));
             match self
                 .filter
                 .as_ref()
                 .filter(|_| is_shown)
-                .map_or(Ok(is_shown), |filter| filter.passes(&stored.logged.event))
+                .map_or(Ok(is_shown), |filter| filter.passes(event))
             {
-                Ok(true) => page.add(stored, limit, MOST_BYTES),
+                Ok(true) => page.add(stored, bounds.events, bounds.bytes),
                 Ok(false) => tested += 1,
                 Err(cause) if page.events.is_empty() => {
                     return Err(BusError::FilterFailed { position, cause });
                 }
                 Err(_) => page.is_full = true,
             }
-            if page.is_full || tested == MOST_TESTED {
-                (page.is_full, passed) = (true, position);
-                break;
+            if page.is_full
+                || tested == MOST_TESTED
+                || (self.filter.is_some() && began.elapsed() > LONGEST_TURN)
+            {
+                page.is_full = true;
+                return Ok((page, Some(position)));
             }
         }
-        first.map_or(Ok(()), |first| check_kept(store, &self.stream, first - 1))?;
-        self.advance(page.events.first().map_or(passed, |stored| stored.position - 1));
-        Ok(page)
+        Ok((page, None))
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.topics.leave(self.key, &self.stream);
+        self.topics.leave(self.key, &self.selection);
     }
 }

@@ -5,20 +5,30 @@
 mod error;
 mod feed;
 mod outbound;
+mod page;
 mod publish;
+mod pull;
+mod selection;
 mod settings;
+mod subscription;
 mod subscriptions;
 mod topics;
 mod webhook;
+pub mod wsn;
 
 pub use error::BusError;
-pub use feed::{Feed, Page, Pass, Screen, page};
+pub use feed::{Feed, Pass};
 pub use outbound::{Destination, Outbound, Reaches, root_cause};
-pub use publish::{Publication, Published};
+pub use page::{Page, Screen, page};
+pub use publish::{Destined, Publication, Published};
+pub use selection::Selection;
 pub use settings::{Settings, format_named, write_events};
-pub use subscriptions::{Passes, Status, Subscriptions};
+pub use subscription::{Phase, Status};
+pub use subscriptions::{Passes, Subscriptions, history_key};
 pub use topics::{Filter, Filters, Topics};
 
+/// The header that tells which subscription a POST is of.
+pub const SUBSCRIPTION_HEADER: &str = "bdpl-subscription";
 /// The header that tells the position of the last event in a body.
 pub const POSITION_HEADER: &str = "bdpl-position";
 

@@ -1,6 +1,9 @@
 use std::sync::LazyLock;
 
-use bdpl_event::{Event, EventFormat, EventReader, MissingTime, ReadError, ReadOptions, Span, Term, Time};
+use bdpl_event::{
+    Defaults, Draft, Event, EventFormat, EventReader, MissingTime, ReadError, ReadOptions, Span, Term, Time,
+    Triple,
+};
 use bdpl_storage::{Proposal, Receipt, Store};
 
 use crate::error::{BusError, Result};
@@ -16,7 +19,20 @@ static NO_STREAM: LazyLock<Term> = LazyLock::new(|| Term::iri("no stream"));
 pub struct Publication {
     events: Vec<Event>,
     arrival: Time,
+    /// Of the events' text.
+    bytes: usize,
     warnings: Vec<ReadError>,
+}
+
+/// The stream that events were sent to.
+#[derive(Clone, Copy, Debug)]
+pub enum Destined<'a> {
+    /// None: each must name its own.
+    Anywhere,
+    /// It is for those that name none.
+    Usually(&'a Term),
+    /// None may name another.
+    Only(&'a Term),
 }
 
 #[derive(Debug)]
@@ -25,19 +41,33 @@ pub struct Published {
     pub warnings: Vec<ReadError>,
 }
 
+impl Destined<'_> {
+    fn stream(&self) -> &Term {
+        match self {
+            Self::Anywhere => &NO_STREAM,
+            Self::Usually(stream) | Self::Only(stream) => stream,
+        }
+    }
+}
+
 impl Publication {
-    /// With no `stream`, each event must name its own. Of `options`, the limits and the seed of ids count.
-    pub fn read(
+    pub fn arriving_now() -> Self {
+        Self { events: Vec::new(), arrival: bdpl_storage::now(), bytes: 0, warnings: Vec::new() }
+    }
+
+    /// Of `options`, the limits, the seed of ids and the default graph count.
+    pub fn add_text(
+        &mut self,
         text: &[u8],
         format: EventFormat,
-        stream: Option<&Term>,
+        destined: Destined<'_>,
         options: ReadOptions,
-    ) -> Result<Self> {
-        let arrival = bdpl_storage::now();
+    ) -> Result<()> {
         let options = ReadOptions {
-            stream: stream.unwrap_or(&NO_STREAM).clone(),
+            stream: destined.stream().clone(),
             regroup: true,
-            missing_time: MissingTime::Fixed(arrival),
+            missing_time: MissingTime::Fixed(self.arrival),
+            max_total_bytes: self.room(&options),
             ..options
         };
         let mut reader = EventReader::new(format, options);
@@ -47,24 +77,54 @@ impl Publication {
         if events.is_empty() {
             return Err(warnings.pop().map_or(BusError::NoEvent, BusError::Read));
         }
-        for event in &events {
-            let (id, named) = (|| event.id().clone(), event.stream());
-            match stream {
-                Some(stream) if stream != named => {
-                    return Err(BusError::OtherStream {
-                        id: id(),
-                        named: named.clone(),
-                        sent_to: stream.clone(),
-                    });
-                }
-                None if *named == *NO_STREAM => return Err(BusError::NoStream(id())),
-                _ if event.time() > arrival + MOST_AHEAD => {
-                    return Err(BusError::FutureTime { id: id(), time: event.time(), now: arrival });
-                }
-                _ => {}
+        self.warnings.append(&mut warnings);
+        events.into_iter().try_for_each(|event| self.add(event, destined))
+    }
+
+    pub(crate) fn add_graph(
+        &mut self,
+        draft: Draft,
+        destined: Destined<'_>,
+        options: &ReadOptions,
+    ) -> Result<()> {
+        let limit = options.max_event_bytes.min(self.room(options));
+        match draft.triples.iter().map(Triple::text_len).sum::<usize>() {
+            0 => return Err(BusError::NoEvent),
+            size if size > limit => {
+                return Err(BusError::EventTooLarge { name: options.name.clone(), limit });
             }
+            _ => {}
         }
-        Ok(Self { events, arrival, warnings })
+        let defaults =
+            Defaults { stream: destined.stream(), time: self.arrival, serial: 0, seed: options.id_seed };
+        let wrong = |cause| BusError::WrongMessage(format!("{}: {cause}", options.name));
+        self.add(draft.finish(defaults).map_err(wrong)?, destined)
+    }
+
+    /// What is left of the limit on all events together.
+    pub(crate) fn room(&self, options: &ReadOptions) -> usize {
+        options.max_total_bytes.saturating_sub(self.bytes)
+    }
+
+    fn add(&mut self, event: Event, destined: Destined<'_>) -> Result<()> {
+        let (id, named) = (|| event.id().clone(), event.stream());
+        match destined {
+            Destined::Only(stream) if stream != named => {
+                return Err(BusError::OtherStream {
+                    id: id(),
+                    named: named.clone(),
+                    sent_to: stream.clone(),
+                });
+            }
+            Destined::Anywhere if *named == *NO_STREAM => return Err(BusError::NoStream(id())),
+            _ if event.time() > self.arrival + MOST_AHEAD => {
+                return Err(BusError::FutureTime { id: id(), time: event.time(), now: self.arrival });
+            }
+            _ => {}
+        }
+        self.bytes += event.text_len();
+        self.events.push(event);
+        Ok(())
     }
 
     pub fn events(&self) -> &[Event] {

@@ -5,10 +5,12 @@ use bdpl_storage::{Position, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Selection;
 use crate::error::{BusError, Result};
+use crate::wsn::{Role, Terms};
 
 /// A subscription, as its owner gives it and as it is stored.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub stream: String,
@@ -24,11 +26,13 @@ pub struct Settings {
     /// How long a batch may wait to be filled: a duration, or seconds.
     pub delay: Option<Value>,
     pub secret: Option<String>,
-    /// The platform sets this.
+    /// The platform sets this, and the next.
     pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wsn: Option<Terms>,
 }
 
-const MOST_IN_BATCH: usize = 10_000;
+pub(crate) const MOST_IN_BATCH: usize = 10_000;
 const LONGEST_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Settings {
@@ -39,7 +43,24 @@ impl Settings {
         if !(1..=MOST_IN_BATCH).contains(&self.batch_size()) {
             return Err(BusError::WrongSettings(format!("expected a batch of 1 to {MOST_IN_BATCH} events")));
         }
+        if matches!(self.role(), Some(Role::Push(consumer)) if consumer.is_raw) && self.batch_size() > 1 {
+            return Err(BusError::WrongSettings(
+                "raw messages go one by one: expected a batch of 1".to_owned(),
+            ));
+        }
         self.event_format().and(self.wait()).map(drop)
+    }
+
+    pub fn selection(&self) -> Selection {
+        match &self.wsn {
+            Some(terms) if terms.covers_many => Selection::Topics(terms.topics.as_slice().into()),
+            _ => Selection::One(vocab::stream(&self.stream)),
+        }
+    }
+
+    /// In WS-Notification.
+    pub fn role(&self) -> Option<&Role> {
+        self.wsn.as_ref().map(|terms| &terms.role)
     }
 
     pub fn event_format(&self) -> Result<EventFormat> {

@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use bdpl_event::{Term, vocab};
+use bdpl_event::{Term, Time};
 use bdpl_storage::{Position, Proposal, StoreError};
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use crate::error::{BusError, Result};
-use crate::{Feed, Pass, Reaches, Settings, Topics, lock, webhook};
+use crate::subscription::{Life, PROGRESS, Progress, Subscription};
+use crate::wsn::{Payloads, Role};
+use crate::{Feed, Pass, Phase, Reaches, Selection, Settings, Status, Topics, lock, webhook};
 
 /// What the keys of their notes begin with.
 const SETTINGS: &str = "subscription/";
-const PROGRESS: &str = "delivered/";
+
+/// Of a note that a [`Pass`] may keep for a subscription, and that goes with it.
+pub fn history_key(subscription: &str) -> String {
+    format!("history/{subscription}")
+}
 
 /// Gives the pass of the subscription with this id.
 pub type Passes = Box<dyn Fn(&str, &Settings) -> Arc<dyn Pass> + Send + Sync>;
@@ -23,6 +28,7 @@ pub struct Subscriptions {
     topics: Arc<Topics>,
     outbound: Reaches,
     passes: Passes,
+    payloads: Arc<Payloads>,
     runtime: Handle,
     most: usize,
     running: Mutex<BTreeMap<String, Running>>,
@@ -33,46 +39,6 @@ pub struct Subscriptions {
 struct Running {
     subscription: Arc<Subscription>,
     worker: Option<AbortHandle>,
-}
-
-pub(crate) struct Subscription {
-    pub id: String,
-    pub settings: Settings,
-    pub feed: Arc<Feed>,
-    pub state: Mutex<State>,
-}
-
-#[derive(Default)]
-pub(crate) struct State {
-    pub progress: Progress,
-    pub last_error: Option<String>,
-    pub failures: u64,
-    pub is_unsaved: bool,
-    /// It has been changed or removed, and must save nothing more.
-    is_retired: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Progress {
-    position: Position,
-    pub delivered: u64,
-    pub lost_before: Option<Position>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Status {
-    pub id: String,
-    pub settings: Settings,
-    /// Nothing up to here is left to deliver.
-    pub position: Position,
-    pub lag: Option<u64>,
-    /// How many events the callback has taken.
-    pub delivered: u64,
-    /// Since the last success.
-    pub failures: u64,
-    pub last_error: Option<String>,
-    /// Retention took events below this position before they were delivered.
-    pub lost_before: Option<Position>,
 }
 
 impl Subscriptions {
@@ -88,6 +54,7 @@ impl Subscriptions {
             topics,
             outbound,
             passes,
+            payloads: Arc::default(),
             runtime,
             most,
             running: Mutex::default(),
@@ -130,10 +97,14 @@ impl Subscriptions {
             return Err(BusError::TooManySubscriptions(self.most));
         }
         settings.check()?;
-        let kept =
-            old.filter(|old| old.feed.stream == vocab::stream(&settings.stream)).map(Subscription::progress);
+        let kept = old.filter(|old| old.feed.selection == settings.selection()).map(Subscription::progress);
+        let terminates = settings.wsn.as_ref().and_then(|terms| terms.terminates).map(|time| time.0);
+        let life = Life { terminates, ..Life::default() };
         let mut progress =
-            kept.unwrap_or(Progress { position: self.topics.store.end(), ..Progress::default() });
+            kept.unwrap_or(Progress { position: self.topics.store.end(), life, ..Progress::default() });
+        if let Some(Role::Pull(pull_point)) = settings.role() {
+            self.pull_point(pull_point)?;
+        }
         let after = settings.after.take();
         if let Some(position) = after {
             progress = Progress { position, lost_before: None, ..progress };
@@ -144,12 +115,12 @@ impl Subscriptions {
         after.map_or(Ok(()), |_| new.feed.check_kept())?;
         let notes =
             Proposal::default().note(format!("{SETTINGS}{id}"), serde_json::to_vec(&new.settings).ok());
-        self.commit_retiring(old, new.with_progress(notes, progress).then(with))?;
+        self.commit_retiring(old.as_slice(), notes.then(new.note(progress)).then(with))?;
         self.run(new);
         Ok(())
     }
 
-    /// What `check` gives is logged together with the removal.
+    /// A pull point's subscriptions go with it. What `check` gives is logged together with the removal.
     pub fn remove<E: From<BusError>>(
         &self,
         id: &str,
@@ -157,17 +128,88 @@ impl Subscriptions {
     ) -> Result<(), E> {
         let _alone = lock(&self.changing);
         let old = self.find(id)?;
-        let notes =
-            Proposal::default().note(format!("{SETTINGS}{id}"), None).note(format!("{PROGRESS}{id}"), None);
-        self.commit_retiring(Some(&old), notes.then(check(&old.settings)?))?;
-        lock(&self.running).remove(id);
+        let with = check(&old.settings)?;
+        Ok(self.drop_all(&self.members_of(&old), with)?)
+    }
+
+    fn drop_all(&self, all: &[Arc<Subscription>], with: Proposal) -> Result<()> {
+        let keys = all.iter().flat_map(|old| {
+            [format!("{SETTINGS}{}", old.id), format!("{PROGRESS}{}", old.id), history_key(&old.id)]
+        });
+        let keys = keys.filter(|key| self.topics.store.note(key).is_some());
+        let notes = keys.fold(Proposal::default(), |notes, key| notes.note(key, None));
+        self.commit_retiring(&Vec::from_iter(all.iter().map(Arc::as_ref)), notes.then(with))?;
+        all.iter().for_each(|old| drop(lock(&self.running).remove(&old.id)));
         Ok(())
     }
 
-    /// Of each: its id, its stream and its owner.
-    pub fn list(&self) -> Vec<(String, Term, Option<String>)> {
+    /// With `None`, it lasts until it is ended.
+    pub fn renew(&self, id: &str, terminates: Option<Time>) -> Result<()> {
+        self.change_life(id, |life| Life { terminates: terminates.map(|time| time.0), ..life })
+    }
+
+    /// What comes during a pause is delivered after it.
+    pub fn set_paused(&self, id: &str, is_paused: bool) -> Result<()> {
+        self.change_life(id, |life| {
+            let held_at = is_paused.then(|| life.held_at.unwrap_or(self.topics.store.end()));
+            Life { held_at, ..life }
+        })
+    }
+
+    fn change_life(&self, id: &str, change: impl FnOnce(Life) -> Life) -> Result<()> {
+        let _alone = lock(&self.changing);
+        let subscription = self.find_unended(id)?;
+        subscription.set_life(change(subscription.life()))
+    }
+
+    /// Like [`Subscriptions::remove`], but what is in a pull point already stays there.
+    pub fn end(&self, id: &str, with: Proposal) -> Result<()> {
+        let _alone = lock(&self.changing);
+        self.finish(self.find_unended(id)?, self.topics.store.end(), with)
+    }
+
+    /// Ends those whose time is up, and removes the ended ones that have nothing left to give.
+    pub fn expire(&self) -> Result<()> {
+        self.those(|_| true).iter().try_for_each(|one| self.expire_one(one))
+    }
+
+    pub(crate) fn expire_one(&self, subscription: &Arc<Subscription>) -> Result<()> {
+        let is_due = |life: Life| {
+            life.phase() == Phase::Ended
+                && (!life.is_ended || Some(subscription.feed.cursor()) >= life.held_at)
+        };
+        if !is_due(subscription.life()) {
+            return Ok(());
+        }
+        let _alone = lock(&self.changing);
+        let life = subscription.life();
+        if !is_due(life) || lock(&subscription.state).is_retired {
+            return Ok(());
+        }
+        let last =
+            life.terminates.map_or(Ok(Position::MAX), |end| self.topics.store.position_at(Time(end)))?;
+        self.finish(subscription.clone(), last, Proposal::default())
+    }
+
+    /// `last` is the position up to which it has lasted.
+    fn finish(&self, subscription: Arc<Subscription>, last: Position, with: Proposal) -> Result<()> {
+        let life = subscription.life();
+        let last = life.held_at.map_or(last, |held_at| held_at.min(last));
+        if !matches!(subscription.settings.role(), Some(Role::Pull(_))) || !subscription.has_any_until(last) {
+            return self.drop_all(&[subscription], with);
+        }
+        subscription.set_life(Life { held_at: Some(last), is_ended: true, ..life })?;
+        Ok(self.topics.store.commit(with).map(drop)?)
+    }
+
+    /// Of each: its id, its streams and its owner.
+    pub fn list(&self) -> Vec<(String, Selection, Option<String>)> {
         let brief = |Running { subscription, .. }: &Running| {
-            (subscription.id.clone(), subscription.feed.stream.clone(), subscription.settings.owner.clone())
+            (
+                subscription.id.clone(),
+                subscription.feed.selection.clone(),
+                subscription.settings.owner.clone(),
+            )
         };
         lock(&self.running).values().map(brief).collect()
     }
@@ -177,28 +219,17 @@ impl Subscriptions {
     }
 
     pub fn status(&self, id: &str) -> Result<Status> {
-        let subscription = self.find(id)?;
-        let (lag, Progress { position, delivered, lost_before }) =
-            (subscription.feed.lag()?, subscription.progress());
-        let State { last_error, failures, .. } = &*lock(&subscription.state);
-        let (id, settings, last_error) = (id.to_owned(), subscription.settings.clone(), last_error.clone());
-        let mut status =
-            Status { id, settings, position, lag, delivered, failures: *failures, last_error, lost_before };
-        if let Err(refusal) = subscription.feed.check_pass() {
-            status.last_error = Some(format!("deliveries have stopped, because {refusal}"));
-        } else if let Err(gone @ BusError::Gone { earliest, .. }) = subscription.feed.check_kept() {
-            (status.failures, status.last_error, status.lost_before) =
-                (status.failures.max(1), Some(gone.to_string()), Some(earliest));
-        }
-        Ok(status)
+        self.find(id)?.status()
     }
 
     /// The feed of a subscription that has no callback.
     pub fn queue(&self, id: &str) -> Result<(Arc<Feed>, Settings)> {
         let subscription = self.find(id)?;
         match subscription.settings.callback {
-            Some(_) => Err(BusError::NoQueue(id.to_owned())),
-            None => Ok((subscription.feed.clone(), subscription.settings.clone())),
+            None if subscription.settings.wsn.is_none() => {
+                Ok((subscription.feed.clone(), subscription.settings.clone()))
+            }
+            _ => Err(BusError::NoQueue(id.to_owned())),
         }
     }
 
@@ -209,22 +240,13 @@ impl Subscriptions {
             return Err(BusError::UnknownPosition { position, end: store.end() });
         }
         self.queue(id)?.0.advance(position);
-        let (sender, saved) = std::sync::mpsc::channel();
-        self.find(id)?.save(move |outcome| drop(sender.send(outcome)));
-        saved.recv().unwrap_or_else(|_| Err(BusError::UnknownSubscription(id.to_owned())))
+        self.find(id)?.begin_saving()()
     }
 
     /// Before a stream's floor rises: moves each filter past what it does not want, and saves how far each subscription has
     /// come. Otherwise a restart would take those events for lost.
     pub fn keep_up(&self, stream: &Term, floor: Position) {
-        let running = lock(&self.running);
-        let of_stream: Vec<_> = running
-            .values()
-            .map(|running| running.subscription.clone())
-            .filter(|one| one.feed.stream == *stream)
-            .collect();
-        drop(running);
-        for subscription in of_stream {
+        for subscription in self.those(|one| one.feed.selection.covers(stream)) {
             subscription.feed.skip_unwanted(floor);
             let saved = lock(&subscription.state).progress.position;
             if saved + 1 < floor && subscription.feed.cursor() > saved {
@@ -245,27 +267,31 @@ impl Subscriptions {
         }
     }
 
-    fn find(&self, id: &str) -> Result<Arc<Subscription>> {
+    pub(crate) fn find(&self, id: &str) -> Result<Arc<Subscription>> {
         let found = lock(&self.running).get(id).map(|running| running.subscription.clone());
         found.ok_or_else(|| BusError::UnknownSubscription(id.to_owned()))
     }
 
-    fn prepare(&self, id: &str, settings: Settings, progress: Progress) -> Result<Subscription> {
-        let feed = self.topics.feed(
-            &vocab::stream(&settings.stream),
-            Some(progress.position),
-            settings.filter.as_deref(),
-            (self.passes)(id, &settings),
-        )?;
-        Ok(Subscription {
-            id: id.to_owned(),
-            settings,
-            feed: Arc::new(feed),
-            state: State { progress, ..State::default() }.into(),
-        })
+    fn find_unended(&self, id: &str) -> Result<Arc<Subscription>> {
+        let found = Some(self.find(id)?).filter(|found| found.life().phase() != Phase::Ended);
+        found.ok_or_else(|| BusError::UnknownSubscription(id.to_owned()))
     }
 
-    fn commit_retiring(&self, old: Option<&Subscription>, notes: Proposal) -> Result<()> {
+    pub(crate) fn those(&self, is_wanted: impl Fn(&Subscription) -> bool) -> Vec<Arc<Subscription>> {
+        let running = lock(&self.running);
+        running.values().map(|running| &running.subscription).filter(|one| is_wanted(one)).cloned().collect()
+    }
+
+    fn prepare(&self, id: &str, settings: Settings, progress: Progress) -> Result<Subscription> {
+        let (filter, pass) = (settings.filter.as_deref(), (self.passes)(id, &settings));
+        let mut feed = self.topics.feed(settings.selection(), Some(progress.position), filter, pass)?;
+        if let Some(terms) = &settings.wsn {
+            feed.filter = terms.filter(id)?;
+        }
+        Ok(Subscription::new(id, settings, feed, progress))
+    }
+
+    fn commit_retiring(&self, old: &[&Subscription], notes: Proposal) -> Result<()> {
         let retire = |is_retired| old.iter().for_each(|old| lock(&old.state).is_retired = is_retired);
         retire(true);
         self.topics.store.commit(notes).inspect_err(|_| retire(false))?;
@@ -280,7 +306,12 @@ impl Subscriptions {
             .and_modify(|old| old.worker.take().iter().for_each(AbortHandle::abort));
         let deliver = |url| {
             self.runtime
-                .spawn(webhook::deliver(subscription.clone(), url, self.outbound.clone()))
+                .spawn(webhook::deliver(
+                    subscription.clone(),
+                    url,
+                    self.outbound.clone(),
+                    self.payloads.clone(),
+                ))
                 .abort_handle()
         };
         let worker = subscription.settings.callback.clone().map(deliver);
@@ -291,26 +322,5 @@ impl Subscriptions {
 impl Drop for Running {
     fn drop(&mut self) {
         self.worker.iter().for_each(AbortHandle::abort);
-    }
-}
-
-impl Subscription {
-    fn progress(&self) -> Progress {
-        Progress { position: self.feed.cursor(), ..lock(&self.state).progress }
-    }
-
-    fn with_progress(&self, proposal: Proposal, progress: Progress) -> Proposal {
-        proposal.note(format!("{PROGRESS}{}", self.id), serde_json::to_vec(&progress).ok())
-    }
-
-    /// Under the lock, so that the log gets the positions in their order.
-    pub fn save(&self, done: impl FnOnce(Result<()>) + Send + 'static) {
-        let mut state = lock(&self.state);
-        state.is_unsaved = false;
-        if !state.is_retired {
-            state.progress.position = self.feed.cursor();
-            let proposal = self.with_progress(Proposal::default(), state.progress);
-            self.feed.topics.store.submit(proposal, |outcome| done(outcome.map(drop).map_err(Into::into)));
-        }
     }
 }

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
 use crate::error::{BusError, Result};
-use crate::{Feed, Pass, lock};
+use crate::{Feed, Pass, Selection, lock};
 
 pub trait Filter: Send + Sync {
     /// `Err` says why it cannot tell.
@@ -41,8 +41,9 @@ pub struct Topics {
 struct Listeners {
     /// The log has been looked at up to here.
     done: Position,
-    /// For all that have no filter.
+    /// For all that have no filter in the index.
     of_stream: HashMap<Term, watch::Sender<()>>,
+    of_many: HashMap<u64, (Selection, watch::Sender<()>)>,
     filtered: HashMap<u64, Filtered>,
 }
 
@@ -71,22 +72,23 @@ impl Topics {
         self.is_stopped.store(true, Ordering::Release);
         let listeners = &mut *lock(&self.listeners);
         listeners.of_stream.clear();
+        listeners.of_many.clear();
         // The hints stay, so that each feed can still tell how far it has come.
         listeners.filtered.values_mut().for_each(|listener| listener.wake = watch::channel(()).0);
         self.store.wake();
     }
 
-    /// Makes every [`Feed`] that waits ask its pass again.
+    /// Makes every [`Feed`] that waits for its pass ask it again.
     pub fn wake_all(&self) {
         let listeners = lock(&self.listeners);
         let filtered = listeners.filtered.values().map(|listener| &listener.wake);
         listeners.of_stream.values().chain(filtered).for_each(|wake| wake.send_replace(()));
     }
 
-    /// The stream's events after a position, or with `None` from now on.
+    /// The streams' events after a position, or with `None` from now on. A `filter` needs a selection of one stream.
     pub fn feed(
         self: &Arc<Self>,
-        stream: &Term,
+        selection: Selection,
         after: Option<Position>,
         filter: Option<&str>,
         pass: Arc<dyn Pass>,
@@ -98,22 +100,26 @@ impl Topics {
         let filter = filter.map(|text| self.filters.add(key, text)).transpose()?;
         let listeners = &mut *lock(&self.listeners);
         let (wake, mut woken) = watch::channel(());
-        match filter {
+        match &selection {
             _ if self.is_stopped.load(Ordering::Acquire) => {}
-            Some(_) => {
+            Selection::Topics(_) => drop(listeners.of_many.insert(key, (selection.clone(), wake))),
+            Selection::One(stream) if filter.is_some() => {
                 // The follower may be in the middle of entries for which it did not know this filter.
                 let hints = std::iter::once(0..self.store.end() + 1).collect();
                 listeners.filtered.insert(key, Filtered { stream: stream.clone(), hints, wake });
             }
-            None => woken = listeners.of_stream.entry(stream.clone()).or_insert(wake).subscribe(),
+            Selection::One(stream) => {
+                woken = listeners.of_stream.entry(stream.clone()).or_insert(wake).subscribe()
+            }
         }
         Ok(Feed {
             topics: self.clone(),
             key,
-            stream: stream.clone(),
+            selection,
             filter,
             pass,
             cursor: after.unwrap_or(end).into(),
+            lost: 0.into(),
             woken,
         })
     }
@@ -135,10 +141,12 @@ impl Topics {
     }
 
     /// The feed's own receiver is still there.
-    pub(crate) fn leave(&self, key: u64, stream: &Term) {
+    pub(crate) fn leave(&self, key: u64, selection: &Selection) {
         self.filters.remove(key);
         let listeners = &mut *lock(&self.listeners);
+        listeners.of_many.remove(&key);
         if listeners.filtered.remove(&key).is_none()
+            && let Some(stream) = selection.one()
             && listeners.of_stream.get(stream).is_some_and(|wake| wake.receiver_count() == 1)
         {
             listeners.of_stream.remove(stream);
@@ -163,7 +171,7 @@ impl Topics {
     }
 
     fn announce(&self, entries: &[Arc<bdpl_storage::Entry>]) {
-        let Listeners { done, of_stream, filtered } = &mut *lock(&self.listeners);
+        let Listeners { done, of_stream, of_many, filtered } = &mut *lock(&self.listeners);
         let mut streams = HashSet::default();
         for (position, logged) in entries.iter().flat_map(|entry| entry.events()) {
             let event = &logged.event;
@@ -180,6 +188,9 @@ impl Topics {
             });
         }
         *done = entries.last().map_or(*done, |entry| entry.last());
+        let covering =
+            of_many.values().filter(|(selection, _)| streams.iter().any(|stream| selection.covers(stream)));
+        covering.for_each(|(_, wake)| wake.send_replace(()));
         streams.into_iter().filter_map(|stream| of_stream.get(stream)).for_each(|wake| wake.send_replace(()));
     }
 
@@ -187,6 +198,7 @@ impl Topics {
         let listeners = &mut *lock(&self.listeners);
         listeners.filtered.values_mut().for_each(|listener| listener.hint(positions.clone()));
         listeners.of_stream.values().for_each(|wake| wake.send_replace(()));
+        listeners.of_many.values().for_each(|(_, wake)| wake.send_replace(()));
         listeners.done = positions.end - 1;
     }
 }

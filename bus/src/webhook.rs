@@ -3,27 +3,59 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bdpl_storage::Stored;
 use hmac::{Hmac, Mac};
 use reqwest::header::CONTENT_TYPE;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::subscriptions::Subscription;
-use crate::{BusError, Outbound, POSITION_HEADER, Page, Reaches, lock, root_cause, write_events};
+use crate::subscription::Subscription;
+use crate::wsn::{Notify, Payloads, Role, Terms, notify};
+use crate::{
+    BusError, POSITION_HEADER, Page, Phase, Reaches, SUBSCRIPTION_HEADER, lock, root_cause, write_events,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// After a crash, what was delivered in this long may be delivered again.
 const SAVE_AFTER: Duration = Duration::from_millis(250);
 
-pub(crate) async fn deliver(subscription: Arc<Subscription>, url: String, outbound: Reaches) {
+/// A backlog is read this many events at a time, however few go in one POST.
+const READ_AHEAD: usize = 128;
+
+pub(crate) async fn deliver(
+    subscription: Arc<Subscription>,
+    url: String,
+    outbound: Reaches,
+    payloads: Arc<Payloads>,
+) {
     let (feed, mut pause, mut save_at) = (&subscription.feed, FIRST_PAUSE, None);
+    let (size, mut changed, mut ahead) =
+        (subscription.settings.batch_size(), subscription.changed.subscribe(), Vec::new());
     loop {
-        if save_at.take_if(|due| *due <= Instant::now()).is_some() {
+        let is_active = subscription.life().phase() == Phase::Active;
+        if save_at.take_if(|due| *due <= Instant::now() || !is_active).is_some() {
             subscription.save(drop);
         }
+        if !is_active {
+            ahead = Vec::new();
+            let _ = changed.changed().await;
+            continue;
+        }
         let is_retry = pause > FIRST_PAUSE;
-        let outcome = match next_batch(&subscription, is_retry, &mut save_at).await {
-            Ok(page) => post(&subscription, &url, outbound.of(feed.pass.is_restricted()), page).await,
+        if ahead.iter().take(size).any(|stored| !feed.still_shows(stored)) {
+            ahead.clear();
+        }
+        let batch = match ahead.len() >= size {
+            true => Ok(()),
+            false => next_batch(&subscription, is_retry, &mut save_at).await.map(|page| ahead = page.events),
+        };
+        let outcome = match batch {
+            // It may have been paused while it waited.
+            Ok(()) if subscription.life().phase() != Phase::Active => continue,
+            Ok(()) => {
+                let events = ahead.drain(..size.min(ahead.len())).collect();
+                post(&subscription, &url, &outbound, events, &payloads).await
+            }
             Err(BusError::Refused(_)) => {
                 feed.wait_for_pass().await;
                 // It ends at once if the server is stopping.
@@ -45,6 +77,7 @@ pub(crate) async fn deliver(subscription: Arc<Subscription>, url: String, outbou
                 save_at.get_or_insert(Instant::now() + SAVE_AFTER);
             }
             Err(error) => {
+                ahead = Vec::new();
                 if !is_retry {
                     tracing::warn!(
                         subscription = subscription.id,
@@ -73,6 +106,7 @@ async fn next_batch(
     const LOOKS_PER_DELAY: u32 = 20;
     let (feed, size, delay) =
         (&subscription.feed, subscription.settings.batch_size(), subscription.settings.wait()?);
+    let size = if delay.is_zero() && !is_retry { size.max(READ_AHEAD) } else { size };
     let early = match *save_at {
         Some(due) => timeout_at(due, feed.peek(size, true)).await.ok(),
         None => None,
@@ -101,16 +135,27 @@ async fn next_batch(
 async fn post(
     subscription: &Subscription,
     url: &str,
-    outbound: &Outbound,
-    page: Page,
+    outbound: &Reaches,
+    events: Vec<Stored>,
+    payloads: &Payloads,
 ) -> Result<u64, String> {
-    let format = subscription.settings.event_format().map_err(|error| error.to_string())?;
-    let (body, position, count) =
-        (write_events(format, &page.events), page.last().unwrap_or(0), page.events.len());
-    drop(page);
-    let mut request =
-        outbound.post(url)?.header(CONTENT_TYPE, format.media_type()).header(POSITION_HEADER, position);
-    request = request.header("bdpl-subscription", bdpl_event::vocab::escape(&subscription.id));
+    let Subscription { id, settings, feed, .. } = subscription;
+    let (position, count) = (events.last().map_or(0, |stored| stored.position), events.len());
+    let mut request = outbound.of(feed.pass.is_restricted()).post(url)?.header(POSITION_HEADER, position);
+    request = request.header(SUBSCRIPTION_HEADER, bdpl_event::vocab::escape(id));
+    let body = match &settings.wsn {
+        Some(terms @ Terms { role: Role::Push(consumer), .. }) => {
+            let Notify { headers, body } = notify(id, (terms, consumer), url, &events, payloads);
+            request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+            body.into_bytes()
+        }
+        _ => {
+            let format = settings.event_format().map_err(|error| error.to_string())?;
+            request = request.header(CONTENT_TYPE, format.media_type());
+            write_events(format, &events)
+        }
+    };
+    drop(events);
     if let Some(secret) = &subscription.settings.secret {
         let mac =
             Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).map_err(|error| error.to_string())?;

@@ -101,6 +101,10 @@ impl Context {
         if self.steps <= self.max_steps { Ok(()) } else { Err(self.fault()) }
     }
 
+    pub(crate) fn steps_left(&self) -> u64 {
+        self.max_steps.saturating_sub(self.steps)
+    }
+
     /// Notes a cancellation, or that too much is [`crate::Held`].
     #[inline]
     pub(crate) fn check_surroundings(&mut self) {

@@ -37,6 +37,10 @@ pub struct ServeOptions {
         value_name = "BOOL", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
     pub no_auth: Option<bool>,
 
+    /// The user that SOAP requests with no token count as, for clients that can send none [default: they are refused]
+    #[arg(long, value_name = "USER", env = "BDPL_SOAP_GUEST")]
+    pub soap_guest: Option<String>,
+
     /// The hosts that callbacks and SERVICE may reach: names, addresses, networks or `loopback` [default: loopback if the server
     /// listens there, else none]
     #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
@@ -159,6 +163,7 @@ impl ServeOptions {
             data_dir: self.data_dir.or(beside_file(file.data_dir)),
             listen: self.listen.or(file.listen),
             no_auth: self.no_auth.or(file.no_auth),
+            soap_guest: self.soap_guest.or(file.soap_guest),
             allow_outbound: self.allow_outbound.or(file.allow_outbound),
             cors_origins: self.cors_origins.or(file.cors_origins),
             tls_cert: self.tls_cert.or(beside_file(file.tls_cert)),

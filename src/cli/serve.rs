@@ -45,6 +45,7 @@ pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Fai
         data_dir: options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
         needs_token,
         oidc: tables.oidc,
+        soap_guest: options.soap_guest.filter(|name| !name.is_empty()),
         cors_origins: config::origins(&options.cors_origins.unwrap_or_default(), needs_token)?,
         allow_outbound: config::destinations(options.allow_outbound.as_deref(), is_local)?,
         partitions: tables.partitions,

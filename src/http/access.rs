@@ -45,6 +45,14 @@ pub(super) async fn sign_in(server: &Server, headers: &HeaderMap) -> Result<Sess
     }
 }
 
+/// Whether a page has made the request, and one that the settings do not name.
+pub(super) fn is_of_unknown_page(settings: &Settings, headers: &HeaderMap) -> bool {
+    (headers.contains_key(header::ORIGIN) || headers.contains_key("sec-fetch-site"))
+        && !text(headers, header::ORIGIN).is_some_and(|origin| {
+            settings.cors_origins.iter().any(|known| known.eq_ignore_ascii_case(origin))
+        })
+}
+
 /// A browser sends what needs no token, or a Basic one that it remembers, for any page that asks it to.
 fn check_origin(settings: &Settings, headers: &HeaderMap) -> Result<(), Problem> {
     let host = text(headers, header::HOST).unwrap_or("localhost");

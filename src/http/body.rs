@@ -25,9 +25,13 @@ pub(super) struct Body {
     encoding: Option<String>,
     /// Whether the client sends it without waiting to be asked.
     is_coming: bool,
+    /// Whether its reader decodes it, so that it must come as it was sent.
+    pub keeps_encoding: bool,
+    /// Whether it is not known yet who sent it.
+    pub is_unsigned: bool,
 }
 
-/// A body in memory, unpacked and in UTF-8. It counts against the limits while it lives.
+/// A body in memory, unpacked and, unless it keeps its encoding, in UTF-8. It counts against the limits while it lives.
 pub(super) struct Text {
     pub bytes: Vec<u8>,
     _room: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
@@ -54,6 +58,8 @@ impl Body {
                 .map(str::to_ascii_lowercase)
                 .filter(|encoding| encoding != "identity"),
             is_coming: !headers.contains_key(header::EXPECT),
+            keeps_encoding: false,
+            is_unsigned: false,
         }
     }
 
@@ -85,8 +91,9 @@ impl Body {
             timeout(limits.client_time, self.gather(server)).await.map_err(|_| too_slow())??;
         let is_large = is_gzip || bytes.len() > LARGE;
         let mut turn = if is_large { server.large_bodies.clone().acquire_owned().await.ok() } else { None };
-        if is_gzip || matches!(bytes.first(), Some(0xEF | 0xFE | 0xFF)) {
-            bytes = blocking(move || unpack(&bytes, is_gzip, limits.body_bytes)).await?;
+        let decodes = !self.keeps_encoding;
+        if is_gzip || (decodes && matches!(bytes.first(), Some(0xEF | 0xFE | 0xFF))) {
+            bytes = blocking(move || unpack(&bytes, is_gzip, decodes, limits.body_bytes)).await?;
             turn.take_if(|_| bytes.len() <= LARGE);
         }
         Ok(Text { bytes, _room: (room, turn) })
@@ -95,8 +102,9 @@ impl Body {
     /// Room is taken as the bytes come, so a client that only announces them takes none. Waiting for it could deadlock.
     async fn gather(&mut self, server: &Server) -> Result<(Vec<u8>, OwnedSemaphorePermit), Problem> {
         let most = server.node.settings.limits.body_bytes;
+        let pool = if self.is_unsigned { &server.unsigned_bodies } else { &server.bodies };
         let take = |bytes: usize| {
-            let permits = server.bodies.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);
+            let permits = pool.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);
             permits.map_err(|_| {
                 Problem::at_limit(Code::Busy, "too much is being sent at once: try again shortly", "bodies")
             })
@@ -137,11 +145,14 @@ impl Text {
     }
 }
 
-/// Drops a byte order mark too, and turns UTF-16 that has one into UTF-8.
-fn unpack(bytes: &[u8], is_gzip: bool, most: usize) -> Result<Vec<u8>, Problem> {
-    let plain: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
-    let (text, mut unpacked) =
-        (DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain), Vec::new());
+/// If it `decodes`, it drops a byte order mark too, and turns UTF-16 that has one into UTF-8.
+fn unpack(bytes: &[u8], is_gzip: bool, decodes: bool, most: usize) -> Result<Vec<u8>, Problem> {
+    let mut text: Box<dyn Read> =
+        if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    if decodes {
+        text = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text));
+    }
+    let mut unpacked = Vec::new();
     match text.take((most as u64).saturating_add(1)).read_to_end(&mut unpacked) {
         Ok(length) if length > most => Err(too_large(most)),
         Ok(_) => Ok(unpacked),

@@ -50,7 +50,7 @@ pub async fn serve(
     tls: Option<TlsAcceptor>,
     stopping: CancellationToken,
 ) {
-    let (server, connections) = (Arc::new(Server::new(node, stopping)), TaskTracker::new());
+    let (server, connections) = (Arc::new(Server::new(node, tls.is_some(), stopping)), TaskTracker::new());
     while let Some(accepted) = server.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, _)) => drop(connections.spawn(connect(server.clone(), socket, tls.clone()))),

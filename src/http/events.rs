@@ -18,12 +18,11 @@ pub(super) async fn publish(mut request: Request) -> Reply {
         return Err(Problem::new(Code::UnsupportedMediaType, detail));
     }
     request.session.check_publishing(request.stream().as_ref())?;
-    let (stream, key, text) =
-        (request.stream(), request.header("idempotency-key").map(str::to_owned), request.text().await?);
+    let (stream, key, text) = (request.stream(), request.idempotency_key(), request.text().await?);
     let publish = request.run(move |session, _| {
         let text = text;
         let format = format.or_else(|| EventFormat::sniff(&text.bytes, true)).unwrap_or(EventFormat::TriG);
-        session.publish(&text.bytes, format, stream.as_ref(), key.as_deref().filter(|key| !key.is_empty()))
+        session.publish(&text.bytes, format, stream.as_ref(), key.as_deref())
     });
     let Published { receipt, warnings } = publish.await?;
     let mut answer = json!({ "accepted": receipt.accepted, "duplicates": receipt.duplicates, "position": receipt.position });

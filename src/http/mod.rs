@@ -4,15 +4,18 @@ mod access;
 mod body;
 mod connections;
 mod events;
+mod face;
 mod graphs;
 mod live;
 mod operations;
 mod partitions;
 mod permissions;
+mod play;
 mod queries;
 mod request;
 mod response;
 mod routes;
+mod soap;
 mod sparql;
 mod streams;
 mod subscriptions;
@@ -32,12 +35,15 @@ struct Server {
     node: Arc<Node>,
     /// A permit for each KB of the request bodies in memory.
     bodies: Arc<Semaphore>,
+    /// The same for those that must be read before it is known who sent them, so that strangers cannot crowd others out.
+    unsigned_bodies: Arc<Semaphore>,
     /// For parsing a large body, which takes several times its size.
     large_bodies: Arc<Semaphore>,
     sparql: Arc<Semaphore>,
     /// Of each user who has a SPARQL request under way: its share of those.
     shares: Mutex<HashMap<Arc<str>, Weak<Semaphore>>>,
     connections: Arc<Semaphore>,
+    has_tls: bool,
     stopping: CancellationToken,
     requests: Mutex<RequestCounts>,
 }
@@ -64,16 +70,18 @@ impl Server {
         })
     }
 
-    fn new(node: Arc<Node>, stopping: CancellationToken) -> Self {
+    fn new(node: Arc<Node>, has_tls: bool, stopping: CancellationToken) -> Self {
         let limits = node.settings.limits;
         let permits = |count: usize| Arc::new(Semaphore::new(count.min(u32::MAX as usize)));
         Self {
             bodies: permits(body_permits(&limits)),
+            unsigned_bodies: permits((body_permits(&limits) / 2).max(limits.body_bytes.div_ceil(1024))),
             large_bodies: permits(std::thread::available_parallelism().map_or(1, usize::from) + 1),
             sparql: permits(limits.sparql_requests),
             connections: permits(limits.connections),
             shares: Mutex::default(),
             requests: Mutex::default(),
+            has_tls,
             stopping,
             node,
         }

@@ -16,12 +16,13 @@ use crate::platform::{Code, Offer, Problem, Session};
 pub(super) struct Request {
     pub server: Arc<Server>,
     pub session: Session,
+    pub path: String,
     /// The stream or the id in the path, if the route has one.
     pub name: Option<String>,
     /// From the URL and, for SPARQL, from a form.
     pub parameters: Vec<(String, String)>,
     pub body: Body,
-    headers: HeaderMap,
+    pub headers: HeaderMap,
 }
 
 /// Runs work that may block on a thread for that. It runs to its end even if the client leaves.
@@ -32,6 +33,12 @@ pub(super) async fn blocking<T: Send + 'static>(
     outcome.unwrap_or_else(|error| {
         Err(Problem::new(Code::Internal, format!("a fault in this program, which please report: {error}")))
     })
+}
+
+/// In lower case, without its parameters.
+pub(super) fn media_type(headers: &HeaderMap) -> String {
+    let value = headers.get(header::CONTENT_TYPE).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+    value.and_then(|value| value.split(';').next()).unwrap_or_default().trim().to_ascii_lowercase()
 }
 
 pub(super) fn bad_request(detail: impl std::fmt::Display) -> Problem {
@@ -48,8 +55,7 @@ impl Request {
     pub fn new(
         server: Arc<Server>,
         session: Session,
-        name: &str,
-        query: &str,
+        (path, name, query): (&str, &str, &str),
         headers: HeaderMap,
         body: Body,
     ) -> Result<Self, Problem> {
@@ -59,6 +65,7 @@ impl Request {
         Ok(Self {
             server,
             session,
+            path: path.to_owned(),
             name,
             parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
             body,
@@ -83,13 +90,30 @@ impl Request {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
 
-    /// In lower case, without its parameters.
     pub fn media_type(&self) -> String {
-        self.header(header::CONTENT_TYPE)
-            .and_then(|value| value.split(';').next())
-            .unwrap_or_default()
-            .trim()
-            .to_ascii_lowercase()
+        media_type(&self.headers)
+    }
+
+    pub fn charset(&self) -> Option<String> {
+        let mut parameters =
+            self.header(header::CONTENT_TYPE)?.split(';').filter_map(|part| part.split_once('='));
+        let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+        Some(value.trim().trim_matches(['"', '\'']).to_owned())
+    }
+
+    /// The server's URL, as this client knows it. It is told to no other, so a client that lies misleads only itself.
+    pub fn base(&self) -> String {
+        let first = |name: &str| self.header(name)?.split(',').next().map(str::trim);
+        let is_secure = first("x-forwarded-proto")
+            .map_or(self.server.has_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
+        let scheme = if is_secure { "https" } else { "http" };
+        let host = first("x-forwarded-host").or(first("host")).filter(|host| host.len() < 300);
+        let url = host.and_then(|host| reqwest::Url::parse(&format!("{scheme}://{host}")).ok());
+        url.map_or_else(|| format!("{scheme}://localhost"), |url| url.origin().ascii_serialization())
+    }
+
+    pub fn idempotency_key(&self) -> Option<String> {
+        self.header("idempotency-key").filter(|key| !key.is_empty()).map(str::to_owned)
     }
 
     /// Whether the client has said nothing of the body's format, or only what curl says by itself.

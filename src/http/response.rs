@@ -53,11 +53,19 @@ pub(super) fn stored(collection: &str, name: &str, (is_new, value): (bool, Value
 pub const IN_PATH: &percent_encoding::AsciiSet =
     &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-pub(super) fn problem(Problem { code, detail, facts }: Problem) -> Response {
-    let status = StatusCode::from_u16(code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+pub(super) fn status(code: u16) -> StatusCode {
+    StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+pub(super) fn problem(problem: &Problem) -> Response {
+    let (Problem { code, detail, facts }, status) = (problem, status(problem.code.status()));
     let mut body = json!({ "title": status.canonical_reason(), "status": status.as_u16(), "code": code.name(), "detail": detail });
-    body.as_object_mut().iter_mut().for_each(|fields| fields.extend((*facts).clone()));
-    let response = json(status, &body).with(header::CONTENT_TYPE, "application/problem+json");
+    body.as_object_mut().iter_mut().for_each(|fields| fields.extend((**facts).clone()));
+    with_advice(json(status, &body).with(header::CONTENT_TYPE, "application/problem+json"), problem)
+}
+
+/// Adds the headers that tell a client how to get past a problem.
+pub(super) fn with_advice(response: Response, Problem { code, facts, .. }: &Problem) -> Response {
     match code {
         Code::Unauthorized => response.with(header::WWW_AUTHENTICATE, "Bearer"),
         Code::Busy | Code::Unavailable | Code::RemoteFailure => response.with(header::RETRY_AFTER, 1),

@@ -11,13 +11,14 @@ use warp::path::FullPath;
 
 use super::access::{self, Closing};
 use super::body::Body;
+use super::face::Face;
 use super::request::Request;
-use super::response::{self, Reply, Response, WithHeader};
+use super::response::{Reply, Response, WithHeader};
 use super::{
-    Server, events, graphs, operations, partitions, permissions, queries, sparql, streams, subscriptions,
-    users,
+    Server, events, graphs, operations, partitions, permissions, play, queries, soap, sparql, streams,
+    subscriptions, users,
 };
-use crate::platform::{Code, Problem};
+use crate::platform::{Code, Problem, Session};
 
 struct Route {
     method: &'static str,
@@ -75,22 +76,50 @@ const ROUTES: &[Route] = routes! {
     GET "/permissions" => permissions::list,
     POST "/permissions" => permissions::grant,
     DELETE "/permissions" => permissions::revoke,
+    GET "/wsn" => soap::describe,
+    POST "/wsn" => soap::answer,
+    POST "/wsn/subscriptions/{id}" => soap::answer,
+    POST "/wsn/pull-points/{id}" => soap::answer,
+    POST "/wsn/registrations/{id}" => soap::answer,
+    GET "/petals/services/NotificationConsumerPortService" => soap::describe,
+    POST "/petals/services/NotificationConsumerPortService" => soap::answer,
+    GET "/petals/services/NotificationProducerPortService" => soap::describe,
+    POST "/petals/services/NotificationProducerPortService" => soap::answer,
+    GET "/petals/services/SubscriptionManagerPortService" => soap::describe,
+    POST "/petals/services/SubscriptionManagerPortService" => soap::answer,
+    POST "/play/api/v1/platform/publish" => play::publish,
+    GET "/play/api/v1/platform/subscriptions" => play::subscriptions,
+    POST "/play/api/v1/platform/subscriptions" => play::subscribe,
+    GET "/play/api/v1/platform/subscriptions/{id}" => play::subscription,
+    DELETE "/play/api/v1/platform/subscriptions/{id}" => subscriptions::remove,
+    GET "/play/api/v1/platform/patterns" => play::patterns,
+    POST "/play/api/v1/platform/patterns" => play::register,
+    POST "/play/api/v1/platform/patterns/analyze" => play::analyze,
+    GET "/play/api/v1/platform/patterns/{id}" => play::pattern,
+    DELETE "/play/api/v1/platform/patterns/{id}" => queries::remove,
+    GET "/play/api/v1/platform/topics" => play::topics,
+    GET "/play/api/v1/platform/topics/{stream}" => play::topic,
+    GET "/play/api/v1/platform/streams" => play::streams,
+    GET "/play/api/v1/platform/streams/{stream}" => play::stream,
+    GET "/play/api/v1/platform/streams/{stream}/access/{mode}" => play::access,
     GET "/backup" => operations::back_up,
     POST "/restore" => operations::restore,
     GET "/metrics" => operations::metrics,
     GET "/health" => operations::health,
 };
 
-/// The one route that needs no token.
+/// It needs no token.
 const OPEN: &str = "/health";
 
 impl Route {
-    /// The part of the path that the braces stand for, or nothing if it has none.
+    /// The part of the path that the first braces stand for, or nothing if it has none.
     fn fit<'a>(&self, path: &'a str) -> Option<&'a str> {
         let (mut parts, mut name) = (path.split('/'), "");
         for wanted in self.path.split('/') {
             match parts.next()? {
-                part if wanted.starts_with('{') && !part.is_empty() => name = part,
+                part if wanted.starts_with('{') && !part.is_empty() => {
+                    name = if name.is_empty() { part } else { name }
+                }
                 part if part == wanted => {}
                 _ => return None,
             }
@@ -118,7 +147,8 @@ async fn answer(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let (began, path) = (Instant::now(), path.as_str());
+    let (began, face) = (Instant::now(), Face::of(path.as_str(), &headers));
+    let path = face.plain_path(path.as_str());
     let wanted = if method == Method::HEAD { "GET" } else { method.as_str() };
     let fitting = || ROUTES.iter().filter_map(|route| Some((route, route.fit(path)?)));
     let found = fitting().find(|(route, _)| route.method == wanted);
@@ -139,29 +169,32 @@ async fn answer(
         match access::sign_in(&server, &headers).await {
             Ok(known) => session = known,
             Err(problem) if path == OPEN && problem.code != Code::Forbidden => {}
+            Err(problem) if face.is_open(wanted) && problem.code == Code::Unauthorized => {}
             Err(problem) => return Err(problem),
         }
         match found {
             Some((route, name)) => {
-                (route.handle)(Request::new(server.clone(), session.clone(), name, &query, headers, body)?)
-                    .await
+                (route.handle)(Request::new(
+                    server.clone(),
+                    session.clone(),
+                    (path, name, &query),
+                    headers,
+                    body,
+                )?)
+                .await
             }
             None if allowed().is_empty() => Err(Problem::new(
                 Code::NotFound,
                 "there is no such route: an IRI in a path must be percent-encoded",
             )),
-            None => {
-                Ok(response::problem(Problem::new(Code::MethodNotAllowed, format!("expected {}", allowed())))
-                    .with(header::ALLOW, allowed()))
-            }
+            None => Ok(face
+                .tell(&Problem::new(Code::MethodNotAllowed, format!("expected {}", allowed())))
+                .with(header::ALLOW, allowed())),
         }
     };
-    let response = reply.await.unwrap_or_else(|problem| {
-        if problem.code.status() == 500 {
-            tracing::error!(%method, path = &*without_tokens(path), "{}", bdpl_event::printable(&without_tokens(&problem.detail)));
-        }
-        response::problem(session.refuse(&format!("{method} {path}"), problem))
-    });
+    let response = reply
+        .await
+        .unwrap_or_else(|problem| face.tell(&report(&session, &format!("{method} {path}"), problem)));
 
     let (status, seconds) = (response.status().as_u16(), began.elapsed().as_secs_f64());
     tracing::debug!(%method, path = &*without_tokens(path), user = &**session.user_name(), status, seconds);
@@ -170,4 +203,16 @@ async fn answer(
     let (count, total) = requests.entry(key).or_default();
     (*count, *total) = (*count + 1, *total + seconds);
     closing.apply(response)
+}
+
+/// Logs a failed request where it belongs, and gives as much of the problem as the caller may know.
+pub(super) fn report(session: &Session, request: &str, problem: Problem) -> Problem {
+    if problem.code.status() == 500 {
+        tracing::error!(
+            request = &*without_tokens(request),
+            "{}",
+            bdpl_event::printable(&without_tokens(&problem.detail))
+        );
+    }
+    session.refuse(request, problem)
 }

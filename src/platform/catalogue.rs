@@ -95,6 +95,17 @@ fn unknown(stream: &Term) -> Problem {
 impl Session {
     /// Those on which the caller has any mode, and that have each of the words.
     pub fn streams(&self, words: &str, offer: &Offer) -> Result<Answer, Problem> {
+        let policy = self.policy()?;
+        let mut entries: Vec<_> = self
+            .stream_names()?
+            .iter()
+            .map(|stream| self.entry(&policy, stream))
+            .collect::<Result<_, _>>()?;
+        entries.retain(|(listing, _)| listing.has_words(words));
+        self.show_streams(entries, offer, Value::from)
+    }
+
+    pub fn stream_names(&self) -> Result<Vec<Term>, Problem> {
         let (policy, store, user) = (self.policy()?, &self.platform.store, &self.caller.name);
         let used = store.streams().into_iter().map(|(stream, _)| stream.text().to_owned());
         let iris: BTreeSet<String> =
@@ -104,12 +115,11 @@ impl Session {
             !policy.modes(user, stream.text()).is_empty()
                 && (*stream != *GRAPH_CHANGES || policy.is_administrator(user))
         };
-        let streams =
-            iris.iter().map(|iri| Term::iri(iri)).filter(|stream| is_listed(stream) && exists(store, stream));
-        let mut entries: Vec<_> =
-            streams.map(|stream| self.entry(&policy, &stream)).collect::<Result<_, _>>()?;
-        entries.retain(|(listing, _)| listing.has_words(words));
-        self.show_streams(entries, offer, Value::from)
+        Ok(iris
+            .iter()
+            .map(|iri| Term::iri(iri))
+            .filter(|stream| is_listed(stream) && exists(store, stream))
+            .collect())
     }
 
     pub fn stream(&self, stream: &Term, offer: &Offer) -> Result<Answer, Problem> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bdpl::{EventFormat, ReadOptions, Term, Time, vocab};
-use bdpl_bus::{Page, Publication, Published};
+use bdpl_bus::{Destined, Page, Publication, Published};
 use bdpl_event::Digest;
 use bdpl_governance::{Mode, Resource};
 use bdpl_storage::Position;
@@ -22,16 +22,25 @@ impl Session {
         key: Option<&str>,
     ) -> Result<Published, Problem> {
         self.check_publishing(stream)?;
+        let (mut publication, destined) =
+            (Publication::arriving_now(), stream.map_or(Destined::Anywhere, Destined::Only));
+        publication.add_text(text, format, destined, self.read_options("body", text.len(), key))?;
+        self.commit_publication(publication)
+    }
+
+    /// For a request of this many bytes. `name` is what errors call the text.
+    pub(super) fn read_options(&self, name: &str, bytes: usize, key: Option<&str>) -> ReadOptions {
         let seed =
             |key: &str| Digest::new().bytes(self.caller.name.as_bytes()).bytes(key.as_bytes()).finish();
-        let max_event_bytes = self.settings().engine.event_bytes;
-        let options = ReadOptions {
-            max_event_bytes,
-            max_total_bytes: self.most_expanded(text.len()),
+        ReadOptions {
+            max_event_bytes: self.settings().engine.event_bytes,
+            max_total_bytes: self.most_expanded(bytes),
             id_seed: Some(key.map_or_else(fresh_number, seed)),
-            ..ReadOptions::new("body", vocab::STREAM.clone())
-        };
-        let publication = Publication::read(text, format, stream, options)?;
+            ..ReadOptions::new(name, vocab::STREAM.clone())
+        }
+    }
+
+    pub(super) fn commit_publication(&self, publication: Publication) -> Result<Published, Problem> {
         self.admit(&publication)?;
         let (policy, user) = (self.policy()?, self.caller.name.clone());
         // A conflict tells of an event, and keeps another out. Neither may reach across owners.
@@ -45,10 +54,7 @@ impl Session {
 
     /// Refuses what can be refused before the body is read. It does not block.
     pub fn check_publishing(&self, stream: Option<&Term>) -> Result<(), Problem> {
-        if let Some(stream) = stream {
-            self.check_not_servers(stream)?;
-            self.check_obtainable(Mode::Notify, &Resource::of(stream))?;
-        }
+        stream.map_or(Ok(()), |stream| self.check_access(Mode::Notify, stream))?;
         self.spend(0)
     }
 

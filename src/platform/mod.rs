@@ -21,6 +21,7 @@ mod subscriptions;
 mod update;
 mod users;
 mod warnings;
+mod wsn;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,7 @@ pub use queries::{Registration, Trial};
 pub use results::{Answer, Offer};
 pub use sparql::SparqlRequest;
 use tokio::runtime::Handle;
+pub use wsn::{Call, Rebuff};
 
 /// What the IRIs begin with that only the server gives out.
 const OWN_IRIS: &str = "urn:bdpl:";
@@ -52,6 +54,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     pub needs_token: bool,
     pub oidc: Option<OidcSettings>,
+    /// The user that a SOAP request with no token counts as.
+    pub soap_guest: Option<String>,
     /// Those whose pages may call the server, or `*`.
     pub cors_origins: Vec<String>,
     pub allow_outbound: Vec<Destination>,
@@ -71,6 +75,7 @@ pub struct ServerLimits {
     /// After decompression.
     pub body_bytes: usize,
     pub bytes_in_flight: usize,
+    pub xml_depth: usize,
     pub connections: usize,
     /// For a client to send a request, or to take any more of a response.
     pub client_time: Duration,
@@ -93,6 +98,7 @@ impl Default for ServerLimits {
         Self {
             body_bytes: 16 << 20,
             bytes_in_flight: 128 << 20,
+            xml_depth: bdpl_xml::USUAL_DEPTH,
             connections: 4096,
             client_time: Duration::from_secs(60),
             queries: 100_000,
@@ -153,6 +159,12 @@ pub fn fresh_number() -> u128 {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).expect("the system has random numbers");
     u128::from_be_bytes(bytes)
+}
+
+/// A random UUID, which is what PLAY's clients and SOAP toolkits are used to as an id.
+pub fn fresh_uuid() -> String {
+    let hex = format!("{:032x}", fresh_number());
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }
 
 pub fn store_folder(data_dir: &Path) -> PathBuf {
@@ -238,9 +250,7 @@ impl Platform {
         let subscriptions = Arc::new(Subscriptions::start(
             topics.clone(),
             outbound,
-            Box::new(move |id, settings| {
-                own.stored(id, settings.owner.as_deref(), bdpl::vocab::stream(&settings.stream))
-            }),
+            Box::new(move |id, settings| own.stored(id, settings)),
             runtime.clone(),
             settings.limits.subscriptions,
         )?);

@@ -128,7 +128,7 @@ impl From<BusError> for Problem {
         let code = match error {
             BusError::Read(error) => return error.into(),
             BusError::Store(error) => return error.into(),
-            BusError::Gone { earliest, .. } => {
+            BusError::Gone { earliest, .. } | BusError::Lost { earliest, .. } => {
                 return Self::new(Code::Gone, error).with("earliest", earliest);
             }
             BusError::WrongFilter { message, place } => return Self::new(Code::BadQuery, message).at(&place),
@@ -138,13 +138,14 @@ impl From<BusError> for Problem {
             BusError::FilterFailed { position, .. } => {
                 return Self::new(Code::OverLimit, error).with("position", position);
             }
-            BusError::NoEvent => Code::BadSyntax,
+            BusError::NoEvent | BusError::WrongMessage(_) => Code::BadSyntax,
+            BusError::EventTooLarge { .. } => Code::TooLarge,
             BusError::OtherStream { .. } | BusError::NoStream(_) => Code::WrongStream,
             BusError::FutureTime { .. } => Code::FutureTime,
             BusError::UnknownPosition { .. } | BusError::WrongSettings(_) => Code::BadRequest,
             BusError::NotAllowed(_) | BusError::Barred(_) => Code::OutboundNotAllowed,
             BusError::Refused(_) => Code::Forbidden,
-            BusError::UnknownSubscription(_) => Code::NotFound,
+            BusError::UnknownSubscription(_) | BusError::UnknownPullPoint(_) => Code::NotFound,
             BusError::NoQueue(_) => Code::Conflict,
         };
         Self::new(code, error)

@@ -1,4 +1,4 @@
-//! The thread that holds each stream to its retention, and deletes what no one needs any more.
+//! The thread that holds each stream to its retention, ends subscriptions on time, and deletes what no one needs any more.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
@@ -26,6 +26,8 @@ impl Keeper {
         let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
             let mut last_error = None;
             while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                // One that fails stays due, and is tried again.
+                let _ = subscriptions.expire();
                 let safe = lanes.safe_position();
                 federation.set_safe(safe);
                 let error = expire_all(&store, &federation, &subscriptions)

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use bdpl::{EventFormat, Term, vocab};
-use bdpl_bus::{BusError, Feed, Settings, Status};
-use bdpl_governance::{ADMIN, Mode, Policy};
+use bdpl::{EventFormat, Term};
+use bdpl_bus::wsn::{Role, TopicExpression};
+use bdpl_bus::{BusError, Feed, Selection, Settings, Status, history_key};
+use bdpl_governance::{ADMIN, Mode, Policy, Refusal, Resource};
 use bdpl_storage::{Position, Proposal};
 use serde_json::{Map, Value, json};
 
-use super::access::{history_key, over_quota};
+use super::access::{is_kept_from_wildcards, over_quota};
 use super::{Code, Problem, Session, check_id, fresh_number};
 
 impl Session {
@@ -30,7 +31,7 @@ impl Session {
             most.map_or(u64::MAX, |most| most.saturating_sub(self.subscriptions_of(user).len() as u64));
         let pass = self.platform.passes.live(&self.caller, mode, stream, room);
         let pass = pass.ok_or_else(|| over_quota(user, most.unwrap_or_default(), "subscriptions"))?;
-        let feed = self.platform.topics.feed(stream, after, filter, pass)?;
+        let feed = self.platform.topics.feed(Selection::One(stream.clone()), after, filter, pass)?;
         feed.check_kept()?;
         Ok(Arc::new(feed))
     }
@@ -52,6 +53,7 @@ impl Session {
                     format!("the id `{id}` is taken by another user's subscription"),
                 ));
             }
+            check_fields(old, &fields)?;
             let mut merged = if let Value::Object(old) = json!(old) { old } else { Map::new() };
             merged.extend(fields);
             let wrong = |error| Problem::new(Code::BadRequest, format!("this is no subscription: {error}"));
@@ -62,27 +64,41 @@ impl Session {
     }
 
     /// Gives what is to be logged with it.
-    fn admit_subscription(
+    pub(super) fn admit_subscription(
         &self,
         id: &str,
         old: Option<&Settings>,
         new: &Settings,
         policy: &Policy,
     ) -> Result<Proposal, Problem> {
-        let (user, stream) = (new.owner.as_deref().unwrap_or(ADMIN), vocab::stream(&new.stream));
-        let reached = match old.filter(|old| vocab::stream(&old.stream) == stream) {
+        let (user, selection) = (new.owner.as_deref().unwrap_or(ADMIN), new.selection());
+        let reached = match old.filter(|old| old.selection() == selection) {
             Some(_) => self.platform.subscriptions.status(id)?.position,
             None => Position::MAX,
         };
         let is_history = new.after.is_some_and(|after| after < reached);
-        policy.require(user, if is_history { Mode::Read } else { Mode::Subscribe }, stream.text())?;
+        match &selection {
+            Selection::One(_) if new.role() == Some(&Role::PullPoint) => {}
+            Selection::One(stream) => {
+                policy.require(user, if is_history { Mode::Read } else { Mode::Subscribe }, stream.text())?
+            }
+            Selection::Topics(_) if is_history && !policy.is_administrator(user) => {
+                return Err(Refusal::NotAdministrator(
+                    "have a subscription on several topics that goes back",
+                )
+                .into());
+            }
+            Selection::Topics(topics) => check_topics(policy, user, topics)?,
+        }
         if let Some(most) = self.quota_of(policy, user).subscriptions.filter(|_| old.is_none())
             && self.subscriptions_of(user).len() as u64 + self.platform.passes.count_live(user) >= most
         {
             return Err(over_quota(user, most, "subscriptions"));
         }
-        let record =
-            self.record("Subscription", |deed| deed.with_text("subscription", id).with("resource", stream));
+        let record = self.record("Subscription", |deed| match selection {
+            Selection::One(stream) => deed.with_text("subscription", id).with("resource", stream),
+            Selection::Topics(_) => deed.with_text("subscription", id).with_text("topics", &new.stream),
+        });
         Ok(if is_history && new.owner.is_some() {
             record.note(history_key(id), Some(Vec::new()))
         } else {
@@ -92,14 +108,31 @@ impl Session {
 
     pub fn subscription(&self, id: &str) -> Result<Value, Problem> {
         self.check_own(id, &self.platform.subscriptions.settings(id)?)?;
-        let Status { id, settings, position, lag, delivered, failures, last_error, lost_before } =
-            self.platform.subscriptions.status(id)?;
+        let Status {
+            id,
+            settings,
+            phase,
+            terminates,
+            position,
+            lag,
+            delivered,
+            failures,
+            last_error,
+            lost_before,
+        } = self.platform.subscriptions.status(id)?;
         self.check_own(&id, &settings)?;
+        let (kind, pull_point) = match settings.role() {
+            None => (if settings.callback.is_some() { "webhook" } else { "queue" }, None),
+            Some(Role::Push(_)) => ("soap", None),
+            Some(Role::Pull(pull_point)) => ("soap", Some(pull_point.clone())),
+            Some(Role::PullPoint) => ("pull-point", None),
+        };
         let Settings { stream, callback, filter, format, batch, delay, secret, owner, .. } = settings;
         Ok(json!({
             "id": id, "owner": owner.as_deref().unwrap_or(ADMIN), "stream": stream, "callback": callback, "filter": filter,
             "format": format, "batch": batch, "delay": delay, "signed": secret.is_some(), "position": position, "lag": lag,
             "delivered": delivered, "failures": failures, "last_error": last_error, "lost_before": lost_before,
+            "kind": kind, "pull_point": pull_point, "state": phase, "terminates": terminates.map(|time| time.to_string()),
         }))
     }
 
@@ -112,9 +145,12 @@ impl Session {
     pub fn remove_subscription(&self, id: &str) -> Result<(), Problem> {
         self.platform.subscriptions.remove(id, |settings| {
             self.check_own(id, settings)?;
-            let record = self.record("SubscriptionRemoval", |deed| deed.with_text("subscription", id));
-            Ok(if settings.owner.is_some() { record.note(history_key(id), None) } else { record })
+            Ok(self.record_of_removal(id))
         })
+    }
+
+    pub(super) fn record_of_removal(&self, id: &str) -> Proposal {
+        self.record("SubscriptionRemoval", |deed| deed.with_text("subscription", id))
     }
 
     /// With the format that the subscription asks for.
@@ -137,7 +173,7 @@ impl Session {
     }
 
     /// Another's is as if it were not there.
-    fn check_own(&self, id: &str, settings: &Settings) -> Result<(), Problem> {
+    pub(super) fn check_own(&self, id: &str, settings: &Settings) -> Result<(), Problem> {
         self.enter()?;
         if self.controls(settings.owner.as_deref()) {
             Ok(())
@@ -145,4 +181,43 @@ impl Session {
             Err(BusError::UnknownSubscription(id.to_owned()).into())
         }
     }
+}
+
+/// What a Subscribe has asked for stays as it is.
+fn check_fields(old: Option<&Settings>, fields: &Map<String, Value>) -> Result<(), Problem> {
+    const OPEN: [&str; 4] = ["after", "batch", "delay", "secret"];
+    let detail = match fields.keys().find(|name| !OPEN.contains(&name.as_str())) {
+        Some(name) if old.is_some_and(|old| old.wsn.is_some()) => {
+            format!(
+                "this subscription is one of WS-Notification, whose `{name}` cannot change: expected {}",
+                OPEN.join(", ")
+            )
+        }
+        _ if fields.contains_key("wsn") => "this is no subscription: unknown field `wsn`".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(Problem::new(Code::BadRequest, detail))
+}
+
+/// Each side of a `|` must cover a stream that the user may subscribe to. The refusal tells nothing of which there are.
+fn check_topics(policy: &Policy, user: &str, topics: &[TopicExpression]) -> Result<(), Problem> {
+    let open = policy.resources_of(user).into_iter().flat_map(Resource::names);
+    let open = Vec::from_iter(open.filter(|stream| {
+        policy.allows(user, Mode::Subscribe, stream.text()) && !is_kept_from_wildcards(stream)
+    }));
+    let refuse = |detail: String| Err(Problem::new(Code::Forbidden, detail));
+    for topic in topics.iter().flat_map(TopicExpression::alternatives) {
+        match topic.stream() {
+            Some(stream) if is_kept_from_wildcards(&stream) => {
+                return refuse(format!("the server's own stream {topic} needs a subscription to itself"));
+            }
+            Some(stream) => policy.require(user, Mode::Subscribe, stream.text())?,
+            None if policy.is_administrator(user) || open.iter().any(|stream| topic.covers(stream)) => {}
+            None => return refuse(format!("`{user}` has `subscribe` on no stream that {topic} covers")),
+        }
+    }
+    if open.is_empty() && !policy.is_administrator(user) {
+        return refuse(format!("`{user}` has `subscribe` on no stream"));
+    }
+    Ok(())
 }

@@ -2,9 +2,12 @@
 
 use bdpl::{Span, Time};
 use bdpl_governance::{ADMIN, FromIssuer, Policy, Quota, Refusal, Secret, Token, User};
+use bdpl_storage::Proposal;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::access::histories_of;
+use super::wsn::registrations_of;
 use super::{Code, Problem, Session};
 
 /// What an administrator says of a user.
@@ -115,7 +118,17 @@ impl Session {
             outcome.or_else(|problem| if problem.code == Code::NotFound { Ok(()) } else { Err(problem) })
         };
         self.queries_of(name).iter().try_for_each(|id| gone(self.unregister(id)))?;
-        self.subscriptions_of(name).iter().try_for_each(|id| gone(self.remove_subscription(id)))
+        self.subscriptions_of(name).iter().try_for_each(|id| gone(self.remove_subscription(id)))?;
+        let notes = |prefix: String| {
+            self.platform.store.notes(&prefix).into_iter().map(move |note| format!("{prefix}{}", note.0))
+        };
+        let keys = Vec::from_iter([histories_of(name), registrations_of(name)].into_iter().flat_map(notes));
+        if !keys.is_empty() {
+            self.platform
+                .store
+                .commit(keys.into_iter().fold(Proposal::default(), |all, key| all.note(key, None)))?;
+        }
+        Ok(())
     }
 
     pub fn tokens(&self, name: &str) -> Result<Value, Problem> {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::support::server::{Api, Server, send};
+use crate::support::server::{Api, Receiver, Server, send};
+use crate::support::soap::envelope;
 use crate::support::{timeline, with_prefixes};
 
 /// Each of the five has that mode on the stream `S` and the graph `x:g`. `owner` may subscribe to `S`, and has the query
-/// and the queue `secret`, and a second token.
+/// and the queue `secret`, the webhook `pushed`, a pull point, a registration, and a second token.
 const USERS: [&str; 7] = ["stranger", "subscribe", "read", "notify", "write", "control", "owner"];
 
 const ALL: &str = "stranger subscribe read notify write control owner";
@@ -58,6 +59,42 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("GET /subscriptions/{id}/messages", "/subscriptions/secret/messages", "", [200, 404], "owner"),
     ("POST /subscriptions/{id}/ack", "/subscriptions/secret/ack", r#"{"position": 1}"#, [204, 404], "owner"),
     ("DELETE /subscriptions/{id}", "/subscriptions/secret", "", [204, 404], "owner"),
+    ("GET /wsn", "/wsn?wsdl", "", [200, 0], ALL),
+    ("POST /wsn", "/wsn", "<n:Notify><n:NotificationMessage><n:Topic>s:S</n:Topic><n:Message><a/></n:Message></n:NotificationMessage></n:Notify>", [202, 500], "notify write"),
+    ("POST /wsn", "/wsn", "<n:Subscribe><n:ConsumerReference><a:Address>HOOK</a:Address></n:ConsumerReference><n:Filter><n:TopicExpression>s:S</n:TopicExpression></n:Filter></n:Subscribe>", [200, 500], SEES),
+    ("POST /wsn", "/wsn", "<n:Subscribe><n:ConsumerReference><a:Address>HOOK</a:Address></n:ConsumerReference><n:Filter><n:TopicExpression>s://S</n:TopicExpression></n:Filter></n:Subscribe>", [200, 500], SEES),
+    ("POST /wsn", "/wsn", "<n:GetCurrentMessage><n:Topic>s:S</n:Topic></n:GetCurrentMessage>", [200, 500], "read"),
+    ("POST /wsn", "/wsn", "<n:CreatePullPoint/>", [200, 0], ALL),
+    ("POST /wsn", "/wsn", "<br:RegisterPublisher><br:Topic>s:S</br:Topic></br:RegisterPublisher>", [200, 500], "notify write"),
+    ("POST /wsn/subscriptions/{id}", "/wsn/subscriptions/pushed", "<n:Renew><n:TerminationTime>P1D</n:TerminationTime></n:Renew>", [200, 500], "owner"),
+    ("POST /wsn/subscriptions/{id}", "/wsn/subscriptions/pushed", "<n:PauseSubscription/>", [200, 500], "owner"),
+    ("POST /wsn/subscriptions/{id}", "/wsn/subscriptions/pushed", "<n:ResumeSubscription/>", [200, 500], "owner"),
+    ("POST /wsn/subscriptions/{id}", "/wsn/subscriptions/pushed", "<n:Unsubscribe/>", [200, 500], "owner"),
+    ("POST /wsn/pull-points/{id}", "PULL_POINT", "<n:Notify><n:NotificationMessage><n:Topic>s:S</n:Topic><n:Message><a/></n:Message></n:NotificationMessage></n:Notify>", [202, 500], "owner"),
+    ("POST /wsn/pull-points/{id}", "PULL_POINT", "<n:GetMessages/>", [200, 500], "owner"),
+    ("POST /wsn/pull-points/{id}", "PULL_POINT", "<n:DestroyPullPoint/>", [200, 500], "owner"),
+    ("POST /wsn/registrations/{id}", "REGISTRATION", "<br:DestroyRegistration/>", [200, 500], "owner"),
+    ("GET /petals/services/NotificationConsumerPortService", "/petals/services/NotificationConsumerPortService?wsdl", "", [200, 0], ALL),
+    ("POST /petals/services/NotificationConsumerPortService", "/petals/services/NotificationConsumerPortService", "<n:Notify><n:NotificationMessage><n:Topic>s:S</n:Topic><n:Message><a/></n:Message></n:NotificationMessage></n:Notify>", [202, 500], "notify write"),
+    ("GET /petals/services/NotificationProducerPortService", "/petals/services/NotificationProducerPortService?wsdl", "", [200, 0], ALL),
+    ("POST /petals/services/NotificationProducerPortService", "/petals/services/NotificationProducerPortService", "<n:Subscribe><n:ConsumerReference><a:Address>HOOK</a:Address></n:ConsumerReference><n:Filter><n:TopicExpression>s:S</n:TopicExpression></n:Filter></n:Subscribe>", [200, 500], SEES),
+    ("GET /petals/services/SubscriptionManagerPortService", "/petals/services/SubscriptionManagerPortService?wsdl", "", [200, 0], ALL),
+    ("POST /petals/services/SubscriptionManagerPortService", "/petals/services/SubscriptionManagerPortService", "<n:Unsubscribe><SubscriptionId xmlns='http://www.ebmwebsourcing.com/wsstar/wsnb/ws-resource'>pushed</SubscriptionId></n:Unsubscribe>", [200, 500], "owner"),
+    ("POST /play/api/v1/platform/publish", "/play/api/v1/platform/publish", "resource=S&message=<a/>", [200, 403], "notify write"),
+    ("GET /play/api/v1/platform/subscriptions", "/play/api/v1/platform/subscriptions", "", [200, 200], "owner"),
+    ("POST /play/api/v1/platform/subscriptions", "/play/api/v1/platform/subscriptions", r#"{"resource": "S", "subscriber": "HOOK"}"#, [201, 403], SEES),
+    ("GET /play/api/v1/platform/subscriptions/{id}", "/play/api/v1/platform/subscriptions/pushed", "", [200, 404], "owner"),
+    ("DELETE /play/api/v1/platform/subscriptions/{id}", "/play/api/v1/platform/subscriptions/pushed", "", [204, 404], "owner"),
+    ("GET /play/api/v1/platform/patterns", "/play/api/v1/platform/patterns", "", [200, 200], "owner"),
+    ("POST /play/api/v1/platform/patterns", "/play/api/v1/platform/patterns", "pattern=SELECT * { EVENT ?a { ?x <http://events.event-processing.org/types/stream> <http://streams.event-processing.org/ids/S#stream> } }", [201, 412], SEES),
+    ("POST /play/api/v1/platform/patterns/analyze", "/play/api/v1/platform/patterns/analyze", "pattern=SELECT * { EVENT ?a { ?x <http://events.event-processing.org/types/stream> <http://streams.event-processing.org/ids/S#stream> } }", [200, 0], ALL),
+    ("GET /play/api/v1/platform/patterns/{id}", "/play/api/v1/platform/patterns/secret", "", [200, 404], "owner"),
+    ("DELETE /play/api/v1/platform/patterns/{id}", "/play/api/v1/platform/patterns/secret", "", [204, 404], "owner"),
+    ("GET /play/api/v1/platform/topics", "/play/api/v1/platform/topics", "", [200, 200], ""),
+    ("GET /play/api/v1/platform/topics/{stream}", "/play/api/v1/platform/topics/S", "", [200, 404], "subscribe read notify write control owner"),
+    ("GET /play/api/v1/platform/streams", "/play/api/v1/platform/streams", "", [200, 200], ""),
+    ("GET /play/api/v1/platform/streams/{stream}", "/play/api/v1/platform/streams/S", "", [200, 404], "subscribe read notify write control owner"),
+    ("GET /play/api/v1/platform/streams/{stream}/access/{mode}", "/play/api/v1/platform/streams/S/access/read", "", [200, 403], "read"),
     ("GET /sparql", "/sparql?query=SELECT*{?s<http://example.org/onlyInEvents>?o}", "", [200, 200], "read"),
     ("POST /sparql", "/sparql", "SELECT * { GRAPH x:g { ?s ?p ?o } }", [200, 200], "read"),
     ("POST /sparql", "/sparql", "INSERT DATA { GRAPH x:g { x:a x:p 'secret' } }", [204, 403], "write"),
@@ -108,8 +145,9 @@ fn each_route_has_a_row() {
     assert_eq!(routes, ROWS.iter().map(|row| row.0.to_owned()).collect());
 }
 
-/// Puts back what a request may have taken away. Gives the id of one of `owner`'s tokens.
-fn furnish(server: &Server) -> String {
+/// Puts back what a request may have taken away. Gives what stands for `owner`'s token, pull point and registration in a path.
+fn furnish(server: &Server, hook: &str) -> [(&'static str, String); 3] {
+    assert!(server.put("/streams/topsecret", "").status < 300);
     server
         .post("/events", "application/trig", timeline("one 1 :stream s:S\\#stream ; x:onlyInEvents 'secret'"))
         .expect(200);
@@ -123,7 +161,18 @@ fn furnish(server: &Server) -> String {
     let owner = server.with_token(token["token"].as_str().unwrap());
     assert!(owner.register("secret", "SELECT * { EVENT ?a { ?x x:k 1 } }").status < 300);
     assert!(owner.put("/subscriptions/secret", json!({ "stream": "S" })).status < 300);
-    token["id"].as_str().unwrap().to_owned()
+    assert!(
+        owner
+            .put("/subscriptions/pushed", json!({ "stream": "S", "callback": format!("{hook}/secret") }))
+            .status
+            < 300
+    );
+    let registration = owner.soap("<br:RegisterPublisher/>").reference();
+    [
+        ("TOKEN", token["id"].as_str().unwrap().to_owned()),
+        ("PULL_POINT", owner.pull_point()),
+        ("REGISTRATION", registration),
+    ]
 }
 
 /// The status, and the body unless it never ends.
@@ -144,17 +193,17 @@ fn call(caller: &Api, method: &str, path: &str, body: &str) -> (u16, String) {
             if body.starts_with("SELECT") { "application/sparql-query" } else { "application/sparql-update" },
         );
     }
-    let answer = send(request.body(if body.is_empty() || body.starts_with('{') {
-        body.to_owned()
-    } else {
-        with_prefixes(body)
+    let answer = send(request.body(match body {
+        _ if body.starts_with('<') => envelope("", body),
+        _ if body.is_empty() || body.starts_with('{') || path.starts_with("/play") => body.to_owned(),
+        _ => with_prefixes(body),
     }));
     (answer.status, answer.text)
 }
 
 #[test]
 fn each_route_lets_through_just_those_whom_it_should() {
-    let server = Server::start("");
+    let (server, hook) = (Server::start(""), Receiver::start().url);
     let users = USERS.map(|name| (name, server.add_user(name)));
     USERS[1..6]
         .iter()
@@ -164,18 +213,21 @@ fn each_route_lets_through_just_those_whom_it_should() {
     let forged = format!("{}{}", &users[2].1.token[..21], "0".repeat(64));
     let strangers = [("no token", ""), ("a bad token", "nonsense"), ("a forged token", &forged)]
         .map(|(name, token)| (name, server.with_token(token)));
-    let (mut token, mut wrong, mut count) = (furnish(&server), Vec::new(), 0);
+    let (mut names, mut wrong, mut count) = (furnish(&server, &hook), Vec::new(), 0);
 
     for (route, path, body, [passed, refused], allowed) in ROWS {
+        let is_open = *path == "/health" || path.ends_with("?wsdl");
         let method = route.split(' ').next().unwrap();
         for (name, caller) in strangers.iter().chain(&users).chain([&("admin", server.api.clone())]) {
             let is_allowed = *name == "admin" || allowed.split(' ').any(|allowed| allowed == *name);
-            let is_known = !name.contains(' ') || *path == "/health";
-            let path = path.replace("ME", if is_known { name } else { "none" }).replace("TOKEN", &token);
-            let (status, text) = call(caller, method, &path, &body.replace("ME", name));
+            let is_known = !name.contains(' ') || is_open;
+            let path = path.replace("ME", if is_known { name } else { "none" });
+            let path = names.iter().fold(path, |path, (word, name)| path.replace(word, name));
+            let (status, text) =
+                call(caller, method, &path, &body.replace("ME", name).replace("HOOK", &hook));
             let expected = if !is_known {
                 401
-            } else if is_allowed || path == "/health" {
+            } else if is_allowed || is_open {
                 *passed
             } else {
                 *refused
@@ -188,8 +240,8 @@ fn each_route_lets_through_just_those_whom_it_should() {
             }
             if method != "GET" && status < 300 && !path.starts_with("/try") {
                 // A user may have at most 100.
-                server.delete(&format!("/tokens/{token}"));
-                token = furnish(&server);
+                server.delete(&format!("/tokens/{}", names[0].1));
+                names = furnish(&server, &hook);
             }
             count += 1;
         }

@@ -11,12 +11,13 @@ const PAIRS: &str =
     "SELECT ?a ?b { EVENT ?a { ?x :stream x:s ; a x:A } SEQ EVENT ?b { ?y :stream x:s ; a x:B } }";
 
 #[test]
-fn every_route_but_health_wants_the_token() {
+fn every_rest_route_but_health_wants_the_token() {
     let mut server = Server::start("");
     let table = include_str!("../../src/http/routes.rs")
         .lines()
         .filter_map(|line| line.trim().split_once("\" => ")?.0.split_once(" \""));
-    let routes: Vec<(&str, &str)> = table.collect();
+    let routes: Vec<(&str, &str)> =
+        table.filter(|(_, path)| !path.starts_with("/wsn") && !path.starts_with("/petals")).collect();
     assert!(routes.len() >= 30);
     for (method, path) in routes.into_iter().chain([("GET", "/nowhere")]) {
         let request = || server.http.request(method.parse().unwrap(), format!("{}{path}", server.url));

@@ -5,6 +5,7 @@
 pub mod generator;
 pub mod proxy;
 pub mod server;
+pub mod soap;
 pub mod stores;
 pub mod users;
 

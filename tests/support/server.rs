@@ -403,6 +403,10 @@ impl Receiver {
         self.calls.lock().unwrap().clone()
     }
 
+    pub fn last_call(&self) -> Option<Call> {
+        self.calls.lock().unwrap().last().cloned()
+    }
+
     /// Those that it has answered with 200, once they hold `count` events.
     pub fn taken(&self, count: usize) -> Vec<Call> {
         eventually("the webhook's calls", || {

@@ -79,6 +79,8 @@ impl From<EventFormat> for RdfFormat {
 }
 
 impl DataFormat {
+    pub const RDF_XML: Self = Self(RdfFormat::RdfXml);
+
     pub fn from_extension(extension: &str) -> Option<Self> {
         let other = || match extension.to_ascii_lowercase().as_str() {
             "rdf" | "xml" => Some(Self(RdfFormat::RdfXml)),

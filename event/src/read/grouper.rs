@@ -144,7 +144,7 @@ impl Grouper {
         let name = match &graph.name {
             GraphName::NamedNode(node) => Some(Term::from_rdf(node)),
             GraphName::BlankNode(node) => Some(Term::from_rdf(node)),
-            GraphName::DefaultGraph => None,
+            GraphName::DefaultGraph => self.options.default_graph.clone(),
         };
         let draft = Draft { name, triples: graph.triples };
         let time = match self.options.missing_time {

@@ -34,6 +34,8 @@ pub struct ReadOptions {
     pub name: String,
     /// For events that name no stream.
     pub stream: Term,
+    /// The id of the event that is outside named graphs. With none, one is minted.
+    pub default_graph: Option<Term>,
     /// Makes one event of a graph whose quads lie apart, at the price of holding all until the end.
     pub regroup: bool,
     pub max_event_bytes: usize,
@@ -57,6 +59,7 @@ impl ReadOptions {
         Self {
             name: name.to_owned(),
             stream,
+            default_graph: None,
             regroup: false,
             max_event_bytes: MAX_EVENT_BYTES,
             max_total_bytes: usize::MAX,

@@ -32,6 +32,8 @@ enum Credential {
     /// By its id.
     Token(String),
     Jwt(Arc<Identity>),
+    /// None, where the settings name a user for that.
+    Guest,
 }
 
 impl Gate {
@@ -62,6 +64,15 @@ impl Caller {
                 "there is no token: send `Authorization: Bearer TOKEN`, with a user's token or the one in {TOKEN_FILE} in the server's data folder"
             ))),
             Credential::Folder => Ok(()),
+            Credential::Guest
+                if policy.check_enabled(&self.name).is_ok() && !policy.is_administrator(&self.name) =>
+            {
+                Ok(())
+            }
+            Credential::Guest => Err(Refusal::Unauthenticated(
+                "there is no token, and the setting soap_guest names no enabled user, or an administrator"
+                    .to_owned(),
+            )),
             Credential::Token(id) => policy.check_token(id, bdpl_storage::now()).map(drop),
             Credential::Jwt(identity) => identity.check(policy, bdpl_storage::now()),
         }
@@ -69,7 +80,7 @@ impl Caller {
 
     pub fn expires(&self, policy: &Policy) -> Option<Time> {
         match &self.credential {
-            Credential::None | Credential::Folder => None,
+            Credential::None | Credential::Folder | Credential::Guest => None,
             Credential::Token(id) => policy.check_token(id, Time::NEVER).ok()?.1.expires(),
             Credential::Jwt(identity) => Some(identity.expires),
         }
@@ -93,6 +104,13 @@ impl Node {
             platform: self.platform(),
             caller: Caller { name: "".into(), credential: Credential::None },
         }
+    }
+
+    /// For a SOAP request with no token, if the settings allow those.
+    pub fn guest(self: &Arc<Self>) -> Option<Session> {
+        let caller =
+            Caller { name: self.settings.soap_guest.as_deref()?.into(), credential: Credential::Guest };
+        Some(Session { caller, ..self.stranger() })
     }
 
     /// It may block if the token [`is_jwt`], to fetch the issuer's keys and to log what it says of the user.

@@ -14,7 +14,7 @@ pub use gate::TOKEN_FILE;
 pub(super) use gate::{Caller, Gate};
 pub use issuer::{KeySource, OidcSettings};
 pub(super) use needs::{check_query, graphs_named, needs_of};
-pub(super) use passes::{Passes, history_key};
+pub(super) use passes::{Passes, histories_of, is_kept_from_wildcards};
 pub(super) use policies::{Policies, PolicyStep};
 pub(super) use rights::over_quota;
 pub(super) use viewer::{Viewer, Warden, screen_for, streams_named_in};

@@ -93,6 +93,16 @@ impl Session {
         )?)
     }
 
+    /// Fails unless the caller could use the mode on the stream now.
+    pub fn check_access(&self, mode: Mode, stream: &Term) -> Result<(), Problem> {
+        match mode {
+            Mode::Notify | Mode::Write => self
+                .check_not_servers(stream)
+                .and_then(|()| self.check_obtainable(mode, &Resource::of(stream))),
+            _ => self.require(mode, stream),
+        }
+    }
+
     /// Requires the mode on each, but first makes the caller the owner of those that no one has.
     pub(in crate::platform) fn obtain(&self, mode: Mode, wanted: &BTreeSet<Resource>) -> Result<(), Problem> {
         self.obtain_for(&self.caller.name, mode, wanted, |_| Ok(()))

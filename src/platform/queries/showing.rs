@@ -1,10 +1,14 @@
 //! What is told of standing queries.
 
-use bdpl::{Diagnostic, Plan, Time, vocab};
+use std::collections::BTreeSet;
+
+use bdpl::{Diagnostic, Plan, Term, Time, vocab};
 use bdpl_compiler::{Operator, Streams};
-use bdpl_governance::ADMIN;
+use bdpl_governance::{ADMIN, Mode};
 use serde_json::{Value, json};
 
+use super::Registration;
+use crate::platform::access::needs_of;
 use crate::platform::dispatcher::{self, QUERIES, Registered, Report};
 use crate::platform::{Problem, Session, explain};
 
@@ -31,6 +35,34 @@ impl Session {
         (described["plan"], described["waits_for"]) =
             (json!(sent), json!(dispatcher::stores_of(&self.platform.store, id)));
         Ok(described)
+    }
+
+    pub fn query_text(&self, id: &str) -> Result<String, Problem> {
+        Ok(self.own_query(id)?.definition.text)
+    }
+
+    /// What a query would read and write, and whether the caller could register it. Nothing changes.
+    pub fn analyze(&self, query: &Registration) -> Result<Value, Problem> {
+        let plan = self.compile("pattern", query, self.caller.as_owner())?;
+        let iris = |streams: &Streams| {
+            streams.listed().map_or(json!(["*"]), |all| all.iter().map(Term::text).collect())
+        };
+        let historic = BTreeSet::from_iter(
+            needs_of(&plan, false).filter(|(mode, _)| *mode == Mode::Read).map(|(_, stream)| stream.text()),
+        );
+        let written = plan.writes();
+        let refusal = self.check_reads(&*self.policy()?, &plan, false).and_then(|()| {
+            written
+                .listed()
+                .into_iter()
+                .flatten()
+                .try_for_each(|stream| self.check_access(Mode::Notify, stream))
+        });
+        Ok(json!({
+            "input_streams": iris(&plan.reads), "historic_streams": historic, "output_streams": iris(&written),
+            "allowed": refusal.is_ok(), "message": refusal.err().map(|refusal| refusal.detail),
+            "warnings": self.warnings_for(&plan, &query.text)?.iter().map(|warning| warning.message.as_str()).collect::<Vec<_>>(),
+        }))
     }
 
     pub fn standing_queries(&self) -> Result<Vec<Value>, Problem> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bdpl_event::{Term, Time};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::Store;
 use super::archive::ReadAhead;
@@ -94,6 +95,51 @@ impl Store {
         self.far_reader(|_| true)
             .events_at(positions)
             .filter(move |stored| stored.as_ref().map_or(true, &is_wanted))
+    }
+
+    /// Like [`Store::scan`] up to `end`, for several streams together, each from a position of its own.
+    pub fn scan_all(
+        &self,
+        streams: Vec<(Term, Position)>,
+        end: Position,
+    ) -> impl Iterator<Item = Result<Stored>> {
+        let starts: HashMap<Term, Position> = streams
+            .into_iter()
+            .map(|(stream, start)| (stream.clone(), start.max(self.stream(&stream).floor())))
+            .collect();
+        // An error comes first. Two streams may share a key, and so their positions.
+        let rank = |found: &Result<Position>| found.as_ref().ok().copied();
+        let positions = starts
+            .iter()
+            .map(|(stream, start)| self.postings(key::of_stream(stream), *start..end + 1))
+            .kmerge_by(move |a, b| rank(a) < rank(b))
+            .dedup_by(move |a, b| rank(a) == rank(b));
+        let is_wanted = move |stored: &Stored| {
+            starts.get(stored.logged.event.stream()).is_some_and(|start| stored.position >= *start)
+        };
+        self.far_reader(|_| true)
+            .events_at(positions)
+            .filter(move |stored| stored.as_ref().map_or(true, &is_wanted))
+    }
+
+    /// Those that have had an event after this position. For a recent one, their number does not matter.
+    pub fn streams_after(&self, after: Position) -> Vec<Term> {
+        let state = self.state();
+        let is_recent = state.tail.front().is_some_and(|oldest| oldest.first <= after + 1);
+        let recent = state.tail.range(state.tail.partition_point(|entry| entry.last() <= after)..);
+        let size = recent.clone().try_fold(0, |size, entry| {
+            Some(size + entry.content.positions()).filter(|size| *size < state.streams.len() as u64)
+        });
+        if is_recent && size.is_some() {
+            let events = recent.flat_map(|entry| entry.events()).filter(|(position, _)| *position > after);
+            return events.map(|(_, logged)| logged.event.stream()).unique().cloned().collect();
+        }
+        state
+            .streams
+            .iter()
+            .filter(|(_, state)| state.last > after)
+            .map(|(stream, _)| stream.clone())
+            .collect()
     }
 
     /// How many events the stream has from this position on.

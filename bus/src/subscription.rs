@@ -1,0 +1,175 @@
+//! One stored subscription: how far it has come, and how long it lasts.
+
+use std::sync::{Arc, Mutex};
+
+use bdpl_event::Time;
+use bdpl_storage::{Position, Proposal};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::error::{BusError, Result};
+use crate::{Feed, Settings, lock};
+
+/// What the keys of the notes begin with.
+pub(crate) const PROGRESS: &str = "delivered/";
+
+pub(crate) struct Subscription {
+    pub id: String,
+    pub settings: Settings,
+    pub feed: Arc<Feed>,
+    pub state: Mutex<State>,
+    /// Told of each change to its [`Life`].
+    pub changed: watch::Sender<()>,
+    /// Of a pull point: held while messages are taken, so that none is given twice.
+    pub turn: Mutex<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub progress: Progress,
+    pub last_error: Option<String>,
+    pub failures: u64,
+    pub is_unsaved: bool,
+    /// It has been changed or removed, and must save nothing more.
+    pub is_retired: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub position: Position,
+    pub delivered: u64,
+    pub lost_before: Option<Position>,
+    /// The `lost_before` that its pull point has told of.
+    pub told_of_loss: Option<Position>,
+    #[serde(default)]
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Life {
+    /// In nanoseconds since the epoch.
+    pub terminates: Option<i128>,
+    /// The log's end when it was paused or ended. What came before that is in its pull point, if it has one.
+    pub held_at: Option<Position>,
+    pub is_ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Active,
+    Paused,
+    /// It stays only until its pull point has been emptied of its messages.
+    Ended,
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub id: String,
+    pub settings: Settings,
+    pub phase: Phase,
+    pub terminates: Option<Time>,
+    /// Nothing up to here is left to deliver.
+    pub position: Position,
+    pub lag: Option<u64>,
+    /// How many events the callback or the pull point has taken.
+    pub delivered: u64,
+    /// Since the last success.
+    pub failures: u64,
+    pub last_error: Option<String>,
+    /// Retention took events below this position before they were delivered.
+    pub lost_before: Option<Position>,
+}
+
+impl Life {
+    pub fn phase(self) -> Phase {
+        match self.held_at {
+            _ if self.is_ended || self.terminates.is_some_and(|end| end <= bdpl_storage::now().0) => {
+                Phase::Ended
+            }
+            Some(_) => Phase::Paused,
+            None => Phase::Active,
+        }
+    }
+}
+
+impl Subscription {
+    pub fn new(id: &str, settings: Settings, feed: Feed, progress: Progress) -> Self {
+        Self {
+            id: id.to_owned(),
+            settings,
+            feed: Arc::new(feed),
+            state: State { progress, ..State::default() }.into(),
+            changed: watch::channel(()).0,
+            turn: Mutex::default(),
+        }
+    }
+
+    pub fn life(&self) -> Life {
+        lock(&self.state).progress.life
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.up_to_date(lock(&self.state).progress)
+    }
+
+    fn up_to_date(&self, progress: Progress) -> Progress {
+        let lost_before = progress.lost_before.max(self.feed.lost_before());
+        Progress { position: self.feed.cursor(), lost_before, ..progress }
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let (lag, Progress { position, delivered, lost_before, life, .. }) =
+            (self.feed.lag()?, self.progress());
+        let State { last_error, failures, .. } = &*lock(&self.state);
+        let mut status = Status {
+            id: self.id.clone(),
+            settings: self.settings.clone(),
+            phase: life.phase(),
+            terminates: life.terminates.map(Time),
+            position,
+            lag,
+            delivered,
+            failures: *failures,
+            last_error: last_error.clone(),
+            lost_before,
+        };
+        if let Err(refusal) = self.feed.check_pass() {
+            status.last_error = Some(format!("deliveries have stopped, because {refusal}"));
+        } else if let Err(gone @ BusError::Gone { earliest, .. }) = self.feed.check_kept() {
+            (status.failures, status.last_error, status.lost_before) =
+                (status.failures.max(1), Some(gone.to_string()), Some(earliest));
+        }
+        Ok(status)
+    }
+
+    pub fn note(&self, progress: Progress) -> Proposal {
+        Proposal::default().note(format!("{PROGRESS}{}", self.id), serde_json::to_vec(&progress).ok())
+    }
+
+    /// Under the lock, so that the log gets the positions in their order.
+    pub fn save(&self, done: impl FnOnce(Result<()>) + Send + 'static) {
+        let mut state = lock(&self.state);
+        state.is_unsaved = false;
+        if !state.is_retired {
+            state.progress = self.up_to_date(state.progress);
+            let proposal = self.note(state.progress);
+            self.feed.topics.store.submit(proposal, |outcome| done(outcome.map(drop).map_err(Into::into)));
+        }
+    }
+
+    /// Saves, and gives what waits until that is on disk.
+    pub fn begin_saving(&self) -> impl FnOnce() -> Result<()> {
+        let (sender, saved) = std::sync::mpsc::channel();
+        self.save(move |outcome| drop(sender.send(outcome)));
+        move || saved.recv().unwrap_or_else(|_| Err(BusError::UnknownSubscription(self.id.clone())))
+    }
+
+    /// Returns once it is on disk.
+    pub fn set_life(&self, life: Life) -> Result<()> {
+        let old = std::mem::replace(&mut lock(&self.state).progress.life, life);
+        let outcome = self.begin_saving()().inspect_err(|_| lock(&self.state).progress.life = old);
+        self.changed.send_replace(());
+        outcome
+    }
+}

@@ -1,0 +1,131 @@
+//! From events to the messages that subscribers get.
+
+use std::sync::{Arc, Mutex};
+
+use bdpl_event::{Digest, Event, EventFormat, EventWriter, vocab};
+use bdpl_storage::{Position, Stored};
+use bdpl_xml::{Element, Escaped, GREATEST_DEPTH, is_char};
+
+use super::message::{XML, XML_MESSAGE};
+use super::{Consumer, NATIVE, Operation, Resource, Role, Terms, TopicExpression, Version};
+use crate::lock;
+
+/// The element that an event stands for, or else the event as TriG.
+pub fn payload_of(event: &Event) -> String {
+    xml_of(event).unwrap_or_else(|| {
+        // With no prefixes there are no escapes in names, which the parsers of PLAY's time do not know.
+        let trig = EventWriter::new(EventFormat::TriG, []).document([event]);
+        let trig = String::from_utf8_lossy(&trig);
+        let fitting = trig.split_inclusive(|letter| !is_char(letter)).map(|piece| {
+            match piece.char_indices().next_back() {
+                Some((at, last)) if !is_char(last) => {
+                    format!("{}\\u{:04X}", Escaped::text(&piece[..at]), u32::from(last))
+                }
+                _ => Escaped::text(piece).to_string(),
+            }
+        });
+        format!(
+            r#"<mt:nativeMessage xmlns:mt="{NATIVE}" mt:syntax="application/x-trig">{}</mt:nativeMessage>"#,
+            String::from_iter(fitting)
+        )
+    })
+}
+
+/// Any publisher or query can make such an event, so the literal is parsed, and only its element is taken.
+fn xml_of(event: &Event) -> Option<String> {
+    let about = || event.triples().iter().filter(|triple| triple.subject == *event.node());
+    about().find(|triple| triple.predicate == *vocab::RDF_TYPE && triple.object == *XML_MESSAGE)?;
+    let [xml] = Vec::from_iter(about().filter(|triple| triple.predicate == *XML))[..] else { return None };
+    Some(bdpl_xml::parse(xml.object.text(), GREATEST_DEPTH).ok()?.root_element().standalone())
+}
+
+/// The payloads of recent events, so that each is written once for all its subscribers.
+pub(crate) struct Payloads(Box<[Slot]>);
+
+type Slot = Mutex<Option<(Position, Arc<str>)>>;
+
+impl Default for Payloads {
+    fn default() -> Self {
+        Self((0..1024).map(|_| Mutex::default()).collect())
+    }
+}
+
+impl Payloads {
+    fn of(&self, stored: &Stored) -> Arc<str> {
+        const LARGEST: usize = 16 << 10;
+        let slot = &self.0[stored.position as usize % self.0.len()];
+        if let Some((_, known)) = lock(slot).as_ref().filter(|known| known.0 == stored.position) {
+            return known.clone();
+        }
+        let payload: Arc<str> = payload_of(&stored.logged.event).into();
+        if payload.len() <= LARGEST {
+            *lock(slot) = Some((stored.position, payload.clone()));
+        }
+        payload
+    }
+}
+
+/// The NotificationMessage for an event of this subscription.
+pub fn holder_of(id: &str, terms: &Terms, event: &Event) -> String {
+    let payload = payload_of(event);
+    if terms.role == Role::PullPoint { payload } else { holder(id, terms, event, &payload) }
+}
+
+fn holder(id: &str, terms: &Terms, event: &Event, payload: &str) -> String {
+    format!(
+        "<wsnt:NotificationMessage>{}{}<wsnt:ProducerReference><wsa:Address>{}/wsn</wsa:Address></wsnt:ProducerReference>\
+         <wsnt:Message>{payload}</wsnt:Message></wsnt:NotificationMessage>",
+        Resource::Subscription.reference("wsnt:SubscriptionReference", &terms.base, id),
+        TopicExpression::element(terms.topics.first(), event.stream()).unwrap_or_default(),
+        Escaped::text(&terms.base)
+    )
+}
+
+pub(crate) struct Notify {
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
+}
+
+/// What is POSTed to `url`. A raw consumer gets one event at a time.
+pub(crate) fn notify(
+    id: &str,
+    (terms, consumer): (&Terms, &Consumer),
+    url: &str,
+    events: &[Stored],
+    payloads: &Payloads,
+) -> Notify {
+    let mut body = String::new();
+    for stored in events {
+        let payload = payloads.of(stored);
+        match consumer.is_raw {
+            true => body += &payload,
+            false => body += &holder(id, terms, &stored.logged.event, &payload),
+        }
+    }
+    if !consumer.is_raw {
+        body = format!("<wsnt:Notify>{body}</wsnt:Notify>");
+    }
+    // The same messages have the same id when they are sent again.
+    let digest = events.iter().fold(Digest::new().bytes(id.as_bytes()).clone(), |mut digest, stored| {
+        digest.number(stored.position).clone()
+    });
+    let (message_id, action) =
+        (format!("urn:bdpl:message:{:032x}", digest.finish()), Operation::Notify.action(""));
+    let headers = format!(
+        "<wsa:Action>{action}</wsa:Action><wsa:To>{}</wsa:To><wsa:MessageID>{message_id}</wsa:MessageID>{}",
+        Escaped::text(url),
+        consumer.headers
+    );
+    // A receiver that knows no WS-Addressing has an action of its own in its WSDL, and takes only that or none.
+    let (media_type, action) =
+        (consumer.version.media_type(), if consumer.uses_addressing { &action } else { "" });
+    let mut http = match consumer.version {
+        Version::Soap11 => {
+            vec![("content-type", media_type.to_owned()), ("soapaction", format!("\"{action}\""))]
+        }
+        Version::Soap12 if action.is_empty() => vec![("content-type", media_type.to_owned())],
+        Version::Soap12 => vec![("content-type", format!("{media_type}; action=\"{action}\""))],
+    };
+    http.push(("idempotency-key", message_id));
+    Notify { headers: http, body: consumer.version.envelope(&headers, &body) }
+}

@@ -1,0 +1,134 @@
+//! WS-Notification over HTTP.
+
+use bdpl_bus::wsn::{self, Envelope, Fault, Kind, Manner, Operation};
+use bdpl_bus::{POSITION_HEADER, SUBSCRIPTION_HEADER};
+use warp::http::{StatusCode, header};
+
+use super::request::{Request, blocking};
+use super::response::{self, Reply, Response, WithHeader};
+use super::{access, routes};
+use crate::platform::{Answer, Call, Code, Problem, Rebuff, Session};
+
+pub(super) async fn describe(request: Request) -> Reply {
+    let answer = Answer { media_type: "text/xml", body: wsn::wsdl(&request.base()).into() };
+    Ok(response::document(answer, false, ()))
+}
+
+pub(super) async fn answer(mut request: Request) -> Reply {
+    (request.body.keeps_encoding, request.body.is_unsigned) = (true, request.session.enter().is_err());
+    let text = request.text().await?;
+    blocking(move || {
+        let (text, manner) = (text, Manner::of_media_type(&request.media_type()));
+        let mut exchange = Exchange { request, manner, operation: None };
+        Ok(exchange.carry_out(&text.bytes).unwrap_or_else(|rebuff| exchange.refuse(rebuff)))
+    })
+    .await
+}
+
+/// What is known of a request so far, which decides the form of a fault.
+struct Exchange {
+    request: Request,
+    manner: Manner,
+    operation: Option<Operation>,
+}
+
+impl Exchange {
+    fn carry_out(&mut self, bytes: &[u8]) -> Result<Response, Rebuff> {
+        let text = bdpl_xml::decode(bytes, self.request.charset().as_deref())
+            .map_err(|cause| Problem::new(Code::BadSyntax, cause))?;
+        let document =
+            bdpl_xml::parse(&text, self.request.session.settings().limits.xml_depth).map_err(Fault::from)?;
+        let envelope = Envelope::open(&document)?;
+        self.manner = envelope.manner.clone();
+        if self.request.body.is_unsigned {
+            self.request.session = self.sign_in(&envelope)?;
+        }
+        let (operation, element) = envelope.operation()?;
+        self.operation = Some(operation);
+        let (asked, call) = (
+            wsn::Request::read(&envelope, (operation, element), &self.request.path)?,
+            call(&self.request, bytes.len()),
+        );
+        let reply = self.request.session.carry_out(asked, &call)?;
+        Ok(match self.manner.reply(operation, &reply, &call.base) {
+            Some(xml) => response::document(
+                Answer { media_type: self.manner.version.media_type(), body: xml.into() },
+                self.request.takes_gzip(),
+                (),
+            ),
+            None => with_receipt(response::empty(StatusCode::ACCEPTED), &reply),
+        })
+    }
+
+    fn sign_in(&self, envelope: &Envelope<'_>) -> Result<Session, Rebuff> {
+        let node = &self.request.server.node;
+        // Any page can make a browser send what needs no token.
+        let guest =
+            || node.guest().filter(|_| !access::is_of_unknown_page(&node.settings, &self.request.headers));
+        match envelope.password()? {
+            Some(token) => Ok(node.session(Some(&token))?),
+            None if let Some(guest) = guest() => Ok(guest.enter().map(|()| guest)?),
+            None => {
+                let detail = "there is no token: send one by Bearer, or as the password of Basic or of a UsernameToken. \
+                              For clients that can do neither, the server has the setting soap_guest";
+                Err(Problem::new(Code::Unauthorized, detail).into())
+            }
+        }
+    }
+
+    fn refuse(&self, rebuff: Rebuff) -> Response {
+        match rebuff {
+            Rebuff::Fault(own) => fault(&self.manner, &own, own.status(self.manner.version)),
+            Rebuff::Problem(cause) => {
+                let operation = self.operation.map(|operation| format!(" {operation:?}")).unwrap_or_default();
+                let cause = routes::report(
+                    &self.request.session,
+                    &format!("POST {}{operation}", self.request.path),
+                    cause,
+                );
+                problem(&self.manner, self.operation, &cause)
+            }
+        }
+    }
+}
+
+pub(super) fn call(request: &Request, bytes: usize) -> Call {
+    let delivery_of = request.header(SUBSCRIPTION_HEADER).map(str::to_owned);
+    Call { base: request.base(), bytes, idempotency_key: request.idempotency_key(), delivery_of }
+}
+
+/// The answer to a Notify has no body.
+pub(super) fn with_receipt(response: Response, reply: &wsn::Reply) -> Response {
+    let wsn::Reply::Accepted { position, warning } = reply else { return response };
+    let first_line = warning.as_deref().and_then(|warning| warning.lines().next());
+    first_line.into_iter().fold(response.with(POSITION_HEADER, position), |response, line| {
+        response.with("bdpl-warning", line[..line.floor_char_boundary(500)].escape_default())
+    })
+}
+
+/// As the fault that the standard gives the operation for it.
+pub(super) fn problem(manner: &Manner, operation: Option<Operation>, problem: &Problem) -> Response {
+    let kind = match (problem.code, operation) {
+        (Code::Unauthorized, _) => Kind::FailedAuthentication,
+        (_, None) => Kind::Base,
+        (Code::NotFound, Some(operation)) if operation != Operation::Subscribe => Kind::ResourceUnknown,
+        (Code::Forbidden, Some(Operation::GetCurrentMessage)) => Kind::TopicNotSupported,
+        (Code::Forbidden, Some(Operation::RegisterPublisher)) => Kind::PublisherRegistrationRejected,
+        (_, Some(operation)) => operation.usual_fault(),
+    };
+    let status = problem.code.status();
+    let told = Fault::new(kind, problem).coded(problem.code.name(), status < 500 && status != 429);
+    // SOAP has its own statuses for faults. But a toolkit sends Basic only after a 401, and a wrong address is HTTP's matter.
+    let is_of_http = status == 401 || (operation.is_none() && matches!(status, 404 | 405));
+    response::with_advice(
+        fault(manner, &told, if is_of_http { status } else { told.status(manner.version) }),
+        problem,
+    )
+}
+
+fn fault(manner: &Manner, fault: &Fault, status: u16) -> Response {
+    let mut response =
+        Response::new(manner.fault(fault).into()).with(header::CONTENT_TYPE, manner.version.media_type());
+    *response.status_mut() = response::status(status);
+    response
+}

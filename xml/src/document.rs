@@ -1,0 +1,97 @@
+//! The tree's parser recurses, and compares attributes and namespaces pair by pair. So a streaming one goes first.
+
+use quick_xml::events::Event;
+use roxmltree::Document;
+
+/// How deep elements may nest, unless a setting says otherwise.
+pub const USUAL_DEPTH: usize = 64;
+/// What no setting can raise.
+pub const GREATEST_DEPTH: usize = 256;
+
+const MOST_NODES: usize = 500_000;
+const MOST_ATTRIBUTES: usize = 256;
+const MOST_NAMESPACES: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {cause}")]
+pub struct XmlError {
+    pub line: usize,
+    pub column: usize,
+    pub cause: String,
+    /// Whether it may be well-formed all the same.
+    pub is_past_limit: bool,
+}
+
+impl XmlError {
+    pub(crate) fn at(text: &str, offset: usize, cause: impl ToString) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let (line, last) = (before.matches('\n').count() + 1, before.rsplit('\n').next().unwrap_or_default());
+        Self { line, column: last.chars().count() + 1, cause: cause.to_string(), is_past_limit: false }
+    }
+}
+
+/// Takes time and memory in proportion to the text. A DOCTYPE is refused, so there are no entities but XML's own five.
+pub fn parse(text: &str, depth: usize) -> Result<Document<'_>, XmlError> {
+    const STACK: usize = 1 << 20;
+    // A template often leaves a line break before the declaration.
+    let text = Some(text.trim_ascii_start()).filter(|rest| rest.starts_with("<?xml")).unwrap_or(text);
+    check_limits(text, depth.min(GREATEST_DEPTH))?;
+    stacker::maybe_grow(STACK, 2 * STACK, || Document::parse(text)).map_err(|error| {
+        let (place, message) = (error.pos(), error.to_string());
+        let cause = format!("this is not well-formed XML: {}", message.replace(&format!(" at {place}"), ""));
+        match message.contains(&format!(" at {place}")) {
+            true => {
+                XmlError { line: place.row as usize, column: place.col as usize, cause, is_past_limit: false }
+            }
+            false => XmlError::at(text, text.len(), cause),
+        }
+    })
+}
+
+fn check_limits(text: &str, depth: usize) -> Result<(), XmlError> {
+    let mut reader = quick_xml::Reader::from_str(text);
+    // For each open element, how many namespace declarations are in scope.
+    let (mut open, mut nodes) = (Vec::new(), 0);
+    loop {
+        let start = reader.buffer_position() as usize;
+        let past = |most: usize, what: &str| XmlError {
+            is_past_limit: true,
+            ..XmlError::at(text, start, format!("the XML is past the limit of {most} {what}"))
+        };
+        let event = reader.read_event().map_err(|error| {
+            XmlError::at(
+                text,
+                reader.error_position() as usize,
+                format!("this is not well-formed XML: {error}"),
+            )
+        })?;
+        match &event {
+            Event::Eof => return Ok(()),
+            Event::DocType(_) => return Err(XmlError::at(text, start, "a DOCTYPE is not accepted")),
+            Event::End(_) => drop(open.pop()),
+            Event::Start(tag) | Event::Empty(tag) => {
+                let (mut attributes, mut namespaces) = (0, open.last().copied().unwrap_or(0));
+                for attribute in tag.attributes().with_checks(false).take(MOST_ATTRIBUTES + 1) {
+                    attributes += 1;
+                    namespaces +=
+                        usize::from(attribute.is_ok_and(|one| one.key.as_namespace_binding().is_some()));
+                }
+                nodes += 1 + attributes;
+                match () {
+                    () if open.len() >= depth => return Err(past(depth, "levels of nesting")),
+                    () if attributes > MOST_ATTRIBUTES => {
+                        return Err(past(MOST_ATTRIBUTES, "attributes on an element"));
+                    }
+                    () if namespaces > MOST_NAMESPACES => {
+                        return Err(past(MOST_NAMESPACES, "namespace declarations in scope"));
+                    }
+                    () => open.extend(matches!(event, Event::Start(_)).then_some(namespaces)),
+                }
+            }
+            _ => nodes += 1,
+        }
+        if nodes > MOST_NODES {
+            return Err(past(MOST_NODES, "elements, attributes and texts"));
+        }
+    }
+}
