@@ -39,8 +39,10 @@ impl Subscriptions {
     ///
     /// A loss or a refusal is told once, by an error that takes nothing.
     pub fn take_messages(&self, id: &str, most: Option<usize>) -> Result<String> {
+        let turn = self.pull_point(id)?.turn.clone();
+        let _alone = lock(&turn);
+        // It may have been changed meanwhile.
         let pull_point = self.pull_point(id)?;
-        let _alone = lock(&pull_point.turn);
         let (members, deadline) = (self.members_of(&pull_point), Instant::now() + LONGEST_SEARCH);
         let end = pull_point.feed.topics.store.end();
         members.iter().try_for_each(|member| self.expire_one(member).and_then(|()| member.tell_trouble()))?;

@@ -21,7 +21,7 @@ pub(crate) struct Subscription {
     /// Told of each change to its [`Life`].
     pub changed: watch::Sender<()>,
     /// Of a pull point: held while messages are taken, so that none is given twice.
-    pub turn: Mutex<()>,
+    pub turn: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -101,7 +101,7 @@ impl Subscription {
             feed: Arc::new(feed),
             state: State { progress, ..State::default() }.into(),
             changed: watch::channel(()).0,
-            turn: Mutex::default(),
+            turn: Arc::default(),
         }
     }
 

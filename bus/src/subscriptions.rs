@@ -80,6 +80,13 @@ impl Subscriptions {
         id: &str,
         change: impl FnOnce(Option<&Settings>) -> Result<(Settings, Proposal), E>,
     ) -> Result<bool, E> {
+        // Messages that are being taken would come again from the cursor that is copied here.
+        let pull_point = self.find(id).ok().and_then(|old| match old.settings.role()? {
+            Role::Pull(pull_point) => self.find(pull_point).ok(),
+            Role::PullPoint => Some(old),
+            Role::Push(_) => None,
+        });
+        let _untouched = pull_point.as_ref().map(|pull_point| lock(&pull_point.turn));
         let _alone = lock(&self.changing);
         let old = self.find(id).ok();
         let (settings, with) = change(old.as_ref().map(|old| &old.settings))?;
@@ -109,7 +116,8 @@ impl Subscriptions {
         if let Some(position) = after {
             progress = Progress { position, lost_before: None, ..progress };
         }
-        let new = self.prepare(id, settings, progress)?;
+        let mut new = self.prepare(id, settings, progress)?;
+        old.iter().for_each(|old| new.turn = old.turn.clone());
         let outbound = self.outbound.of(new.feed.pass.is_restricted());
         new.settings.callback.as_deref().map_or(Ok(()), |url| outbound.check(url))?;
         after.map_or(Ok(()), |_| new.feed.check_kept())?;

@@ -218,7 +218,7 @@ impl Form {
         let value = value.ok_or_else(|| bad_request(format!("expected the field `{name}` in the form")))?;
         let spaced = Vec::from_iter(value.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }));
         let bytes = Vec::from_iter(percent_decode(&spaced));
-        let text = bdpl_xml::decode(&bytes, self.charset.as_deref());
+        let text = bdpl_xml::decode(&bytes, self.charset.as_deref().or(Some("utf-8")));
         text.map(Into::into).map_err(|cause| Problem::new(Code::BadSyntax, format!("`{name}`: {cause}")))
     }
 }

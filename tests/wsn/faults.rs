@@ -39,6 +39,13 @@ fn hostile_and_broken_xml_get_a_fault_that_names_the_place() {
         (with(&format!("<a>{}</a>", "<b/>".repeat(600_000))), "Base", "500000 elements"),
         (with(&format!("<a>{}</a>", "x".repeat(1 << 20))), "Base", "message 1: the event is larger"),
         (with("\n<a></b>"), "Base", "line 4, column 4: this is not well-formed"),
+        (
+            with(
+                "<mt:nativeMessage syntax='application/rdf+xml'><![CDATA[<!DOCTYPE a [<!ENTITY e 'ha'>]><a/>]]></mt:nativeMessage>",
+            ),
+            "Base",
+            "RDF/XML, line 1, column 1: a DOCTYPE",
+        ),
         (with("<nowhere:a/>"), "Base", "unknown namespace prefix"),
         (with("<a>&nbsp;</a>"), "Base", "unknown entity"),
         (with("<a/>")[..500].to_owned(), "Base", "not well-formed"),

@@ -133,7 +133,7 @@ def exercise(port):
 
     reading = '<reading xmlns="urn:test">{}</reading>'.format
     native = '<nativeMessage xmlns="http://www.event-processing.org/wsn/msgtype/">[] &lt;urn:test:n> 9 .</nativeMessage>'
-    later = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(days=1)
+    later = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
     registration = broker.RegisterPublisher(Topic=[expression(topic)], Demand=False, InitialTerminationTime=later)
     notify(reading(0))
 

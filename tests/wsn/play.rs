@@ -79,8 +79,19 @@ fn publish_takes_rdf_xml_and_a_notify() {
         .post(&format!("{API}/publish/"), "application/x-www-form-urlencoded; charset=ISO-8859-1", latin)
         .expect(200);
     assert_eq!(values(&server.events("S"), "n"), ["1", "2", "3", "4", "", "æ"]);
+    let rdf = "<?xml version='1.0' encoding='ISO-8859-1'?><r:RDF xmlns:r='http://www.w3.org/1999/02/22-rdf-syntax-ns#' xmlns:x='http://example.org/'><r:Description x:n='é'/></r:RDF>";
+    form(&server, "publish", &[("resource", "T"), ("message", rdf)]).expect(200);
+    assert_eq!(values(&server.events("T"), "n"), ["é"]);
     let wrong = [
         (server.post(&format!("{API}/publish"), "application/x-www-form-urlencoded", latin), "is not UTF-8"),
+        (
+            form(
+                &server,
+                "publish",
+                &[("resource", "S"), ("message", &envelope("<x:Key e:mustUnderstand='1'/>", ""))],
+            ),
+            "must be understood",
+        ),
         (form(&server, "publish", &[("resource", "S")]), "the field `message`"),
         (form(&server, "publish", &[("resource", "S"), ("message", "<a><b></a>")]), "not well-formed"),
     ];

@@ -102,3 +102,31 @@ fn a_loss_to_retention_is_told_once() {
         assert_eq!(server.pull(&pull_point), ["kept"]);
     }
 }
+
+#[test]
+fn a_change_by_rest_doubles_no_message() {
+    let server = Server::start("");
+    let pull_point = server.pull_point();
+    let paths = [in_rest(&server.subscribe(&pull_point, &topics("s:S"))), in_rest(&pull_point)];
+    let words = Vec::from_iter((0..200).map(|n| n.to_string()));
+    server.notify("s:S", &words.join(" "));
+    let take = || {
+        texts(
+            &server
+                .soap_to(&pull_point, "<n:GetMessages><n:MaximumNumber>1</n:MaximumNumber></n:GetMessages>")
+                .text,
+            "word",
+        )
+        .pop()
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            paths
+                .iter()
+                .cycle()
+                .take(200)
+                .for_each(|path| _ = server.put(path, json!({ "batch": 2 })).expect(200))
+        });
+        assert_eq!(Vec::from_iter(std::iter::from_fn(take)), words);
+    });
+}

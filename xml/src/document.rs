@@ -1,6 +1,9 @@
 //! The tree's parser recurses, and compares attributes and namespaces pair by pair. So a streaming one goes first.
+//! That also refuses what the other lets pass, and a subscriber's parser would not.
 
 use quick_xml::events::Event;
+use quick_xml::events::attributes::Attribute;
+use quick_xml::name::{PrefixDeclaration, QName};
 use roxmltree::Document;
 
 /// How deep elements may nest, unless a setting says otherwise.
@@ -71,10 +74,14 @@ fn check_limits(text: &str, depth: usize) -> Result<(), XmlError> {
             Event::End(_) => drop(open.pop()),
             Event::Start(tag) | Event::Empty(tag) => {
                 let (mut attributes, mut namespaces) = (0, open.last().copied().unwrap_or(0));
+                let wrong =
+                    |cause| XmlError::at(text, start, format!("this is not well-formed XML: {cause}"));
+                check_name(tag.name()).map_err(wrong)?;
                 for attribute in tag.attributes().with_checks(false).take(MOST_ATTRIBUTES + 1) {
                     attributes += 1;
-                    namespaces +=
-                        usize::from(attribute.is_ok_and(|one| one.key.as_namespace_binding().is_some()));
+                    let Ok(attribute) = attribute else { continue };
+                    check_attribute(&attribute).map_err(wrong)?;
+                    namespaces += usize::from(attribute.key.as_namespace_binding().is_some());
                 }
                 nodes += 1 + attributes;
                 match () {
@@ -93,5 +100,29 @@ fn check_limits(text: &str, depth: usize) -> Result<(), XmlError> {
         if nodes > MOST_NODES {
             return Err(past(MOST_NODES, "elements, attributes and texts"));
         }
+    }
+}
+
+fn check_name(QName(name): QName<'_>) -> Result<(), &'static str> {
+    if name.starts_with(b":") || name.ends_with(b":") {
+        Err("a name has nothing on one side of its colon")
+    } else {
+        Ok(())
+    }
+}
+
+fn check_attribute(attribute: &Attribute<'_>) -> Result<(), &'static str> {
+    let is_no_uri = || {
+        attribute
+            .unescape_value()
+            .is_ok_and(|iri| iri.contains(|letter| letter <= ' ' || "<>\"{}|\\^`".contains(letter)))
+    };
+    match attribute.key.as_namespace_binding() {
+        Some(PrefixDeclaration::Named(b"xmlns")) => Err("the prefix xmlns cannot be declared"),
+        Some(PrefixDeclaration::Named(_)) if attribute.value.is_empty() => {
+            Err("a prefix is declared with no namespace")
+        }
+        Some(_) if is_no_uri() => Err("a namespace is no URI"),
+        _ => check_name(attribute.key),
     }
 }

@@ -1,3 +1,6 @@
+use std::borrow::Cow;
+use std::ops::Range;
+
 use quick_xml::events::Event;
 use roxmltree::Node;
 
@@ -90,7 +93,7 @@ impl Element for Node<'_, '_> {
 }
 
 fn source_with(element: Node<'_, '_>, mut attributes: String) -> String {
-    let source = &element.document().input_text()[element.range()];
+    let source: &str = &without_instructions(element);
     let Ok(Event::Start(tag) | Event::Empty(tag)) = quick_xml::Reader::from_str(source).read_event() else {
         return source.to_owned();
     };
@@ -104,4 +107,16 @@ fn source_with(element: Node<'_, '_>, mut attributes: String) -> String {
     }
     let (start, rest) = source.split_at(1 + tag.name().0.len());
     [start, &attributes, rest].concat()
+}
+
+/// SOAP allows none.
+fn without_instructions<'a>(element: Node<'_, 'a>) -> Cow<'a, str> {
+    let (text, Range { mut start, end }, mut kept) =
+        (element.document().input_text(), element.range(), String::new());
+    for instruction in element.descendants().filter(Node::is_pi).map(|node| node.range()) {
+        // A comment keeps the texts on its two sides from making a `]]>`.
+        kept.extend([&text[start..instruction.start], "<!---->"]);
+        start = instruction.end;
+    }
+    if kept.is_empty() { text[start..end].into() } else { (kept + &text[start..end]).into() }
 }

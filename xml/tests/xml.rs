@@ -75,3 +75,20 @@ fn a_wrong_path_is_refused_before_it_runs() {
     assert_eq!(refusal("count(1)"), XPathError::WrongArguments("count".to_owned()));
     assert!(matches!(refusal("$name"), XPathError::Syntax { .. }));
 }
+
+#[test]
+fn what_other_parsers_refuse_is_not_passed_on() {
+    for xml in ["<v xmlns:p=''/>", "<:v/>", "<v :a='1'/>", "<v xmlns:xmlns='urn:a'/>", "<v xmlns:p='a b'/>"] {
+        assert!(parse(xml, USUAL_DEPTH).unwrap_err().cause.contains("not well-formed"), "{xml}");
+    }
+    assert_eq!(
+        parse("<v>]]<?a:b c?>></v>", USUAL_DEPTH).unwrap().root_element().standalone(),
+        "<v>]]<!---->></v>"
+    );
+}
+
+#[test]
+fn a_test_of_each_item_costs_little() {
+    let xml = format!("<r>{}</r>", "<item><tag>a</tag><tag>urgent</tag></item>".repeat(1000));
+    assert_eq!(evaluate(&xml, "count(//item[contains(tag, 'urgent')])"), Ok(Value::Number(0.0)));
+}

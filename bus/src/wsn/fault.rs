@@ -68,7 +68,7 @@ pub struct Fault {
 }
 
 /// The latest time that a subscription or a registration can end at, since many toolkits read no more digits in a year.
-pub(super) const LATEST_END: Time = Time(253_402_300_799_000_000_000);
+pub(super) const LATEST_END: Time = Time(253_402_300_799_999_000_000);
 
 impl Fault {
     pub fn new(kind: Kind, reason: impl Display) -> Self {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use bdpl_event::{
     DataFormat, Digest, Draft, EventFormat, ReadOptions, Term, Triple, read_data_within, vocab,
 };
-use bdpl_xml::{Element, Node};
+use bdpl_xml::{Element, Node, USUAL_DEPTH};
 
 use super::request::{allow_only, required};
 use super::{Fault, Kind, NATIVE, TopicExpression, WSNT};
@@ -84,7 +84,9 @@ impl<'a> Message<'a> {
         options: ReadOptions,
     ) -> Result<()> {
         let (destined, payload) = (stream.map_or(Destined::Anywhere, Destined::Usually), self.payload);
-        if !payload.is(NATIVE, "nativeMessage") {
+        if self.holder == payload && payload.is(vocab::RDF, "RDF") {
+            return add_rdf_xml(payload, publication, destined, &self.seeded(options));
+        } else if !payload.is(NATIVE, "nativeMessage") {
             let unplaced = || {
                 BusError::WrongMessage(
                     self.holder.error("expected a Topic: only RDF can name its own stream").to_string(),
@@ -113,11 +115,11 @@ impl<'a> Message<'a> {
             .map(|syntax| syntax.split(';').next().unwrap_or_default().trim().to_ascii_lowercase());
         let (text, inner) = (payload.content(), payload.elements().next());
         let format = match (syntax.as_deref(), inner) {
-            (Some("application/rdf+xml"), _) => {
-                let text = inner.map_or(text, Element::standalone);
-                let quads = read_data_within(&options.name, DataFormat::RDF_XML, text.trim_ascii().as_bytes(), publication.room(&options))?;
-                let draft = Draft { name: options.default_graph.clone(), triples: quads.into_iter().map(|quad| quad.triple).collect() };
-                return publication.add_graph(draft, destined, &options);
+            (Some("application/rdf+xml"), Some(inner)) => return add_rdf_xml(inner, publication, destined, &options),
+            // Our own parser goes first, since RDF/XML's takes a DOCTYPE and expands its entities.
+            (Some("application/rdf+xml"), None) => {
+                let document = bdpl_xml::parse(&text, USUAL_DEPTH).map_err(|error| wrong(format!("in its RDF/XML, {error}")))?;
+                return add_rdf_xml(document.root_element(), publication, destined, &options);
             }
             (_, Some(_)) => return Err(wrong("expected RDF as text here, with `<` escaped or in CDATA".to_owned())),
             (None, _) => EventFormat::sniff(text.as_bytes(), true).unwrap_or(EventFormat::TriG),
@@ -138,6 +140,10 @@ impl<'a> Message<'a> {
         inbox: &Term,
         options: ReadOptions,
     ) -> Result<()> {
+        let id_seed = options
+            .id_seed
+            .map(|seed| Digest::new().bytes(&seed.to_be_bytes()).bytes(id.as_bytes()).finish());
+        let options = ReadOptions { id_seed, ..options };
         publication.add_graph(xml_event(self.holder, Some(id)), Destined::Only(inbox), &self.seeded(options))
     }
 
@@ -153,6 +159,22 @@ impl<'a> Message<'a> {
         };
         ReadOptions { id_seed: options.id_seed.map(mix), ..options }
     }
+}
+
+fn add_rdf_xml(
+    element: Node<'_, '_>,
+    publication: &mut Publication,
+    destined: Destined<'_>,
+    options: &ReadOptions,
+) -> Result<()> {
+    let quads = read_data_within(
+        &options.name,
+        DataFormat::RDF_XML,
+        element.standalone().as_bytes(),
+        publication.room(options),
+    )?;
+    let triples = quads.into_iter().map(|quad| quad.triple).collect();
+    publication.add_graph(Draft { name: options.default_graph.clone(), triples }, destined, options)
 }
 
 fn xml_event(element: Node<'_, '_>, pull_point: Option<&str>) -> Draft {

@@ -106,7 +106,9 @@ impl Reference {
 pub(super) fn parameters_of<'a>(reference: Node<'a, 'a>) -> Result<String, Fault> {
     const LONGEST: usize = 16 << 10;
     let mut headers = String::new();
-    for parameter in part(reference, "ReferenceParameters").into_iter().flat_map(Element::elements) {
+    let holders =
+        [reference.child(OLD_ADDRESSING, "ReferenceProperties"), part(reference, "ReferenceParameters")];
+    for parameter in holders.into_iter().flatten().flat_map(Element::elements) {
         headers += &parameter.standalone_with(ADDRESSING, "IsReferenceParameter", "true");
         if headers.len() > LONGEST {
             let cause = format!("the reference parameters are longer than the limit of {LONGEST} bytes");

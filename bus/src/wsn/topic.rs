@@ -255,6 +255,10 @@ impl Path {
     /// If it covers the stream. On a mismatch, only the last gap grows, so the work is at most steps times levels.
     fn name_of<'a>(&'a self, stream: &'a Term) -> Option<TopicName<'a>> {
         let name = TopicName::within(&self.namespace, stream)?;
+        // After a namespace that ends in a letter, anything but a name is the rest of another namespace.
+        if !self.namespace.ends_with(['/', '#', ':']) && !name.path.split('/').next().is_some_and(is_name) {
+            return None;
+        }
         let (mut steps, mut levels, mut last_gap) = (&self.steps[..], name.path.split('/'), None);
         loop {
             let mut later = levels.clone();

@@ -59,7 +59,12 @@ impl Session {
         let document = bdpl_xml::parse(text, self.settings().limits.xml_depth).map_err(Fault::from)?;
         let messages = match Envelope::open(&document).and_then(|envelope| envelope.operation()) {
             Ok((Operation::Notify, notify)) => Message::all_in(notify)?,
-            _ => vec![Message::bare(document.root_element())],
+            // Its headers may hold a password, which must not become an event.
+            Err(fault) if document.root_element().tag_name().name() == "Envelope" => return Err(fault.into()),
+            Ok((operation, _)) => {
+                return Err(Fault::new(Kind::Base, format!("expected a Notify, found {operation:?}")).into());
+            }
+            Err(_) => vec![Message::bare(document.root_element())],
         };
         self.notify(&messages, Some(stream), call)
     }

@@ -37,9 +37,10 @@ impl Function for Metered {
 }
 
 pub fn context<'d>(left: &Rc<Cell<u64>>, nodes: u64) -> Context<'d> {
-    let bodies: [(&str, Body); 7] = [
+    let bodies: [(&str, Body); 8] = [
         ("spend", |meter, _, arguments| meter.spend(arguments[0].number() as u64).map(|()| true.into())),
         ("visit", visit),
+        ("first", first),
         ("weigh", weigh),
         ("compare", compare),
         // The library would take 1.5 for the first place.
@@ -109,6 +110,26 @@ fn visit<'d>(meter: &Meter, at: &Evaluation<'_, 'd>, arguments: Vec<Value<'d>>) 
     Ok(true.into())
 }
 
+/// Narrows the children of one parent to the first of them, which spares the library numbering the whole document.
+fn first<'d>(
+    meter: &Meter,
+    _: &Evaluation<'_, 'd>,
+    mut arguments: Vec<Value<'d>>,
+) -> Result<Value<'d>, Error> {
+    if let Value::Nodeset(nodes) = &arguments[0]
+        && nodes.size() > 1
+        && let Some(parent) = nodes.iter().next().and_then(|node| node.parent())
+    {
+        let children = parent.children();
+        meter.spend(children.len() as u64)?;
+        let among = Vec::from_iter(children.into_iter().filter(|child| nodes.contains(*child)));
+        if among.len() == nodes.size() {
+            return Ok(Value::Nodeset(among.into_iter().take(1).collect()));
+        }
+    }
+    Ok(arguments.swap_remove(0))
+}
+
 /// Pays for making texts of a value, and gives it back. To sort nodes, the library numbers the whole document.
 fn weigh<'d>(
     meter: &Meter,
@@ -140,7 +161,7 @@ fn compare<'d>(meter: &Meter, _: &Evaluation<'_, 'd>, arguments: Vec<Value<'d>>)
             false => meter.items(side),
         });
     let (left, right) = (left?, right?);
-    let numbers = |side: &[Value<'_>]| Vec::from_iter(side.iter().map(Value::number));
+    let numbers = |side: &[Value<'_>]| Vec::from_iter(side.iter().map(number));
     let ends =
         |side: &[Value<'_>]| [f64::min, f64::max].map(|end| numbers(side).into_iter().fold(f64::NAN, end));
     Ok(Value::Boolean(if is_of_texts {
@@ -164,6 +185,16 @@ fn compare<'d>(meter: &Meter, _: &Evaluation<'_, 'd>, arguments: Vec<Value<'d>>)
             _ => left_most >= right_least,
         }
     }))
+}
+
+/// The library also reads `inf` and `+5` as numbers.
+fn number(value: &Value<'_>) -> f64 {
+    match value {
+        Value::String(text) if text.trim_ascii_start().starts_with('+') || text.contains(['i', 'I']) => {
+            f64::NAN
+        }
+        _ => value.number(),
+    }
 }
 
 fn lang<'d>(meter: &Meter, at: &Evaluation<'_, 'd>, arguments: Vec<Value<'d>>) -> Result<Value<'d>, Error> {

@@ -32,7 +32,12 @@ impl Expression {
         Self { text, is_nodes: true }
     }
 
-    /// For where it is sorted, or made a text or a number.
+    /// For where only its first node counts.
+    fn converted(&self) -> String {
+        if self.is_nodes { format!("weigh(first({}))", self.text) } else { self.weighed() }
+    }
+
+    /// For where it is sorted, or made texts or numbers.
     fn weighed(&self) -> String {
         format!("weigh({})", self.text)
     }
@@ -116,7 +121,7 @@ impl<'a> Rewriter<'a> {
             left = Expression::value(match level {
                 0 | 1 => format!("{} {operator} {}", left.text, right.text),
                 2 | 3 => format!("compare('{operator}', {}, {})", left.text, right.text),
-                _ => format!("{} {operator} {}", left.weighed(), right.weighed()),
+                _ => format!("{} {operator} {}", left.converted(), right.converted()),
             });
         }
         Ok(left)
@@ -129,7 +134,7 @@ impl<'a> Rewriter<'a> {
         Ok(if signs == 0 {
             operand
         } else {
-            Expression::value(format!("({factor} * {})", operand.weighed()))
+            Expression::value(format!("({factor} * {})", operand.converted()))
         })
     }
 
@@ -296,10 +301,12 @@ impl<'a> Rewriter<'a> {
         if arguments.is_empty() && counts.contains(&1) && !takes_nodes {
             arguments.push(Expression::nodes("self::node()".to_owned()));
         }
-        let is_cheap = ["count", "boolean", "not"].contains(&name);
-        let arguments = Vec::from_iter(
-            arguments.iter().map(|one| if is_cheap { one.text.clone() } else { one.weighed() }),
-        );
+        let prepared = |argument: &Expression| match name {
+            "count" | "boolean" | "not" => argument.text.clone(),
+            "sum" => argument.weighed(),
+            _ => argument.converted(),
+        };
+        let arguments = Vec::from_iter(arguments.iter().map(prepared));
         Ok(Expression { text: format!("{name}({})", arguments.join(", ")), is_nodes: name == "id" })
     }
 }
