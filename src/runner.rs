@@ -1,9 +1,10 @@
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Output};
+use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Output, Statics};
 use bdpl_federation::Services;
-use bdpl_sparql::Fault;
+use bdpl_sparql::{Fault, StaticData};
 use bdpl_storage::{History, Scope};
 
 use crate::{
@@ -22,6 +23,16 @@ pub struct Runner {
     services: Services,
     /// `None` is every stream.
     recorded: Option<HashSet<Term>>,
+}
+
+/// On files, every query sees all of it.
+#[derive(Debug)]
+struct OpenStatics(Arc<History>);
+
+impl Statics for OpenStatics {
+    fn seen_by(&self, _: Option<&Arc<str>>) -> Arc<dyn StaticData> {
+        self.0.clone()
+    }
 }
 
 /// What a query gives.
@@ -81,9 +92,16 @@ impl Runner {
         })
     }
 
-    /// Adds static data for the historic part. [`crate::read_data`] reads it.
+    /// Adds static data for the historic part, STATIC and REASONING, from the next event on. [`crate::read_data`] reads it.
     pub fn add_data(&mut self, quads: impl IntoIterator<Item = Quad>) {
+        // While the engine shares it, it would be copied.
+        self.engine.set_statics(None);
         self.history.add_static(quads);
+        self.share_statics();
+    }
+
+    fn share_statics(&mut self) {
+        self.engine.set_statics(Some(Arc::new(OpenStatics(Arc::new(self.history.only_static())))));
     }
 
     /// Lets SERVICE reach these hosts, in place of none. An endpoint that fails four times in a row suspends its query.
@@ -105,10 +123,17 @@ impl Runner {
         std::iter::from_fn(|| self.next_outcome())
     }
 
-    /// Moves the clock to `time`, which fires every deadline before it. [`Time::FOREVER`] fires them all.
+    /// Moves the clock to `time`, which fires every deadline before it. [`Time::FOREVER`] fires them all, and ends the input.
     #[must_use = "the clock moves only as the outcomes are taken"]
     pub fn advance(&mut self, time: Time) -> impl Iterator<Item = Outcome> {
         self.engine.advance(time);
+        std::iter::from_fn(|| self.next_outcome())
+    }
+
+    /// Ends the input: held events are seen, greedy runs end, and open windows and sessions close. No deadline fires for that.
+    #[must_use = "the input ends only as the outcomes are taken"]
+    pub fn finish(&mut self) -> impl Iterator<Item = Outcome> {
+        self.engine.finish();
         std::iter::from_fn(|| self.next_outcome())
     }
 
@@ -129,6 +154,7 @@ impl Runner {
             // Refused for each query that the state has brought.
             let _ = self.engine.add(query.clone());
         }
+        self.share_statics();
         self.history.forget_events_from(self.engine.position() + 1);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Runs each case in `tests/cases` through the binary, three times: straight through, with the engine's state saved
 //! and restored after every event, and on a server. Those with a historic part also run with their streams on other stores.
-//! `tests/cases/README.md` describes the format. `CASE=words` picks cases by title.
+//! `tests/cases/README.md` describes the format. `CASE=words` picks cases by title, and `CASES=folder` reads them from there.
 
 mod support;
 
@@ -36,7 +36,8 @@ fn every_historic_case_gives_them_in_each_placement() {
 fn check_each(is_wanted: impl Fn(&[Section<'_>]) -> bool, stores: Option<&[Outside; 2]>) {
     let picked = std::env::var("CASE").unwrap_or_default();
     let (mut count, mut failures) = (0, Vec::new());
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").read_dir().unwrap() {
+    let folder = std::env::var("CASES").unwrap_or_else(|_| "tests/cases".to_owned());
+    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap() {
         let path = entry.unwrap().path();
         if path.extension().is_none_or(|extension| extension != "cases") {
             continue;
@@ -157,8 +158,12 @@ fn check_on_server(
         }
     }
 
-    let without_until = folder.run(&format!("{} --stats", arguments.replace(given("--until").trim(), "")));
-    let stats: serde_json::Value = serde_json::from_str(without_until.err.lines().last().unwrap()).unwrap();
+    // On a server the input does not end, and with this time nothing is due at the end of a file either.
+    let unended = folder.run(&format!(
+        "{} --stats --until 0001-01-01T00:00:00Z",
+        arguments.replace(given("--until").trim(), "")
+    ));
+    let stats: serde_json::Value = serde_json::from_str(unended.err.lines().last().unwrap()).unwrap();
     let results: u64 =
         server.settled().as_array().unwrap().iter().map(|query| query["results"].as_u64().unwrap()).sum();
     if stats["results"] != results {

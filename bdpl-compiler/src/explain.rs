@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use bdpl_event::printable;
+use bdpl_event::{Span, printable};
 use bdpl_sparql::Pattern;
 use bdpl_sparql::algebra::{Variables, reads_data};
 
 use crate::{
-    Deadline, Filter, Historic, NodeId, Operator, Pairing, Plan, Policy, Streams, TimeSource, Window,
+    Calendar, Change, Deadline, Effect, End, Filter, Frame, Historic, Length, NodeId, Operator, Options,
+    Piece, Plan, Policy, Quantifier, Regex, Repeat, Stage, Streams, TimeSource, Window,
 };
 
 impl Display for Plan {
@@ -23,18 +24,17 @@ impl Display for Plan {
             "  time    {}",
             if self.time == TimeSource::Event { "each event's :endTime" } else { "each event's arrival" }
         )?;
+        explain_options(&self.options, f)?;
         writeln!(f, "\nreal-time rules")?;
         (0..self.nodes.len()).try_for_each(|node| self.explain_rule(node, f))?;
         if let Some(historic) = &self.historic {
             explain_historic(historic, self.nodes.len() - 1, f)?;
         }
-        if let Some(having) = &self.having {
-            let over = having
-                .window
-                .map_or("the match's own solutions".to_owned(), |window| format!("all matches {window}"));
-            writeln!(f, "\n{}\n  over {over}", printable(&having.text))?;
-        }
-        Ok(())
+        self.output.stages.iter().try_for_each(|stage| explain_stage(stage, f))?;
+        let cases = self.output.form.cases().iter().enumerate().filter(|(_, case)| case.when.is_some());
+        cases.into_iter().try_for_each(|(number, case)| {
+            writeln!(f, "\nCONSTRUCT {} {}", number + 1, printable(&case.text))
+        })
     }
 }
 
@@ -51,9 +51,11 @@ impl Plan {
         let node = &self.nodes[id];
         let nots: String =
             node.operator.forbidden().iter().map(|not| format!(" SEQ NOT {}", rule(not.node))).collect();
-        let shared =
-            |a: NodeId, b: NodeId| -> Variables { &self.nodes[a].possible & &self.nodes[b].possible };
-        let on = |variables: Variables| {
+        let shared = |a: NodeId, b: NodeId| -> Variables {
+            &(&self.nodes[a].possible & &self.nodes[b].possible) - &node.lists
+        };
+        let on = |mut variables: Variables| {
+            variables.retain(is_written);
             if variables.is_empty() { "no variable".to_owned() } else { list(&variables, " ") }
         };
         let mut notes = Vec::new();
@@ -66,18 +68,56 @@ impl Plan {
                     block.streams,
                     if is_compiled { "compiled code" } else { "Oxigraph" }
                 ));
+                if !block.previous.is_empty() {
+                    notes.push(format!(
+                        "remembers the last {} for PREV",
+                        list(block.previous.iter().map(|(_, of)| of), " ")
+                    ));
+                }
                 block.text.clone()
             }
-            Operator::Pair { pairing, left, right, .. } => {
+            Operator::Pair { left, right, .. } => {
                 notes.push(format!("joined on {}; {}", on(shared(*left, *right)), node.policy));
-                format!("{}{nots} {pairing} {}", rule(*left), rule(*right))
+                format!("{}{nots} {} {}", rule(*left), node.operator.name(), rule(*right))
             }
             Operator::Or(branches) => list(branches.iter().copied().map(rule), " OR "),
             Operator::Absence { left, deadline, .. } => format!("{}{nots} {deadline}", rule(*left)),
             Operator::Unpreceded { forbidden, span, right } => {
                 format!("NOT {} FOR {span} SEQ {}", rule(forbidden.node), rule(*right))
             }
+            Operator::Repeat(repeat) => {
+                notes.push(match &repeat.end {
+                    End::Step(right) => format!("collects until {}, which {}", rule(*right), node.policy),
+                    End::Enough => "collects until it has enough, and its filters pass".to_owned(),
+                    End::Deadline(_) => "collects until its deadline".to_owned(),
+                });
+                steps_of(repeat)
+            }
+            Operator::Consecutive { regex, pieces } => {
+                notes.push("an automaton over the rows of each partition".to_owned());
+                format!("CONSECUTIVE {{ {} }}", spell(regex, pieces))
+            }
+            Operator::Any { count, operands } => {
+                notes.push(node.policy.to_string());
+                format!("ANY {count} OF {{ {} }}", list(operands.iter().copied().map(rule), ", "))
+            }
+            Operator::Every(period) => format!("EVERY {period}"),
+            Operator::Switched { block, switches } => {
+                rule(*block)
+                    + &list(
+                        switches.iter().map(|(effect, switch)| format!(" {effect} BY {}", rule(*switch))),
+                        "",
+                    )
+            }
         };
+        notes.extend(node.is_latest.then(|| "LATEST: never consumed, and only the newest waits".to_owned()));
+        for Piece { node, lists, conditions, .. } in node.operator.pieces() {
+            let lists = Vec::from_iter(lists.iter().filter(|name| is_written(name)));
+            notes.extend(
+                (!lists.is_empty()).then(|| format!("{} gives the lists {}", rule(*node), list(lists, " "))),
+            );
+            notes.extend(conditions.iter().map(|filter| format!("{} counts if {filter}", rule(*node))));
+        }
         notes.extend(
             node.windows.iter().filter(|_| !matches!(node.operator, Operator::Or(_))).map(Window::to_string),
         );
@@ -92,6 +132,77 @@ impl Plan {
         }
         writeln!(f, "  {:<4}{}", rule(id), printable(&head))?;
         notes.iter().try_for_each(|note| writeln!(f, "        {}", printable(note)))
+    }
+}
+
+/// And not made up by the compiler.
+fn is_written(variable: &oxrdf::Variable) -> bool {
+    !variable.as_str().starts_with("_bdpl_") && !variable.as_str().contains(' ')
+}
+
+fn steps_of(repeat: &Repeat) -> String {
+    let mut steps = Vec::from_iter(repeat.left.map(rule));
+    for place in 0..=repeat.pieces.len() {
+        steps.extend(
+            repeat
+                .forbidden
+                .iter()
+                .filter(|not| not.after == place)
+                .map(|not| format!("NOT {}", rule(not.node))),
+        );
+        steps.extend(
+            repeat.pieces.get(place).map(|piece| format!("{}{}", rule(piece.node), piece.quantifier)),
+        );
+    }
+    steps.extend(repeat.right().map(rule));
+    steps.join(" SEQ ")
+        + &if let End::Deadline(deadline) = &repeat.end { format!(" {deadline}") } else { String::new() }
+}
+
+fn spell(regex: &Regex, pieces: &[Piece]) -> String {
+    let enclosed = |part: &Regex| {
+        if matches!(part, Regex::Choice(_)) {
+            format!("{{ {} }}", spell(part, pieces))
+        } else {
+            spell(part, pieces)
+        }
+    };
+    match regex {
+        Regex::Piece(number) => rule(pieces[*number].node),
+        Regex::Sequence(parts) => list(parts.iter().map(enclosed), " "),
+        Regex::Choice(parts) => list(parts.iter().map(enclosed), " OR "),
+        Regex::Repeated { inner, quantifier, is_greedy } => {
+            format!("{}{quantifier}{}", enclosed(inner), if *is_greedy { "" } else { "?" })
+        }
+    }
+}
+
+fn explain_options(
+    Options { partition, resets, lateness, throttle, reasons }: &Options,
+    f: &mut Formatter<'_>,
+) -> fmt::Result {
+    let options = [
+        (!partition.is_empty()).then(|| format!("PARTITION BY {}", list(partition, " "))),
+        resets.then(|| "AFTER MATCH RESET".to_owned()),
+        lateness.map(|span| format!("LATENESS {span}")),
+        throttle.map(|span| format!("THROTTLE {span}")),
+        reasons.then(|| "REASONING rdfs".to_owned()),
+    ];
+    options.into_iter().flatten().try_for_each(|option| writeln!(f, "  option  {}", printable(&option)))
+}
+
+fn explain_stage(stage: &Stage, f: &mut Formatter<'_>) -> fmt::Result {
+    let Some(grouping) = &stage.grouping else { return Ok(()) };
+    writeln!(f, "\n{}", if stage.text.is_empty() { "aggregates".into() } else { printable(&stage.text) })?;
+    match grouping.frame {
+        None if grouping.keeps_solutions => writeln!(f, "  over the match's own solutions"),
+        None => writeln!(f, "  over the rows of one evaluation"),
+        Some(frame) => writeln!(f, "  over {frame}"),
+    }?;
+    match grouping.change {
+        Change::All => Ok(()),
+        Change::Came => writeln!(f, "  ISTREAM: gives the rows that came"),
+        Change::Went => writeln!(f, "  DSTREAM: gives the rows that went"),
     }
 }
 
@@ -129,13 +240,35 @@ impl Display for Streams {
     }
 }
 
-impl Display for Pairing {
+impl Display for Effect {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Seq => "SEQ",
-            Self::And => "AND",
-            Self::Equals => "EQUALS",
-        })
+        write!(f, "{}D", format!("{self:?}").to_uppercase())
+    }
+}
+
+impl Display for Quantifier {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (self.least, self.most) {
+            (0, Some(1)) => f.write_str("?"),
+            (0, None) => f.write_str("*"),
+            (1, None) => f.write_str("+"),
+            (least, None) => write!(f, "{{{least},}}"),
+            (least, Some(most)) if least == most => write!(f, "{{{least}}}"),
+            (least, Some(most)) => write!(f, "{{{least},{most}}}"),
+        }
+    }
+}
+
+impl Display for Frame {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Time(window) => write!(f, "all matches {window}"),
+            Self::Hopping { length, step } => write!(f, "the matches of the last {length}, every {step}"),
+            Self::Session(gap) => write!(f, "each session, which a gap of more than {gap} ends"),
+            Self::Last(count) => write!(f, "the last {count} matches of each group"),
+            Self::Batch(count) => write!(f, "each {count} matches of a group"),
+            Self::Unbounded => f.write_str("all matches since registration"),
+        }
     }
 }
 
@@ -152,12 +285,16 @@ impl Display for Policy {
 
 impl Display for Window {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "in a {} window of {}",
-            if matches!(self, Self::Sliding(_)) { "sliding" } else { "tumbling" },
-            self.length()
-        )
+        match self {
+            Self::Sliding(length) => write!(f, "in a sliding window of {length}"),
+            Self::Tumbling(length) => write!(f, "in a tumbling window of {length}"),
+            Self::Zoned(Calendar { zone, length: Length::Months(months) }) => {
+                write!(f, "in a tumbling window of P{months}M in {zone}")
+            }
+            Self::Zoned(Calendar { zone, length: Length::Fixed(nanos) }) => {
+                write!(f, "in a tumbling window of {} in {zone}", Span((*nanos).into()))
+            }
+        }
     }
 }
 
@@ -174,6 +311,6 @@ impl Display for Deadline {
 impl Display for Filter {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "FILTER {}", self.text)?;
-        self.branch.as_ref().map_or(Ok(()), |branch| write!(f, ", where {} took part", rule(branch.end - 1)))
+        self.branches.iter().try_for_each(|branch| write!(f, ", where {} took part", rule(branch.end - 1)))
     }
 }

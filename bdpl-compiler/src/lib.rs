@@ -13,8 +13,9 @@ pub use analysis::Mention;
 pub use diagnostic::Diagnostic;
 pub use plain::{ContentFilter, is_update, parse_filter, parse_query, parse_update};
 pub use plan::{
-    Block, Deadline, Filter, Forbidden, Form, Having, Historic, Node, NodeId, Operator, Output, Pairing,
-    Plan, Policy, Streams, TimeSource, Window,
+    Block, Calendar, Case, Change, Deadline, Effect, End, Filter, Forbidden, Form, Frame, Grouping, Historic,
+    Length, Node, NodeId, Operator, Options, Output, Pairing, Piece, Plan, Policy, Quantifier, Regex, Repeat,
+    Stage, Streams, Summary, TimeSource, Window,
 };
 
 /// What a query's text may hold. Anything more is refused before it is parsed.

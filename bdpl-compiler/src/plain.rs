@@ -5,7 +5,7 @@ use bdpl_sparql::{Dialect, Typing};
 use spargebra::{Query, Update};
 
 use crate::analysis::confine_graphs;
-use crate::syntax::{Fragments, Piece, Source, Tokens, prologue};
+use crate::syntax::{Fragments, Source, Text, Tokens, prologue};
 use crate::{Block, Diagnostic, QueryLimits, Streams};
 
 /// A group pattern to test events with.
@@ -23,7 +23,7 @@ pub fn parse_query(file: &str, text: &str, limits: QueryLimits) -> Result<(Query
                 .source
                 .expected(tokens.start, "PREFIX, SELECT, ASK, CONSTRUCT or DESCRIBE"));
         }
-        let mut query = fragments.query(&[Piece::Tokens(tokens)])?;
+        let mut query = fragments.query(&[Text::Tokens(tokens)])?;
         let (Query::Select { pattern, .. }
         | Query::Construct { pattern, .. }
         | Query::Describe { pattern, .. }
@@ -58,7 +58,13 @@ pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<Conte
             return Err(source.error(at, "a filter reads one event: expected no GRAPH, HISTORIC or SERVICE"));
         }
         let pattern = fragments.group(tokens.clone(), false)?;
-        let block = Block { id: None, pattern, streams: Streams::All, text: source.excerpt(tokens) };
+        let block = Block {
+            id: None,
+            pattern,
+            streams: Streams::All,
+            previous: Vec::new(),
+            text: source.excerpt(tokens),
+        };
         Ok(ContentFilter { block, dialect: fragments.dialect.clone() })
     })
 }

@@ -28,6 +28,10 @@ pub(crate) enum Task {
     Advance(Time),
     /// The wall clock shows this time.
     Tick(Time),
+    /// No event follows, so the held ones are seen, and then EVERY stops.
+    Flush,
+    /// Then greedy runs end, and open windows close.
+    Finish,
 }
 
 impl Task {
@@ -48,6 +52,8 @@ pub(crate) enum Way {
 pub(crate) struct Delivery {
     pub event: Event,
     pub arrival: Time,
+    /// In the history. `None` is its position.
+    pub place: Option<u64>,
     pub cause: Cause,
     /// The serial of the query that derived it.
     pub author: Option<u64>,
@@ -171,7 +177,12 @@ impl Agenda {
         self.derived += 1;
     }
 
-    fn new_cause(&mut self) -> Cause {
+    /// For one of many results that each have a budget of their own.
+    pub fn cause_beside(&mut self, other: Cause) -> Cause {
+        Cause { depth: other.depth, ..self.new_cause() }
+    }
+
+    pub fn new_cause(&mut self) -> Cause {
         self.last_cause += 1;
         Cause { id: self.last_cause, depth: 0 }
     }

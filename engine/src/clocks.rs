@@ -23,10 +23,12 @@ pub(crate) struct Reading {
     pub time: Time,
     /// The arrival of the last live event, from which the clock runs on while its streams are idle.
     pub heard_at: Option<Time>,
+    /// For a clock with a delay, where it would stand without that.
+    pub greatest: Time,
 }
 
 impl Reading {
-    pub const START: Self = Self { time: Time::NEVER, heard_at: None };
+    pub const START: Self = Self { time: Time::NEVER, heard_at: None, greatest: Time::NEVER };
 
     /// How far the clock is behind the wall clock, if it runs.
     fn lag(self) -> Option<Span> {
@@ -41,6 +43,8 @@ pub(crate) struct Drive {
     pub time: TimeSource,
     /// The serial of a query that must not see its own results, although they could move its clock.
     pub deaf_to: Option<u64>,
+    /// With LATENESS, how far the clock stays behind the events.
+    pub delay: Span,
     /// The user to whom the guard must show an event.
     pub screened_for: Option<Arc<str>>,
 }
@@ -155,7 +159,11 @@ impl Clocks {
             if (author.is_none() || drive.deaf_to != *author) && self.shows(drive, event) {
                 let time = if drive.time == TimeSource::Event { event.time() } else { *arrival };
                 let is_live = follows_wall && time + LIVE >= *arrival;
-                moves.push((*id, if follows_wall { time.min(*arrival) } else { time }, is_live));
+                moves.push((
+                    *id,
+                    if follows_wall { time.min(*arrival) } else { time } - drive.delay,
+                    is_live,
+                ));
             }
         }
         moves
@@ -179,6 +187,26 @@ impl Clocks {
         self.clocks.iter().map(|(id, _)| (id, time, false)).collect()
     }
 
+    /// The clocks with a delay, each moved to the greatest time that it has heard of.
+    pub fn all_caught_up(&self) -> Moves {
+        self.clocks
+            .iter()
+            .filter(|(_, clock)| clock.reading.greatest > clock.reading.time)
+            .map(|(id, clock)| (id, clock.reading.greatest, false))
+            .collect()
+    }
+
+    /// After an event has moved them.
+    #[inline]
+    pub fn note_greatest(&mut self, moves: &Moves) {
+        for (id, time, _) in moves {
+            let Clock { reading, drive, .. } = &mut self.clocks[*id];
+            if drive.delay > Span::ZERO {
+                reading.greatest = reading.greatest.max(*time + drive.delay);
+            }
+        }
+    }
+
     /// The earliest timer that these moves pass, with its clock.
     #[inline]
     pub fn next_due(&self, moves: &Moves) -> Option<(Due, usize)> {
@@ -189,10 +217,11 @@ impl Clocks {
         passed.min().map(|(due, id)| (*due, id))
     }
 
+    /// Takes that timer. Gives also the time that its clock is on its way to.
     #[inline]
-    pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer)> {
+    pub fn pop_due(&mut self, moves: &Moves) -> Option<(Due, Timer, Time)> {
         let (due, id) = self.next_due(moves)?;
-        Some((due, self.clocks[id].timers.remove(&due)?))
+        Some((due, self.clocks[id].timers.remove(&due)?, moves.iter().find(|own| own.0 == id)?.1))
     }
 
     /// The deadline that falls due first if no more events come, with that time on the wall clock, and its clock.
@@ -205,9 +234,9 @@ impl Clocks {
     }
 
     /// Takes that deadline, if the wall clock has passed it.
-    pub fn pop_idle(&mut self, wall: Time) -> Option<(Time, Due, Timer)> {
+    pub fn pop_idle(&mut self, wall: Time) -> Option<(Time, (Due, Timer, Time))> {
         let (at, due, id) = self.next_idle().filter(|next| next.0 < wall)?;
-        Some((at, due, self.clocks[id].timers.remove(&due)?))
+        Some((at, (due, self.clocks[id].timers.remove(&due)?, due.time + Span(wall.0 - at.0))))
     }
 
     #[inline]

@@ -3,7 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bdpl_compiler::{Operator, Plan, Streams, TimeSource};
-use bdpl_event::{Event, Firing, Lineage, Time};
+use bdpl_event::{Event, Firing, Lineage, Span, Time};
 use bdpl_sparql::Context;
 use foldhash::HashMap;
 use slab::Slab;
@@ -12,13 +12,16 @@ use crate::agenda::{Agenda, Cause, Delivery, Task, Way};
 use crate::clocks::{Clocks, Drive, Reading};
 use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
-use crate::query::{Query, Scratch, State, Tally, Turn};
-use crate::timers::{Due, Rank, Timer};
-use crate::{Guard, Limits, Notice, Output, Suspension};
+use crate::query::{Query, Scratch, Sighting, State, Tally, Turn};
+use crate::statics::Knowledge;
+use crate::timers::MOMENT;
+use crate::{Guard, Limits, Notice, Output, Statics, Suspension};
 
 mod completion;
+mod ending;
 mod relay;
 mod stats;
+mod timing;
 
 use completion::Completed;
 pub use relay::Relayed;
@@ -47,6 +50,11 @@ pub struct Engine {
     last_ticket: u64,
     scratch: Scratch,
     candidates: Vec<Candidate>,
+    knowledge: Knowledge,
+    /// How many queries read the static data while they match.
+    static_readers: usize,
+    /// In the history, that of the last event that was pushed.
+    place: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,12 +79,18 @@ pub struct Audience<'a> {
     pub is_named_only: bool,
     /// Not the query with this id, which derived it in another engine and saw it there.
     pub except: Option<&'a str>,
+    /// Its place in a history that has positions of its own.
+    pub place: Option<u64>,
 }
 
 /// When and why a query takes a turn.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Occasion {
+    /// Whether it is a timer that may give results, and whether that is a deadline.
+    is_timed: bool,
     is_firing: bool,
+    /// The place of the held event that is seen.
+    held_at: Option<u64>,
     cause: Cause,
     /// When what is derived from it counts as having arrived.
     arrival: Time,
@@ -94,6 +108,16 @@ impl Engine {
     /// The first must be set before any query is added.
     pub fn set_guard(&mut self, guard: Arc<dyn Guard>) {
         self.clocks.guard = Some(guard);
+    }
+
+    /// Gives STATIC and REASONING their data, from the next event that is polled on.
+    pub fn set_statics(&mut self, statics: Option<Arc<dyn Statics>>) {
+        self.knowledge = Knowledge::new(statics);
+    }
+
+    /// Whether any query needs those.
+    pub fn reads_statics(&self) -> bool {
+        self.static_readers > 0
     }
 
     /// Those of the queries that are not suspended.
@@ -133,21 +157,31 @@ impl Engine {
         self.tally.last_serial += 1;
         let (slot, serial) = (self.queries.vacant_key(), rank.unwrap_or(self.tally.last_serial));
         let program = Arc::new(Program::new(plan.clone()));
-        let anchors = (0..).zip(&plan.nodes).filter_map(|(node, planned)| match &planned.operator {
-            Operator::Block(block) => {
-                Some((node, self.index.insert(block, Candidate { serial, node, query: slot as u32 })))
+        let anchors = (0..).zip(&plan.nodes).filter_map(|(node, planned)| {
+            let candidate = Candidate { serial, node, query: slot as u32 };
+            match &planned.operator {
+                // What a block asks for may only be entailed.
+                Operator::Block(block) if plan.options.reasons => {
+                    Some((node, self.index.insert_on(&block.streams, candidate)))
+                }
+                Operator::Block(block) => Some((node, self.index.insert(block, candidate))),
+                Operator::Every(_) => Some((node, self.index.insert_on(&Streams::All, candidate))),
+                _ => None,
             }
-            _ => None,
         });
         let anchors = anchors.collect();
+        let (results, cases) = (&program.results, &program.results.cases);
         let could_hear_itself = plan.reads == Streams::All
-            && program.results.template.as_ref().is_some_and(|template| template.may_set_time());
+            && cases.iter().any(|(template, _)| results.is_grouped || template.may_set_time());
+        self.static_readers += usize::from(plan.reads_statics);
         self.clocks.join(
             slot,
             Drive {
                 streams: plan.reads.clone(),
                 time: plan.time,
                 deaf_to: could_hear_itself.then_some(serial),
+                // An event is held until one comes that is more than this later.
+                delay: plan.options.lateness.map_or(Span::ZERO, |lateness| lateness + MOMENT),
                 screened_for: plan
                     .owner
                     .clone()
@@ -171,7 +205,7 @@ impl Engine {
         self.completed.retain(|completed| completed.query != slot);
         self.stop(slot);
         self.clocks.leave(slot);
-        self.queries.remove(slot);
+        self.static_readers -= usize::from(self.queries.remove(slot).program.plan.reads_statics);
         true
     }
 
@@ -192,6 +226,7 @@ impl Engine {
         self.agenda.push_input(Task::Deliver(Delivery {
             event,
             arrival,
+            place: audience.place,
             cause: Cause::default(),
             author: None,
             is_named_only: audience.is_named_only,
@@ -201,9 +236,20 @@ impl Engine {
         }));
     }
 
-    /// Moves every clock that is behind `time` to it, which fires the deadlines before it.
+    /// Moves every clock that is behind `time` to it, which fires the deadlines before it. [`Time::FOREVER`] ends the input too.
     pub fn advance(&mut self, time: Time) {
-        self.agenda.push_input(Task::Advance(time));
+        let is_end = time >= Time::FOREVER;
+        let tasks = is_end
+            .then_some(Task::Flush)
+            .into_iter()
+            .chain([Task::Advance(time)])
+            .chain(is_end.then_some(Task::Finish));
+        tasks.for_each(|task| self.agenda.push_input(task));
+    }
+
+    /// Ends the input: held events are seen, greedy runs end, and open windows and sessions close. No deadline fires for that.
+    pub fn finish(&mut self) {
+        [Task::Flush, Task::Finish].into_iter().for_each(|task| self.agenda.push_input(task));
     }
 
     /// Fires the deadlines that are due by this time on the wall clock, for queries whose streams are live. Their
@@ -255,91 +301,21 @@ impl Engine {
             && self.outbox.is_empty()
     }
 
-    /// Fires the next deadline that the next task's time passes or, with none left, does that task.
-    #[inline]
-    fn work(&mut self) -> Option<()> {
-        self.agenda.prepare()?;
-        if self.agenda.is_merging && self.fire_earlier().is_some() {
-            return Some(());
-        }
-        let task = self.agenda.next()?;
-        let parent = task.lineage();
-        let (moves, arrival) = match task {
-            Task::Deliver(delivery) => {
-                (self.clocks.moved_by(delivery, self.conduct.follows_wall), delivery.arrival)
-            }
-            Task::Advance(time) => {
-                (self.clocks.all_moved_to(*time), if self.conduct.follows_wall { *time } else { Time::NEVER })
-            }
-            &Task::Tick(wall) => {
-                match self.clocks.pop_idle(wall) {
-                    // What it derives arrives when it was due, so that the clocks do not fall behind.
-                    Some((due_at, due, timer)) => self.on_due(due, timer, due_at, Some(due_at), &parent),
-                    None => drop(self.agenda.pop()),
-                }
-                return Some(());
-            }
-        };
-        while let Some((due, timer)) = self.clocks.pop_due(&moves) {
-            self.on_due(due, timer, arrival, None, &parent);
-            if !self.completed.is_empty() || !self.outbox.is_empty() {
-                return Some(());
-            }
-        }
-        self.clocks.apply(&moves, arrival);
-        if let Task::Deliver(delivery) = self.agenda.pop()? {
-            self.deliver(delivery);
-        }
-        Some(())
-    }
-
-    /// `parent` is the lineage of what has moved the clock. For a tick, it was due `on_wall` at another time.
-    fn on_due(
-        &mut self,
-        due: Due,
-        Timer { query, store, slot }: Timer,
-        arrival: Time,
-        on_wall: Option<Time>,
-        parent: &Lineage,
-    ) {
-        let (query, store) = (query as usize, store as usize);
-        let mut occasion =
-            Occasion { is_firing: matches!(due.rank, Rank::Deadline { .. }), arrival, ..Occasion::default() };
-        if occasion.is_firing {
-            let Query { state, program, .. } = &mut self.queries[query];
-            state.fired_until = Some(due.time);
-            occasion.cause = self.agenda.cause_of_deadline(state.stores[store].get_mut(slot).cause);
-            if program.plan.time == TimeSource::Arrival {
-                occasion.arrival = due.time;
-            }
-        }
-        self.take_turn(query, occasion, |turn| match &turn.program.results.having {
-            Some(having) if due.rank == Rank::Having => {
-                having.on_due(due.time, turn);
-                Ok(())
-            }
-            _ => turn.on_due(store, slot),
-        });
-        if !self.completed.is_empty() {
-            let due = on_wall.unwrap_or(due.time);
-            let firing = Firing { due, first: self.agenda.derived, sets_arrival: occasion.arrival == due };
-            self.firing = Some((parent.clone(), firing));
-            self.agenda.hold_back();
-        }
-    }
-
     #[inline]
     fn deliver(&mut self, delivery: Delivery) {
         let Delivery { ref event, arrival, cause, author, is_named_only, seen_by, way, .. } = delivery;
         self.tally.position += 1;
-        let mut candidates = std::mem::take(&mut self.candidates);
+        if author.is_none() {
+            self.place = delivery.place;
+        }
+        let (mut candidates, position) = (std::mem::take(&mut self.candidates), self.tally.position);
         match way {
             Way::Hidden => candidates.clear(),
             _ => self.index.find(event, &mut candidates),
         }
         for blocks in candidates.chunk_by(|a, b| a.serial == b.serial) {
             let query = blocks[0].query as usize;
-            let plan = &self.queries[query].program.plan;
+            let Program { plan, leaves, .. } = &*self.queries[query].program;
             let serial = Some(blocks[0].serial);
             let must_name = is_named_only || author == serial;
             if seen_by == serial
@@ -348,12 +324,48 @@ impl Engine {
             {
                 continue;
             }
-            let time = if plan.time == TimeSource::Event { event.time() } else { arrival };
-            self.take_turn(query, Occasion { is_firing: false, cause, arrival }, |turn| {
-                blocks.iter().try_for_each(|block| turn.offer(block.node as usize, event, time))
-            });
+            let sighting = Sighting {
+                event,
+                time: if plan.time == TimeSource::Event { event.time() } else { arrival },
+                position,
+            };
+            let occasion = Occasion { cause, arrival, ..Occasion::default() };
+            if leaves.is_empty() {
+                self.take_turn(query, occasion, |turn| {
+                    blocks.iter().try_for_each(|block| turn.offer(block.node as usize, sighting))
+                });
+            } else {
+                // What is derived lies just after its cause.
+                let place = self.place.map_or(position, |place| place + u64::from(author.is_some()));
+                self.deliver_with_care(query, blocks, (sighting, place), occasion);
+            }
         }
         (self.candidates, self.delivered) = (candidates, Some(delivery));
+    }
+
+    #[inline(never)]
+    fn deliver_with_care(
+        &mut self,
+        slot: usize,
+        blocks: &[Candidate],
+        (sighting, place): (Sighting<'_>, u64),
+        occasion: Occasion,
+    ) {
+        let reading = self.clocks.reading_of(slot).time;
+        self.take_turn(slot, occasion, |turn| match turn.program.held {
+            Some(held) => turn.hold(held, (sighting.event, sighting.time), place, reading),
+            None => turn.see(sighting, |node| {
+                blocks.binary_search_by_key(&node, |block| block.node as usize).is_ok()
+            }),
+        });
+        // EVERY needs just the first event.
+        let Query { anchors, state, program, serial, .. } = &mut self.queries[slot];
+        let is_done = |(node, _): &mut (u32, _)| {
+            state.has_begun && matches!(program.plan.nodes[*node as usize].operator, Operator::Every(_))
+        };
+        for (node, anchor) in anchors.extract_if(.., is_done) {
+            self.index.remove(&anchor, Candidate { serial: *serial, node, query: slot as u32 });
+        }
     }
 
     /// Lets a query match, and queues what it completes. One that goes past a budget is suspended.
@@ -369,8 +381,12 @@ impl Engine {
             return self.suspend(query, suspension);
         }
         if !self.scratch.completed.is_empty() {
-            self.completed
-                .extend(self.scratch.completed.drain(..).map(|found| Completed::new(query, found, occasion)));
+            self.completed.extend(
+                self.scratch.completed.drain(..).map(|found| Completed::of_match(query, found, occasion)),
+            );
+        }
+        while let Some(notice) = self.scratch.notices.pop() {
+            self.outbox.push_back(Output::Notice { query: self.queries[query].program.plan.clone(), notice });
         }
     }
 
@@ -378,12 +394,18 @@ impl Engine {
     pub(crate) fn turn(&mut self, query: usize, occasion: Occasion) -> Turn<'_> {
         let Query { program, state, serial, .. } = &mut self.queries[query];
         let clock = self.clocks.of(query);
+        let now = state.fired_until.map_or(clock.reading.time, |fired| fired.max(clock.reading.time));
+        let (mut context, mut schema) = (Context::new(now, state.entropy, self.limits.steps), None);
+        if self.static_readers > 0
+            && program.plan.reads_statics
+            && let Some(known) = self.knowledge.of(&program.plan)
+        {
+            (context.statics, schema) = (Some(known.0), known.1);
+        }
         Turn {
-            context: Context::new(
-                state.fired_until.map_or(clock.reading.time, |fired| fired.max(clock.reading.time)),
-                state.entropy,
-                self.limits.steps,
-            ),
+            context,
+            schema,
+            position: if program.held.is_some() { state.released } else { self.tally.position },
             program,
             state,
             timers: &mut clock.timers,

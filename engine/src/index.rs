@@ -65,7 +65,21 @@ impl BlockIndex {
         };
         let best = anchors(block).min_by_key(|(anchor, commonness)| load(anchor) * commonness);
         // Every event has a stream.
-        let anchor = best.map_or_else(|| Anchor::on_predicate(&STREAM), |(anchor, _)| anchor);
+        self.file(best.map_or_else(|| Anchor::on_predicate(&STREAM), |(anchor, _)| anchor), candidate)
+    }
+
+    /// For what any event on these streams may match.
+    pub fn insert_on(&mut self, streams: &Streams, candidate: Candidate) -> Anchor {
+        self.file(
+            streams.listed().map_or_else(
+                || Anchor::on_predicate(&STREAM),
+                |streams| Anchor::on_objects(&STREAM, streams),
+            ),
+            candidate,
+        )
+    }
+
+    fn file(&mut self, anchor: Anchor, candidate: Candidate) -> Anchor {
         for key in &anchor.keys {
             let list = self.lists.entry(*key).or_default();
             list.insert(list.partition_point(|other| *other < candidate), candidate);

@@ -16,8 +16,8 @@ const ENTRY_BYTES: usize = 350;
 const SHORT_TEXT: usize = 128;
 
 impl Ledger {
-    /// Gives the bytes to pass to [`Ledger::release`].
-    pub fn hold(&mut self, found: &Match) -> usize {
+    /// Gives the bytes, with so many `more`, to pass to [`Ledger::release`].
+    pub fn hold(&mut self, found: &Match, more: usize) -> usize {
         for member in &found.members {
             let holders = self.holders.entry(member.position).or_default();
             *holders += 1;
@@ -26,7 +26,7 @@ impl Ledger {
         let cells = found.solutions.cells();
         let texts: usize =
             cells.iter().flatten().map(|term| term.text().len().saturating_sub(SHORT_TEXT)).sum();
-        let bytes = ENTRY_BYTES + size_of_val(cells) + size_of_val::<[Member]>(&found.members) + texts;
+        let bytes = ENTRY_BYTES + size_of_val(cells) + size_of_val::<[Member]>(&found.members) + texts + more;
         self.bytes += bytes;
         bytes
     }

@@ -1,5 +1,6 @@
 use bdpl_event::{Event, Term, Time};
 use bdpl_sparql::Row;
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 /// The values of the variables, by slot.
@@ -13,15 +14,49 @@ pub(crate) struct Match {
     pub extent: Extent,
 }
 
+impl Match {
+    /// With no member, for what a rule has to remember.
+    pub fn of_values(solution: &Solution, extent: Extent) -> Box<Self> {
+        Box::new(Self {
+            members: SmallVec::new(),
+            solutions: Solutions::of(solution.len(), [solution]),
+            extent,
+        })
+    }
+
+    /// It tells the partition, which is the same in all.
+    #[inline]
+    pub fn first(&self) -> &Solution {
+        &self.solutions.cells[..self.solutions.width]
+    }
+
+    /// The union of their members and of their solutions. The first stays as it is if it is the only one.
+    pub fn union(all: impl IntoIterator<Item = Box<Self>>) -> Option<Box<Self>> {
+        let mut all = all.into_iter().peekable();
+        let mut union = all.next()?;
+        if all.peek().is_some() {
+            for other in all {
+                union.extent = union.extent.union(&other.extent);
+                union.members.extend(other.members);
+                union.solutions.cells.extend(other.solutions.cells);
+            }
+            let mut seen = HashSet::default();
+            union.members.retain(|member| seen.insert((member.position, member.block)));
+        }
+        Some(union)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Member {
     pub event: Event,
+    /// Among all the engine's events.
     pub position: u64,
     /// The node of the block that it matched.
     pub block: u32,
 }
 
-/// Where a match lies in the order of arrival, and in time. A deadline has the position of the event before it.
+/// Where a match lies in the order in which its query sees events, and in time. A deadline has the position of the event before it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub first_position: u64,
@@ -85,6 +120,16 @@ impl Solutions {
         self.cells.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.cells.len() / self.width
+    }
+
+    /// Keeps the first of those that agree in these slots.
+    pub fn dedup_by(&mut self, slots: &[usize]) {
+        let mut seen = HashSet::default();
+        self.retain(|solution| seen.insert(Vec::from_iter(slots.iter().map(|slot| solution[*slot].clone()))));
+    }
+
     pub fn cells(&self) -> &[Option<Term>] {
         &self.cells
     }
@@ -118,6 +163,39 @@ impl Solutions {
             }
         }
         self.cells.truncate(kept);
+    }
+}
+
+/// Whether the two have equal values in these slots, or both none.
+pub(crate) fn agree(slots: &[usize], a: &Solution, b: &Solution) -> bool {
+    slots.iter().all(|slot| is_same(&a[*slot], &b[*slot]))
+}
+
+fn is_same(a: &Option<Term>, b: &Option<Term>) -> bool {
+    a.as_ref().zip(b.as_ref()).map_or(a.is_none() && b.is_none(), |(a, b)| a.joins(b))
+}
+
+/// The values that tell a partition or a group. Equal integers of any types are one.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Values(pub SmallVec<[Option<Term>; 2]>);
+
+impl Values {
+    pub fn of(slots: &[usize], solution: &Solution) -> Self {
+        Self(slots.iter().map(|slot| solution[*slot].clone()).collect())
+    }
+}
+
+impl PartialEq for Values {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(a, b)| is_same(a, b))
+    }
+}
+
+impl Eq for Values {}
+
+impl std::hash::Hash for Values {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|value| state.write_u64(value.as_ref().map_or(0, Term::join_hash)));
     }
 }
 

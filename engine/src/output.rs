@@ -54,6 +54,8 @@ pub enum Notice {
     Forbidden(String),
     #[error("left out a match, because {0}")]
     Unanswered(String),
+    #[error("left out {0} of the times at which EVERY matches, because its clock jumped so far")]
+    Skipped(u128),
 }
 
 /// Why a query no longer runs.

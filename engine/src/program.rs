@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
-use bdpl_compiler::{Deadline, Filter, NodeId, Operator, Plan};
+use bdpl_compiler::{Deadline, Filter, Node, NodeId, Operator, Plan, Summary};
 use bdpl_sparql::Expr;
 use bdpl_sparql::algebra::{Variables, mentioned, with_stack_for};
 use oxrdf::Variable;
 use spargebra::algebra::Expression;
 
 use crate::results::Results;
-use crate::rules::Rule;
+use crate::rules::{Rule, Switch};
 use crate::store::Key;
 use crate::timers::Rank;
 
@@ -23,6 +23,14 @@ pub(crate) struct Program {
     pub results: Results,
     /// The slots in a solution of the real-time part.
     pub width: usize,
+    pub partition: Key,
+    /// The blocks and EVERYs in the order in which they get an event, switches first. Empty if that needs no more care than
+    /// the order of the text.
+    pub leaves: Vec<NodeId>,
+    /// For LATENESS.
+    pub held: Option<StoreId>,
+    /// Whether whole partitions are dropped, by RESET or a switch.
+    pub drops_partitions: bool,
 }
 
 pub(crate) type StoreId = usize;
@@ -33,11 +41,24 @@ pub(crate) struct StoreSpec {
     pub node: NodeId,
     pub key: Key,
     pub rank: Rank,
-    /// Whether it holds whole matches of what that rule forbids.
-    pub is_forbidden: bool,
+    pub role: Role,
+    /// Whether it is, or leads to, what a leading NOT remembers.
+    pub is_before_match: bool,
 }
 
-/// What a NOT forbids matters only if it began after a match that still waits. No window frees it, so this does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Matches that wait for more.
+    Waiting,
+    /// Matches that may lie between one that waits and what comes.
+    Between,
+    /// The rows and the attempts of CONSECUTIVE.
+    Rows,
+    /// What no match takes away.
+    Lasting,
+}
+
+/// What a NOT forbids or a repetition collects matters only if it began after a match that still waits. No window frees it, so this does.
 #[derive(Debug)]
 pub(crate) struct Horizon {
     pub waiting: StoreId,
@@ -47,19 +68,25 @@ pub(crate) struct Horizon {
 impl Program {
     pub fn new(plan: Arc<Plan>) -> Self {
         with_stack_for(1024, || {
-            let mut builder =
-                Builder { plan: &plan, variables: carried_variables(&plan), stores: Vec::new() };
+            let variables = carried_variables(&plan);
+            let mut builder = Builder { plan: &plan, variables, stores: Vec::new(), switches: Vec::new() };
             let rules: Vec<Rule> = (0..plan.nodes.len()).map(|node| Rule::new(node, &mut builder)).collect();
-            let Builder { variables, stores, .. } = builder;
-            let horizons = horizons(&plan, &rules, &stores);
-            let width = variables.len() + 1;
+            let root = plan.nodes.len() - 1;
+            let held = plan
+                .options
+                .lateness
+                .map(|_| builder.add_store(root, Key::default(), Rank::RELEASE, Role::Lasting));
             Self {
-                results: Results::new(&plan, variables),
-                rules,
-                stores,
-                horizons,
-                width,
+                results: Results::new(&mut builder),
+                horizons: horizons(&plan, &rules, &builder.stores),
+                width: builder.variables.len() + 1,
+                partition: builder.partition(),
+                leaves: leaves(&plan),
+                drops_partitions: plan.options.resets || !builder.switches.is_empty(),
+                stores: builder.stores,
                 plan: plan.clone(),
+                rules,
+                held,
             }
         })
     }
@@ -69,8 +96,10 @@ impl Program {
 pub(crate) struct Builder<'a> {
     pub plan: &'a Plan,
     /// Sorted. The slot after them is never bound, and stands for every other variable.
-    variables: Vec<Variable>,
+    pub variables: Vec<Variable>,
     stores: Vec<StoreSpec>,
+    /// Those so far, by node.
+    pub switches: Vec<(NodeId, Switch)>,
 }
 
 impl Builder<'_> {
@@ -78,8 +107,12 @@ impl Builder<'_> {
         self.variables.binary_search(variable).ok()
     }
 
-    fn slots(&self, variables: Variables) -> Vec<usize> {
-        variables.iter().filter_map(|variable| self.slot(variable)).collect()
+    pub fn slots<'v>(&self, variables: impl IntoIterator<Item = &'v Variable>) -> Vec<usize> {
+        variables.into_iter().filter_map(|variable| self.slot(variable)).collect()
+    }
+
+    pub fn partition(&self) -> Key {
+        Key::on(self.slots(&self.plan.options.partition))
     }
 
     pub fn expression(&self, expression: &Expression) -> Expr {
@@ -90,17 +123,21 @@ impl Builder<'_> {
 
     /// The slots on which the two nodes' solutions must agree.
     pub fn shared(&self, a: NodeId, b: NodeId) -> Vec<usize> {
-        self.slots(&self.plan.nodes[a].possible & &self.plan.nodes[b].possible)
+        let (a, b) = (&self.plan.nodes[a], &self.plan.nodes[b]);
+        self.slots((&a.possible & &b.possible).difference(&(&a.lists | &b.lists)))
     }
 
     /// The slots to hash on: the shared ones that are always bound or, with none such, all the shared ones.
     pub fn key(&self, a: NodeId, b: NodeId) -> Vec<usize> {
-        let always = self.slots(&self.plan.nodes[a].certain & &self.plan.nodes[b].certain);
+        let always = self.slots(self.plan.nodes[a].certain.intersection(&self.plan.nodes[b].certain));
         if always.is_empty() { self.shared(a, b) } else { always }
     }
 
-    pub fn add_store(&mut self, spec: StoreSpec) -> StoreId {
-        self.stores.push(spec);
+    pub fn add_store(&mut self, node: NodeId, key: Key, rank: Rank, role: Role) -> StoreId {
+        let mut nots = std::iter::once(node).chain(self.plan.forbidding(node));
+        let is_before_match =
+            nots.any(|not| matches!(self.plan.nodes[not].operator, Operator::Unpreceded { .. }));
+        self.stores.push(StoreSpec { node, key, rank, role, is_before_match });
         self.stores.len() - 1
     }
 }
@@ -111,29 +148,55 @@ fn carried_variables(plan: &Plan) -> Vec<Variable> {
     let used_by = |filters: &[Filter]| {
         filters.iter().flat_map(|filter| mentioned(&filter.expression)).collect::<Vec<_>>()
     };
+    needed.extend(plan.options.partition.iter().cloned());
+    // Solutions that merge are told apart by all that they bind.
+    needed.extend(plan.root().possible.iter().filter(|_| plan.options.resets).cloned());
     for node in &plan.nodes {
-        match &node.operator {
-            Operator::Block(_) => {
-                needed.extend(
-                    node.possible.iter().filter(|variable| !bound.insert((*variable).clone())).cloned(),
-                );
-                continue;
-            }
-            Operator::Absence { deadline: Deadline::Computed { expression, .. }, .. } => {
-                needed.extend(mentioned(expression));
-            }
-            _ => {}
+        if let Operator::Block(block) = &node.operator {
+            needed
+                .extend(node.possible.iter().filter(|variable| !bound.insert((*variable).clone())).cloned());
+            needed.extend(block.previous.iter().map(|(_, of)| of.clone()));
+            continue;
+        }
+        if let Some(Deadline::Computed { expression, .. }) = node.operator.deadline() {
+            needed.extend(mentioned(expression));
+        }
+        for Summary { variable, call, .. } in &node.summaries {
+            bound.insert(variable.clone());
+            needed.extend(call.argument.iter().flat_map(mentioned).chain([variable.clone()]));
         }
         needed.extend(used_by(&node.filters));
         needed.extend(node.operator.forbidden().iter().flat_map(|forbidden| used_by(&forbidden.conditions)));
+        needed.extend(node.operator.pieces().iter().flat_map(|piece| used_by(&piece.conditions)));
     }
     bound.intersection(&needed).cloned().collect()
+}
+
+fn leaves(plan: &Plan) -> Vec<NodeId> {
+    let needs_care = |node: &Node| {
+        matches!(node.operator, Operator::Switched { .. } | Operator::Consecutive { .. } | Operator::Every(_))
+    };
+    if !plan.options.reasons && plan.options.lateness.is_none() && !plan.nodes.iter().any(needs_care) {
+        return Vec::new();
+    }
+    let mut leaves = Vec::from_iter(
+        (0..plan.nodes.len())
+            .filter(|node| matches!(plan.nodes[*node].operator, Operator::Block(_) | Operator::Every(_))),
+    );
+    leaves.sort_by_key(|leaf| {
+        !plan.nodes[*leaf].parent.is_some_and(|parent| plan.nodes[parent].operator.is_switched_by(*leaf))
+    });
+    leaves
 }
 
 fn horizons(plan: &Plan, rules: &[Rule], stores: &[StoreSpec]) -> Vec<Horizon> {
     let mut dependents = vec![Vec::new(); rules.len()];
     for (id, store) in stores.iter().enumerate() {
-        let not = if store.is_forbidden { Some(store.node) } else { plan.forbidding(store.node).next() };
+        let not = match store.role {
+            Role::Between => Some(store.node),
+            Role::Waiting => plan.forbidding(store.node).next(),
+            Role::Rows | Role::Lasting => None,
+        };
         not.into_iter().for_each(|not| dependents[not].push(id));
     }
     let with_rule = dependents.into_iter().zip(rules).rev().filter(|(dependents, _)| !dependents.is_empty());

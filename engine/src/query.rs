@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use bdpl_compiler::{NodeId, Window};
 use bdpl_event::{Event, Time};
-use bdpl_sparql::Context;
+use bdpl_sparql::{Context, Schema};
 
 use crate::agenda::Cause;
 use crate::index::Anchor;
 use crate::ledger::Ledger;
 use crate::matches::Match;
-use crate::program::{Program, StoreId};
-use crate::results::HavingState;
-use crate::rules::{Forgotten, Rule};
+use crate::partition::PartitionIndex;
+use crate::program::{Program, Role, StoreId};
+use crate::results::WindowSlot;
+use crate::rules::{Forgotten, Progress, Rule};
 use crate::store::{Entry, Keys, Store};
-use crate::timers::{Due, Timer, Timers};
-use crate::{Limits, Suspension};
+use crate::timers::{Due, Rank, Timer, Timers};
+use crate::{Limits, Notice, Suspension};
 
 #[derive(Debug)]
 pub(crate) struct Query {
@@ -32,7 +33,13 @@ pub(crate) struct Query {
 pub(crate) struct State {
     pub stores: Vec<Store>,
     pub forgotten: Forgotten,
-    pub having: Option<Box<HavingState>>,
+    /// By stage, up to the last that has a window.
+    pub windows: Vec<WindowSlot>,
+    pub partitions: PartitionIndex,
+    /// With LATENESS, the position of the last event that it has seen.
+    pub released: u64,
+    /// Whether it has seen an event, which starts its EVERYs.
+    pub has_begun: bool,
     pub ledger: Ledger,
     /// The last deadline that fired. The clock that the query shares may not have come so far yet.
     pub fired_until: Option<Time>,
@@ -79,8 +86,11 @@ pub(crate) struct Scratch {
     incoming: Vec<Box<Match>>,
     /// What the rule at hand has made.
     pub outgoing: Vec<Box<Match>>,
-    /// Forbidden matches that act once the event has been offered to every block, with the node of each.
-    pub cancelling: Vec<(NodeId, Box<Match>)>,
+    /// Matches that act once the event has been offered to every block, with the node of each.
+    pub deferred: Vec<(NodeId, Box<Match>)>,
+    /// The same for the blocks of one CONSECUTIVE. One with no member only says that the event is a row of its partition.
+    pub row: Vec<(NodeId, Box<Match>)>,
+    pub notices: Vec<Notice>,
     /// Matches of the whole pattern.
     pub completed: Vec<Box<Match>>,
 }
@@ -95,10 +105,23 @@ pub(crate) struct Turn<'a> {
     pub limits: &'a Limits,
     /// Its `now` is the query's clock.
     pub context: Context,
+    /// For REASONING.
+    pub schema: Option<Arc<Schema>>,
+    /// Whether a deadline is.
     pub is_firing: bool,
     pub cause: Cause,
+    /// Of the last event, in the order in which the query sees them.
+    pub position: u64,
     pub query: u32,
     pub serial: u64,
+}
+
+/// An event, with its time for this query and its position among all.
+#[derive(Clone, Copy)]
+pub(crate) struct Sighting<'a> {
+    pub event: &'a Event,
+    pub time: Time,
+    pub position: u64,
 }
 
 /// What making a match costs against the budget, besides its solutions. It bounds the memory of one turn.
@@ -107,18 +130,69 @@ pub(crate) const STEPS_PER_MATCH: u64 = 20;
 impl Turn<'_> {
     /// Offers the event to one block. A query's blocks must get it in the order of the text.
     #[inline]
-    pub fn offer(&mut self, node: NodeId, event: &Event, time: Time) -> Result<(), Suspension> {
+    pub fn offer(&mut self, node: NodeId, sighting: Sighting<'_>) -> Result<(), Suspension> {
         let Rule::Block(block) = &self.program.rules[node] else { return Ok(()) };
-        block.offer(event, time, self)?;
+        block.offer(sighting, self)?;
         self.propagate(node)
     }
 
-    /// Acts on an entry whose time has passed.
-    pub fn on_due(&mut self, store: StoreId, slot: u32) -> Result<(), Suspension> {
-        let entry = self.forget(store, slot);
-        let node = self.program.stores[store].node;
-        self.program.rules[node].on_due(store, entry, self)?;
-        self.propagate(node)
+    /// Offers the event to each of the program's `leaves` that it may match.
+    pub fn see(
+        &mut self,
+        sighting: Sighting<'_>,
+        may_match: impl Fn(NodeId) -> bool,
+    ) -> Result<(), Suspension> {
+        let entailed = self
+            .schema
+            .as_ref()
+            .map(|schema| schema.entail(sighting.event, &mut self.context))
+            .transpose()?;
+        let (sighting, program, mut gathering) =
+            (Sighting { event: entailed.as_ref().unwrap_or(sighting.event), ..sighting }, self.program, None);
+        let has_begun = std::mem::replace(&mut self.state.has_begun, true);
+        for node in program.leaves.iter().copied().filter(|node| may_match(*node)) {
+            match &program.rules[node] {
+                Rule::Every(every) if !has_begun => every.begin(self)?,
+                Rule::Block(block) => {
+                    self.end_row(
+                        std::mem::replace(&mut gathering, block.row_of)
+                            .filter(|before| Some(*before) != block.row_of),
+                    )?;
+                    self.offer(node, sighting)?;
+                }
+                _ => {}
+            }
+        }
+        self.end_row(gathering)
+    }
+
+    fn end_row(&mut self, node: Option<NodeId>) -> Result<(), Suspension> {
+        match node.map(|node| (node, &self.program.rules[node])) {
+            Some((node, Rule::Consecutive(consecutive))) => {
+                consecutive.take_row(self).and_then(|()| self.propagate(node))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Acts on an entry whose time has passed. The clock is on its way to `target`.
+    pub fn on_due(&mut self, store: StoreId, slot: u32, target: Time) -> Result<(), Suspension> {
+        let (entry, spec) = (self.forget(store, slot), &self.program.stores[store]);
+        match spec.rank {
+            Rank::RELEASE => self.release(&entry.found),
+            Rank::EXPIRY if spec.role == Role::Lasting => Ok(()),
+            _ => self.program.rules[spec.node]
+                .on_due(store, entry, target, self)
+                .and_then(|()| self.propagate(spec.node)),
+        }
+    }
+
+    /// The input has ended, so no row comes that could make a match longer.
+    pub fn end_runs(&mut self) -> Result<(), Suspension> {
+        self.program.rules.iter().enumerate().try_for_each(|(node, rule)| match rule {
+            Rule::Consecutive(consecutive) => consecutive.end_all(self).and_then(|()| self.propagate(node)),
+            _ => Ok(()),
+        })
     }
 
     /// Hands what `node` has made to its parent, and so on up.
@@ -141,10 +215,17 @@ impl Turn<'_> {
     /// Ends the turn.
     #[inline]
     pub fn settle(&mut self) -> Result<(), Suspension> {
-        while let Some((node, found)) = self.scratch.cancelling.pop() {
-            if let Some(parent) = self.program.plan.nodes[node].parent {
-                self.program.rules[parent].cancel(node, &found, self)?;
+        if !self.scratch.deferred.is_empty() {
+            let mut deferred = std::mem::take(&mut self.scratch.deferred);
+            for (node, found) in deferred.drain(..) {
+                if let Some(parent) = self.program.plan.nodes[node].parent {
+                    self.program.rules[parent].receive_deferred(node, found, self)?;
+                }
             }
+            self.scratch.deferred = deferred;
+        }
+        if !self.scratch.completed.is_empty() && self.program.plan.options.resets {
+            self.reset()?;
         }
         for horizon in &self.program.horizons {
             let oldest = self.state.stores[horizon.waiting].iter().next();
@@ -178,19 +259,63 @@ impl Turn<'_> {
         keys: Keys,
         due: Option<Time>,
     ) -> Result<(), Suspension> {
+        self.wait_with(store, found, keys, due, None)
+    }
+
+    #[inline]
+    pub fn wait_with(
+        &mut self,
+        store: StoreId,
+        found: Box<Match>,
+        keys: Keys,
+        due: Option<Time>,
+        progress: Option<Box<Progress>>,
+    ) -> Result<(), Suspension> {
         self.tally.last_serial += 1;
         self.insert(
             store,
-            Entry { found, serial: self.tally.last_serial, due, cause: self.cause, bytes: 0 },
+            Entry {
+                found,
+                serial: self.tally.last_serial,
+                due,
+                cause: self.cause,
+                bytes: 0,
+                partition: None,
+                progress,
+            },
             keys,
         );
         self.check_state()
     }
 
+    /// Puts other progress in an entry, and gives what was there.
+    pub fn swap_progress(
+        &mut self,
+        store: StoreId,
+        slot: u32,
+        new: Option<Box<Progress>>,
+    ) -> Option<Box<Progress>> {
+        let entry = self.state.stores[store].get_mut(slot);
+        let [before, after] =
+            [&entry.progress, &new].map(|progress| progress.as_ref().map_or(0, |progress| progress.bytes()));
+        (entry.bytes, self.state.ledger.bytes) =
+            (entry.bytes + after - before, self.state.ledger.bytes + after - before);
+        std::mem::replace(&mut entry.progress, new)
+    }
+
     pub fn insert(&mut self, store: StoreId, mut entry: Entry, keys: Keys) {
-        entry.bytes = self.state.ledger.hold(&entry.found);
-        let due = self.due(store, &entry);
+        entry.bytes = self
+            .state
+            .ledger
+            .hold(&entry.found, entry.progress.as_ref().map_or(0, |progress| progress.bytes()));
+        if self.program.drops_partitions && self.program.stores[store].role != Role::Lasting {
+            entry.partition = self.program.partition.exactly(entry.found.first())[0].try_into().ok();
+        }
+        let (due, partition) = (self.due(store, &entry), entry.partition);
         let slot = self.state.stores[store].insert(entry, keys);
+        if let Some(partition) = partition {
+            self.state.partitions.insert((partition.get(), store as u32, slot));
+        }
         if let Some(due) = due {
             self.timers.insert(due, Timer { query: self.query, store: store as u32, slot });
         }
@@ -212,10 +337,16 @@ impl Turn<'_> {
     }
 
     pub fn remove(&mut self, store: StoreId, slot: u32) {
+        self.take(store, slot);
+    }
+
+    #[inline]
+    pub fn take(&mut self, store: StoreId, slot: u32) -> Entry {
         let entry = self.forget(store, slot);
         if let Some(due) = self.due(store, &entry) {
             self.timers.remove(&due);
         }
+        entry
     }
 
     /// Lets go of everything, for a query that is removed or suspended.
@@ -224,14 +355,15 @@ impl Turn<'_> {
             let slots: Vec<u32> = self.state.stores[store].iter().map(|(slot, _)| slot).collect();
             slots.into_iter().for_each(|slot| self.remove(store, slot));
         }
-        if let Some(having) = self.state.having.take() {
-            having.disarm(self.timers);
-        }
+        self.state.windows.drain(..).for_each(|mut window| window.disarm(self.timers));
         (self.state.ledger, self.state.forgotten, *self.scratch) = Default::default();
     }
 
     fn forget(&mut self, store: StoreId, slot: u32) -> Entry {
         let entry = self.state.stores[store].remove(slot);
+        if let Some(partition) = entry.partition {
+            self.state.partitions.remove(&(partition.get(), store as u32, slot));
+        }
         self.state.ledger.release(&entry.found, entry.bytes);
         self.tally.waiting -= 1;
         entry

@@ -52,10 +52,6 @@ impl Sieve {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.anchors.is_empty()
-    }
-
     /// The keys of every test that the event passes, and maybe of others.
     pub fn candidates(&mut self, event: &Event) -> impl Iterator<Item = u64> {
         self.index.find(event, &mut self.found);

@@ -15,13 +15,16 @@ use saved::{Reader, Saved, SavedEntry, SavedQuery, Writer};
 
 use crate::clocks::Reading;
 use crate::engine::Occasion;
+use crate::program::Role;
 use crate::query::{Query, Tally};
-use crate::store::Entry;
+use crate::results::WindowSlot;
+use crate::store::{Entry, Keys};
+use crate::timers::Rank;
 use crate::{Engine, Limits, Suspension};
 
 const MAGIC: &[u8] = b"BDPL engine state\n";
 /// Also to be raised when a plan's stores or slots come to be laid out differently.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -108,7 +111,11 @@ impl Engine {
                 .get(query.id.as_str())
                 .filter(is_same)
                 .ok_or_else(|| SnapshotError::QueryChanged(query.id.clone()))?;
-            let clock = Reading { time: Time(query.clock), heard_at: query.heard_at.map(Time) };
+            let clock = Reading {
+                time: Time(query.clock),
+                heard_at: query.heard_at.map(Time),
+                greatest: query.greatest,
+            };
             let slot = self
                 .add_at(Arc::clone(plan), clock, self.conduct.keeps_ranks.then_some(query.rank))
                 .map_err(|_| SnapshotError::Damaged)?;
@@ -128,8 +135,16 @@ impl Engine {
             .then_some(())?;
         for (store, entries) in saved.stores.iter().enumerate() {
             for SavedEntry { found, serial, due } in entries {
-                let found = reader.found(found, program.width)?;
-                let keys = program.stores[store].key.of(&found);
+                let (found, spec) = (reader.found(found)?, &program.stores[store]);
+                let keys = match (spec.role, spec.rank) {
+                    (_, Rank::EVERY | Rank::RELEASE) => Keys::new(),
+                    (Role::Lasting, _)
+                        if spec.key.slots.iter().all(|slot| *slot < found.solutions.width()) =>
+                    {
+                        spec.key.exactly(found.first())
+                    }
+                    _ => (found.solutions.width() == program.width).then(|| spec.key.of(&found))?,
+                };
                 turn.insert(
                     store,
                     Entry {
@@ -138,22 +153,22 @@ impl Engine {
                         due: due.map(Time),
                         cause: Default::default(),
                         bytes: 0,
+                        partition: None,
+                        progress: None,
                     },
                     keys,
                 );
             }
         }
-        if let Some(having) = &program.results.having {
-            let held = saved.having.iter().map(|(time, ticket, values)| {
-                let values =
-                    reader.cells(values).filter(|values| values.len() == having.aggregate_count())?;
-                Some(((Time(*time), *ticket), values.into()))
-            });
-            having.restore(held.collect::<Option<_>>()?, &mut turn);
+        for (stage, content) in saved.windows.iter().enumerate() {
+            content
+                .iter()
+                .try_for_each(|content| program.results.stages.get(stage)?.restore(content, &mut turn))?;
         }
         let state = turn.state;
         (state.forgotten, state.fired_until) = (saved.forgotten.clone(), saved.fired_until.map(Time));
         (state.entropy, state.derived_count) = (saved.entropy, saved.derived_count);
+        (state.released, state.has_begun) = (reader.base.position + saved.released, saved.has_begun);
         state.counts = saved.counts.clone();
         Some(())
     }
@@ -170,7 +185,6 @@ fn save_query(
         due: entry.due.map(|due| due.0),
     };
     let stores = state.stores.iter().map(|store| store.iter().map(&mut entry).collect()).collect();
-    let held = state.having.iter().flat_map(|having| &having.held);
     SavedQuery {
         rank: *serial,
         id: program.plan.id.clone(),
@@ -185,6 +199,9 @@ fn save_query(
         derived_count: state.derived_count,
         stores,
         forgotten: state.forgotten.clone(),
-        having: held.map(|((time, ticket), values)| (time.0, *ticket, writer.cells(values))).collect(),
+        windows: state.windows.iter().map(WindowSlot::save).collect(),
+        greatest: clock.greatest,
+        released: state.released,
+        has_begun: state.has_begun,
     }
 }

@@ -2,14 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::num::NonZeroU64;
 
-use bdpl_event::Time;
+use bdpl_event::{Term, Time};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
 
 use crate::agenda::Cause;
-use crate::matches::Match;
+use crate::matches::{Match, Solution};
+use crate::rules::Progress;
 
 /// The hashes of a match's solutions, without repeats. Just [`ANY`] if one leaves a variable of the key unbound.
 pub(crate) type Keys = SmallVec<[u64; 2]>;
@@ -24,10 +26,27 @@ pub(crate) struct Key {
     pub has_times: bool,
 }
 
+#[inline]
+pub(crate) fn mix(hash: u64, part: u64) -> u64 {
+    (hash.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
 impl Key {
+    pub fn on(slots: Vec<usize>) -> Self {
+        Self { slots, has_times: false }
+    }
+
+    /// For a key with no times, in which an unbound variable is a value like any other.
+    pub fn exactly(&self, solution: &Solution) -> Keys {
+        let hash = self
+            .slots
+            .iter()
+            .fold(1, |hash, slot| mix(hash, solution[*slot].as_ref().map_or(0, Term::join_hash)));
+        smallvec![hash.max(ANY + 1)]
+    }
+
     #[inline]
     pub fn of(&self, found: &Match) -> Keys {
-        let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let extent = &found.extent;
         let start = if self.has_times {
             mix(mix(1, extent.first_time.0 as u64), extent.last_time.0 as u64)
@@ -63,6 +82,10 @@ pub(crate) struct Entry {
     pub cause: Cause,
     /// What it was charged to the ledger.
     pub bytes: usize,
+    /// The hash of its partition, if it is in the index of those. Its solutions may all be cancelled before it is removed.
+    pub partition: Option<NonZeroU64>,
+    /// What its rule has worked out from the stores. It is not saved, but worked out again.
+    pub progress: Option<Box<Progress>>,
 }
 
 #[derive(Debug)]
@@ -97,6 +120,10 @@ impl Store {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn get(&self, slot: u32) -> &Entry {
+        &self.entries[slot as usize].entry
     }
 
     pub fn get_mut(&mut self, slot: u32) -> &mut Entry {
@@ -170,6 +197,28 @@ impl Store {
             }
             _ => _ = self.merged(keys, order).all(show),
         }
+    }
+
+    /// The same entries as [`Store::visit`] shows, for a caller that reads several stores side by side.
+    pub fn matching<'a>(
+        &'a self,
+        keys: &'a Keys,
+        order: Order,
+    ) -> Box<dyn Iterator<Item = (u32, &'a Entry)> + 'a> {
+        match keys[..] {
+            [ANY] => Box::new(self.walk(order)),
+            _ => Box::new(self.merged(keys, order).map(|(_, slot)| (*slot, self.get(*slot)))),
+        }
+    }
+
+    /// The first of those entries for which `test` holds.
+    pub fn find(&self, keys: &Keys, test: impl Fn(&Entry) -> bool) -> Option<(u32, &Entry)> {
+        let mut found = None;
+        self.visit(keys, Order::OldestFirst, |slot, entry| {
+            found = test(entry).then_some((slot, entry));
+            found.is_none()
+        });
+        found
     }
 
     /// The entries of several buckets in one order, each once.

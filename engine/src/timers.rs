@@ -2,33 +2,64 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bdpl_event::Time;
+use bdpl_event::{Span, Time};
 
 /// When something is due: once the clock has passed `time`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Due {
     pub time: Time,
-    pub rank: Rank,
-    /// The end of the query's serial, which fits where there would be padding.
-    pub query: [u8; 6],
+    /// Whether it is an expiry, the query's serial, and the rank. Expiry comes last, since what another timer makes may still need
+    /// what would expire.
+    pub order: u64,
     pub serial: u64,
 }
 
 impl Due {
     #[inline]
     pub fn new(time: Time, rank: Rank, query: u64, serial: u64) -> Self {
-        let [_, _, query @ ..] = query.to_be_bytes();
-        Self { time, rank, query, serial }
+        Self { time, order: u64::from(rank == Rank::EXPIRY) << 63 | query << 8 | u64::from(rank.0), serial }
+    }
+
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        Rank(self.order as u8)
+    }
+
+    /// Where the clock stands while it fires.
+    pub fn clock(&self) -> Time {
+        if (Rank::CLOSE..=Rank::RELEASE).contains(&self.rank()) { self.time + MOMENT } else { self.time }
     }
 }
 
-/// Orders timers of one time. A deadline inside what is forbidden comes first, since it may cancel another.
-/// Expiry comes last, since a match that a deadline completes may still need the partner.
+/// What is due once the clock reaches a time is due once it has passed the time this much earlier.
+pub(crate) const MOMENT: Span = Span(1);
+
+/// Orders a query's timers of one time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rank {
-    Deadline { shallowness: u8 },
-    Expiry,
-    Having,
+pub(crate) struct Rank(u8);
+
+impl Rank {
+    pub const FIRST: Self = Self(0);
+    /// Of a NOT or a repetition that is inside nothing forbidden.
+    pub const DEADLINE: Self = Self(250);
+    /// A session ends, or something leaves a window whose changes are reported.
+    pub const CHANGE: Self = Self(251);
+    /// An interval ends. This and the next two are set a [`MOMENT`] early.
+    pub const CLOSE: Self = Self(252);
+    pub const EVERY: Self = Self(253);
+    /// A held event is seen.
+    pub const RELEASE: Self = Self(254);
+    pub const EXPIRY: Self = Self(255);
+
+    /// A deadline inside what is forbidden comes first, since it may cancel another.
+    pub fn deadline(nots_around: usize) -> Self {
+        Self(Self::DEADLINE.0.saturating_sub(nots_around.try_into().unwrap_or(u8::MAX)))
+    }
+
+    #[inline]
+    pub fn is_deadline(self) -> bool {
+        self <= Self::DEADLINE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +69,12 @@ pub(crate) struct Timer {
     pub slot: u32,
 }
 
-/// Deadlines are kept apart, since they alone fall due while the streams are idle.
+impl Timer {
+    /// In place of a store, for the window of the stage that is the slot.
+    pub const WINDOW: u32 = u32::MAX;
+}
+
+/// Expiries are kept apart, since they alone do not fall due while the streams are idle.
 #[derive(Debug, Default)]
 pub(crate) struct Timers {
     deadlines: Queue,
@@ -78,7 +114,7 @@ impl Timers {
     }
 
     fn queue_of(&mut self, due: &Due) -> &mut Queue {
-        if matches!(due.rank, Rank::Deadline { .. }) { &mut self.deadlines } else { &mut self.others }
+        if due.rank() == Rank::EXPIRY { &mut self.others } else { &mut self.deadlines }
     }
 }
 
@@ -157,12 +193,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut timers, mut model) = (Queue::default(), BTreeMap::new());
         for step in 0..20_000 {
-            let due = Due {
-                time: Time(step / 4 + random.i128(0..3)),
-                rank: Rank::Expiry,
-                query: [0; 6],
-                serial: random.u64(0..4),
-            };
+            let due = Due::new(Time(step / 4 + random.i128(0..3)), Rank::EXPIRY, 0, random.u64(0..4));
             let timer = Timer { query: step as u32, store: 0, slot: 0 };
             match random.u8(0..20) {
                 0 if step > 10_000 => assert_eq!(timers.pop_first(), model.pop_first()),

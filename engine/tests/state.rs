@@ -229,6 +229,6 @@ fn a_state_that_is_damaged_or_of_other_queries_is_refused() {
         assert!(restore(&damaged, &plans).is_err() && restore(&state[..at], &plans).is_err(), "byte {at}");
     }
     let mut newer = state;
-    newer[b"BDPL engine state\n".len() + 3] = 2;
-    assert_eq!(restore(&newer, &plans), Err(SnapshotError::Version(2)));
+    newer[b"BDPL engine state\n".len() + 3] = 99;
+    assert_eq!(restore(&newer, &plans), Err(SnapshotError::Version(99)));
 }

@@ -7,6 +7,7 @@ mod digest;
 mod draft;
 mod event;
 mod lineage;
+mod packed;
 mod place;
 mod read;
 mod term;

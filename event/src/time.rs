@@ -17,7 +17,9 @@ static EPOCH: LazyLock<DateTime> =
     LazyLock::new(|| "1970-01-01T00:00:00Z".parse().expect("the epoch is a dateTime"));
 
 /// An instant, in nanoseconds since the Unix epoch. It is read from and shown as an `xsd:dateTime`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Time(pub i128);
 
 /// A length of time, in nanoseconds. It is read from and shown as an `xsd:dayTimeDuration`.

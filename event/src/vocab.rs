@@ -13,6 +13,7 @@ pub const IDS: &str = "http://events.event-processing.org/ids/";
 pub const STREAMS: &str = "http://streams.event-processing.org/ids/";
 pub const PATTERNS: &str = "http://patterns.event-processing.org/patterns/";
 pub const RDF: &str = "http://www.w3.org/1999/02/22-rdf-syntax-ns#";
+pub const RDFS: &str = "http://www.w3.org/2000/01/rdf-schema#";
 pub const XSD: &str = "http://www.w3.org/2001/XMLSchema#";
 
 macro_rules! terms {
@@ -41,24 +42,25 @@ terms! {
     XSD_STRING = XSD "string";
 }
 
-/// Whether this local name in the XSD namespace is `integer` or derived from it.
+/// The local names of `xsd:integer` and of the types that are derived from it.
+pub const INTEGER_TYPES: [&str; 13] = [
+    "integer",
+    "int",
+    "long",
+    "short",
+    "byte",
+    "unsignedLong",
+    "unsignedInt",
+    "unsignedShort",
+    "unsignedByte",
+    "positiveInteger",
+    "negativeInteger",
+    "nonPositiveInteger",
+    "nonNegativeInteger",
+];
+
 pub fn is_integer_type(name: &str) -> bool {
-    matches!(
-        name,
-        "integer"
-            | "int"
-            | "long"
-            | "short"
-            | "byte"
-            | "unsignedLong"
-            | "unsignedInt"
-            | "unsignedShort"
-            | "unsignedByte"
-            | "positiveInteger"
-            | "negativeInteger"
-            | "nonPositiveInteger"
-            | "nonNegativeInteger"
-    )
+    INTEGER_TYPES.contains(&name)
 }
 
 /// Makes any name fit for one segment of an IRI.

@@ -109,11 +109,20 @@ pub fn parts<'a>(root: impl Into<Part<'a>>) -> impl Iterator<Item = Part<'a>> {
 
 /// Calls `visit` on each EXISTS of an expression that is not inside another.
 pub fn for_each_exists(expression: &mut Expression, visit: &mut impl FnMut(&mut Expression)) {
+    replace_parts(expression, &mut |part| {
+        let is_exists = matches!(part, Expression::Exists(_));
+        if is_exists {
+            visit(part);
+        }
+        is_exists
+    });
+}
+
+/// Shows `visit` the parts of an expression from the outside in, but none inside one for which it returns true, nor inside EXISTS.
+pub fn replace_parts(expression: &mut Expression, visit: &mut impl FnMut(&mut Expression) -> bool) {
     let mut waiting = vec![expression];
     while let Some(expression) = waiting.pop() {
-        if matches!(expression, Expression::Exists(_)) {
-            visit(expression);
-        } else {
+        if !visit(expression) {
             waiting.extend(operands_mut(expression).into_iter().rev());
         }
     }

@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bdpl_event::Time;
 
+use crate::StaticData;
+
 /// How literals are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Typing {
@@ -85,13 +87,24 @@ pub struct Context {
     /// What an evaluation on a store may keep in memory.
     pub max_bytes: usize,
     pub cancellation: Option<Cancellation>,
+    /// What STATIC reads.
+    pub statics: Option<Arc<dyn StaticData>>,
     max_steps: u64,
     fault: Option<Fault>,
 }
 
 impl Context {
     pub fn new(now: Time, entropy: u64, max_steps: u64) -> Self {
-        Self { now, entropy, steps: 0, max_bytes: 256 << 20, cancellation: None, max_steps, fault: None }
+        Self {
+            now,
+            entropy,
+            steps: 0,
+            max_bytes: 256 << 20,
+            cancellation: None,
+            statics: None,
+            max_steps,
+            fault: None,
+        }
     }
 
     /// Counts work, and fails once there has been too much of it, or any other fault.
@@ -99,6 +112,11 @@ impl Context {
     pub fn spend(&mut self, steps: u64) -> Result<(), Fault> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps <= self.max_steps { Ok(()) } else { Err(self.fault()) }
+    }
+
+    /// Begins the budget anew, for the next of many pieces of work.
+    pub fn renew(&mut self) -> Result<(), Fault> {
+        self.spend(0).map(|()| self.steps = 0)
     }
 
     pub(crate) fn steps_left(&self) -> u64 {

@@ -6,10 +6,11 @@ use smallvec::SmallVec;
 use spargebra::algebra::Expression;
 
 use crate::algebra::{mentioned, with_stack_for};
+use crate::each::Each;
 use crate::function::Callee;
 use crate::number::Arithmetic;
 use crate::value::{Comparison, Value};
-use crate::{Cell, Context, Dialect, Number, Pattern, Typing};
+use crate::{Cell, Context, Dialect, Number, Over, Pattern, Typing};
 
 /// The values of variables, each in the slot that it was given when the expression was compiled.
 pub trait Row {
@@ -58,6 +59,7 @@ enum Node {
     If(Box<[Node; 3]>),
     Coalesce(Vec<Node>),
     Call(Callee, Vec<Node>),
+    Each(Box<Each>),
     /// The pattern, and the slots of its inputs.
     Exists(Box<Pattern>, Vec<usize>),
 }
@@ -145,7 +147,12 @@ impl Compiler<'_> {
             E::UnaryPlus(a) => Node::Call(Callee::Plus, vec![self.compile(a)]),
             E::UnaryMinus(a) => Node::Call(Callee::Minus, vec![self.compile(a)]),
             E::If(a, b, c) => Node::If(Box::new([a, b, c].map(|operand| self.compile(operand)))),
+            E::Coalesce(list) if list.len() == 1 => self.compile(&list[0]),
             E::Coalesce(list) => Node::Coalesce(self.list(list)),
+            _ if let Some(call) = Over::Each.call_in(expression) => {
+                Each::new(call, self.dialect, self.slot_of)
+                    .map_or(Node::Coalesce(Vec::new()), |each| Node::Each(Box::new(each)))
+            }
             E::FunctionCall(function, arguments) => match Callee::new(function, arguments, self.dialect) {
                 Ok(callee) => Node::Call(callee, self.list(arguments)),
                 // Always an error. Callers that want a message ask `check_call` first.
@@ -217,6 +224,7 @@ impl<'a, R: Row + ?Sized> Evaluation<'a, '_, R> {
             }
             Node::Coalesce(list) => list.iter().find_map(|item| self.value(item))?,
             Node::Call(callee, arguments) => self.call(callee, arguments)?,
+            Node::Each(each) => self.each(each)?,
             Node::Exists(pattern, slots) => Value::Boolean(self.exists(pattern, slots)?),
         })
     }
@@ -225,6 +233,11 @@ impl<'a, R: Row + ?Sized> Evaluation<'a, '_, R> {
     fn call(&mut self, callee: &Callee, arguments: &'a [Node]) -> Option<Value<'a>> {
         let values = arguments.iter().map(|argument| self.value(argument)).collect::<Option<_>>()?;
         callee.call(values, self.typing, self.context)
+    }
+
+    #[inline(never)]
+    fn each(&mut self, each: &Each) -> Option<Value<'a>> {
+        each.evaluate(self.row, self.context).map(Value::from)
     }
 
     #[inline(never)]

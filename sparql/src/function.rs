@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 use spargebra::algebra::{Expression, Function};
 use sparopt::algebra::Expression as Call;
 
+use crate::geo::Geo;
 use crate::library::{constant, evaluate_constant};
+use crate::math::{self, MATH, Math};
 use crate::value::Value;
 use crate::xpath::XPath;
 use crate::{Context, Dialect, Fault, Number, Typing};
@@ -28,7 +30,7 @@ const BYTES_PER_STEP: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FunctionError {
     #[error(
-        "there is no such function: expected one of SPARQL's, its twin in fn:, a cast such as xsd:integer, or XPATH"
+        "there is no such function: expected one of SPARQL's, its twin in fn:, one of math: or geof:, a cast such as xsd:integer, or XPATH"
     )]
     Unknown,
     #[error("there is no cast to this type: use xsd:integer")]
@@ -74,6 +76,8 @@ pub(crate) enum Callee {
     Iri(Option<Iri<String>>),
     Regex(Regex),
     XPath(XPath),
+    Math(Math),
+    Geo(Geo),
 }
 
 impl Callee {
@@ -110,9 +114,15 @@ impl Callee {
         }
     }
 
-    /// A cast or an `fn:` function, and how many arguments it takes.
+    /// A cast, or a function of `fn:`, `math:` or `geof:`, and how many arguments it takes.
     fn named(name: &NamedNode) -> Result<(Self, RangeInclusive<usize>), FunctionError> {
         use Function as F;
+        if let Some((function, count)) = name.as_str().strip_prefix(MATH).and_then(math::named) {
+            return Ok((Self::Math(function), count..=count));
+        }
+        if let Some((function, counts)) = Geo::named(name.as_str()) {
+            return Ok((Self::Geo(function), counts));
+        }
         if let Some(datatype) = name.as_str().strip_prefix(XSD) {
             return match datatype {
                 "string" | "boolean" | "integer" | "decimal" | "float" | "double" | "dateTime" | "date"
@@ -168,6 +178,12 @@ impl Callee {
             Self::Truth { is_negated } => return Some(Value::Boolean(values[0].truth()? != *is_negated)),
             Self::Plus if let Some(number) = number() => return Some(Value::Number(number)),
             Self::Minus if let Some(number) = number() => return number.negate().map(Value::Number),
+            Self::Math(function) => {
+                let argument = |at: usize| {
+                    values.get(at).map_or(Some(0.0), |value| Some(value.number(typing)?.to_f64()))
+                };
+                return Some(Value::Number(Number::Double(function(argument(0)?, argument(1)?))));
+            }
             Self::Sparql(Function::Abs) => return number()?.abs().map(Value::Number),
             _ => {}
         }
@@ -181,7 +197,8 @@ impl Callee {
             Self::Iri(base) => resolve(base.as_ref(), &terms[0]).map(Value::from),
             Self::Regex(regex) => Some(Value::Boolean(regex.is_match(text_of(&terms[0])?))),
             Self::XPath(path) => path.evaluate(&terms[0], &terms[1], context),
-            Self::Truth { .. } => None,
+            Self::Geo(function) => function.call(&terms, context).map(Value::from),
+            Self::Truth { .. } | Self::Math(_) => None,
         }
     }
 }

@@ -1,17 +1,17 @@
-//! Matches triples, FILTER, BIND, VALUES, OPTIONAL and UNION on one event, by backtracking over a list of
+//! Matches triples, FILTER, BIND, VALUES, OPTIONAL, UNION and STATIC on one event, by backtracking over a list of
 //! steps. It allocates nothing for a small pattern.
 
 use std::borrow::Cow;
 
-use bdpl_event::{Event, Term};
+use bdpl_event::{Event, Term, Triple};
 use oxrdf::Variable;
 use smallvec::SmallVec;
 use spargebra::algebra::{Expression, GraphPattern};
-use spargebra::term::{TermPattern, TriplePattern};
+use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
 use crate::algebra::{Variables, certain, constant_in, mentioned, positions, possible, slot_in, variable_in};
 use crate::pattern::Emit;
-use crate::{Cell, Context, Dialect, Expr, Fault, Number, Typing};
+use crate::{Cell, Context, Dialect, Expr, Fault, Number, STATIC_GRAPH, Typing, statics};
 
 #[derive(Debug)]
 pub(crate) struct Matcher {
@@ -23,6 +23,7 @@ pub(crate) struct Matcher {
 #[derive(Debug)]
 enum Step {
     Triple([Position; 3]),
+    Static([Position; 3]),
     Filter(Expr),
     Bind(Expr, usize),
     Values {
@@ -49,6 +50,19 @@ enum Position {
     Slot(usize),
 }
 
+impl Position {
+    #[inline(always)]
+    fn is(&self, term: &Term) -> bool {
+        match self {
+            Self::Constant(wanted) => wanted == term,
+            Self::Number(wanted) => {
+                Number::of(term).and_then(|found| found.compare(*wanted)).is_some_and(|order| order.is_eq())
+            }
+            Self::Slot(_) => false,
+        }
+    }
+}
+
 impl Matcher {
     /// `None` if the pattern holds something else, or if going from left to right would let a part see
     /// variables that SPARQL's scoping hides from it.
@@ -58,7 +72,8 @@ impl Matcher {
         input_count: usize,
         dialect: &Dialect,
     ) -> Option<Self> {
-        let mut compiler = Compiler { steps: Vec::new(), variables: variables.to_vec(), dialect };
+        let mut compiler =
+            Compiler { steps: Vec::new(), variables: variables.to_vec(), dialect, is_in_static: false };
         compiler.compile(pattern, &Variables::new(), &variables[..input_count].iter().cloned().collect())?;
         Some(Self { steps: compiler.steps, width: compiler.variables.len(), typing: dialect.typing })
     }
@@ -82,6 +97,7 @@ struct Compiler<'a> {
     steps: Vec<Step>,
     variables: Vec<Variable>,
     dialect: &'a Dialect,
+    is_in_static: bool,
 }
 
 impl Compiler<'_> {
@@ -91,6 +107,13 @@ impl Compiler<'_> {
             hidden.is_disjoint(&used) || (hidden & &used).is_subset(&certain(inner))
         };
         match pattern {
+            GraphPattern::Graph { name: NamedNodePattern::NamedNode(name), inner }
+                if name.as_str() == STATIC_GRAPH =>
+            {
+                let was_in_static = std::mem::replace(&mut self.is_in_static, true);
+                self.compile(inner, hidden, known)?;
+                self.is_in_static = was_in_static;
+            }
             GraphPattern::Bgp { patterns } => self.triples(patterns, known.clone()),
             GraphPattern::Values { variables, bindings } => {
                 let term =
@@ -169,8 +192,12 @@ impl Compiler<'_> {
             let next = (0..left.len()).min_by_key(|at| freedom(&left[*at])).unwrap_or_default();
             let triple = left.remove(next);
             known.extend(triple.iter().filter_map(variable_in));
-            let step = Step::Triple(triple.each_ref().map(|position| self.position(position)));
-            self.steps.push(step);
+            let positions = triple.each_ref().map(|position| self.position(position));
+            self.steps.push(if self.is_in_static {
+                Step::Static(positions)
+            } else {
+                Step::Triple(positions)
+            });
         }
     }
 
@@ -208,6 +235,7 @@ impl<'a> Search<'a, '_, '_> {
         };
         match step {
             Step::Triple(positions) => self.triple(at, positions),
+            Step::Static(positions) => self.static_triple(at, positions),
             Step::Filter(filter) => !filter.holds(self.cells, self.event, self.context) || self.from(at + 1),
             Step::Bind(expression, slot) => {
                 let value = expression.evaluate(self.cells, self.event, self.context);
@@ -261,6 +289,30 @@ impl<'a> Search<'a, '_, '_> {
         self.context.spend(looked_at).is_ok()
     }
 
+    #[inline(never)]
+    fn static_triple(&mut self, at: usize, positions: &'a [Position; 3]) -> bool {
+        const STEPS_PER_LOOKUP: u64 = 10;
+        let Some(data) = &self.context.statics else { return true };
+        let found =
+            statics::find(&**data, &positions.each_ref().map(|position| self.known(position).cloned()));
+        let triples = found.unwrap_or_else(|fault| {
+            self.context.fail(fault);
+            Vec::new()
+        });
+        self.context.spend(STEPS_PER_LOOKUP + triples.len() as u64).is_ok()
+            && triples.into_iter().all(|Triple { subject, predicate, object }| {
+                let mut trail = Trail::new();
+                let fits =
+                    positions.iter().zip([subject, predicate, object]).all(
+                        |(position, term)| match position {
+                            Position::Slot(slot) => self.fill(*slot, Cow::Owned(term), &mut trail),
+                            constant => constant.is(&term),
+                        },
+                    );
+                self.go_on_if(fits, at, &trail)
+            })
+    }
+
     fn with_values(&mut self, at: usize, values: impl IntoIterator<Item = (usize, Cow<'a, Term>)>) -> bool {
         let mut trail = Trail::new();
         let fits = values.into_iter().all(|(slot, term)| self.fill(slot, term, &mut trail));
@@ -286,11 +338,8 @@ impl<'a> Search<'a, '_, '_> {
     #[inline(always)]
     fn unify(&mut self, position: &Position, term: &'a Term, trail: &mut Trail) -> bool {
         match position {
-            Position::Constant(wanted) => wanted == term,
-            Position::Number(wanted) => {
-                Number::of(term).and_then(|found| found.compare(*wanted)).is_some_and(|order| order.is_eq())
-            }
             Position::Slot(slot) => self.fill(*slot, Cow::Borrowed(term), trail),
+            constant => constant.is(term),
         }
     }
 

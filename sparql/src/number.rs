@@ -24,7 +24,7 @@ pub(crate) enum Arithmetic {
     Divide,
 }
 
-const ONE: i128 = 1_000_000_000_000_000_000;
+pub(crate) const ONE: i128 = 1_000_000_000_000_000_000;
 
 impl Number {
     #[inline]

@@ -1,7 +1,7 @@
 use bdpl_event::{Kind, Span, Term, Time};
 
-use crate::Typing;
 use crate::value::Value;
+use crate::{Number, Typing};
 
 /// A text that sorts as the term does in ORDER BY, MIN and MAX.
 ///
@@ -12,9 +12,8 @@ pub fn order_key(term: Option<&Term>, typing: Typing) -> String {
     let text = term.text();
     let is_duration = || term.datatype().is_some_and(|datatype| datatype.text().ends_with("uration"));
     if let Some(number) = Value::from(term).number(typing) {
-        // Adding zero makes -0 into 0. Exact values break the ties among those that round to one double.
-        let bits = (number.to_f64() + 0.0).to_bits();
-        let ordered = if bits >> 63 == 0 { bits | 1 << 63 } else { !bits };
+        // Exact values break the ties among those that round to one double.
+        let ordered = ordered_bits(number);
         let exact = number.units().or(term.integer()).unwrap_or_default();
         return format!("3{ordered:016x}{:032x}", signed(exact));
     }
@@ -31,6 +30,13 @@ pub fn order_key(term: Option<&Term>, typing: Typing) -> String {
         }
         _ => format!("7{text}\0{}", term.language().or(term.datatype().map(Term::text)).unwrap_or_default()),
     }
+}
+
+/// They sort as the nearest doubles do.
+pub(crate) fn ordered_bits(number: Number) -> u64 {
+    // Adding zero makes -0 into 0.
+    let bits = (number.to_f64() + 0.0).to_bits();
+    if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
 }
 
 #[cfg(test)]

@@ -92,7 +92,7 @@ impl Pattern {
     ) -> Result<(), Fault> {
         match &self.matcher {
             Some(matcher) => with_stack_for(self.size, || matcher.run(event, inputs, context, emit)),
-            None => self.evaluate(&EventSource(event), false, inputs, context, emit),
+            None => self.evaluate(&EventSource(event, context.statics.clone()), false, inputs, context, emit),
         }
     }
 

@@ -200,24 +200,28 @@ fn loose_operators_are_sparqls_on_the_numbers_that_strings_spell() {
 
 #[test]
 fn aggregates_that_lose_values_equal_oxigraphs_over_those_that_stay() {
-    use spargebra::algebra::AggregateFunction::{Avg, Count, Max, Min, Sum};
+    use bdpl_event::Time;
+    use bdpl_sparql::Over;
+    use spargebra::algebra::{Expression, Function};
     for (seed, mut random) in seeds(500) {
         let (function, is_distinct) =
-            ([Avg, Count, Max, Min, Sum][random.usize(0..5)].clone(), random.bool());
-        let mut accumulator = bdpl_sparql::Accumulator::new(&function, is_distinct, Typing::Strict).unwrap();
+            (pick(&mut random, &["AVG", "COUNT", "MAX", "MIN", "SUM"]), random.bool());
+        let name = oxrdf::NamedNode::new(Over::Matches.name(function, is_distinct, None).unwrap()).unwrap();
+        let call = Expression::FunctionCall(Function::Custom(name), vec![oxrdf::Literal::from(1).into()]);
+        let mut accumulator = Over::Matches.call_in(&call).unwrap().aggregate.start();
         let term = |text: &str| quads(&format!("x:s x:p {text} ."))[0].triple.object.clone();
         let mut held: Vec<(u64, &str)> = Vec::new();
         for ticket in 0..12 {
             if random.u8(0..3) == 0 && !held.is_empty() {
-                let (ticket, text) = held.remove(random.usize(..held.len()));
-                accumulator.remove(ticket, Some(&term(text)));
+                let (ticket, text) = held.remove(0);
+                accumulator.remove((Time::EPOCH, ticket), Some(&term(text)));
             } else {
                 let text = pick(
                     &mut random,
                     &["1", "-3", "10", "2.5", "1", "'4'^^xsd:double", "'INF'^^xsd:double", "x:a"],
                 );
                 held.push((ticket, text));
-                accumulator.add(ticket, Some(&term(text)));
+                accumulator.add((Time::EPOCH, ticket), Some(&term(text)));
             }
             let values: Vec<&str> = held.iter().map(|held| held.1).collect();
             let call = format!("{function}({} ?v)", if is_distinct { "DISTINCT" } else { "" });

@@ -112,7 +112,10 @@ impl Job {
                 runner.save().and_then(|state| runner.restore(&state)).map_err(Failure::input)?;
             }
         }
-        options.until.map_or(Ok(()), |time| runner.advance(time).try_for_each(|outcome| self.take(outcome)))
+        match options.until {
+            Some(time) => runner.advance(time).try_for_each(|outcome| self.take(outcome)),
+            None => runner.finish().try_for_each(|outcome| self.take(outcome)),
+        }
     }
 
     fn take(&mut self, outcome: Outcome) -> Result<(), Failure> {
@@ -143,15 +146,22 @@ fn advise(stats: &Stats, out_of_order: u64, queries: &[Query], options: &RunOpti
             failure::warn(format_args!("{count} {} {rest}", if count == 1 { one } else { many }));
         }
     };
-    if queries.iter().any(|query| query.time == TimeSource::Event) {
-        let rest = "out of order, and taken as given: `--order time` sorts the input (the LATENESS option, for live input, is not supported yet)";
+    if queries.iter().any(|query| query.time == TimeSource::Event && query.options.lateness.is_none()) {
+        let rest = "out of order, and taken as given: `--order time` sorts the input, and a query's LATENESS option waits for late events";
         tell(out_of_order, ["event was", "events were"], rest);
     }
-    tell(
-        stats.late,
-        ["match was", "matches were"],
-        "dropped as late: the clock was already past the time that a NOT had to look at",
-    );
+    match queries.iter().any(|query| query.options.lateness.is_some()) {
+        true => tell(
+            stats.late,
+            ["event or match was", "events or matches were"],
+            "left out as late: a longer LATENESS waits for more",
+        ),
+        false => tell(
+            stats.late,
+            ["match was", "matches were"],
+            "dropped as late: the clock was already past the time that a NOT, a FOR or a window had to look at",
+        ),
+    }
     tell(
         stats.without_deadline,
         ["match was", "matches were"],

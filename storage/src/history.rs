@@ -1,5 +1,7 @@
+use std::sync::Arc;
+
 use bdpl_event::{Event, Quad, Term, Triple};
-use bdpl_sparql::Stream;
+use bdpl_sparql::{Source, StaticData, Stream};
 use foldhash::{HashMap, HashSet};
 
 use crate::quads::{Graph, Quads};
@@ -9,7 +11,7 @@ use crate::{Scope, View};
 /// Static data and events, in memory.
 #[derive(Debug, Default)]
 pub struct History {
-    statics: Quads,
+    statics: Arc<Quads>,
     events: Quads,
 }
 
@@ -30,7 +32,13 @@ impl History {
                 graphs[number].1.push(triple);
             }
         }
-        graphs.into_iter().for_each(|(name, triples)| self.statics.add(name, None, triples));
+        let statics = Arc::make_mut(&mut self.statics);
+        graphs.into_iter().for_each(|(name, triples)| statics.add(name, None, triples));
+    }
+
+    /// The static data as it is now, with no events.
+    pub fn only_static(&self) -> Self {
+        Self { statics: self.statics.clone(), events: Quads::default() }
     }
 
     /// Positions must ascend.
@@ -50,7 +58,13 @@ impl History {
 
     pub fn view(&self, scope: Scope) -> View<'_> {
         let shelf = |quads| Box::new(InMemory { quads, scope: scope.clone() });
-        View { statics: shelf(&self.statics), events: shelf(&self.events), scope }
+        View { statics: shelf(&*self.statics), events: shelf(&self.events), scope }
+    }
+}
+
+impl StaticData for History {
+    fn read(&self, read: &mut dyn FnMut(&dyn Source)) {
+        read(&self.view(Scope::default()));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::view::Within;
 type Postings = SmallVec<[u32; 4]>;
 
 /// Quads in the order of their coming, with an index on each position. Literals stay as they were written.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Quads {
     quads: Vec<(Triple, u32)>,
     graphs: Vec<Graph>,
@@ -20,7 +20,7 @@ pub(crate) struct Quads {
 }
 
 /// An event, or a run of static triples in one graph.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Graph {
     pub name: Option<Term>,
     /// An event's stream and position.

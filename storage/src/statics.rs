@@ -25,6 +25,8 @@ struct Versions {
     names: Vec<Term>,
     present: HashMap<Quad, u32>,
     bytes: usize,
+    /// The position of each change.
+    changes: Vec<Position>,
 }
 
 /// An estimate of the memory that a change adds.
@@ -54,6 +56,13 @@ impl Statics {
             versions.quads.push((quad.clone(), position, Position::MAX));
         }
         versions.bytes += footprint(change);
+        versions.changes.push(position);
+    }
+
+    /// The position of the last change before this one, or 0.
+    pub fn changed_before(&self, before: Position) -> Position {
+        let changes = &self.read().changes;
+        changes[..changes.partition_point(|change| *change < before)].last().copied().unwrap_or(0)
     }
 
     /// Whether the graph had had a triple before this position.

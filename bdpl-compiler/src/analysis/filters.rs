@@ -1,11 +1,11 @@
 //! Puts each filter at the lowest operator at which every block that it needs is present.
 
 use bdpl_sparql::algebra::{Part, Variables, has_exists, mentioned, parts};
-use bdpl_sparql::check_call;
+use bdpl_sparql::{Over, check_call};
 use spargebra::algebra::Expression;
 
 use super::{locate, outer_variables, warn_unbound};
-use crate::syntax::{Fragments, LooseFilter, Tree};
+use crate::syntax::{Fragments, LooseFilter, Stand, Tree};
 use crate::{Diagnostic, Filter, Node, NodeId, Operator};
 
 /// Gives back the filters at the pattern's end that belong to the historic part, which binds `historic`.
@@ -37,11 +37,11 @@ fn place_one(
     let source = fragments.source;
     let used = mentioned(&loose.expression);
     let mut origin = loose.operand;
-    if loose.is_after_for
-        && let Some(not) = nodes[origin].parent
-        && used.is_disjoint(&(&nodes[origin].possible - &nodes[not].possible))
+    if let Some(parent) = nodes[origin].parent.filter(|_| loose.stand != Stand::Beside)
+        && (loose.stand == Stand::Outside
+            || used.is_disjoint(&(&nodes[origin].possible - &nodes[parent].possible)))
     {
-        origin = not;
+        origin = parent;
     }
     let has_exists = has_exists(&loose.expression);
     if has_exists && !matches!(nodes[origin].operator, Operator::Block(_)) {
@@ -55,11 +55,16 @@ fn place_one(
         ));
     }
 
-    let route = Route::find(nodes, origin, &used);
+    let on_lists = parts(&loose.expression).filter_map(|part| match part {
+        Part::Expression(expression) => Over::Each.call_in(expression)?.argument,
+        Part::Pattern(_) => None,
+    });
+    let summed: Variables = on_lists.flat_map(|argument| mentioned(&argument)).collect();
+    let route = Route::find(nodes, origin, &used, &summed);
     if let Some(variable) = &route.too_late {
         let at = locate(source, loose.tokens.clone(), variable).unwrap_or(loose.tokens.start);
         let message = format!(
-            "a filter in NOT cannot use {variable}, which a later operator binds: expected only variables of the steps beside this NOT"
+            "a filter in NOT or in a repetition cannot use {variable}, which a later operator binds: expected only variables of the steps beside it"
         );
         return Err(source.error(at, message));
     }
@@ -82,65 +87,132 @@ fn place_one(
     let is_volatile = parts(&loose.expression).any(is_volatile);
     let filter = Filter {
         is_volatile,
-        branch: route.leaves_branch.then(|| nodes[origin].subtree.clone()),
+        branches: Vec::from_iter(route.leaves_branch.then(|| nodes[origin].subtree.clone())),
         block: has_exists.then_some(origin),
         text: source.excerpt(loose.tokens),
         expression: loose.expression,
     };
-    let needs_origin = !used.is_disjoint(&nodes[origin].possible)
-        || filter.branch.is_some()
-        || has_exists
-        || filter.is_volatile;
+    let needs_origin =
+        !used.is_disjoint(&nodes[origin].possible) || route.leaves_branch || has_exists || filter.is_volatile;
     match route.cancelling {
         Some(operand) => {
-            let forbidden = nodes[route.target]
-                .operator
+            let operator = &mut nodes[route.target].operator;
+            operator
                 .forbidden_mut()
                 .iter_mut()
-                .find(|forbidden| forbidden.node == operand);
-            forbidden.into_iter().for_each(|forbidden| forbidden.conditions.push(filter.clone()));
+                .filter(|not| not.node == operand)
+                .for_each(|not| not.conditions.push(filter.clone()));
+            operator
+                .pieces_mut()
+                .iter_mut()
+                .filter(|piece| piece.node == operand)
+                .for_each(|piece| piece.conditions.push(filter.clone()));
         }
-        None if route.target != origin && needs_origin => nodes[route.target].filters.push(filter),
+        None if route.target != origin && needs_origin => attach(nodes, route.target, filter),
         None => sink(nodes, route.target, &filter, &used),
     }
     Ok(())
 }
 
+/// A block that is switched off is left out together with the filters that need it.
+fn attach(nodes: &mut [Node], node: NodeId, mut filter: Filter) {
+    let tested = parts(&filter.expression).filter_map(|part| {
+        if let Part::Expression(Expression::Bound(name)) = part { Some(name.clone()) } else { None }
+    });
+    let needed = &(&outer_variables(&filter.expression) - &tested.collect()) - &nodes[node].lists;
+    let blocks =
+        || nodes[node].subtree.clone().filter(|inner| matches!(nodes[*inner].operator, Operator::Block(_)));
+    for switched in nodes[node].subtree.clone() {
+        if let Operator::Switched { block, .. } = nodes[switched].operator {
+            let is_its_own = |name| {
+                blocks().all(|other| {
+                    other == block
+                        || nodes[switched].subtree.contains(&other)
+                        || !nodes[other].possible.contains(name)
+                })
+            };
+            filter.branches.extend(
+                needed.intersection(&nodes[block].possible).any(is_its_own).then_some(block..block + 1),
+            );
+        }
+    }
+    nodes[node].filters.push(filter);
+}
+
 /// How far up a filter must go to find the variables that its own operand lacks.
 struct Route {
     target: NodeId,
-    /// The forbidden operand of `target` that it comes from, if it does.
+    /// The forbidden operand or the piece of `target` that it comes from, if it does.
     cancelling: Option<NodeId>,
     leaves_branch: bool,
     /// Those of its variables that something on the way binds.
     visible: Variables,
-    /// One that only an operator outside its NOT binds.
+    /// One that only an operator outside its NOT or its repetition binds.
     too_late: Option<oxrdf::Variable>,
 }
 
 impl Route {
-    fn find(nodes: &[Node], origin: NodeId, used: &Variables) -> Self {
+    /// `summed` are those of the `used` variables that stand in FIRST, LAST or EACH.
+    fn find(nodes: &[Node], origin: NodeId, used: &Variables, summed: &Variables) -> Self {
         let visible = used & &nodes[origin].possible;
-        let mut missing = used - &bound_in_every_branch(nodes, origin);
+        let (mut missing, mut summed) =
+            (used - &bound_in_every_branch(nodes, origin), summed - &nodes[origin].lists);
         let mut route =
             Self { target: origin, cancelling: None, leaves_branch: false, visible, too_late: None };
-        let (mut child, mut has_left_branch, mut has_left_not) = (origin, false, false);
-        while let Some(parent) = nodes[child].parent.filter(|_| !missing.is_empty()) {
+        let (mut child, mut has_left_branch, mut is_shut_in) = (origin, false, false);
+        while let Some(parent) = nodes[child].parent.filter(|_| !missing.is_empty() || !summed.is_empty()) {
             let operator = &nodes[parent].operator;
+            if operator.is_switched_by(child) {
+                break;
+            }
+            let piece = operator.pieces().iter().find(|piece| piece.node == child);
+            let is_collected = piece.is_some_and(|piece| {
+                matches!(operator, Operator::Repeat(_)) || piece.quantifier.most != Some(1)
+            });
             let is_or = matches!(operator, Operator::Or(_));
+            let (mut is_needed, mut needs_later) =
+                (piece.is_some_and(|piece| !is_shut_in && !piece.lists.is_disjoint(&summed)), false);
             for partner in operator.operands().into_iter().filter(|operand| *operand != child && !is_or) {
                 let found = &missing & &nodes[partner].possible;
-                if has_left_not {
-                    route.too_late = route.too_late.or(found.difference(&route.visible).next().cloned());
-                } else if !found.is_empty() {
-                    (route.target, route.leaves_branch) = (parent, has_left_branch);
-                    route.cancelling = operator.forbids(child).then_some(child);
+                let new = &found - &route.visible;
+                // In CONSECUTIVE, a later block's list may have rounds already.
+                let later = operator
+                    .pieces()
+                    .iter()
+                    .find(|other| other.node == partner && partner > child && piece.is_some());
+                let early = later
+                    .map(|later| {
+                        if matches!(operator, Operator::Repeat(_)) {
+                            new.clone()
+                        } else {
+                            &new - &later.lists
+                        }
+                    })
+                    .unwrap_or_default();
+                let beside = |variable: &&oxrdf::Variable| matches!(operator, Operator::Repeat(repeat) if repeat.right().is_some_and(|right| nodes[right].possible.contains(variable)));
+                let too_late = if is_shut_in {
+                    new.first()
+                } else {
+                    early.iter().find(|variable| is_collected && !beside(variable))
+                };
+                route.too_late = route.too_late.or(too_late.cloned());
+                if !is_shut_in && !found.is_empty() {
+                    (is_needed, needs_later) = (true, needs_later || (!is_collected && !early.is_empty()));
                     route.visible.extend(found);
                 }
                 missing = &missing - &nodes[partner].certain;
             }
-            has_left_branch |= is_or;
-            has_left_not |= operator.forbids(child);
+            let may_lack = matches!(operator, Operator::Any { .. } | Operator::Switched { .. })
+                || piece.is_some_and(|piece| piece.quantifier.least == 0);
+            if is_needed {
+                route.cancelling =
+                    (operator.forbids(child) || (piece.is_some() && !needs_later)).then_some(child);
+                (route.target, route.leaves_branch) =
+                    (parent, has_left_branch || (may_lack && route.cancelling.is_none()));
+            }
+            summed = &summed - &nodes[parent].lists;
+            has_left_branch |= is_or || may_lack;
+            is_shut_in |= operator.forbids(child) || is_collected;
             child = parent;
         }
         route
@@ -150,8 +222,9 @@ impl Route {
 /// The variables that an operand has a block for, whichever way its ORs go.
 fn bound_in_every_branch(nodes: &[Node], node: NodeId) -> Variables {
     let operator = &nodes[node].operator;
-    let combine =
-        |a: Variables, b: Variables| if matches!(operator, Operator::Or(_)) { &a & &b } else { &a | &b };
+    let combine = |a: Variables, b: Variables| {
+        if matches!(operator, Operator::Or(_) | Operator::Any { .. }) { &a & &b } else { &a | &b }
+    };
     let of_operands = operator.operands().into_iter().map(|operand| bound_in_every_branch(nodes, operand));
     of_operands.reduce(combine).unwrap_or_else(|| nodes[node].possible.clone())
 }
@@ -162,8 +235,8 @@ fn sink(nodes: &mut [Node], node: NodeId, filter: &Filter, used: &Variables) {
     while let Some(node) = waiting.pop() {
         let operator = &nodes[node].operator;
         let seen = used & &nodes[node].possible;
-        let lower: Vec<NodeId> = match operator {
-            Operator::Or(_) | Operator::Unpreceded { .. } => operator.operands(),
+        let mut lower: Vec<NodeId> = match operator {
+            Operator::Or(_) | Operator::Unpreceded { .. } | Operator::Switched { .. } => operator.operands(),
             _ if filter.is_volatile || seen.is_empty() => Vec::new(),
             Operator::Pair { left, right, .. } => {
                 let decides = |(side, other): &(NodeId, NodeId)| {
@@ -171,10 +244,12 @@ fn sink(nodes: &mut [Node], node: NodeId, filter: &Filter, used: &Variables) {
                 };
                 [(*left, *right), (*right, *left)].into_iter().filter(decides).map(|(side, _)| side).collect()
             }
-            Operator::Block(_) | Operator::Absence { .. } => operator.operands(),
+            Operator::Absence { .. } => operator.operands(),
+            _ => Vec::new(),
         };
+        lower.retain(|side| !nodes[*side].is_latest);
         if lower.is_empty() {
-            nodes[node].filters.push(filter.clone());
+            attach(nodes, node, filter.clone());
         }
         waiting.extend(lower);
     }

@@ -8,7 +8,7 @@ use spargebra::term::{NamedNodePattern, TriplePattern};
 
 use super::streams::streams_of;
 use super::{bound_anywhere, expression_variables, warn_unbound};
-use crate::syntax::{Fragments, LooseFilter, Piece, Query, Tokens};
+use crate::syntax::{Fragments, LooseFilter, Query, Text, Tokens};
 use crate::{Diagnostic, Historic, Streams};
 
 pub(super) struct Builder {
@@ -84,7 +84,7 @@ impl Builder {
         query: &Query,
     ) -> Result<Option<Historic>, Diagnostic> {
         let dataset = fragments
-            .query(&[Piece::Text("ASK"), Piece::Tokens(query.from.clone()), Piece::Text("{}")])?
+            .query(&[Text::Fixed("ASK"), Text::Tokens(query.from.clone()), Text::Fixed("{}")])?
             .dataset()
             .cloned();
         if self.pattern == GraphPattern::default() {

@@ -1,7 +1,10 @@
 //! From the parts of a query to its plan: what each rule binds and reads, and where each filter applies.
 
 mod filters;
+mod grouping;
 mod historic;
+mod latest;
+mod lists;
 mod names;
 mod output;
 mod scope;
@@ -22,12 +25,14 @@ use crate::{Diagnostic, Plan};
 
 pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> Result<Plan, Diagnostic> {
     let source = fragments.source;
-    scope::resolve(fragments, &mut query.tree);
+    scope::resolve(fragments, &mut query)?;
+    latest::resolve(source, &mut query.tree)?;
     timing::resolve(fragments, &mut query.tree, query.policy)?;
     let (reads, named_streams) = streams::resolve(fragments, &mut query.tree);
     let historic_filters = filters::place(fragments, &mut query.tree, &possible(&query.historic))?;
+    lists::summarise(source, &mut query.tree)?;
     let mut historic = historic::Builder::new(fragments, &query, historic_filters)?;
-    let (output, having) = output::resolve(fragments, &query, &mut historic)?;
+    let output = output::resolve(fragments, &query, &mut historic)?;
     let historic = historic.finish(fragments, &query)?;
 
     let mut digest = Digest::new();
@@ -47,7 +52,8 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
         reads,
         named_streams,
         historic,
-        having,
+        reads_statics: source.has_static() || query.options.reasons,
+        options: query.options,
         output,
         dialect: fragments.dialect.clone(),
         warnings,

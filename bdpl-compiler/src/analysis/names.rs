@@ -2,7 +2,7 @@
 
 use bdpl_event::vocab::RDF_TYPE;
 use bdpl_event::{Kind, Term};
-use bdpl_sparql::algebra::{Part, constant_in, parts, positions};
+use bdpl_sparql::algebra::{Part, children_mut, constant_in, parts, positions};
 use spargebra::algebra::{GraphPattern, PropertyPathExpression as Path};
 
 use super::historic::lookups;
@@ -24,13 +24,15 @@ pub(crate) fn check_names(
     doubt: &mut dyn FnMut(Mention<'_>) -> Option<String>,
 ) -> Result<Vec<Diagnostic>, Diagnostic> {
     let (source, mut patterns, mut warnings) = (fragments.source, Vec::new(), Vec::new());
+    // What is entailed need never have been carried.
+    if query.options.reasons {
+        return Ok(warnings);
+    }
     for (node, tokens) in query.tree.nodes.iter().zip(&query.tree.tokens) {
         if let Operator::Block(block) = &node.operator {
-            patterns.push((
-                streams_of(&block.pattern, &mut Vec::new()),
-                tokens.clone(),
-                block.pattern.clone(),
-            ));
+            let mut pattern = block.pattern.clone();
+            drop_static(&mut pattern);
+            patterns.push((streams_of(&pattern, &mut Vec::new()), tokens.clone(), pattern));
         }
     }
     // A GRAPH that names no stream may be for static data.
@@ -50,6 +52,13 @@ pub(crate) fn check_names(
         }
     }
     Ok(warnings)
+}
+
+fn drop_static(pattern: &mut GraphPattern) {
+    if matches!(pattern, GraphPattern::Graph { .. }) {
+        *pattern = GraphPattern::default();
+    }
+    children_mut(pattern).0.into_iter().for_each(drop_static);
 }
 
 /// Each once, with whether it is a class.

@@ -6,19 +6,44 @@ use bdpl_sparql::algebra::{Variables, certain, children_mut, mentioned, possible
 use oxrdf::{Literal, Variable};
 use spargebra::algebra::{Expression, GraphPattern};
 
-use super::{bound_anywhere, expression_variables, locate};
-use crate::syntax::{Fragments, LooseFilter, Tree};
-use crate::{NodeId, Operator};
+use super::{bound_anywhere, expression_variables, lists, locate};
+use crate::syntax::{Fragments, LooseFilter, Query, Stand, Tree};
+use crate::{Diagnostic, NodeId, Operator};
 
-pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree) {
+pub(super) fn resolve(fragments: &Fragments<'_>, query: &mut Query) -> Result<(), Diagnostic> {
+    let (tree, partition): (_, Variables) =
+        (&mut query.tree, query.options.partition.iter().cloned().collect());
     demote_labels(fragments, tree);
-    propagate(tree);
+    propagate(tree, &partition);
     let everywhere: Variables = tree.nodes.iter().flat_map(|node| node.possible.iter().cloned()).collect();
     for node in 0..tree.nodes.len() {
+        check_partition(fragments, tree, node, &partition)?;
         free_inner_filters(fragments, tree, node, &everywhere);
     }
-    propagate(tree);
+    propagate(tree, &partition);
+    lists::classify(tree, &(&partition | &tree.marks));
+    propagate(tree, &partition);
     (0..tree.nodes.len()).for_each(|node| warn_of_loose_not(fragments, tree, node));
+    lists::check_uses(fragments, tree)
+}
+
+fn check_partition(
+    fragments: &Fragments<'_>,
+    tree: &Tree,
+    node: NodeId,
+    partition: &Variables,
+) -> Result<(), Diagnostic> {
+    let message = match (&tree.nodes[node].operator, partition.difference(&tree.nodes[node].possible).next())
+    {
+        (Operator::Block(_), Some(lacking)) => {
+            format!("this block does not bind {lacking}: with PARTITION BY, every block must")
+        }
+        (Operator::Every(_), Some(lacking)) => {
+            format!("EVERY has no {lacking} to be partitioned by: expected no PARTITION BY with it")
+        }
+        _ => return Ok(()),
+    };
+    Err(fragments.source.error(tree.tokens[node].start, message))
 }
 
 /// What a NOT forbids joins only with the steps beside it, although another step may have the same variable.
@@ -41,25 +66,38 @@ fn warn_of_loose_not(fragments: &Fragments<'_>, tree: &Tree, node: NodeId) {
     }
 }
 
-fn propagate(tree: &mut Tree) {
+fn propagate(tree: &mut Tree, partition: &Variables) {
     for id in 0..tree.nodes.len() {
-        let operator = &tree.nodes[id].operator;
-        let operands = || operator.operands().into_iter().map(|operand| &tree.nodes[operand]);
-        let (may, must): (Variables, Variables) = match operator {
+        let (nodes, operator) = (&tree.nodes, &tree.nodes[id].operator);
+        let operands = || operator.operands().into_iter().map(|operand| &nodes[operand]);
+        let mut may: Variables = operands().flat_map(|operand| operand.possible.iter().cloned()).collect();
+        let mut lists: Variables = operands().flat_map(|operand| operand.lists.iter().cloned()).collect();
+        lists.extend(operator.pieces().iter().flat_map(|piece| piece.lists.iter().cloned()));
+        let must: Variables = match operator {
             Operator::Block(block) => {
-                let with_id = |variables: Variables| variables.into_iter().chain(block.id.clone()).collect();
-                (with_id(possible(&block.pattern)), with_id(certain(&block.pattern)))
+                may = possible(&block.pattern);
+                may.extend(
+                    block.previous.iter().map(|(variable, _)| variable.clone()).chain(block.id.clone()),
+                );
+                certain(&block.pattern).into_iter().chain(block.id.clone()).collect()
             }
+            Operator::Or(_) | Operator::Any { .. } => {
+                operands().map(|operand| operand.certain.clone()).reduce(|a, b| &a & &b).unwrap_or_default()
+            }
+            Operator::Switched { .. } => Variables::new(),
             _ => {
-                let combine = |a: Variables, b: Variables| {
-                    if matches!(operator, Operator::Or(_)) { &a & &b } else { &a | &b }
+                let may_lack = |operand: &NodeId| {
+                    operator
+                        .pieces()
+                        .iter()
+                        .any(|piece| piece.node == *operand && piece.quantifier.least == 0)
                 };
-                let must =
-                    operands().map(|operand| operand.certain.clone()).reduce(combine).unwrap_or_default();
-                (operands().flat_map(|operand| operand.possible.iter().cloned()).collect(), must)
+                let present = operator.operands().into_iter().filter(|operand| !may_lack(operand));
+                present.flat_map(|operand| &nodes[operand].certain - &lists).collect()
             }
         };
-        (tree.nodes[id].possible, tree.nodes[id].certain) = (may, must);
+        let node = &mut tree.nodes[id];
+        (node.certain, node.possible, node.lists) = (&must | &(partition & &may), may, lists);
     }
 }
 
@@ -111,7 +149,7 @@ fn demote_labels(fragments: &Fragments<'_>, tree: &mut Tree) {
 fn free_inner_filters(fragments: &Fragments<'_>, tree: &mut Tree, node: NodeId, everywhere: &Variables) {
     let Operator::Block(block) = &mut tree.nodes[node].operator else { return };
     let mut own = bound_anywhere(&block.pattern);
-    own.extend(block.id.clone());
+    own.extend(block.previous.iter().map(|(variable, _)| variable.clone()).chain(block.id.clone()));
     let tokens = tree.tokens[node].clone();
 
     let mut waiting = vec![&mut block.pattern];
@@ -128,7 +166,7 @@ fn free_inner_filters(fragments: &Fragments<'_>, tree: &mut Tree, node: NodeId, 
                 expression,
                 tokens: tokens.clone(),
                 operand: node,
-                is_after_for: false,
+                stand: Stand::Beside,
                 is_at_end: false,
             });
             *pattern = GraphPattern::Extend {
@@ -142,6 +180,7 @@ fn free_inner_filters(fragments: &Fragments<'_>, tree: &mut Tree, node: NodeId, 
             GraphPattern::Filter { .. }
             | GraphPattern::Extend { .. }
             | GraphPattern::LeftJoin { .. }
+            | GraphPattern::Graph { .. }
             | GraphPattern::Minus { .. } => 1,
             _ => 0,
         };

@@ -13,6 +13,9 @@ use crate::{Operator, Streams};
 pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree) -> (Streams, Vec<Term>) {
     let (mut reads, mut named) = (Streams::NONE, Vec::new());
     for (node, tokens) in tree.nodes.iter_mut().zip(&tree.tokens) {
+        if let Operator::Every(_) = node.operator {
+            reads = Streams::All;
+        }
         let Operator::Block(block) = &mut node.operator else { continue };
         block.streams = streams_of(&block.pattern, &mut named);
         if block.streams == Streams::All {

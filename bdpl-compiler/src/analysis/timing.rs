@@ -5,13 +5,15 @@ use bdpl_sparql::algebra::mentioned;
 use super::warn_unbound;
 use crate::plan::forbidding;
 use crate::syntax::{Fragments, Tree};
-use crate::{Deadline, Diagnostic, Operator, Policy};
+use crate::{Deadline, Diagnostic, Operator, Pairing, Policy};
 
 pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree, policy: Policy) -> Result<(), Diagnostic> {
     for id in (0..tree.nodes.len()).rev() {
         let (windows, policy) = match tree.nodes[id].parent.map(|parent| &tree.nodes[parent]) {
             // Inside what is forbidden every combination counts, however long it takes.
-            Some(parent) if parent.operator.forbids(id) => (Vec::new(), Policy::All),
+            Some(parent) if parent.operator.forbids(id) || parent.operator.is_switched_by(id) => {
+                (Vec::new(), Policy::All)
+            }
             Some(parent) => (parent.windows.clone(), parent.policy),
             None => (Vec::new(), policy),
         };
@@ -22,8 +24,18 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree, policy: Policy
     let mut has_warned_of_waiting = false;
     for (id, node) in tree.nodes.iter().enumerate() {
         let keyword = tree.tokens[id].start;
-        match &node.operator {
-            Operator::Pair { .. } if node.windows.is_empty() && !has_warned_of_waiting => {
+        let waits = match &node.operator {
+            Operator::Pair { left, right, .. } if node.windows.is_empty() => {
+                let is_sequence = matches!(node.operator, Operator::Pair { pairing: Pairing::Seq, .. });
+                !tree.nodes[*left].is_latest || !(is_sequence || tree.nodes[*right].is_latest)
+            }
+            Operator::Repeat(_) | Operator::Any { count: 2.., .. } => {
+                node.windows.is_empty() && node.operator.deadline().is_none()
+            }
+            _ => false,
+        };
+        match node.operator.deadline() {
+            None if waits && !has_warned_of_waiting => {
                 // What only a waiting match could be cancelled by is freed with that match.
                 let not = forbidding(&tree.nodes, id).next().map(|not| &tree.nodes[not].operator);
                 if matches!(not, None | Some(Operator::Unpreceded { .. })) {
@@ -31,25 +43,22 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree, policy: Policy
                     fragments.warn(keyword, "a match can wait here for ever, and keep its events in memory: a WINDOW around it sets a limit");
                 }
             }
-            Operator::Absence { deadline: Deadline::WindowEnd, .. } if node.windows.is_empty() => {
+            Some(Deadline::WindowEnd) if node.windows.is_empty() => {
                 let message = "a NOT at the end needs a deadline: expected `FOR \"PT5S\"` after it, or a WINDOW around the sequence";
                 return Err(fragments.source.error(keyword, message));
             }
-            Operator::Absence { deadline: Deadline::After(span), .. } => {
+            Some(Deadline::After(span)) => {
                 if let Some(window) = node.windows.iter().find(|window| window.length() < *span) {
                     let message = format!(
-                        "this NOT's FOR of {span} outlasts its window of {}, so nothing can match",
+                        "this {}'s FOR of {span} outlasts its window of {}, so nothing can match",
+                        node.operator.name(),
                         window.length()
                     );
                     fragments.warn(keyword, message);
                 }
             }
-            Operator::Absence { deadline: Deadline::Computed { expression, .. }, forbidden, .. } => {
-                let after_operand = forbidden
-                    .iter()
-                    .flat_map(|not| tree.nodes[not.node].subtree.clone())
-                    .map(|node| tree.tokens[node].end)
-                    .max();
+            Some(Deadline::Computed { expression, .. }) => {
+                let after_operand = node.subtree.clone().map(|inner| tree.tokens[inner].end).max();
                 let tokens = after_operand.unwrap_or(keyword)..fragments.source.tokens.len();
                 warn_unbound(
                     fragments,

@@ -1,11 +1,14 @@
+use std::ops::RangeInclusive;
+
 use bdpl_event::Span;
 use bdpl_event::vocab::XSD;
+use oxrdf::Variable;
 
 use super::{Fragments, Kind, Source, Tokens};
 use crate::Diagnostic;
 
 /// A position among the tokens, with the small rules that the grammar's larger ones share.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     pub source: &'a Source<'a>,
     pub at: usize,
 }
@@ -36,6 +39,20 @@ impl Cursor<'_> {
         }
         self.at += 1;
         Ok(self.at - 1)
+    }
+
+    pub fn variable(&mut self) -> Result<Variable, Diagnostic> {
+        self.take(&[Kind::Variable], "a variable")
+            .map(|at| Variable::new_unchecked(&self.source.text(at)[1..]))
+    }
+
+    pub fn integer(&mut self, allowed: RangeInclusive<u32>) -> Result<u32, Diagnostic> {
+        let number = self.source.text(self.at).parse().ok().filter(|number| allowed.contains(number));
+        let number = number.ok_or_else(|| {
+            self.expected(&format!("a whole number from {} to {}", allowed.start(), allowed.end()))
+        })?;
+        self.at += 1;
+        Ok(number)
     }
 
     /// Takes a bracket and all up to its closer.
@@ -69,7 +86,9 @@ impl Cursor<'_> {
     }
 
     /// duration = STRING ("^^" xsd:duration)?
-    pub fn duration(&mut self, fragments: &Fragments<'_>) -> Result<Span, Diagnostic> {
+    ///
+    /// Gives the string's token.
+    pub fn duration_text(&mut self, fragments: &Fragments<'_>) -> Result<usize, Diagnostic> {
         let at = self.take(&[Kind::String], "a duration such as \"PT5M\"")?;
         if self.eat("^^") {
             let datatype = self.take(&[Kind::Name, Kind::Iri], "xsd:duration")?;
@@ -79,6 +98,21 @@ impl Cursor<'_> {
                 return Err(self.source.expected(datatype, "xsd:duration"));
             }
         }
+        Ok(at)
+    }
+
+    /// One that is longer than zero. `what` is what it is the length of.
+    pub fn length(&mut self, fragments: &Fragments<'_>, what: &str) -> Result<Span, Diagnostic> {
+        let (at, length) = (self.at, self.duration(fragments)?);
+        if length > Span::ZERO {
+            Ok(length)
+        } else {
+            Err(self.source.expected(at, &format!("{what} longer than zero")))
+        }
+    }
+
+    pub fn duration(&mut self, fragments: &Fragments<'_>) -> Result<Span, Diagnostic> {
+        let at = self.duration_text(fragments)?;
         let text = self.source.text(at);
         match text.trim_matches(['"', '\'']).parse::<Span>() {
             Ok(span) if span >= Span::ZERO => Ok(span),

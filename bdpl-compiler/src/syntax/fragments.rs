@@ -1,36 +1,37 @@
 use std::sync::Arc;
 
 use bdpl_event::Term;
-use bdpl_event::vocab::{RDF, XSD};
+use bdpl_event::vocab::{RDF, RDFS, XSD};
 use bdpl_sparql::algebra::{Part, count_triples, parts};
-use bdpl_sparql::{Dialect, FN, FunctionError, Typing, XPATH, check_call, stream_union};
+use bdpl_sparql::{Dialect, FN, FunctionError, GEOF, MATH, Over, Typing, XPATH, check_call};
 use spargebra::algebra::{Expression, Function, GraphPattern};
 use spargebra::{GraphUpdateOperation, Query, SparqlParser, Update};
 
 use super::syntax_error::{Fragment, VALID_IRI};
-use super::{Kind, Source, Tokens, unsupported};
-use crate::{Diagnostic, Form};
+use super::words::Words;
+use super::{AGGREGATES, Kind, Source, Tokens};
+use crate::Diagnostic;
 
 /// Has spargebra parse the pieces of SPARQL in a query, each wrapped in just enough text to be a query.
 pub(crate) struct Fragments<'a> {
     pub source: &'a Source<'a>,
     pub dialect: Dialect,
     parser: SparqlParser,
-    /// The tokens of the CONSTRUCT template.
-    pub(super) template: Tokens,
+    /// The tokens of each CONSTRUCT template.
+    pub templates: Vec<Tokens>,
     pub warnings: std::cell::RefCell<Vec<Diagnostic>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Piece {
-    Text(&'static str),
+pub(crate) enum Text {
+    Fixed(&'static str),
     Tokens(Tokens),
+    /// Tokens in which an aggregate ranges over matches.
+    Clause(Tokens),
 }
 
 /// The library joins them in time that grows with the square of their number, and on the stack.
 const MAX_TRIPLES: usize = 256;
-
-pub(super) const AGGREGATES: [&str; 7] = ["COUNT", "SUM", "AVG", "MIN", "MAX", "SAMPLE", "GROUP_CONCAT"];
 
 impl<'a> Fragments<'a> {
     pub(super) fn new(source: &'a Source<'a>) -> Self {
@@ -39,18 +40,27 @@ impl<'a> Fragments<'a> {
             source,
             dialect,
             parser: SparqlParser::new(),
-            template: 0..0,
+            templates: Vec::new(),
             warnings: Default::default(),
         };
-        let rdfs = "http://www.w3.org/2000/01/rdf-schema#";
         for (name, iri) in [
             ("rdf", RDF),
-            ("rdfs", rdfs),
+            ("rdfs", RDFS),
             ("owl", "http://www.w3.org/2002/07/owl#"),
             ("xsd", XSD),
             ("fn", FN),
         ] {
             fragments.declare(Some(name), iri);
+        }
+        // Results are written with the query's prefixes, so these come only where they are used.
+        for (name, iri) in
+            [("math", MATH), ("geof", GEOF), ("uom", "http://www.opengis.net/def/uom/OGC/1.0/")]
+        {
+            if (0..source.tokens.len())
+                .any(|at| source.text(at).split_once(':').is_some_and(|(prefix, _)| prefix == name))
+            {
+                fragments.declare(Some(name), iri);
+            }
         }
         fragments
     }
@@ -84,7 +94,7 @@ impl<'a> Fragments<'a> {
     pub fn group(&self, tokens: Tokens, has_braces: bool) -> Result<GraphPattern, Diagnostic> {
         self.refuse_aggregates(tokens.clone())?;
         let (open, close) = if has_braces { ("SELECT *", "") } else { ("SELECT * {", "}") };
-        Ok(match self.select(&[Piece::Text(open), Piece::Tokens(tokens), Piece::Text(close)])? {
+        Ok(match self.select(&[Text::Fixed(open), Text::Tokens(tokens), Text::Fixed(close)])? {
             GraphPattern::Project { inner, .. } => *inner,
             other => other,
         })
@@ -93,36 +103,34 @@ impl<'a> Fragments<'a> {
     /// What follows FILTER or FOR.
     pub fn constraint(&self, tokens: Tokens) -> Result<Expression, Diagnostic> {
         self.refuse_aggregates(tokens.clone())?;
-        match self.select(&[
-            Piece::Text("SELECT * { FILTER"),
-            Piece::Tokens(tokens.clone()),
-            Piece::Text("}"),
-        ])? {
+        self.expression(tokens.start, [Text::Fixed(""), Text::Tokens(tokens), Text::Fixed("")])
+    }
+
+    /// The pieces together are a Constraint, which begins at this token.
+    pub fn expression(&self, start: usize, pieces: [Text; 3]) -> Result<Expression, Diagnostic> {
+        match self
+            .select(&[&[Text::Fixed("SELECT * { FILTER")], &pieces[..], &[Text::Fixed("}")]].concat())?
+        {
             GraphPattern::Project { ref inner, .. } if let GraphPattern::Filter { expr, .. } = &**inner => {
                 Ok(expr.clone())
             }
-            _ => Err(self.source.expected(tokens.start, "an expression")),
+            _ => Err(self.source.expected(start, "an expression")),
         }
     }
 
-    pub fn select(&self, pieces: &[Piece]) -> Result<GraphPattern, Diagnostic> {
+    pub fn select(&self, pieces: &[Text]) -> Result<GraphPattern, Diagnostic> {
         self.query(pieces).map(|query| pattern_of(&query).clone())
     }
 
-    pub fn query(&self, pieces: &[Piece]) -> Result<Query, Diagnostic> {
-        let mut words: Vec<(String, Option<usize>)> = Vec::new();
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => words.push(((*text).to_owned(), None)),
-                Piece::Tokens(tokens) => {
-                    for at in tokens.clone() {
-                        words.push((self.rewritten(at)?, Some(at)));
-                    }
-                }
-            }
-        }
-        let fragment =
-            Fragment { rule: SparqlParser::parse_query, source: self.source, parser: &self.parser, words };
+    pub fn query(&self, pieces: &[Text]) -> Result<Query, Diagnostic> {
+        let mut words = Words::new(self, self.parser.clone());
+        pieces.iter().try_for_each(|piece| words.add(piece))?;
+        let fragment = Fragment {
+            rule: SparqlParser::parse_query,
+            source: self.source,
+            parser: &words.parser,
+            words: words.all,
+        };
         let query = fragment.parse()?;
         let tokens: Vec<usize> = fragment.words.iter().filter_map(|word| word.1).collect();
         self.check(pattern_of(&query), &tokens)?;
@@ -132,13 +140,18 @@ impl<'a> Fragments<'a> {
     pub fn update(&self, tokens: Tokens) -> Result<Update, Diagnostic> {
         // Each operation may declare more prefixes, which only the library then knows.
         let declares_more = self.source.find(tokens.clone(), &["PREFIX"]).is_some();
-        let word = |at| {
-            Ok((if declares_more { self.source.text(at).to_owned() } else { self.rewritten(at)? }, Some(at)))
-        };
-        let words = tokens.clone().map(word).collect::<Result<_, _>>()?;
-        let update =
-            Fragment { rule: SparqlParser::parse_update, source: self.source, parser: &self.parser, words }
-                .parse()?;
+        let mut words = Words::new(self, self.parser.clone());
+        match declares_more {
+            true => words.all.extend(tokens.clone().map(|at| (self.source.text(at).to_owned(), Some(at)))),
+            false => words.add(&Text::Tokens(tokens.clone()))?,
+        }
+        let update = Fragment {
+            rule: SparqlParser::parse_update,
+            source: self.source,
+            parser: &words.parser,
+            words: words.all,
+        }
+        .parse()?;
         let tokens = Vec::from_iter(tokens);
         for operation in &update.operations {
             if let GraphUpdateOperation::DeleteInsert { pattern, .. } = operation {
@@ -157,32 +170,7 @@ impl<'a> Fragments<'a> {
         self.check_calls(pattern, tokens)
     }
 
-    /// The token as spargebra must see it.
-    fn rewritten(&self, at: usize) -> Result<String, Diagnostic> {
-        let source = self.source;
-        Ok(if source.is(at, "XPATH") {
-            format!(" <{XPATH}>")
-        } else if source.is(at, "HISTORIC") {
-            if source.is_in_service(at) {
-                return Err(
-                    source.error(at, "another endpoint does not know HISTORIC: expected it outside SERVICE")
-                );
-            }
-            "GRAPH ".to_owned()
-        } else if at > 0 && source.is(at - 1, "HISTORIC") {
-            if !matches!(source.kind(at), Some(Kind::Iri | Kind::Name)) {
-                return Err(source.expected(at, "the IRI of a stream after HISTORIC"));
-            }
-            stream_union(&self.iri(at)?).to_string()
-        } else if source.text(at) == ":e" && self.template.contains(&at) {
-            format!("<{}>", Form::EVENT_NODE)
-        } else {
-            self.check_prefix(at)?;
-            source.text(at).to_owned()
-        })
-    }
-
-    fn check_prefix(&self, at: usize) -> Result<(), Diagnostic> {
+    pub(super) fn check_prefix(&self, at: usize) -> Result<(), Diagnostic> {
         let text = self.source.text(at);
         match text.split_once(':').filter(|_| self.source.kind(at) == Some(Kind::Name)) {
             Some((prefix, _)) if !self.dialect.prefixes.contains_key(prefix) => {
@@ -194,10 +182,10 @@ impl<'a> Fragments<'a> {
     }
 
     fn refuse_aggregates(&self, tokens: Tokens) -> Result<(), Diagnostic> {
-        match self.source.find(tokens.clone(), &AGGREGATES) {
+        match tokens.clone().find(|at| self.source.is_any(*at, &AGGREGATES) && !self.source.is_on_lists(*at)) {
             Some(at) if self.source.find(tokens.start..at, &["SELECT"]).is_none() => Err(self
                 .source
-                .error(at, "an aggregate cannot stand here: expected it in HAVING, or in a sub-SELECT")),
+                .error(at, "an aggregate cannot stand here: expected it in SELECT, HAVING or a sub-SELECT, or with EACH for a list")),
             _ => Ok(()),
         }
     }
@@ -213,18 +201,17 @@ impl<'a> Fragments<'a> {
             if let Part::Pattern(GraphPattern::Service { inner, .. }) = part {
                 foreign = parts(&**inner).count();
             }
-            let Part::Expression(Expression::FunctionCall(function, arguments)) = part else { continue };
+            let Part::Expression(call @ Expression::FunctionCall(function, arguments)) = part else {
+                continue;
+            };
+            if [Over::Each, Over::Matches].iter().any(|over| over.call_in(call).is_some()) {
+                continue;
+            }
             let Err(error) = check_call(function, arguments, &self.dialect) else { continue };
             let at = self.locate_call(function, arguments, tokens);
-            match (error, function) {
-                (error @ FunctionError::Regex(_), _) => self.warn(at, error.to_string()),
-                (_, Function::Custom(name))
-                    if let Some((_, what)) =
-                        unsupported::NAMESPACES.iter().find(|known| name.as_str().starts_with(known.0)) =>
-                {
-                    return Err(self.source.not_supported(at, what));
-                }
-                (error, _) => return Err(self.source.error(at, error.to_string())),
+            match error {
+                FunctionError::Regex(_) => self.warn(at, error.to_string()),
+                _ => return Err(self.source.error(at, error.to_string())),
             }
         }
         Ok(())

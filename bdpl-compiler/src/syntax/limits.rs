@@ -1,10 +1,10 @@
 //! Refuses what would make spargebra overflow the stack or take for ever. It has no limits of its own.
 
-use super::{Kind, Source};
+use super::{AGGREGATES, Kind, Source};
 use crate::{Diagnostic, QueryLimits};
 
 /// spargebra parses what is inside each of these twice, so each level doubles its time.
-const PARSED_TWICE: [&str; 5] = ["!", "REGEX", "SUBSTR", "REPLACE", "GROUP_CONCAT"];
+const PARSED_TWICE: [&str; 8] = ["!", "REGEX", "SUBSTR", "REPLACE", "GROUP_CONCAT", "XPATH", "FIRST", "LAST"];
 const MAX_DOUBLINGS: u32 = 10;
 /// The most tokens that it may have to parse, repeats included.
 const MAX_WORK: u64 = 500_000;
@@ -12,9 +12,36 @@ const MAX_WORK: u64 = 500_000;
 /// Each prefixed name is expanded to a copy of it.
 const MAX_NAMESPACE_BYTES: usize = 512;
 
-const OPERATORS: [&str; 24] = [
-    "SEQ", "AND", "OR", "EQUALS", "NOT", "WINDOW", "UNION", "OPTIONAL", "MINUS", "FILTER", "BIND", "VALUES",
-    "GRAPH", "HISTORIC", "SERVICE", "LATERAL", "AS", "||", "&&", "|", "+", "-", "*", "/",
+const OPERATORS: [&str; 29] = [
+    "EVERY",
+    "STATIC",
+    "CONSTRUCT",
+    "ANY",
+    "CONSECUTIVE",
+    "SEQ",
+    "AND",
+    "OR",
+    "EQUALS",
+    "NOT",
+    "WINDOW",
+    "UNION",
+    "OPTIONAL",
+    "MINUS",
+    "FILTER",
+    "BIND",
+    "VALUES",
+    "GRAPH",
+    "HISTORIC",
+    "SERVICE",
+    "LATERAL",
+    "AS",
+    "||",
+    "&&",
+    "|",
+    "+",
+    "-",
+    "*",
+    "/",
 ];
 
 pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diagnostic> {
@@ -31,7 +58,7 @@ pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diag
         }
         let is_call_by_name =
             matches!(source.kind(at), Some(Kind::Name | Kind::Iri)) && source.is(at + 1, "(");
-        if source.is_any(at, &PARSED_TWICE) || is_call_by_name {
+        if source.is_any(at, &PARSED_TWICE) || source.is_call(at, &AGGREGATES) || is_call_by_name {
             pending += 1;
         } else if source.kind(at) != Some(Kind::Word) && !source.is_any(at, &["(", "{"]) {
             pending = 0;
@@ -65,9 +92,12 @@ pub(super) fn check(source: &Source<'_>, limits: QueryLimits) -> Result<(), Diag
             && source.kind(at + 1) == Some(Kind::Number)
             && !source.is_spaced(at + 1);
         let joins_groups = source.is(at, "{") && at > 0 && source.is_any(at - 1, &["}", "."]);
+        let is_listed_block =
+            source.is(at, "EVENT") && at > 0 && source.is_any(at - 1, &["}", ",", "BY", "?"]);
         let is_all_columns = at > 0 && source.is_any(at - 1, &["SELECT", "DISTINCT", "REDUCED"]);
-        operators +=
-            usize::from((source.is_any(at, &OPERATORS) && !is_sign && !is_all_columns) || joins_groups);
+        operators += usize::from(
+            (source.is_any(at, &OPERATORS) && !is_sign && !is_all_columns) || joins_groups || is_listed_block,
+        );
         if operators > limits.operators {
             return Err(source.error(
                 at,

@@ -8,13 +8,15 @@ mod pattern;
 mod query;
 mod source;
 mod syntax_error;
-mod unsupported;
+mod words;
 
-pub(crate) use fragments::{Fragments, Piece};
+pub(crate) use cursor::Cursor;
+pub(crate) use fragments::{Fragments, Text};
 pub(crate) use lexer::{Kind, first_keyword};
-pub(crate) use pattern::{LooseFilter, Tree};
-pub(crate) use query::{Head, Query, parse, prologue};
+pub(crate) use pattern::{LooseFilter, Stand, Tree};
+pub(crate) use query::{Level, Query, parse, prologue};
 pub(crate) use source::Source;
+pub(crate) use words::AGGREGATES;
 
 /// Indexes into [`Source::tokens`].
 pub(crate) type Tokens = std::ops::Range<usize>;

@@ -3,7 +3,7 @@ use std::ops::Range;
 use bdpl_event::Place;
 
 use super::lexer::{Kind, Token, tokenize};
-use super::{Tokens, limits, unsupported};
+use super::{Tokens, limits};
 use crate::{Diagnostic, QueryLimits};
 
 /// A query's text and tokens, with brackets that match and within the limits.
@@ -15,11 +15,15 @@ pub(crate) struct Source<'a> {
     closers: Vec<usize>,
     /// What lies between the braces of each SERVICE.
     services: Vec<Tokens>,
+    /// The same for each EVENT, and each STATIC.
+    blocks: Vec<Tokens>,
+    statics: Vec<Tokens>,
 }
 
 impl<'a> Source<'a> {
     pub fn scan(file: &'a str, text: &'a str, limits: QueryLimits) -> Result<Self, Diagnostic> {
-        let mut source = Self { file, text, tokens: Vec::new(), closers: Vec::new(), services: Vec::new() };
+        let (tokens, closers, services, blocks, statics) = Default::default();
+        let mut source = Self { file, text, tokens, closers, services, blocks, statics };
         if text.len() > limits.bytes {
             let at = text.floor_char_boundary(limits.bytes);
             return Err(source
@@ -32,11 +36,18 @@ impl<'a> Source<'a> {
         }
         limits::check(&source, limits)?;
         source.match_brackets()?;
-        let braces = (0..source.tokens.len())
-            .filter(|at| source.is(*at, "SERVICE"))
-            .filter_map(|at| source.find(at..at + 4, &["{"]));
-        source.services = braces.map(|brace| brace..source.after(brace)).collect();
-        unsupported::check(&source)?;
+        [source.services, source.blocks, source.statics] =
+            [("SERVICE", 4), ("EVENT", 3), ("STATIC", 2)].map(|(keyword, reach)| {
+                let keywords = (0..source.tokens.len()).filter(|at| source.is(*at, keyword));
+                keywords
+                    .filter_map(|at| source.find(at..at + reach, &["{"]))
+                    .map(|brace| brace..source.after(brace))
+                    .collect()
+            });
+        if let Some(at) = source.find(0..source.tokens.len(), &["OPTIONALSEQ", "EQUALSOPTIONAL"]) {
+            let hint = "an optional step is written with the `?` quantifier, as in `A SEQ B? SEQ C`";
+            return Err(source.error(at, format!("{} is no part of BDPL: {hint}", source.text(at))));
+        }
         Ok(source)
     }
 
@@ -117,6 +128,30 @@ impl<'a> Source<'a> {
         self.services.iter().any(|tokens| tokens.contains(&at))
     }
 
+    /// The braces of the EVENT that the token is in.
+    pub fn block_around(&self, at: usize) -> Option<&Tokens> {
+        self.blocks.iter().find(|tokens| tokens.contains(&at))
+    }
+
+    pub fn is_in_static(&self, at: usize) -> bool {
+        self.statics.iter().any(|tokens| tokens.contains(&at))
+    }
+
+    pub fn has_static(&self) -> bool {
+        !self.statics.is_empty()
+    }
+
+    /// Whether the token is one of these keywords, with its `(`.
+    pub fn is_call(&self, at: usize, keywords: &[&str]) -> bool {
+        self.is(at + 1, "(") && self.is_any(at, keywords)
+    }
+
+    /// Whether it begins FIRST, LAST or an aggregate with EACH.
+    pub fn is_on_lists(&self, at: usize) -> bool {
+        self.is_call(at, &["FIRST", "LAST"])
+            || (self.is(at + 1, "(") && self.is(at + 2 + usize::from(self.is(at + 2, "DISTINCT")), "EACH"))
+    }
+
     pub fn is_spaced(&self, at: usize) -> bool {
         at == 0 || self.tokens[at - 1].bytes.end < self.tokens[at].bytes.start
     }
@@ -151,10 +186,6 @@ impl<'a> Source<'a> {
             text => format!("`{text}`"),
         };
         self.error(at, format!("expected {expected}, found {found}"))
-    }
-
-    pub fn not_supported(&self, at: usize, what: &str) -> Diagnostic {
-        self.error(at, format!("{what} is not supported yet"))
     }
 
     fn error_at(&self, bytes: Range<usize>, message: impl Into<String>) -> Diagnostic {

@@ -3,21 +3,33 @@
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_event::{Event, Hop, Lineage};
-use smallvec::SmallVec;
+use bdpl_event::{Event, Hop, Lineage, Time};
 
 use super::{Engine, Occasion, guarded};
 use crate::agenda::{Delivery, Way};
 use crate::matches::Match;
+use crate::query::Turn;
+use crate::results::{Batch, Products};
 use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
 
 #[derive(Debug)]
 pub(super) struct Completed {
     pub query: usize,
-    found: Box<Match>,
+    subject: Subject,
     occasion: Occasion,
     history: History,
 }
+
+#[derive(Debug)]
+enum Subject {
+    Match(Box<Match>),
+    /// That of this stage, whose timer was set for this time.
+    Window(usize, Time),
+}
+
+/// The rows of a window are as many as its groups. Each has a budget of its own for what it leads to, unless the chain is longer
+/// than this: a query that reads its own windows would otherwise multiply them at each step.
+const MOST_STACKED_WINDOWS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum History {
@@ -27,8 +39,12 @@ enum History {
 }
 
 impl Completed {
-    pub fn new(query: usize, found: Box<Match>, occasion: Occasion) -> Self {
-        Self { query, found, occasion, history: History::NotAsked }
+    pub fn of_match(query: usize, found: Box<Match>, occasion: Occasion) -> Self {
+        Self { query, subject: Subject::Match(found), occasion, history: History::NotAsked }
+    }
+
+    pub fn of_window(query: usize, stage: usize, due: Time, occasion: Occasion) -> Self {
+        Self { query, subject: Subject::Window(stage, due), occasion, history: History::Answered }
     }
 }
 
@@ -43,9 +59,12 @@ impl Engine {
             return;
         };
         let query = completed.query;
-        match answer.solutions {
-            Ok(solutions) => (completed.found.solutions, completed.history) = (solutions, History::Answered),
-            Err(suspension) => return self.suspend(query, suspension),
+        match (answer.solutions, &mut completed.subject) {
+            (Ok(solutions), Subject::Match(found)) => {
+                (found.solutions, completed.history) = (solutions, History::Answered)
+            }
+            (Ok(_), Subject::Window(..)) => {}
+            (Err(suspension), _) => return self.suspend(query, suspension),
         }
         // The request drew its random numbers from the next one.
         let mut turn = self.turn(query, Occasion::default());
@@ -62,7 +81,7 @@ impl Engine {
         }
         let completed = self.completed.pop_front()?;
         let query = completed.query;
-        if let Err(suspension) = guarded(|| self.finish(completed)) {
+        if let Err(suspension) = guarded(|| self.conclude(completed)) {
             self.suspend(query, suspension);
         }
         None
@@ -76,58 +95,79 @@ impl Engine {
         }
         let (query, occasion) = (next.query, next.occasion);
         let program = self.queries[query].program.clone();
-        let solutions = program.results.widen(next.found.solutions.clone());
-        let mut context = self.turn(query, occasion).context;
-        context.entropy = context.random();
-        // A deadline lies after the last event, and so sees it.
-        let before = self.tally.position + u64::from(occasion.is_firing);
+        let Subject::Match(found) = &next.subject else { return None };
+        let solutions = program.results.widen(found.solutions.clone());
+        let Turn { mut context, schema, .. } = self.turn(query, occasion);
+        (context.entropy, context.statics) = (context.random(), None);
+        // A timer lies after the last event, and so sees it.
+        let before = self.tally.position + u64::from(occasion.is_timed);
         Some(HistoricRequest {
             program,
             solutions,
             context,
             most_solutions: self.limits.solutions,
             before,
+            held_at: occasion.held_at,
+            schema,
             ticket: self.last_ticket,
         })
     }
 
-    fn finish(&mut self, Completed { query, found, occasion, .. }: Completed) -> Result<(), Suspension> {
+    fn conclude(
+        &mut self,
+        Completed { query, subject, mut occasion, .. }: Completed,
+    ) -> Result<(), Suspension> {
         let program = self.queries[query].program.clone();
         let (results, plan, limits) = (&program.results, &program.plan, self.limits);
-        let mut turn = self.turn(query, occasion);
-        let mut solutions = results.widen(found.solutions);
-        if let Some(historic) = results.historic.as_ref().filter(|historic| !historic.reads_data) {
-            solutions = historic.extend(&solutions, None, &mut turn.context, limits.solutions)?;
-        }
-        if let Some(having) = &results.having {
-            having.apply(&mut solutions, found.extent.last_time, &mut turn)?;
-        }
-        let mut context = turn.context;
-
-        let (mut rows, mut chosen) = (SmallVec::<[_; 1]>::new(), Vec::new());
-        match results.template {
-            Some(_) => chosen = results.chosen(&mut solutions, &mut context),
-            None => results.rows(&mut solutions, &mut context, |values| rows.push(values)),
+        let (mut turn, mut products, mut members) =
+            (self.turn(query, occasion), Products::new(), smallvec::SmallVec::new());
+        match subject {
+            Subject::Window(stage, due) => results.stages[stage].on_due(due, &mut turn, &mut products)?,
+            Subject::Match(found) => {
+                let mut solutions = results.widen(found.solutions);
+                if let Some(historic) = results.historic.as_ref().filter(|historic| !historic.reads_data) {
+                    solutions = historic.extend(&solutions, None, &mut turn.context, limits.solutions)?;
+                }
+                results.of_match(
+                    Batch::new(solutions, [found.extent.first_time, found.extent.last_time]),
+                    &mut turn,
+                    &mut products,
+                )?;
+                if !results.is_grouped {
+                    members = found.members;
+                }
+            }
         }
         // Past the budget, expressions only seem to have no value.
-        context.spend(0)?;
-        self.queries[query].state.entropy = context.entropy;
+        turn.context.spend(0)?;
+        turn.state.entropy = turn.context.entropy;
+        drop(turn);
 
-        let matched = (&found.members[..], &found.extent);
-        if let Some(template) = results.template.as_ref().filter(|_| !chosen.is_empty()) {
-            return self.publish(query, occasion, |serial| {
-                template.derive(plan, matched, &chosen, serial, limits.event_bytes)
-            });
-        }
-        for values in rows {
-            if self.conduct.publishes_rows {
-                let template = results.row_template(plan);
-                self.publish(query, occasion, |serial| {
-                    template.derive(plan, matched, &[&values], serial, limits.event_bytes)
+        let is_one_of_many = results.is_grouped && occasion.cause.depth < MOST_STACKED_WINDOWS;
+        for (case, batch) in &products {
+            let template = results.cases.get(*case).map(|(template, _)| template);
+            for solution in batch.solutions.iter().take(if template.is_some() { 1 } else { usize::MAX }) {
+                if template.is_none() && !self.conduct.publishes_rows {
+                    self.count_result(query);
+                    self.outbox.push_back(Output::Row { query: plan.clone(), values: results.row(solution) });
+                    continue;
+                }
+                if is_one_of_many {
+                    occasion.cause = self.agenda.cause_beside(occasion.cause);
+                }
+                let matched = (&members[..], results.times_of(batch, solution));
+                self.publish(query, occasion, |serial| match template {
+                    Some(template) => {
+                        template.derive(plan, matched, batch.solutions.iter(), serial, limits.event_bytes)
+                    }
+                    None => results.row_template(plan).derive(
+                        plan,
+                        matched,
+                        [&results.row(solution)[..]].into_iter(),
+                        serial,
+                        limits.event_bytes,
+                    ),
                 })?;
-            } else {
-                self.count_result(query);
-                self.outbox.push_back(Output::Row { query: plan.clone(), values });
             }
         }
         Ok(())
@@ -163,6 +203,7 @@ impl Engine {
                 self.agenda.push_derived(Delivery {
                     event: event.clone(),
                     arrival,
+                    place: None,
                     cause,
                     author: Some(author),
                     is_named_only: plan.columns().is_some(),

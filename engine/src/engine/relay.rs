@@ -3,6 +3,7 @@
 use bdpl_event::{Event, Firing, Lineage, Time};
 
 use super::Engine;
+use super::timing::Mover;
 use crate::agenda::{Cause, Delivery, Task, Way};
 use crate::timers::{Due, Rank};
 
@@ -27,6 +28,7 @@ impl Engine {
                 Delivery {
                     event,
                     arrival: deadlines.last().map_or(arrival, |(.., firing)| firing.due),
+                    place: None,
                     cause: Cause::at_depth(depth as u32),
                     author: lineage.hops().last().map(|hop| hop.query),
                     is_named_only,
@@ -51,21 +53,26 @@ impl Engine {
         };
         lineage.deadlines().filter(is_new).find_map(|(at, query, firing)| {
             let parent: Lineage = lineage.hops()[..at].iter().copied().collect();
-            let bound = Due::new(firing.due, Rank::Deadline { shallowness: u8::MAX }, query, 0);
+            let bound = Due::new(firing.due, Rank::FIRST, query, 0);
             match self.agenda.find(&parent)? {
                 Task::Deliver(delivery) => {
-                    let (moves, arrival) =
-                        (self.clocks.moved_by(delivery, self.conduct.follows_wall), delivery.arrival);
+                    let moves = self.clocks.moved_by(delivery, self.conduct.follows_wall);
+                    let mover = Mover {
+                        lineage: parent,
+                        arrival: delivery.arrival,
+                        cause: delivery.cause,
+                        on_wall: None,
+                    };
                     self.clocks.next_due(&moves).filter(|(due, _)| *due < bound)?;
-                    let (due, timer) = self.clocks.pop_due(&moves)?;
-                    self.on_due(due, timer, arrival, None, &parent);
+                    let timer = self.clocks.pop_due(&moves)?;
+                    self.on_due(timer, &mover);
                 }
                 &Task::Tick(wall) => {
                     self.clocks.next_idle().filter(|(at, due, _)| Due { time: *at, ..*due } < bound)?;
-                    let (due_at, due, timer) = self.clocks.pop_idle(wall)?;
-                    self.on_due(due, timer, due_at, Some(due_at), &parent);
+                    let (due_at, timer) = self.clocks.pop_idle(wall)?;
+                    self.on_due(timer, &Mover::tick(parent, due_at));
                 }
-                Task::Advance(_) => return None,
+                Task::Advance(_) | Task::Flush | Task::Finish => return None,
             }
             Some(())
         })

@@ -14,7 +14,7 @@ pub struct Stats {
     pub events: u64,
     /// Rows and derived events.
     pub results: u64,
-    /// Matches that came too late for their NOT to be decided.
+    /// Matches that came too late for their NOT or their window, and events that did for LATENESS.
     pub late: u64,
     /// Matches whose FOR expression gave no time.
     pub without_deadline: u64,
@@ -57,7 +57,7 @@ impl Engine {
         let states = || self.queries.iter().map(|(_, query)| &query.state);
         let pending =
             self.queries.iter().flat_map(|(_, query)| query.program.stores.iter().zip(&query.state.stores));
-        let pending = pending.filter(|(spec, _)| spec.rank == Rank::Deadline { shallowness: u8::MAX });
+        let pending = pending.filter(|(spec, _)| spec.rank == Rank::DEADLINE);
         let Tally { events, results, late, without_deadline, waiting, peak_waiting, .. } = self.tally;
         Stats {
             events,

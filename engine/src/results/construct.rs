@@ -5,14 +5,16 @@ use bdpl_compiler::{Form, Plan};
 use bdpl_event::vocab::{
     self, END_TIME, ENGINE_SOURCE, EVENT_PATTERN, IDS, MEMBERS, PATTERNS, SOURCE, START_TIME,
 };
-use bdpl_event::{Defaults, Digest, Draft, Event, Term, Triple};
+use bdpl_event::{Defaults, Digest, Draft, Event, Term, Time, Triple};
+use bdpl_sparql::List;
 use bdpl_sparql::algebra::{constant_in, positions};
 use foldhash::HashSet;
+use smallvec::SmallVec;
 use spargebra::term::{TermPattern, TriplePattern};
 
 use super::Layout;
 use crate::Notice;
-use crate::matches::{Extent, Member, Solution};
+use crate::matches::{Member, Solution};
 
 #[derive(Debug)]
 pub(crate) struct Template {
@@ -70,16 +72,16 @@ impl Template {
     }
 
     /// `serial` counts the query's results. With the members it decides the id, so a replay gives the same one.
-    pub fn derive(
+    pub fn derive<'s>(
         &self,
         plan: &Plan,
-        (members, extent): (&[Member], &Extent),
-        solutions: &[&Solution],
+        (members, [first_time, last_time]): (&[Member], [Time; 2]),
+        solutions: impl Iterator<Item = &'s Solution>,
         serial: u64,
         max_bytes: usize,
     ) -> Result<Event, Notice> {
         let mut digest = Digest::new();
-        digest.bytes(&plan.fingerprint.to_be_bytes()).number(serial).number(extent.last_time.0);
+        digest.bytes(&plan.fingerprint.to_be_bytes()).number(serial).number(last_time.0);
         members.iter().fold(&mut digest, |digest, member| digest.term(member.event.id()));
         let id = format!("{}{:032x}", self.id_prefix, digest.finish());
         let node = Term::iri(&format!("{id}#event"));
@@ -90,7 +92,7 @@ impl Template {
             .filter(|triple| triple.subject == node)
             .map(|triple| triple.predicate.clone())
             .collect();
-        let start = extent.first_time.to_term();
+        let start = first_time.to_term();
         let unsaid = [(&*START_TIME, &start), (&*EVENT_PATTERN, &self.pattern), (&*SOURCE, &*ENGINE_SOURCE)]
             .into_iter();
         let unsaid = unsaid.chain(members.iter().map(|member| (&*MEMBERS, member.event.node())));
@@ -99,30 +101,29 @@ impl Template {
                 .filter(|(predicate, _)| !said.contains(*predicate))
                 .map(|(predicate, object)| Triple::new(&node, predicate, object)),
         );
-        let defaults = Defaults { stream: &self.stream, time: extent.last_time, serial, seed: None };
+        let defaults = Defaults { stream: &self.stream, time: last_time, serial, seed: None };
         Draft { name: None, triples }
             .finish_derived(Term::iri(&id), node, defaults)
             .map_err(Notice::InvalidEvent)
     }
 
-    fn instantiate(
+    /// A list gives a triple for each round, and two in one triple go side by side.
+    fn instantiate<'s>(
         &self,
         node: &Term,
-        solutions: &[&Solution],
+        solutions: impl Iterator<Item = &'s Solution>,
         max_bytes: usize,
     ) -> Result<Vec<Triple>, Notice> {
         let (mut triples, mut seen, mut bytes) = (Vec::new(), HashSet::default(), 0);
-        for (number, solution) in solutions.iter().enumerate() {
+        for (number, solution) in solutions.enumerate() {
             let term = |position: &Position| match position {
                 Position::Constant(term) => Some(term.clone()),
                 Position::Slot(slot) => solution[*slot].clone(),
                 Position::EventNode => Some(node.clone()),
                 Position::Blank(label) => Some(Term::blank(&format!("{label} {number}"))),
             };
-            for positions in &self.triples {
-                let [Some(subject), Some(predicate), Some(object)] = positions.each_ref().map(term) else {
-                    continue;
-                };
+            for terms in self.triples.iter().flat_map(|positions| by_round(positions.each_ref().map(term))) {
+                let [Some(subject), Some(predicate), Some(object)] = terms else { continue };
                 let triple = Triple { subject, predicate, object };
                 if !triple.is_valid() || !seen.insert(triple.clone()) {
                     continue;
@@ -138,4 +139,15 @@ impl Template {
         triples.sort_by_key(|triple| triple.subject == *node);
         Ok(triples)
     }
+}
+
+fn by_round(terms: [Option<Term>; 3]) -> SmallVec<[[Option<Term>; 3]; 1]> {
+    let mut lists = terms.each_ref().map(|term| List::items(term.as_ref()?));
+    if lists.iter().all(Option::is_none) {
+        drop(lists);
+        return [terms].into();
+    }
+    let mut next =
+        |at: usize| lists[at].as_mut().map_or(Some(terms[at].clone()), |items| Some(items.next()?.1));
+    std::iter::from_fn(|| Some([next(0)?, next(1)?, next(2)?])).collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bdpl_compiler::Plan;
 use bdpl_event::Term;
 use bdpl_sparql::algebra::reads_data;
-use bdpl_sparql::{Cell, Context, Fault, Pattern, Source, Typing};
+use bdpl_sparql::{Cell, Context, Entailed, Fault, Pattern, Schema, Source, Typing};
 
 use super::Layout;
 use crate::Suspension;
@@ -81,6 +81,8 @@ pub struct HistoricRequest {
     pub(crate) context: Context,
     pub(crate) most_solutions: usize,
     pub(crate) before: u64,
+    pub(crate) held_at: Option<u64>,
+    pub(crate) schema: Option<Arc<Schema>>,
     pub(crate) ticket: u64,
 }
 
@@ -106,7 +108,12 @@ impl HistoricRequest {
 
     /// The historic part must see just the events whose positions are below this.
     pub fn before(&self) -> u64 {
-        self.before
+        self.held_at.unwrap_or(self.before)
+    }
+
+    /// If LATENESS has held the event that completed the match: its [place](crate::Audience::place).
+    pub fn held_at(&self) -> Option<u64> {
+        self.held_at
     }
 
     /// The answer that has these [cells](HistoricAnswer::cells). With none, the match is dropped.
@@ -122,6 +129,8 @@ impl HistoricRequest {
 
     /// Fails only if the store does, and may then be tried again.
     pub fn evaluate(&self, history: &dyn Source) -> Result<HistoricAnswer, Fault> {
+        let entailed = self.schema.clone().map(|schema| Entailed(history, schema));
+        let history = entailed.as_ref().map_or(history, |entailed| entailed);
         let extend = |historic: &Historic| {
             guarded(|| {
                 historic.extend(

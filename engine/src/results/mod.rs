@@ -1,43 +1,70 @@
-//! What becomes of a completed match: the historic part, HAVING, the solution modifiers, and then rows or an event.
+//! What becomes of a completed match: the historic part, a stage for each SELECT, THROTTLE, and then rows or events.
 
 mod construct;
-mod having;
+mod grouping;
 mod historic;
+mod stage;
+mod throttle;
+mod window;
 
-use std::cmp::Ordering;
 use std::sync::OnceLock;
 
-use bdpl_compiler::{Form, Plan};
-use bdpl_event::Term;
+use bdpl_compiler::{Form, Output, Plan, Window};
+use bdpl_event::vocab::XSD_INTEGER;
+use bdpl_event::{Term, Time};
+use bdpl_sparql::Expr;
 use bdpl_sparql::algebra::{Variables, mentioned, positions, slot_in, variable_in};
-use bdpl_sparql::{Context, Expr, Typing, order_key};
-use foldhash::HashSet;
-use oxrdf::Variable;
-use spargebra::algebra::{AggregateExpression, Expression, OrderExpression};
-
 pub(crate) use construct::Template;
-pub(crate) use having::{Having, HavingState};
 pub(crate) use historic::Historic;
 pub use historic::{HistoricAnswer, HistoricRequest};
+use oxrdf::Variable;
+use smallvec::{SmallVec, smallvec};
+use spargebra::algebra::{Expression, OrderExpression};
+use stage::Stage;
+use throttle::Throttle;
+pub(crate) use window::WindowSlot;
 
+use crate::Suspension;
 use crate::matches::{Solution, Solutions};
+use crate::program::Builder;
+use crate::query::Turn;
 
 #[derive(Debug)]
 pub(crate) struct Results {
     pub historic: Option<Historic>,
-    pub having: Option<Having>,
-    pub template: Option<Template>,
+    pub stages: Vec<Stage>,
+    /// Each CONSTRUCT, with its WHEN.
+    pub cases: Vec<(Template, Option<Expr>)>,
+    is_for_each_row: bool,
+    /// Whether its results are of groups, and not of matches.
+    pub is_grouped: bool,
+    throttle: Option<Throttle>,
     row_template: OnceLock<Box<Template>>,
-    /// SELECT's expressions, each with its slot.
-    computed: Vec<(usize, Expr)>,
-    /// Each key, and whether it descends.
-    order: Vec<(Expr, bool)>,
-    columns: Vec<usize>,
-    is_distinct: bool,
-    offset: usize,
-    limit: usize,
+    /// The slots of those for MATCHED.
+    pub marks: Vec<usize>,
+    /// Those of WINDOW_START and WINDOW_END, and the window that limits the whole match.
+    bounds: Option<([usize; 2], Option<Window>)>,
+    /// The slot that tells which of a batch's times a solution has.
+    origin: usize,
     /// The slots of the real-time part, and then those that are bound from here on.
     pub width: usize,
+}
+
+/// The solutions of one match, or of one evaluation in one partition.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub solutions: Solutions,
+    /// The first and the last time of all, or of each that the results' `origin` tells apart.
+    times: SmallVec<[[Time; 2]; 1]>,
+}
+
+/// Each batch gives its rows, or one event by the CONSTRUCT with that number.
+pub(crate) type Products = SmallVec<[(usize, Batch); 1]>;
+
+impl Batch {
+    pub fn new(solutions: Solutions, times: [Time; 2]) -> Self {
+        Self { solutions, times: smallvec![times] }
+    }
 }
 
 /// Gives slots to variables as they turn up.
@@ -51,81 +78,104 @@ impl Layout<'_> {
         slot_in(&mut self.variables, variable)
     }
 
+    /// `name` has a space in it, so that no query has it.
+    fn hidden(&mut self, name: &str) -> usize {
+        self.slot(&Variable::new_unchecked(name))
+    }
+
     fn expression(&mut self, expression: &Expression) -> Expr {
         Expr::new(expression, &self.plan.dialect, &mut |variable| self.slot(variable))
     }
 }
 
 impl Results {
-    /// `variables` are in the slots of the real-time part's solutions.
-    pub fn new(plan: &Plan, mut variables: Vec<Variable>) -> Self {
-        variables.push(Variable::new_unchecked("never bound"));
-        let mut layout = Layout { plan, variables };
-        let output = &plan.output;
-        let (mut computed, mut columns, mut template, mut is_distinct) =
-            (Vec::new(), Vec::new(), None, false);
-        match &output.form {
-            Form::Select { variables, computed: expressions, is_distinct: distinct } => {
-                computed = expressions
-                    .iter()
-                    .map(|(variable, expression)| (layout.slot(variable), layout.expression(expression)))
-                    .collect();
-                columns = variables.iter().map(|variable| layout.slot(variable)).collect();
-                is_distinct = *distinct;
-            }
-            Form::Construct { template: triples } => template = Some(Template::new(triples, &mut layout)),
-        }
-        let order = output.order.iter().map(|key| match key {
-            OrderExpression::Asc(key) => (layout.expression(key), false),
-            OrderExpression::Desc(key) => (layout.expression(key), true),
-        });
+    pub fn new(builder: &mut Builder<'_>) -> Self {
+        let (plan, output) = (builder.plan, &builder.plan.output);
+        let mut layout = Layout { plan, variables: builder.variables.clone() };
+        let unbound = layout.hidden("never bound");
+        let mut stages = Vec::from_iter(
+            output.stages.iter().enumerate().map(|(number, stage)| Stage::new(number, stage, &mut layout)),
+        );
+        let case = |case: &bdpl_compiler::Case| {
+            (
+                Template::new(&case.template, &mut layout),
+                case.when.as_ref().map(|when| layout.expression(when)),
+            )
+        };
+        let cases = output.form.cases().iter().map(case).collect();
+        let last_grouping = stages
+            .iter()
+            .filter_map(|stage| stage.grouping.as_ref())
+            .rfind(|grouping| !grouping.keeps_solutions);
+        let (is_grouped, key) = (
+            last_grouping.is_some(),
+            last_grouping.map_or(builder.partition().slots, |grouping| grouping.copies.clone()),
+        );
+        let bounds = output.has_bounds.then(|| Output::BOUNDS.map(|name| layout.hidden(name)));
+        let (marks, origin) =
+            (builder.slots(&output.marks), if is_grouped { layout.hidden("its times") } else { unbound });
+        // Last, so that it knows which of its variables anything uses.
+        let historic = plan.historic.as_ref().map(|historic| Historic::new(historic, &mut layout));
+        let lasting = [
+            &marks[..],
+            &key,
+            &builder.partition().slots,
+            &[origin],
+            bounds.as_ref().map_or(&[], |slots| &slots[..]),
+        ]
+        .concat();
+        stages
+            .iter_mut()
+            .rev()
+            .skip(1)
+            .for_each(|inner| inner.drop_all_but(&lasting, layout.variables.len()));
         Self {
-            order: order.collect(),
-            having: plan.having.as_ref().map(|having| Having::new(having, &mut layout)),
-            // Last, so that it knows which of its variables anything uses.
-            historic: plan.historic.as_ref().map(|historic| Historic::new(historic, &mut layout)),
-            template,
+            historic,
+            stages,
+            cases,
+            is_for_each_row: matches!(output.form, Form::Construct { is_for_each_row: true, .. }),
+            is_grouped,
+            throttle: plan.options.throttle.map(|span| Throttle::new(span, key, builder)),
             row_template: OnceLock::new(),
-            computed,
-            columns,
-            is_distinct,
-            offset: output.offset,
-            limit: output.limit.unwrap_or(usize::MAX),
+            marks,
+            bounds: bounds.map(|slots| (slots, plan.root().windows.last().copied())),
+            origin,
             width: layout.variables.len(),
         }
     }
 
     /// Every variable that matters once a match is complete.
     pub fn used_variables(plan: &Plan) -> Variables {
-        let mut expressions: Vec<&Expression> = plan
-            .output
-            .order
+        let mut used: Variables = plan
+            .historic
             .iter()
-            .map(|(OrderExpression::Asc(key) | OrderExpression::Desc(key))| key)
+            .flat_map(|historic| &historic.inputs)
+            .chain(&plan.output.marks)
+            .cloned()
             .collect();
-        let mut used: Variables = plan.historic.iter().flat_map(|historic| historic.inputs.clone()).collect();
-        match &plan.output.form {
-            Form::Select { variables, computed, .. } => {
-                used.extend(variables.iter().cloned());
-                expressions.extend(computed.iter().map(|(_, expression)| expression));
-            }
-            Form::Construct { template } => {
-                used.extend(
-                    template.iter().flat_map(positions).filter_map(|position| variable_in(&position)),
+        let mut expressions: Vec<&Expression> = Vec::new();
+        for stage in &plan.output.stages {
+            used.extend(stage.columns.iter().flatten().cloned());
+            expressions.extend(
+                stage.order.iter().map(|(OrderExpression::Asc(key) | OrderExpression::Desc(key))| key),
+            );
+            expressions.extend(stage.computed.iter().map(|(_, expression)| expression).chain(&stage.having));
+            if let Some(grouping) = &stage.grouping {
+                used.extend(grouping.visible.iter().cloned());
+                expressions.extend(
+                    grouping
+                        .keys
+                        .iter()
+                        .map(|(_, key)| key)
+                        .chain(grouping.aggregates.iter().flat_map(|(_, call)| &call.argument)),
                 );
             }
         }
-        if let Some(having) = &plan.having {
-            expressions.push(&having.condition);
-            for (_, aggregate) in &having.aggregates {
-                match aggregate {
-                    AggregateExpression::FunctionCall { expr, .. } => expressions.push(expr),
-                    AggregateExpression::CountSolutions { distinct: true } => {
-                        used.extend(having::all_variables(plan));
-                    }
-                    AggregateExpression::CountSolutions { distinct: false } => {}
-                }
-            }
+        for case in plan.output.form.cases() {
+            used.extend(
+                case.template.iter().flat_map(positions).filter_map(|position| variable_in(&position)),
+            );
+            expressions.extend(&case.when);
         }
         used.extend(expressions.into_iter().flat_map(mentioned));
         used
@@ -136,61 +186,121 @@ impl Results {
         if solutions.width() == self.width { solutions } else { Solutions::of(self.width, solutions.iter()) }
     }
 
-    /// SELECT's rows.
-    pub fn rows(
+    /// Takes the solutions of a match.
+    #[inline]
+    pub fn of_match(
         &self,
-        solutions: &mut Solutions,
-        context: &mut Context,
-        emit: impl FnMut(Vec<Option<Term>>),
-    ) {
-        for solution in solutions.iter_mut() {
-            for (slot, expression) in &self.computed {
-                solution[*slot] = expression.evaluate(solution, None, context);
-            }
+        mut batch: Batch,
+        turn: &mut Turn<'_>,
+        products: &mut Products,
+    ) -> Result<(), Suspension> {
+        if let Some((_, Some(window))) = self.bounds {
+            let time = if let Window::Sliding(_) = window { turn.context.now } else { batch.times[0][0] };
+            batch.solutions.iter_mut().for_each(|solution| self.set_bounds(solution, window.bounds(time)));
         }
-        self.sort(solutions, context);
-        let mut seen = self.is_distinct.then(HashSet::default);
-        let rows = solutions
+        self.pass(0, batch, turn, products)
+    }
+
+    /// Gives a batch to the stage with this number, or to what comes after the last.
+    fn pass(
+        &self,
+        stage: usize,
+        batch: Batch,
+        turn: &mut Turn<'_>,
+        products: &mut Products,
+    ) -> Result<(), Suspension> {
+        match self.stages.get(stage) {
+            _ if batch.solutions.is_empty() => Ok(()),
+            Some(stage) => stage.take(batch, turn, products),
+            None if self.is_grouped && self.throttle.is_some() => {
+                self.rows_of(&batch).try_for_each(|row| self.produce(row, turn, products))
+            }
+            None => self.produce(batch, turn, products),
+        }
+    }
+
+    /// What one match, or one group, gives is throttled together.
+    fn produce(&self, batch: Batch, turn: &mut Turn<'_>, products: &mut Products) -> Result<(), Suspension> {
+        let before = products.len();
+        let key = self
+            .throttle
+            .as_ref()
+            .and_then(|_| batch.solutions.iter().next())
+            .map(|first| (first.to_vec(), self.times_of(&batch, first)[1]));
+        match &self.cases[..] {
+            _ if self.is_for_each_row => {
+                self.rows_of(&batch).try_for_each(|row| self.choose_cases(&row, turn, products))?
+            }
+            [] | [(_, None)] => products.push((0, batch)),
+            _ => self.choose_cases(&batch, turn, products)?,
+        }
+        if let Some((throttle, (like, time))) =
+            self.throttle.as_ref().zip(key).filter(|_| products.len() > before)
+            && !throttle.admits(&like, time, turn)?
+        {
+            products.truncate(before);
+        }
+        Ok(())
+    }
+
+    fn choose_cases(
+        &self,
+        batch: &Batch,
+        turn: &mut Turn<'_>,
+        products: &mut Products,
+    ) -> Result<(), Suspension> {
+        for (number, (_, when)) in self.cases.iter().enumerate() {
+            let chosen = batch.solutions.iter().filter(|solution| {
+                when.as_ref().is_none_or(|when| when.holds(*solution, None, &mut turn.context))
+            });
+            let solutions = Solutions::of(self.width, chosen);
+            products.extend(
+                (!solutions.is_empty()).then(|| (number, Batch { solutions, times: batch.times.clone() })),
+            );
+        }
+        if self.is_grouped {
+            turn.context.renew()?;
+        }
+        Ok(())
+    }
+
+    fn rows_of<'a>(&'a self, batch: &'a Batch) -> impl Iterator<Item = Batch> + 'a {
+        batch
+            .solutions
             .iter()
-            .map(|solution| self.columns.iter().map(|slot| solution[*slot].clone()).collect::<Vec<_>>());
-        self.slice(rows.filter(|row| seen.as_mut().is_none_or(|seen| seen.insert(row.clone()))))
-            .for_each(emit);
+            .map(|solution| Batch::new(Solutions::of(self.width, [solution]), self.times_of(batch, solution)))
+    }
+
+    /// The first and the last.
+    pub fn times_of(&self, batch: &Batch, solution: &Solution) -> [Time; 2] {
+        let number = solution[self.origin].as_ref().filter(|_| batch.times.len() > 1).and_then(Term::integer);
+        batch.times[number.unwrap_or_default() as usize]
+    }
+
+    /// Adds a group's solution to a batch.
+    fn add_to(&self, batch: &mut Batch, solution: impl IntoIterator<Item = Option<Term>>, times: [Time; 2]) {
+        if batch.times.last() != Some(&times) {
+            batch.times.push(times);
+        }
+        batch.solutions.push(solution)[self.origin] =
+            (batch.times.len() > 1).then(|| Term::typed(&(batch.times.len() - 1).to_string(), &XSD_INTEGER));
+    }
+
+    fn set_bounds(&self, solution: &mut Solution, bounds: [Time; 2]) {
+        self.bounds
+            .iter()
+            .flat_map(|(slots, _)| slots.iter().zip(bounds))
+            .for_each(|(slot, time)| solution[*slot] = Some(time.to_term()));
+    }
+
+    /// A SELECT's row.
+    #[inline]
+    pub fn row(&self, solution: &Solution) -> Vec<Option<Term>> {
+        self.stages[self.stages.len() - 1].row(solution)
     }
 
     /// What makes an event of one of SELECT's rows.
     pub fn row_template(&self, plan: &Plan) -> &Template {
         self.row_template.get_or_init(|| Box::new(Template::of_rows(plan)))
-    }
-
-    /// The solutions that a CONSTRUCT is made from.
-    pub fn chosen<'a>(&self, solutions: &'a mut Solutions, context: &mut Context) -> Vec<&'a Solution> {
-        self.sort(solutions, context);
-        self.slice(solutions.iter()).collect()
-    }
-
-    fn slice<T>(&self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
-        items.skip(self.offset).take(self.limit)
-    }
-
-    fn sort(&self, solutions: &mut Solutions, context: &mut Context) {
-        if self.order.is_empty() || !solutions.exceeds(1) {
-            return;
-        }
-        let mut keys_of = |solution: &Solution| -> Vec<String> {
-            self.order
-                .iter()
-                .map(|(key, _)| order_key(key.evaluate(solution, None, context).as_ref(), Typing::Loose))
-                .collect()
-        };
-        let mut keyed: Vec<_> = solutions.iter().map(|solution| (keys_of(solution), solution)).collect();
-        keyed.sort_by(|(a, _), (b, _)| {
-            let orders = a
-                .iter()
-                .zip(b)
-                .zip(&self.order)
-                .map(|((a, b), (_, descends))| if *descends { b.cmp(a) } else { a.cmp(b) });
-            orders.fold(Ordering::Equal, Ordering::then)
-        });
-        *solutions = Solutions::of(self.width, keyed.into_iter().map(|(_, solution)| solution));
     }
 }

@@ -1,27 +1,38 @@
 //! `EVENT ?id { P }`: an event matches if P, with the block's filters, has a solution on its graph and its time is
-//! inside the windows. Keeps nothing.
+//! inside the windows. It gives a match for each partition that has solutions, and keeps nothing unless it has PREV.
 
 use std::borrow::Cow;
 
-use bdpl_compiler::{NodeId, Streams, Window};
-use bdpl_event::{Event, Time};
-use bdpl_sparql::Pattern;
-use bdpl_sparql::algebra::mentioned;
-use smallvec::smallvec;
+use bdpl_compiler::{NodeId, Operator, Streams, Window};
+use bdpl_event::{Event, Term};
+use bdpl_sparql::algebra::{children_mut, mentioned};
+use bdpl_sparql::{Cell, Pattern};
+use smallvec::{SmallVec, smallvec};
 use spargebra::algebra::GraphPattern;
 
+use super::previous::Previous;
 use crate::Suspension;
-use crate::matches::{Extent, Match, Member, Solutions};
+use crate::matches::{Extent, Match, Member, Solutions, agree};
+use crate::partition::split;
 use crate::program::Builder;
-use crate::query::Turn;
+use crate::query::{Sighting, Turn};
 
 #[derive(Debug)]
 pub(crate) struct Block {
     node: NodeId,
-    pattern: Pattern,
+    whole: Compiled,
     streams: Streams,
     windows: Vec<Window>,
-    /// Whether the pattern takes the event's id as its one input.
+    /// Without the filters, where it matters which events match just the triples.
+    triples: Option<Box<(Compiled, Option<Previous>)>>,
+    /// The CONSECUTIVE whose rows those are.
+    pub row_of: Option<NodeId>,
+}
+
+#[derive(Debug)]
+struct Compiled {
+    /// Its inputs are the event's id if it reads that, and the value of each PREV.
+    pattern: Pattern,
     reads_id: bool,
     id_slot: Option<usize>,
     /// From a cell of the pattern's solutions to a slot of the match's.
@@ -29,61 +40,161 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn new(node: NodeId, block: &bdpl_compiler::Block, builder: &Builder<'_>) -> Self {
-        let planned = &builder.plan.nodes[node];
+    pub fn new(node: NodeId, block: &bdpl_compiler::Block, builder: &mut Builder<'_>) -> Self {
+        let (nodes, planned) = (&builder.plan.nodes, &builder.plan.nodes[node]);
         let filtered = |inner, filter: &bdpl_compiler::Filter| GraphPattern::Filter {
             expr: filter.expression.clone(),
             inner: Box::new(inner),
         };
-        let algebra = planned.filters.iter().fold(block.pattern.clone(), filtered);
-        let input = block.id.clone().filter(|id| mentioned(&algebra).contains(id));
-        let pattern = Pattern::new(&algebra, input.as_slice(), &builder.plan.dialect);
-        let cells = pattern.variables().iter().enumerate();
+        let mut around = std::iter::successors(Some(node), |child| {
+            nodes[*child].parent.filter(|parent| !nodes[*parent].operator.is_switched_by(*child))
+        });
+        let row_of = around.find(|outer| matches!(nodes[*outer].operator, Operator::Consecutive { .. }));
+        let triples = (row_of.is_some() || !block.previous.is_empty()).then(|| {
+            let mut pattern = block.pattern.clone();
+            drop_filters(&mut pattern);
+            Box::new((Compiled::new(&pattern, block, builder), Previous::new(node, block, builder)))
+        });
         Self {
             node,
-            exports: cells.filter_map(|(cell, variable)| Some((cell, builder.slot(variable)?))).collect(),
-            pattern,
+            whole: Compiled::new(
+                &planned.filters.iter().fold(block.pattern.clone(), filtered),
+                block,
+                builder,
+            ),
             streams: block.streams.clone(),
             windows: planned.windows.clone(),
-            reads_id: input.is_some(),
+            triples,
+            row_of,
+        }
+    }
+
+    #[inline]
+    pub fn offer(&self, sighting: Sighting<'_>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        if !self.streams.contains(sighting.event.stream()) || !turn.is_inside(&self.windows, sighting.time) {
+            return Ok(());
+        }
+        if let Some((triples, previous)) = self.triples.as_deref() {
+            return self.offer_in_steps(sighting, triples, previous.as_ref(), turn);
+        }
+        let solutions = self.whole.solve(sighting.event, &[], turn)?;
+        if turn.program.partition.slots.is_empty() {
+            self.pass_on(sighting, solutions, turn)
+        } else {
+            split(&turn.program.partition, solutions)
+                .into_iter()
+                .try_for_each(|some| self.pass_on(sighting, some, turn))
+        }
+    }
+
+    /// The triples tell the partitions, and each of those has its own previous values.
+    #[inline(never)]
+    fn offer_in_steps(
+        &self,
+        sighting: Sighting<'_>,
+        triples: &Compiled,
+        previous: Option<&Previous>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
+        let (partition, extent) = (&turn.program.partition, Extent::at(turn.position, sighting.time));
+        let unknown = vec![None; previous.map_or(0, Previous::count)];
+        for unfiltered in split(partition, triples.solve(sighting.event, &unknown, turn)?) {
+            let like = &unfiltered.cells()[..unfiltered.width()];
+            let values =
+                previous.map(|previous| previous.values(like, &self.windows, turn)).unwrap_or_default();
+            let solve = |compiled: &Compiled, turn: &mut Turn<'_>| {
+                let mut solutions = compiled.solve(sighting.event, &values, turn)?;
+                solutions.retain(|solution| agree(&partition.slots, solution, like));
+                Ok::<_, Suspension>(solutions)
+            };
+            if let Some(previous) = previous {
+                let computed = previous.is_computed_from.then(|| solve(triples, turn)).transpose()?;
+                let present = computed.as_ref().and_then(|solutions| solutions.iter().next()).unwrap_or(like);
+                previous.remember(Match::of_values(present, extent), &self.windows, turn)?;
+            }
+            let solutions = solve(&self.whole, turn)?;
+            if solutions.is_empty() && self.row_of.is_some() {
+                turn.scratch.row.push((self.node, Match::of_values(like, extent)));
+            }
+            self.pass_on(sighting, solutions, turn)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn pass_on(
+        &self,
+        Sighting { event, time, position }: Sighting<'_>,
+        solutions: Solutions,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
+        if !solutions.is_empty() {
+            turn.context.spend(solutions.cells().len() as u64)?;
+            let members = smallvec![Member { event: event.clone(), position, block: self.node as u32 }];
+            turn.scratch.outgoing.push(Box::new(Match {
+                members,
+                solutions,
+                extent: Extent::at(turn.position, time),
+            }));
+        }
+        Ok(())
+    }
+}
+
+impl Compiled {
+    fn new(algebra: &GraphPattern, block: &bdpl_compiler::Block, builder: &Builder<'_>) -> Self {
+        let id = block.id.clone().filter(|id| mentioned(algebra).contains(id));
+        let inputs =
+            Vec::from_iter(id.iter().chain(block.previous.iter().map(|(variable, _)| variable)).cloned());
+        let pattern = Pattern::new(algebra, &inputs, &builder.plan.dialect);
+        let cells = pattern.variables().iter().enumerate();
+        Self {
+            exports: cells.filter_map(|(cell, variable)| Some((cell, builder.slot(variable)?))).collect(),
+            pattern,
+            reads_id: id.is_some(),
             id_slot: block.id.as_ref().and_then(|id| builder.slot(id)),
         }
     }
 
     #[inline]
-    pub fn offer(&self, event: &Event, time: Time, turn: &mut Turn<'_>) -> Result<(), Suspension> {
-        if !self.streams.contains(event.stream()) || !turn.is_inside(&self.windows, time) {
-            return Ok(());
+    fn solve(
+        &self,
+        event: &Event,
+        previous: &[Option<Term>],
+        turn: &mut Turn<'_>,
+    ) -> Result<Solutions, Suspension> {
+        let (mut solutions, most) = (Solutions::new(turn.program.width), turn.limits.solutions);
+        let (id, with_previous): (_, SmallVec<[Cell<'_>; 4]>);
+        id = [Some(Cow::Borrowed(event.id()))];
+        let mut inputs = &id[..usize::from(self.reads_id)];
+        if !previous.is_empty() {
+            with_previous = inputs
+                .iter()
+                .cloned()
+                .chain(previous.iter().map(|value| value.as_ref().map(Cow::Borrowed)))
+                .collect();
+            inputs = &with_previous;
         }
-        let (width, most) = (turn.program.width, turn.limits.solutions);
-        let mut solutions = Solutions::new(width);
-        let id = [Some(Cow::Borrowed(event.id()))];
-        self.pattern.match_event(
-            Some(event),
-            &id[..usize::from(self.reads_id)],
-            &mut turn.context,
-            &mut |cells| {
-                let solution = solutions.push([]);
-                self.exports
-                    .iter()
-                    .for_each(|(cell, slot)| solution[*slot] = cells[*cell].as_deref().cloned());
-                self.id_slot.iter().for_each(|slot| solution[*slot] = Some(event.id().clone()));
-                !solutions.exceeds(most)
-            },
-        )?;
-        if solutions.exceeds(most) {
-            return Err(Suspension::Solutions(most));
-        }
-        if !solutions.is_empty() {
-            turn.context.spend(solutions.cells().len() as u64)?;
-            let position = turn.tally.position;
-            let members = smallvec![Member { event: event.clone(), position, block: self.node as u32 }];
-            turn.scratch.outgoing.push(Box::new(Match {
-                members,
-                solutions,
-                extent: Extent::at(position, time),
-            }));
-        }
-        Ok(())
+        self.pattern.match_event(Some(event), inputs, &mut turn.context, &mut |cells| {
+            let solution = solutions.push([]);
+            self.exports.iter().for_each(|(cell, slot)| solution[*slot] = cells[*cell].as_deref().cloned());
+            self.id_slot.iter().for_each(|slot| solution[*slot] = Some(event.id().clone()));
+            !solutions.exceeds(most)
+        })?;
+        if solutions.exceeds(most) { Err(Suspension::Solutions(most)) } else { Ok(solutions) }
     }
+}
+
+/// Those in OPTIONAL, MINUS and a sub-SELECT decide what is bound, and stay.
+fn drop_filters(pattern: &mut GraphPattern) {
+    use GraphPattern as P;
+    while let P::Filter { inner, .. } = pattern {
+        *pattern = std::mem::take(inner);
+    }
+    let reach = match pattern {
+        P::Join { .. } | P::Union { .. } => 2,
+        P::Extend { .. } | P::LeftJoin { .. } | P::Minus { .. } | P::Graph { .. } => 1,
+        _ => 0,
+    };
+    children_mut(pattern).0.into_iter().take(reach).for_each(drop_filters);
 }

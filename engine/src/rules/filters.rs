@@ -3,8 +3,9 @@ use std::ops::Range;
 use bdpl_compiler::{Filter, NodeId};
 use bdpl_sparql::{Context, Expr, Row};
 
-use crate::matches::Member;
+use crate::matches::{Match, Member};
 use crate::program::Builder;
+use crate::query::Turn;
 
 /// The filters of an operator, which may look at the members of several blocks.
 #[derive(Debug)]
@@ -13,18 +14,30 @@ pub(super) struct Filters(Vec<Compiled>);
 #[derive(Debug)]
 struct Compiled {
     expression: Expr,
-    branch: Option<Range<NodeId>>,
+    branches: Vec<Range<NodeId>>,
     block: Option<NodeId>,
 }
 
 impl Filters {
-    pub fn new(filters: &[Filter], builder: &Builder<'_>) -> Self {
+    pub fn new<'f>(filters: impl IntoIterator<Item = &'f Filter>, builder: &Builder<'_>) -> Self {
         let compile = |filter: &Filter| Compiled {
             expression: builder.expression(&filter.expression),
-            branch: filter.branch.clone(),
+            branches: filter.branches.clone(),
             block: filter.block,
         };
-        Self(filters.iter().map(compile).collect())
+        Self(filters.into_iter().map(compile).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Passes a match on with the solutions for which they hold, if there are any.
+    pub fn pass_on(&self, mut found: Box<Match>, turn: &mut Turn<'_>) {
+        found.solutions.retain(|solution| self.hold(solution, [&found.members, &[]], &mut turn.context));
+        if !found.solutions.is_empty() {
+            turn.scratch.outgoing.push(found);
+        }
     }
 
     #[inline]
@@ -32,10 +45,9 @@ impl Filters {
         let member_in = |nodes: &Range<NodeId>| {
             members.into_iter().flatten().find(|member| nodes.contains(&(member.block as usize)))
         };
-        self.0.iter().all(|Compiled { expression, branch, block }| {
+        self.0.iter().all(|Compiled { expression, branches, block }| {
             let event = block.and_then(|block| member_in(&(block..block + 1))).map(|member| &member.event);
-            branch.as_ref().is_some_and(|branch| member_in(branch).is_none())
-                || expression.holds(row, event, context)
+            branches.iter().any(|branch| member_in(branch).is_none()) || expression.holds(row, event, context)
         })
     }
 }

@@ -10,7 +10,6 @@ use crate::matches::{Joined, Match, Solution};
 use crate::program::{Builder, StoreId};
 use crate::query::Turn;
 use crate::store::{Entry, Key, Order, Store};
-use crate::timers::Rank;
 
 #[derive(Debug)]
 pub(crate) struct Forbidden {
@@ -45,7 +44,7 @@ impl Forbidden {
         turn: &mut Turn<'_>,
     ) -> Result<(), Suspension> {
         let mut earlier: SmallVec<[u32; 8]> = SmallVec::new();
-        let has_deadlines = matches!(turn.program.stores[store].rank, Rank::Deadline { .. });
+        let has_deadlines = turn.program.stores[store].rank.is_deadline();
         turn.state.stores[store].visit(
             &turn.program.stores[store].key.of(forbidden),
             Order::OldestFirst,

@@ -6,17 +6,19 @@
 //! until it is consumed, or the clock passes the end of its window.
 
 use bdpl_compiler::{NodeId, Operator, Pairing, Plan, Policy, Window};
-use bdpl_sparql::Context;
 use bdpl_sparql::algebra::mentioned;
 use smallvec::SmallVec;
 
 use super::filters::Filters;
 use super::forbidden::Forbidden;
+use super::join::{Join, Search};
+use super::latest::Latest;
+use super::switched::Switches;
 use crate::Suspension;
-use crate::matches::{Joined, Match, Solutions};
-use crate::program::{Builder, Program, StoreId, StoreSpec};
+use crate::matches::Match;
+use crate::program::{Builder, Role, StoreId};
 use crate::query::{STEPS_PER_MATCH, Turn};
-use crate::store::{Key, Keys, Order, Store};
+use crate::store::{Key, Keys, Order};
 use crate::timers::Rank;
 
 #[derive(Debug)]
@@ -26,20 +28,13 @@ pub(crate) struct Pair {
     sides: [NodeId; 2],
     pub left_store: StoreId,
     right_store: Option<StoreId>,
-    shared: Vec<usize>,
-    filters: Filters,
+    join: Join,
+    /// By side, as the next.
+    latest: [Option<Latest>; 2],
+    switches: [Switches; 2],
     windows: Vec<Window>,
     /// Each B, with the store that remembers it. One that cancels the waiting Ls as it comes needs none.
     forbidden: Vec<(Forbidden, Option<StoreId>)>,
-}
-
-/// What a search for partners may read and spend.
-struct Search<'a> {
-    program: &'a Program,
-    stores: &'a [Store],
-    context: &'a mut Context,
-    is_firing: bool,
-    most_solutions: usize,
 }
 
 impl Pair {
@@ -50,13 +45,8 @@ impl Pair {
         builder: &mut Builder<'_>,
     ) -> Self {
         let planned = &builder.plan.nodes[node];
-        let store = |builder: &mut Builder<'_>, slots, is_forbidden| {
-            builder.add_store(StoreSpec {
-                node,
-                key: Key { slots, has_times: pairing == Pairing::Equals },
-                rank: Rank::Expiry,
-                is_forbidden,
-            })
+        let store = |builder: &mut Builder<'_>, slots, role| {
+            builder.add_store(node, Key { slots, has_times: pairing == Pairing::Equals }, Rank::EXPIRY, role)
         };
         let key = builder.key(left, right);
         let forbidden = planned.operator.forbidden().iter().map(|not| {
@@ -65,45 +55,80 @@ impl Pair {
             let finds_left = key.iter().all(|slot| memory_key.contains(slot)) && !key.is_empty();
             let acts_at_once = ignores_right(builder.plan, [left, right], not)
                 && (finds_left || memory_key.is_empty() && not.conditions.is_empty());
-            (Forbidden::new(node, not, builder), (!acts_at_once).then(|| store(builder, memory_key, true)))
+            (
+                Forbidden::new(node, not, builder),
+                (!acts_at_once).then(|| store(builder, memory_key, Role::Between)),
+            )
         });
         Self {
             forbidden: forbidden.collect(),
             pairing,
             policy: planned.policy,
             sides: [left, right],
-            left_store: store(builder, key.clone(), false),
-            right_store: (pairing != Pairing::Seq).then(|| store(builder, key, false)),
-            shared: builder.shared(left, right),
-            filters: Filters::new(&planned.filters, builder),
+            left_store: store(builder, key.clone(), Role::Waiting),
+            right_store: (pairing != Pairing::Seq).then(|| store(builder, key, Role::Waiting)),
+            join: Join {
+                shared: builder.shared(left, right),
+                lists: builder
+                    .slots(builder.plan.nodes[left].lists.intersection(&builder.plan.nodes[right].lists)),
+                filters: Filters::new(&planned.filters, builder),
+            },
+            latest: [Latest::new(left, [right], builder), Latest::new(right, [left], builder)],
+            switches: [left, right].map(|side| Switches::of(side, builder)),
             windows: planned.windows.clone(),
         }
-    }
-
-    pub fn forbidden(&self, node: NodeId) -> Option<&Forbidden> {
-        self.forbidden.iter().map(|(forbidden, _)| forbidden).find(|forbidden| forbidden.node == node)
     }
 
     pub fn receive(&self, from: NodeId, found: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
         if !self.sides.contains(&from) {
             return self.receive_forbidden(from, found, turn);
         }
-        let is_left = from == self.sides[0];
-        let (own, other) = if is_left {
-            (Some(self.left_store), self.right_store)
-        } else {
-            (self.right_store, Some(self.left_store))
-        };
-        let keys = turn.program.stores[self.left_store].key.of(&found);
-        let has_paired =
-            other.map_or(Ok(false), |other| self.pair_up(&found, is_left, &keys, other, turn))?;
-        match own {
-            Some(own) if !has_paired || self.policy == Policy::All => {
-                let due = self.windows.iter().map(|window| window.end(found.extent.first_time)).min();
-                turn.wait(own, found, keys, due)
-            }
-            _ => Ok(()),
+        let (side, stores) = (usize::from(from == self.sides[1]), [Some(self.left_store), self.right_store]);
+        if self.switches[1 - side].are_off(&found, turn) {
+            self.join.filters.pass_on(found, turn);
+            return Ok(());
         }
+        let keys = turn.program.stores[self.left_store].key.of(&found);
+        let has_paired = stores[1 - side]
+            .map_or(Ok(false), |other| self.pair_up(&found, side == 0, &keys, other, turn))?;
+        match (stores[side], &self.latest[side]) {
+            // The same event may be an R too, and then pairs with the one before.
+            (Some(_), Some(_)) if self.pairing == Pairing::Seq => turn.scratch.deferred.push((from, found)),
+            (Some(own), latest) if !has_paired || self.policy == Policy::All || latest.is_some() => {
+                return self.wait(side, own, found, keys, turn);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn receive_deferred(
+        &self,
+        from: NodeId,
+        found: Box<Match>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
+        if let Some((forbidden, _)) = self.forbidden.iter().find(|(forbidden, _)| forbidden.node == from) {
+            return forbidden.cancel_waiting(&found, self.left_store, turn);
+        }
+        let keys = turn.program.stores[self.left_store].key.of(&found);
+        self.wait(0, self.left_store, found, keys, turn)
+    }
+
+    #[inline]
+    fn wait(
+        &self,
+        side: usize,
+        store: StoreId,
+        found: Box<Match>,
+        keys: Keys,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
+        if let Some(latest) = &self.latest[side] {
+            latest.make_room(&found, store, &keys, turn)?;
+        }
+        let due = self.windows.iter().map(|window| window.end(found.extent.first_time)).min();
+        turn.wait(store, found, keys, due)
     }
 
     fn receive_forbidden(
@@ -127,7 +152,7 @@ impl Pair {
             }
             // The same event may be an R too, and then does not lie before it.
             None => {
-                turn.scratch.cancelling.push((from, found));
+                turn.scratch.deferred.push((from, found));
                 Ok(())
             }
         }
@@ -168,7 +193,7 @@ impl Pair {
                 }
             }
         });
-        if self.policy != Policy::All {
+        if self.policy != Policy::All && self.latest[usize::from(is_left)].is_none() {
             partners.iter().for_each(|slot| turn.remove(store, *slot));
         }
         outcome.map(|()| !partners.is_empty())
@@ -188,16 +213,10 @@ impl Pair {
             Pairing::And => true,
             Pairing::Equals => (before.first_time, before.last_time) == (after.first_time, after.last_time),
         };
-        // An event from the future lies ahead of the clock.
-        let (now, is_firing) = if extent.last_time > search.context.now {
-            (extent.last_time, false)
-        } else {
-            (search.context.now, search.is_firing)
-        };
-        if !is_placed || !self.windows.iter().all(|window| window.holds(extent.first_time, now, is_firing)) {
+        if !is_placed || !search.is_inside(&self.windows, &extent) {
             return Ok(None);
         }
-        let solutions = self.join(left, right, search)?;
+        let solutions = self.join.solutions(left, right, search)?;
         if solutions.is_empty() {
             return Ok(None);
         }
@@ -222,23 +241,6 @@ impl Pair {
         search.context.spend(STEPS_PER_MATCH + (pair.solutions.cells().len() + pair.members.len()) as u64)?;
         Ok((!pair.solutions.is_empty()).then(|| Box::new(pair)))
     }
-
-    fn join(&self, left: &Match, right: &Match, search: &mut Search<'_>) -> Result<Solutions, Suspension> {
-        let mut solutions = Solutions::new(search.program.width);
-        for ours in left.solutions.iter() {
-            for theirs in right.solutions.iter() {
-                search.context.spend(1)?;
-                let Some(joined) = Joined::new(ours, theirs, &self.shared) else { continue };
-                if self.filters.hold(&joined, [&left.members, &right.members], search.context) {
-                    solutions.push(joined.cells());
-                }
-            }
-            if solutions.exceeds(search.most_solutions) {
-                return Err(Suspension::Solutions(search.most_solutions));
-            }
-        }
-        Ok(solutions)
-    }
 }
 
 /// Whether a B that cancels an L's solution does so whichever R comes later: R is one event, so it begins after B,
@@ -253,6 +255,8 @@ fn ignores_right(plan: &Plan, [left, right]: [NodeId; 2], not: &bdpl_compiler::F
 
 fn is_one_event(plan: &Plan, node: NodeId) -> bool {
     let operator = &plan.nodes[node].operator;
-    !matches!(operator, Operator::Pair { .. } | Operator::Absence { .. })
-        && operator.operands().into_iter().all(|operand| is_one_event(plan, operand))
+    matches!(
+        operator,
+        Operator::Block(_) | Operator::Or(_) | Operator::Unpreceded { .. } | Operator::Switched { .. }
+    ) && operator.operands().into_iter().all(|operand| is_one_event(plan, operand))
 }

@@ -13,7 +13,7 @@ use bdpl_event::{Span, Time};
 use super::forbidden::Forbidden;
 use crate::Suspension;
 use crate::matches::{Match, Solution};
-use crate::program::{Builder, StoreId, StoreSpec};
+use crate::program::{Builder, Role, StoreId};
 use crate::query::Turn;
 use crate::store::Key;
 use crate::timers::Rank;
@@ -33,11 +33,11 @@ impl Unpreceded {
         span: Span,
         builder: &mut Builder<'_>,
     ) -> Self {
-        let key = Key { slots: builder.key(node, forbidden.node), has_times: false };
+        let key = Key::on(builder.key(node, forbidden.node));
         let grace = if builder.plan.nodes[node].windows.is_empty() { span } else { Span::ZERO };
         Self {
             forbidden: Forbidden::new(node, forbidden, builder),
-            memory: builder.add_store(StoreSpec { node, key, rank: Rank::Expiry, is_forbidden: true }),
+            memory: builder.add_store(node, key, Rank::EXPIRY, Role::Between),
             span,
             retention: greatest_age(builder.plan, node).map(|age| span + age + grace),
         }
@@ -84,11 +84,14 @@ fn greatest_age(plan: &Plan, node: NodeId) -> Option<Span> {
     let node = &plan.nodes[node];
     node.windows.iter().map(|window| window.length()).min().or_else(|| {
         let own = match &node.operator {
-            Operator::Absence { deadline: Deadline::After(span), .. } => *span,
-            Operator::Absence { .. } | Operator::Pair { pairing: Pairing::Seq | Pairing::And, .. } => {
-                return None;
-            }
-            _ => Span::ZERO,
+            operator if let Some(Deadline::After(span)) = operator.deadline() => *span,
+            Operator::Block(_)
+            | Operator::Every(_)
+            | Operator::Or(_)
+            | Operator::Switched { .. }
+            | Operator::Unpreceded { .. } => Span::ZERO,
+            Operator::Pair { pairing: Pairing::Equals, .. } => Span::ZERO,
+            _ => return None,
         };
         let mut operands = node.operator.operands().into_iter();
         Some(

@@ -11,13 +11,14 @@ use crate::query::{Counts, Tally};
 use crate::rules::Forgotten;
 
 type TermNumber = usize;
+/// Its position, and which of the events with that position it is.
+type EventKey = (u64, u64);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Saved {
     pub tally: Tally,
     terms: Vec<SavedTerm>,
-    /// By position.
-    events: BTreeMap<u64, SavedEvent>,
+    events: BTreeMap<EventKey, SavedEvent>,
     /// In the order of registration.
     pub queries: Vec<SavedQuery>,
 }
@@ -54,7 +55,11 @@ pub(super) struct SavedQuery {
     pub derived_count: u64,
     pub stores: Vec<Vec<SavedEntry>>,
     pub forgotten: Forgotten,
-    pub having: Vec<(i128, u64, Vec<Option<TermNumber>>)>,
+    /// By stage.
+    pub windows: Vec<Option<Vec<u8>>>,
+    pub greatest: Time,
+    pub released: u64,
+    pub has_begun: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,8 +71,9 @@ pub(super) struct SavedEntry {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedMatch {
-    /// The position and the block of each.
-    members: Vec<(u64, u32)>,
+    /// Each with its block.
+    members: Vec<(EventKey, u32)>,
+    width: usize,
     cells: Vec<Option<TermNumber>>,
     positions: [u64; 2],
     times: [i128; 2],
@@ -77,7 +83,9 @@ pub(super) struct SavedMatch {
 pub(super) struct Writer {
     terms: Vec<SavedTerm>,
     numbers: HashMap<Term, TermNumber>,
-    events: BTreeMap<u64, SavedEvent>,
+    events: BTreeMap<EventKey, SavedEvent>,
+    /// By position, the events that have been written. REASONING makes several of one.
+    versions: HashMap<u64, Vec<Event>>,
 }
 
 impl Writer {
@@ -86,23 +94,32 @@ impl Writer {
     }
 
     pub fn found(&mut self, Match { members, solutions, extent }: &Match) -> SavedMatch {
-        for Member { event, position, .. } in members {
-            if !self.events.contains_key(position) {
-                let names = [event.id(), event.node(), event.stream()].map(|term| self.term(term));
-                let triples =
-                    event.triples().iter().map(|triple| triple.terms().map(|term| self.term(term))).collect();
-                self.events.insert(*position, SavedEvent { names, time: event.time().0, triples });
-            }
-        }
         SavedMatch {
-            members: members.iter().map(|member| (member.position, member.block)).collect(),
+            members: members.iter().map(|member| (self.event(member), member.block)).collect(),
+            width: solutions.width(),
             cells: self.cells(solutions.cells()),
             positions: [extent.first_position, extent.last_position],
             times: [extent.first_time.0, extent.last_time.0],
         }
     }
 
-    pub fn cells(&mut self, cells: &[Option<Term>]) -> Vec<Option<TermNumber>> {
+    fn event(&mut self, Member { event, position, .. }: &Member) -> EventKey {
+        let versions = self.versions.entry(*position).or_default();
+        let known = versions
+            .iter()
+            .position(|other| std::ptr::eq(other.triples(), event.triples()) || other == event);
+        let key = (*position, known.unwrap_or(versions.len()) as u64);
+        if known.is_none() {
+            versions.push(event.clone());
+            let names = [event.id(), event.node(), event.stream()].map(|term| self.term(term));
+            let triples =
+                event.triples().iter().map(|triple| triple.terms().map(|term| self.term(term))).collect();
+            self.events.insert(key, SavedEvent { names, time: event.time().0, triples });
+        }
+        key
+    }
+
+    fn cells(&mut self, cells: &[Option<Term>]) -> Vec<Option<TermNumber>> {
         cells.iter().map(|cell| cell.as_ref().map(|term| self.term(term))).collect()
     }
 
@@ -126,7 +143,7 @@ impl Writer {
 /// Its methods give `None` for a number that stands for nothing.
 pub(super) struct Reader {
     terms: Vec<Term>,
-    events: HashMap<u64, Event>,
+    events: HashMap<EventKey, Event>,
     /// The counts of the engine that takes the state over. Positions and serials go on from them, to stay unique.
     pub base: Tally,
 }
@@ -160,14 +177,13 @@ impl Reader {
 
     pub fn found(
         &self,
-        SavedMatch { members, cells, positions, times }: &SavedMatch,
-        width: usize,
+        &SavedMatch { ref members, ref cells, positions, times, width }: &SavedMatch,
     ) -> Option<Box<Match>> {
         let cells =
             self.cells(cells).filter(|cells| !cells.is_empty() && cells.len().is_multiple_of(width))?;
-        let members = members.iter().map(|&(position, block)| {
+        let members = members.iter().map(|&(key @ (position, _), block)| {
             Some(Member {
-                event: self.events.get(&position)?.clone(),
+                event: self.events.get(&key)?.clone(),
                 position: self.base.position + position,
                 block,
             })
@@ -184,7 +200,7 @@ impl Reader {
         }))
     }
 
-    pub fn cells(&self, cells: &[Option<TermNumber>]) -> Option<Vec<Option<Term>>> {
+    fn cells(&self, cells: &[Option<TermNumber>]) -> Option<Vec<Option<Term>>> {
         cells
             .iter()
             .map(|cell| cell.map_or(Some(None), |number| self.terms.get(number).cloned().map(Some)))

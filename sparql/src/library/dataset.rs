@@ -1,5 +1,6 @@
 use std::convert::Infallible;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use bdpl_event::{Event, Kind, Quad, Term};
 use oxrdf::{Literal, NamedNode, TermRef};
@@ -11,7 +12,7 @@ use super::calls::Calls;
 use super::needs::{Need, unmark};
 use super::rewrite::ROW_MARK;
 use crate::value::Value;
-use crate::{Graphs, Held, Lookup, Source, Stream, Typing, Want};
+use crate::{Graphs, Held, Lookup, STATIC_GRAPH, Source, StaticData, Stream, Typing, Want, statics};
 
 /// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
 const BLANK: &str = "blank node ";
@@ -124,6 +125,7 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
     fn contains_internal_graph_name(&self, name: &Key) -> Result<bool, Infallible> {
         // A stream's union is there even while it is empty.
         Ok(crate::union_stream(&name.0).is_some()
+            || name.0.text() == STATIC_GRAPH
             || self.internal_quads_for_pattern(None, None, None, Some(Some(name))).next().is_some())
     }
 
@@ -189,11 +191,22 @@ pub(super) fn verbatim(term: &Term) -> oxrdf::Term {
     }
 }
 
-/// One event as the default graph.
-pub(crate) struct EventSource<'a>(pub Option<&'a Event>);
+/// One event as the default graph, and the static data as [`STATIC_GRAPH`].
+pub(crate) struct EventSource<'a>(pub Option<&'a Event>, pub Option<Arc<dyn StaticData>>);
+
+impl EventSource<'_> {
+    fn statics_for(&self, lookup: &Lookup) -> Option<&dyn StaticData> {
+        self.1
+            .as_deref()
+            .filter(|_| matches!(&lookup.graphs, Graphs::Named(name) if name.text() == STATIC_GRAPH))
+    }
+}
 
 impl Source for EventSource<'_> {
     fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
+        if let Some(data) = self.statics_for(lookup) {
+            return statics::quads(data, &lookup.terms);
+        }
         let [subject, predicate, object] = lookup.terms.clone();
         let event = self.0.filter(|_| lookup.graphs == Graphs::Default);
         let triples =
@@ -204,7 +217,10 @@ impl Source for EventSource<'_> {
     }
 
     fn estimate(&self, lookup: &Lookup) -> usize {
-        [10_000, 1_000, 100, 0][lookup.terms.iter().flatten().count()]
+        let in_event = [10_000, 1_000, 100, 0][lookup.terms.iter().flatten().count()];
+        // What is left of an event is read first, however little static data there is.
+        self.statics_for(lookup)
+            .map_or(in_event, |data| in_event + 1 + statics::estimate(data, &lookup.terms))
     }
 
     fn graph_names(&self) -> Stream<'_, Term> {

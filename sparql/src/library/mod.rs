@@ -3,6 +3,7 @@
 //! The library evaluates patterns, paths, grouping and sorting. Each expression in them is one call back into
 //! compiled code, so that it means the same everywhere, is compiled once, and counts against the budget.
 
+mod aggregates;
 mod calls;
 mod conjunction;
 mod dataset;
@@ -43,6 +44,7 @@ pub(crate) struct Prepared {
     pattern: GraphPattern,
     conjunction: Option<Conjunction>,
     callbacks: Arc<[Callback]>,
+    aggregates: Vec<NamedNode>,
     pub needs: Vec<Need>,
     pub services: Arc<[Arc<Service>]>,
     variables: Vec<Variable>,
@@ -67,6 +69,7 @@ impl Prepared {
         Self {
             width: mentioned(&pattern).len(),
             is_cheap_to_optimise: is_cheap_to_optimise(&pattern),
+            aggregates: aggregates::named_in(&pattern),
             pattern,
             conjunction,
             callbacks: callbacks.into(),
@@ -118,6 +121,7 @@ impl Prepared {
                 })
             },
         );
+        evaluator = aggregates::register(&self.aggregates, evaluator);
         let calls = Calls::default();
         if !self.services.is_empty() {
             let (calls, services, shared) = (calls.clone(), self.services.clone(), shared.clone());

@@ -367,7 +367,7 @@ impl<'a> Rewriter<'a> {
         use AggregateFunction as A;
         let AggregateExpression::FunctionCall { name, expr, distinct } = aggregate else { return aggregate };
         let expr = match (&name, expr) {
-            (A::Sum | A::Avg, expr) => self.callback(expr, Purpose::Sum(self.dialect.typing)),
+            (A::Sum | A::Avg | A::Custom(_), expr) => self.callback(expr, Purpose::Sum(self.dialect.typing)),
             (A::Min | A::Max, expr) => self.callback(expr, Purpose::Compare),
             (A::GroupConcat { .. }, expr) => {
                 self.callback(Expression::FunctionCall(Function::Str, vec![expr]), Purpose::Compare)
@@ -377,6 +377,7 @@ impl<'a> Rewriter<'a> {
         if let Some(callback) = self.callbacks.last_mut() {
             callback.keeping = match name {
                 A::GroupConcat { .. } if !distinct => Keeping::All,
+                A::Custom(_) => Keeping::Distinct,
                 _ if distinct => Keeping::Distinct,
                 _ => Keeping::None,
             };

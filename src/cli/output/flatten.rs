@@ -17,10 +17,10 @@ impl Flattener {
             [&vocab::STREAM, &vocab::START_TIME, &vocab::END_TIME].map(|property| Term::clone(property)),
         );
         for query in queries {
-            let Form::Construct { template } = &query.output.form else { continue };
+            let template = query.output.form.cases().iter().flat_map(|case| &case.template);
             let mut fits = true;
             for [subject, property, _] in
-                template.iter().map(|triple| positions(triple).map(|position| constant_in(&position)))
+                template.map(|triple| positions(triple).map(|position| constant_in(&position)))
             {
                 match property
                     .filter(|_| subject.as_ref().is_some_and(|subject| subject.text() == Form::EVENT_NODE))

@@ -71,7 +71,7 @@ impl Work<'_> {
             Root::Event(Logged { event, is_named_only, .. }, except) => engine.push_for(
                 event.clone(),
                 self.arrival,
-                Audience { is_named_only: *is_named_only, except },
+                Audience { is_named_only: *is_named_only, except, place: Some(self.cause) },
             ),
             Root::Tick(wall) => engine.tick(wall),
             Root::Unwanted => {}

@@ -93,7 +93,7 @@ impl Registered {
 /// What is in the windows may have been consumed by what has just left them, so a refill goes twice as far back.
 pub(super) fn refill(start: Start, plan: &Plan, latest: Option<Time>) -> Option<Start> {
     let reach = plan.reach();
-    let is_stateless = reach == Some(Span::ZERO) && plan.having.is_none() && plan.nodes.len() == 1;
+    let is_stateless = reach == Some(Span::ZERO) && !plan.remembers_results() && plan.nodes.len() == 1;
     let time = latest.zip(reach).map(|(latest, reach)| (latest - reach - reach).0);
     (!is_stateless).then_some(Start { time: start.time.max(time), ..start })
 }

@@ -2,6 +2,7 @@
 
 mod history;
 mod permissions;
+mod statics;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -39,6 +40,8 @@ pub(super) struct Lane {
     pub cancellation: Cancellation,
     pub engine: Engine,
     permits: permissions::Permits,
+    /// What the engine was last given.
+    statics: Option<Arc<statics::Version>>,
     /// The log up to here has been dealt with.
     pub cursor: Position,
     /// What follows from the log up to here has been published already, or must not be.
@@ -84,6 +87,7 @@ impl Lane {
         Self {
             engine: engine_for(&shared, publishes, &policy),
             permits: permissions::Permits::new(policy),
+            statics: None,
             stall: if id == home.id { home.stall.clone() } else { Stall::default() },
             cancellation: shared.stop.clone(),
             remote: history::Remote::default(),
@@ -141,6 +145,7 @@ impl Lane {
     /// Gives the engine all that lies at the step after the cursor.
     #[inline]
     pub fn step(&mut self, course: &Course, stretch: &Stretch, step: &Step<'_>) -> Result<(), Problem> {
+        self.follow_statics(step.position);
         self.prepare(course, stretch, step.position)?;
         course.inputs(step, self.cursor, &mut |input| match input {
             Input::Work(work) => {

@@ -14,7 +14,7 @@ use super::stretch::Stretch;
 use crate::platform::access::PolicyStep;
 
 pub(super) struct Scout {
-    engine: Engine,
+    pub engine: Engine,
     pub cursor: Position,
 }
 

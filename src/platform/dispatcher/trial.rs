@@ -47,7 +47,10 @@ pub fn try_out(
     course.advance(&mut lane, end, &mut hand_out)?;
     match trial.until {
         Some(time) => lane.engine.advance(time),
-        None => lane.engine.tick(super::live_lane::wall(&shared.settings)),
+        None => {
+            lane.engine.tick(super::live_lane::wall(&shared.settings));
+            lane.engine.finish();
+        }
     }
     lane.drain(end + 1, end + 1)?;
     hand_out(&mut lane).map(drop)

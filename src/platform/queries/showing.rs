@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bdpl::{Diagnostic, Plan, Term, Time, vocab};
-use bdpl_compiler::{Operator, Streams};
+use bdpl_compiler::Streams;
 use bdpl_governance::{ADMIN, Mode};
 use serde_json::{Value, json};
 
@@ -120,7 +120,7 @@ pub(super) fn describe(
     if let (true, Value::Object(fields)) = (is_in_full, &mut described) {
         let stats = report.stats.as_ref();
         let rules = stats.iter().flat_map(|stats| plan.nodes.iter().zip(&stats.rules)).enumerate().map(|(number, (node, rule))| {
-            json!({ "rule": format!("r{}", number + 1), "operator": operator_name(&node.operator), "matches": rule.matches, "waiting": rule.waiting })
+            json!({ "rule": format!("r{}", number + 1), "operator": node.operator.name(), "matches": rule.matches, "waiting": rule.waiting })
         });
         let more = json!({
             "since": registered.definition.since.map(|time| Time(time).to_string()), "lag": report.lag,
@@ -131,13 +131,4 @@ pub(super) fn describe(
         fields.extend(more.as_object().cloned().unwrap_or_default());
     }
     described
-}
-
-fn operator_name(operator: &Operator) -> String {
-    match operator {
-        Operator::Block(_) => "EVENT".to_owned(),
-        Operator::Pair { pairing, .. } => pairing.to_string(),
-        Operator::Or(_) => "OR".to_owned(),
-        Operator::Absence { .. } | Operator::Unpreceded { .. } => "NOT".to_owned(),
-    }
 }

@@ -34,6 +34,12 @@ pub struct Moment<'a> {
 }
 
 impl Store {
+    /// The position of the last change to the static data before this one, or 0.
+    pub fn statics_changed_before(&self, before: Position) -> Position {
+        let statics = self.state().statics.clone();
+        statics.changed_before(before)
+    }
+
     pub fn view<'a>(&'a self, mut scope: Scope, moment: Moment<'a>) -> View<'a> {
         scope.before = scope.before.min(self.end() + 1);
         let statics = StaticShelf {

@@ -52,7 +52,8 @@ impl Lane {
                     .as_ref()
                     .is_some_and(|historic| federation.reads_foreign(historic.streams.listed()))
         };
-        let feeds_state = |plan: &Plan| plan.having.is_some() || plans.iter().any(|other| plan.feeds(other));
+        let feeds_state =
+            |plan: &Plan| plan.remembers_results() || plans.iter().any(|other| plan.feeds(other));
         let logged = plans
             .iter()
             .filter(|plan| self.trial.is_none() && may_change(plan) && feeds_state(plan))
@@ -98,6 +99,7 @@ impl Lane {
             self.remote.scout = Scout::new(self.new_engine(), &self.engine, &self.remote.plans, self.cursor);
         }
         let Some(scout) = &mut self.remote.scout else { return Ok(()) };
+        scout.engine.set_statics(self.statics.as_ref().map(|statics| statics.clone() as _));
         let mut foreseen = scout.explore(course, stretch, (most >> self.remote.halvings).max(1));
         self.remote.prepared_through = scout.cursor;
         if foreseen.len() < 2 {
@@ -199,9 +201,11 @@ impl Lane {
             sight: Some(&*viewer),
             floors_at: Some(if is_live(self.id) { before } else { before.max(self.id) }),
             named: Some(named.cloned().collect()),
-            recent: Some(&self.recent),
+            // They came after an event that has been held.
+            recent: Some(&self.recent).filter(|_| request.held_at().is_none()),
             ..Moment::default()
         };
+        let before = request.held_at().map_or(before, |held_at| held_at.min(before));
         request.evaluate(&gatherer.source(viewer.narrow(Scope { before, ..bdpl::scope_of(request) }), moment))
     }
 

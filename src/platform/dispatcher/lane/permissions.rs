@@ -43,6 +43,7 @@ impl Lane {
         let policy = self.shared.policies.at(position);
         self.engine.set_guard(Arc::new(Warden(policy.clone())));
         self.forget_foresight();
+        self.statics = None;
         std::mem::replace(&mut self.permits, Permits::new(policy)).policy
     }
 

@@ -1,9 +1,9 @@
 /// A sum of finite doubles with no rounding until it is read, so that what is taken out leaves no trace.
 ///
 /// It is one fixed-point number that spans every double, in digits of 32 bits whose carries are put off.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ExactSum {
-    digits: [i128; DIGITS],
+    digits: Box<[i128]>,
 }
 
 const DIGITS: usize = 68;
@@ -12,11 +12,20 @@ const LEAST_EXPONENT: i32 = -1074;
 
 impl Default for ExactSum {
     fn default() -> Self {
-        Self { digits: [0; DIGITS] }
+        Self { digits: [0; DIGITS].into() }
     }
 }
 
 impl ExactSum {
+    pub const BYTES: usize = DIGITS * size_of::<i128>();
+
+    /// What rounding takes from the product is added too.
+    pub fn add_product(&mut self, a: f64, b: f64) {
+        let product = a * b;
+        self.add(product);
+        self.add(a.mul_add(b, -product));
+    }
+
     pub fn add(&mut self, value: f64) {
         let bits = value.to_bits();
         let (exponent, fraction) = ((bits >> 52) as usize & 0x7FF, i128::from(bits & ((1 << 52) - 1)));
@@ -46,8 +55,8 @@ impl ExactSum {
     /// The digits of the sum times `sign`, unless that is negative.
     fn carried(&self, sign: i128) -> Option<[u32; DIGITS]> {
         let mut carry = 0;
-        let digits = self.digits.map(|digit| {
-            let sum = sign * digit + carry;
+        let digits = std::array::from_fn(|at| {
+            let sum = sign * self.digits[at] + carry;
             carry = sum >> 32;
             sum as u32
         });

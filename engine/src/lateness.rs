@@ -1,0 +1,45 @@
+//! LATENESS d. The query's clock runs `d` behind the greatest time, and each event that it may match is held until that clock
+//! passes the event's own time. So events are seen in the order of their times, and ties in the order of their coming, each just
+//! where it belongs among the deadlines. An event that the clock has passed already is counted as late.
+
+use bdpl_event::vocab::XSD_INTEGER;
+use bdpl_event::{Event, Term, Time};
+
+use crate::Suspension;
+use crate::matches::{Extent, Match, Member};
+use crate::program::StoreId;
+use crate::query::{Sighting, Turn};
+use crate::store::{Entry, Keys};
+use crate::timers::MOMENT;
+
+/// Where the event stands in the history, which its matches see only up to there.
+pub(crate) fn place_of(held: &Entry) -> Option<u64> {
+    held.found.first()[0].as_ref()?.integer()?.try_into().ok()
+}
+
+impl Turn<'_> {
+    /// `reading` is that of the query's clock.
+    pub fn hold(
+        &mut self,
+        store: StoreId,
+        (event, time): (&Event, Time),
+        place: u64,
+        reading: Time,
+    ) -> Result<(), Suspension> {
+        if time <= reading || time < self.context.now {
+            self.count_late();
+            return Ok(());
+        }
+        let mut held =
+            Match::of_values(&[Some(Term::typed(&place.to_string(), &XSD_INTEGER))], Extent::at(0, time));
+        held.members.push(Member { event: event.clone(), position: self.tally.position, block: 0 });
+        self.wait(store, held, Keys::new(), Some(time - MOMENT))
+    }
+
+    pub fn release(&mut self, held: &Match) -> Result<(), Suspension> {
+        self.state.released += 1;
+        self.position = self.state.released;
+        let Member { event, position, .. } = &held.members[0];
+        self.see(Sighting { event, time: held.extent.last_time, position: *position }, |_| true)
+    }
+}

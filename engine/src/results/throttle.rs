@@ -1,0 +1,44 @@
+//! THROTTLE d: after a result, those of the same partition and group are dropped whose last time is less than `d` later. It keeps
+//! one entry for each that has had a result, until the clock has passed that time.
+
+use bdpl_event::{Span, Time};
+
+use crate::Suspension;
+use crate::matches::{Extent, Match, Solution, Values};
+use crate::program::{Builder, Role, StoreId};
+use crate::query::Turn;
+use crate::store::Key;
+use crate::timers::Rank;
+
+#[derive(Debug)]
+pub(super) struct Throttle {
+    span: Span,
+    slots: Vec<usize>,
+    /// Each entry has just the values of those slots, and one more since a solution cannot be empty.
+    store: StoreId,
+}
+
+impl Throttle {
+    pub fn new(span: Span, slots: Vec<usize>, builder: &mut Builder<'_>) -> Self {
+        let store = builder.add_store(
+            builder.plan.nodes.len() - 1,
+            Key::on((0..slots.len()).collect()),
+            Rank::EXPIRY,
+            Role::Lasting,
+        );
+        Self { span, slots, store }
+    }
+
+    pub fn admits(&self, result: &Solution, time: Time, turn: &mut Turn<'_>) -> Result<bool, Suspension> {
+        let Values(mut key) = Values::of(&self.slots, result);
+        key.push(None);
+        match turn.find_one(self.store, &key) {
+            Some((_, last)) if Some(time) < last.due => return Ok(false),
+            Some((slot, _)) => turn.remove(self.store, slot),
+            None => {}
+        }
+        let keys = turn.program.stores[self.store].key.exactly(&key);
+        turn.wait(self.store, Match::of_values(&key, Extent::at(0, time)), keys, Some(time + self.span))
+            .map(|()| true)
+    }
+}

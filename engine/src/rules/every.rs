@@ -1,0 +1,48 @@
+//! `EVERY d`: a match with no member whenever the clock reaches a multiple of `d` after its first reading. It lies between the
+//! events before that time and those from it on. It keeps one timer.
+
+use bdpl_compiler::NodeId;
+use bdpl_event::{Span, Time};
+
+use super::filters::Filters;
+use crate::matches::{Extent, Match};
+use crate::program::{Builder, Role, StoreId};
+use crate::query::Turn;
+use crate::store::{Key, Keys};
+use crate::timers::{MOMENT, Rank};
+use crate::{Notice, Suspension};
+
+/// For one move of the clock. One event with a wrong year would otherwise keep every query waiting for hours.
+const MOST_AT_ONCE: i128 = 100_000;
+
+#[derive(Debug)]
+pub(crate) struct Every {
+    period: Span,
+    next: StoreId,
+    filters: Filters,
+}
+
+impl Every {
+    pub fn new(node: NodeId, period: Span, builder: &mut Builder<'_>) -> Self {
+        let filters = Filters::new(&builder.plan.nodes[node].filters, builder);
+        Self { period, next: builder.add_store(node, Key::default(), Rank::EVERY, Role::Lasting), filters }
+    }
+
+    pub fn begin(&self, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        self.set(turn.context.now.interval_end(self.period), turn)
+    }
+
+    /// The clock stands at a multiple, on its way to `target`.
+    pub fn fire(&self, target: Time, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        let now = turn.context.now;
+        let extent = Extent { first_position: turn.position + 1, ..Extent::at(turn.position, now) };
+        self.filters.pass_on(Match::of_values(&vec![None; turn.program.width], extent), turn);
+        let skipped = ((target.0 - now.0) / self.period.0 - MOST_AT_ONCE).max(0);
+        turn.scratch.notices.extend((skipped > 0).then_some(Notice::Skipped(skipped.unsigned_abs())));
+        self.set(now + Span((1 + skipped) * self.period.0), turn)
+    }
+
+    fn set(&self, time: Time, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        turn.wait(self.next, Match::of_values(&[None], Extent::at(0, time)), Keys::new(), Some(time - MOMENT))
+    }
+}

@@ -1,0 +1,343 @@
+//! `L SEQ B{n,m} SEQ R`, with any number of repetitions and NOTs between L and R, and with or without those two.
+//!
+//! A *run* is a waiting L or, with no L, a B that begins one. Each B that comes after some run is kept once for all of them, until
+//! no run before it waits. A run ends in one of three ways:
+//!
+//! - R comes, and takes runs as at SEQ. The pair collects the first `m` Bs that join and lie wholly between the two, and fits with
+//!   at least `n`. With no L and `n` = 0, an R that no run fits matches alone.
+//! - With no R, it has `n` Bs and its filters pass. It is dropped if it has `m` and they do not.
+//! - With FOR, the clock passes its deadline, which counts from L's last time or from the first round's. It has the Bs up to and
+//!   including the deadline, and needs `n`.
+//!
+//! A NOT forbids what lies wholly between the rounds on its two sides. A B costs constant time for each run that it joins, and a
+//! match as much as it has rounds. A run waits until the clock passes the end of its window.
+
+mod matching;
+mod run;
+
+use bdpl_compiler::{NodeId, Policy, Quantifier, Window};
+use bdpl_sparql::algebra::{Variables, mentioned};
+pub(crate) use run::Run;
+use smallvec::SmallVec;
+
+use super::Progress;
+use super::deadline::Until;
+use super::filters::Filters;
+use super::forbidden::Forbidden;
+use super::join::{Join, Search};
+use super::latest::Latest;
+use super::rounds::Rounds;
+use super::switched::Switches;
+use crate::Suspension;
+use crate::matches::Match;
+use crate::program::{Builder, Role, StoreId};
+use crate::query::Turn;
+use crate::store::{Key, Order};
+use crate::timers::Rank;
+
+#[derive(Debug)]
+pub(crate) struct Repeat {
+    sides: [Option<(NodeId, Switches)>; 2],
+    pub runs: StoreId,
+    rounds: Rounds,
+    /// By piece: the store of its rounds.
+    memories: Vec<(StoreId, Quantifier, Switches)>,
+    /// Each with its store, and the number of the pieces before it.
+    forbidden: Vec<(Forbidden, StoreId, usize)>,
+    until: Option<Until>,
+    /// Of L and R, with the filters that need no round.
+    join: Join,
+    filters: Filters,
+    running: Filters,
+    latest: Option<Latest>,
+    policy: Policy,
+    windows: Vec<Window>,
+}
+
+/// The operator in one partition, without what is switched off there.
+struct Shape {
+    has_left: bool,
+    has_right: bool,
+    quantifiers: SmallVec<[Quantifier; 4]>,
+}
+
+impl Repeat {
+    pub fn new(node: NodeId, repeat: &bdpl_compiler::Repeat, builder: &mut Builder<'_>) -> Self {
+        let (nodes, planned, right) = (&builder.plan.nodes, &builder.plan.nodes[node], repeat.right());
+        let fixed = |piece: &bdpl_compiler::Piece| &nodes[piece.node].certain - &piece.lists;
+        let first = repeat.left.map_or_else(|| fixed(&repeat.pieces[0]), |left| nodes[left].certain.clone());
+        let key = match right {
+            Some(right) => &first & &nodes[right].certain,
+            None => repeat.pieces.iter().fold(first.clone(), |key, piece| &key & &fixed(piece)),
+        };
+        let until = planned.operator.deadline().map(|deadline| Until::new(deadline, builder));
+        let rank = if until.is_some() {
+            Rank::deadline(builder.plan.forbidding(node).count())
+        } else {
+            Rank::EXPIRY
+        };
+        let memory = |builder: &mut Builder<'_>, shared: Variables| {
+            builder.add_store(node, Key::on(builder.slots(&(&first & &shared))), Rank::EXPIRY, Role::Between)
+        };
+
+        let of_sides: Variables = repeat
+            .left
+            .into_iter()
+            .chain(right)
+            .flat_map(|side| nodes[side].certain.iter().cloned())
+            .collect();
+        let of_rounds: Variables =
+            repeat.pieces.iter().flat_map(|piece| &nodes[piece.node].possible - &of_sides).collect();
+        let early = planned.filters.iter().filter(|filter| {
+            !filter.is_volatile
+                && filter.branches.is_empty()
+                && filter.block.is_none()
+                && mentioned(&filter.expression).is_disjoint(&of_rounds)
+        });
+        let (shared, lists) = repeat
+            .left
+            .zip(right)
+            .map(|(left, right)| {
+                (
+                    builder.shared(left, right),
+                    builder.slots(nodes[left].lists.intersection(&nodes[right].lists)),
+                )
+            })
+            .unwrap_or_default();
+        Self {
+            sides: [repeat.left, right].map(|side| side.map(|side| (side, Switches::of(side, builder)))),
+            runs: builder.add_store(node, Key::on(builder.slots(&key)), rank, Role::Waiting),
+            rounds: Rounds::new(planned, builder),
+            memories: repeat
+                .pieces
+                .iter()
+                .map(|piece| {
+                    (memory(builder, fixed(piece)), piece.quantifier, Switches::of(piece.node, builder))
+                })
+                .collect(),
+            forbidden: repeat
+                .forbidden
+                .iter()
+                .map(|not| {
+                    (
+                        Forbidden::new(node, not, builder),
+                        memory(builder, nodes[not.node].certain.clone()),
+                        not.after,
+                    )
+                })
+                .collect(),
+            until,
+            join: Join { shared, lists, filters: Filters::new(early, builder) },
+            filters: Filters::new(&planned.filters, builder),
+            running: Filters::new(&repeat.running, builder),
+            latest: repeat.left.and_then(|left| {
+                Latest::new(left, repeat.pieces.iter().map(|piece| piece.node).chain(right), builder)
+            }),
+            policy: planned.policy,
+            windows: planned.windows.clone(),
+        }
+    }
+
+    fn shape(&self, like: &Match, turn: &Turn<'_>) -> Shape {
+        let [has_left, has_right] = self
+            .sides
+            .each_ref()
+            .map(|side| side.as_ref().is_some_and(|(_, switches)| !switches.are_off(like, turn)));
+        let quantifiers = self.memories.iter().map(|(_, quantifier, switches)| {
+            if switches.are_off(like, turn) { Quantifier { least: 0, most: Some(0) } } else { *quantifier }
+        });
+        Shape { has_left, has_right, quantifiers: quantifiers.collect() }
+    }
+
+    pub fn receive(&self, from: NodeId, found: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        if let Some(piece) = self.rounds.pieces.iter().position(|piece| piece.node == from) {
+            self.receive_round(piece, found, turn)
+        } else if let Some((_, memory, _)) =
+            self.forbidden.iter().find(|(forbidden, ..)| forbidden.node == from)
+        {
+            self.keep(*memory, &found, turn).map(drop)
+        } else if self.sides[1].as_ref().is_some_and(|(right, _)| *right == from) {
+            self.receive_right(found, turn)
+        } else if self.latest.is_some() && self.shape(&found, turn).has_right {
+            // The same event may be an R too, and then pairs with the one before.
+            turn.scratch.deferred.push((from, found));
+            Ok(())
+        } else {
+            self.begin(found, turn)
+        }
+    }
+
+    /// Starts a run with an L, or with its first round.
+    pub fn begin(&self, first: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        let (shape, keys) = (self.shape(&first, turn), turn.program.stores[self.runs].key.of(&first));
+        if let Some(latest) = self.latest.as_ref().filter(|_| shape.has_left) {
+            latest.make_room(&first, self.runs, &keys, turn)?;
+        }
+        let (mut due, mut progress) =
+            (self.windows.iter().map(|window| window.end(first.extent.first_time)).min(), None);
+        if let Some(until) = &self.until {
+            let Some(deadline) = until.of(&first, &self.windows, turn) else { return Ok(()) };
+            due = Some(deadline);
+        } else if !shape.has_right {
+            let run = self.collect(&first, None, &shape, false, &mut Search::of(turn))?;
+            if let Some(ended) = self.end_if_ready(&first, &run, &shape, &mut Search::of(turn))? {
+                turn.scratch.outgoing.extend(ended);
+                return Ok(());
+            }
+            progress = Some(Box::new(Progress::Run(run)));
+        }
+        turn.wait_with(self.runs, first, keys, due, progress)
+    }
+
+    fn receive_round(&self, piece: usize, round: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        let shape = self.shape(&round, turn);
+        if self.keep(self.memories[piece].0, &round, turn)? && !shape.has_right && self.until.is_none() {
+            let mut earlier: SmallVec<[u32; 8]> = SmallVec::new();
+            turn.state.stores[self.runs].visit(
+                &turn.program.stores[self.runs].key.of(&round),
+                Order::OldestFirst,
+                |slot, entry| {
+                    earlier.extend(entry.found.extent.precedes(&round.extent).then_some(slot));
+                    true
+                },
+            );
+            earlier.into_iter().try_for_each(|slot| self.extend(slot, piece, &round, &shape, turn))?;
+        }
+        let begins =
+            !shape.has_left && shape.quantifiers[..piece].iter().all(|quantifier| quantifier.least == 0);
+        if begins { self.begin(round, turn) } else { Ok(()) }
+    }
+
+    /// Gives a round to a run that ends as soon as it can.
+    fn extend(
+        &self,
+        slot: u32,
+        piece: usize,
+        round: &Match,
+        shape: &Shape,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Suspension> {
+        let known = turn.swap_progress(self.runs, slot, None);
+        let search = &mut Search::of(turn);
+        let first = &search.stores[self.runs].get(slot).found;
+        let progress = match known {
+            Some(mut progress) => {
+                if let Progress::Run(run) = &mut *progress {
+                    run.feed(&self.collecting(shape, false), piece, round, search.context)?;
+                }
+                progress
+            }
+            None => Box::new(Progress::Run(self.collect(first, None, shape, false, search)?)),
+        };
+        let Progress::Run(run) = &*progress else { return Ok(()) };
+        match self.end_if_ready(first, run, shape, search)? {
+            Some(ended) => {
+                turn.scratch.outgoing.extend(ended);
+                self.consume(slot, turn);
+            }
+            None => drop(turn.swap_progress(self.runs, slot, Some(progress))),
+        }
+        turn.check_state()
+    }
+
+    /// `Some` if the run is over, with its match if it has one.
+    fn end_if_ready(
+        &self,
+        first: &Match,
+        run: &Run,
+        shape: &Shape,
+        search: &mut Search<'_>,
+    ) -> Result<Option<Option<Box<Match>>>, Suspension> {
+        let is_ready = run.strands.iter().any(|strand| {
+            strand.has_enough(&shape.quantifiers)
+                && (self.running.is_empty()
+                    || self.running.hold(
+                        &self.rounds.summarised(strand.binding())[..],
+                        [&[], &[]],
+                        search.context,
+                    ))
+        });
+        let found = if is_ready { self.complete(first, None, shape, search)? } else { None };
+        Ok((found.is_some() || run.is_full(&shape.quantifiers)).then_some(found))
+    }
+
+    fn receive_right(&self, right: Box<Match>, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        let (shape, keys) = (self.shape(&right, turn), turn.program.stores[self.runs].key.of(&right));
+        let (search, mut pairs) = (&mut Search::of(turn), Vec::new());
+        let order = if self.policy == Policy::Recent { Order::NewestFirst } else { Order::OldestFirst };
+        for (slot, entry) in search.stores[self.runs].matching(&keys, order) {
+            search.context.spend(1)?;
+            if entry.found.extent.precedes(&right.extent)
+                && search.is_inside(&self.windows, &entry.found.extent.union(&right.extent))
+            {
+                pairs.extend(
+                    self.complete(&entry.found, Some(&right), &shape, search)?.map(|pair| (slot, pair)),
+                );
+            }
+            if !pairs.is_empty() && !matches!(self.policy, Policy::Next | Policy::All) {
+                break;
+            }
+        }
+        if pairs.is_empty()
+            && !shape.has_left
+            && shape.quantifiers.iter().all(|quantifier| quantifier.least == 0)
+        {
+            self.filters.pass_on(right, turn);
+        }
+        for (slot, pair) in pairs {
+            turn.scratch.outgoing.push(pair);
+            if self.policy != Policy::All && (self.latest.is_none() || !shape.has_left) {
+                self.consume(slot, turn);
+            }
+        }
+        Ok(())
+    }
+
+    /// The run has been taken out of its store. If it has a deadline, the clock stands at that.
+    pub fn on_due(&self, first: &Match, turn: &mut Turn<'_>) -> Result<(), Suspension> {
+        if self.until.is_some() {
+            let shape = self.shape(first, turn);
+            if let Some(mut found) = self.complete(first, None, &shape, &mut Search::of(turn))? {
+                (found.extent.last_time, found.extent.last_position) = (turn.context.now, turn.position);
+                turn.scratch.outgoing.push(found);
+            }
+        }
+        self.forget_before(first, turn);
+        Ok(())
+    }
+
+    /// Remembers what may lie after some run, and says whether this does.
+    fn keep(&self, memory: StoreId, found: &Match, turn: &mut Turn<'_>) -> Result<bool, Suspension> {
+        if !self.follows_run(found, turn) {
+            return Ok(false);
+        }
+        turn.wait(memory, Box::new(found.clone()), turn.program.stores[memory].key.of(found), None)
+            .map(|()| true)
+    }
+
+    fn follows_run(&self, found: &Match, turn: &Turn<'_>) -> bool {
+        let oldest =
+            turn.state.stores[self.runs].find(&turn.program.stores[self.runs].key.of(found), |_| true);
+        oldest.is_some_and(|(_, run)| run.found.extent.precedes(&found.extent))
+    }
+
+    fn consume(&self, slot: u32, turn: &mut Turn<'_>) {
+        let run = turn.take(self.runs, slot);
+        self.forget_before(&run.found, turn);
+    }
+
+    /// Frees what only a run that has ended came before.
+    fn forget_before(&self, ended: &Match, turn: &mut Turn<'_>) {
+        for memory in
+            self.memories.iter().map(|memory| memory.0).chain(self.forbidden.iter().map(|not| not.1))
+        {
+            let keys = turn.program.stores[memory].key.of(ended);
+            while let Some((slot, _)) = turn.state.stores[memory]
+                .find(&keys, |_| true)
+                .filter(|(_, oldest)| !self.follows_run(&oldest.found, turn))
+            {
+                turn.remove(memory, slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! MIN and MAX. A value that leaves no later than a better one can never be the best, and is not kept.
+//! So values that come in about the order in which they leave take constant time.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use bdpl_event::Term;
+use serde::{Deserialize, Serialize};
+
+use super::Place;
+use crate::value::Value;
+use crate::{Typing, order_key};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Extreme {
+    is_greatest: bool,
+    /// By place, and each better than the next.
+    stairs: VecDeque<(Place, Ranked)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Ranked {
+    term: Term,
+    /// NaN if it is no number.
+    rounded: f64,
+}
+
+impl Ranked {
+    fn compare(&self, other: &Self) -> Ordering {
+        let in_full = |term: &Term| (order_key(Some(term), Typing::Loose), term.to_string());
+        match self.rounded.partial_cmp(&other.rounded) {
+            Some(order) if order.is_ne() => order,
+            _ if self.term == other.term => Ordering::Equal,
+            _ => in_full(&self.term).cmp(&in_full(&other.term)),
+        }
+    }
+}
+
+impl Extreme {
+    pub fn new(is_greatest: bool) -> Self {
+        Self { is_greatest, stairs: VecDeque::new() }
+    }
+
+    pub fn add(&mut self, place: Place, term: &Term) {
+        let rounded = Value::from(term).number(Typing::Loose).map_or(f64::NAN, |number| number.to_f64());
+        let (new, worse) = (
+            Ranked { term: term.clone(), rounded },
+            if self.is_greatest { Ordering::Less } else { Ordering::Greater },
+        );
+        let mut at = match self.stairs.back() {
+            Some(last) if last.0 > place => self.stairs.partition_point(|stair| stair.0 <= place),
+            _ => self.stairs.len(),
+        };
+        let leaving_no_sooner =
+            self.stairs.get(at.saturating_sub(1)).filter(|stair| stair.0 == place).or(self.stairs.get(at));
+        if leaving_no_sooner.is_some_and(|stair| stair.1.compare(&new) != worse) {
+            return;
+        }
+        while at > 0 && new.compare(&self.stairs[at - 1].1) != worse {
+            at -= 1;
+            self.stairs.remove(at);
+        }
+        self.stairs.insert(at, (place, new));
+    }
+
+    pub fn remove(&mut self, place: Place) {
+        self.stairs.pop_front_if(|stair| stair.0 == place);
+    }
+
+    pub fn value(&self) -> Option<Term> {
+        self.stairs.front().map(|stair| stair.1.term.clone())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.stairs.len() * size_of::<(Place, Ranked)>()
+    }
+}
