@@ -25,13 +25,14 @@ fn blocks(page: &str) -> Vec<(String, String)> {
 
 fn with_examples() -> Folder {
     let folder = Folder::new();
-    for entry in root().join("examples").read_dir().unwrap().map(Result::unwrap) {
-        folder.write(
-            &format!("examples/{}", entry.file_name().display()),
-            std::fs::read(entry.path()).unwrap(),
-        );
-    }
+    copy_files("examples", "examples/", &folder);
     folder
+}
+
+fn copy_files(from: &str, prefix: &str, folder: &Folder) {
+    for entry in root().join(from).read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file()) {
+        folder.write(&format!("{prefix}{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
+    }
 }
 
 #[test]
@@ -46,14 +47,29 @@ fn the_readmes_command_and_its_query_give_two_alerts() {
 
 #[test]
 fn each_query_of_the_manual_gives_its_table() {
-    let (blocks, folder) = (blocks("docs/language.md"), with_examples());
+    let pages = ["language", "patterns", "aggregates"].map(|page| blocks(&format!("docs/{page}.md")));
+    let (blocks, folder) = (pages.concat(), with_examples());
     let (prefixes, command) = (&blocks[0].1, blocks[1].1.strip_prefix("bdpl ").unwrap());
     let examples: Vec<_> = blocks.windows(2).filter(|pair| pair[0].0 == "sparql").collect();
-    assert!(examples.len() > 5);
+    assert!(examples.len() > 20);
     for pair in examples {
         folder.write("q.bdpl", format!("{prefixes}{}", pair[0].1));
         assert_eq!(folder.run(command).output(), pair[1].1, "{}", pair[0].1);
     }
+}
+
+#[test]
+fn each_recipe_is_its_file_and_prints_what_it_shows() {
+    let (blocks, folder) = (blocks("docs/cookbook.md"), Folder::new());
+    copy_files("examples/cookbook", "", &folder);
+    for pair in blocks.windows(2).filter(|pair| pair[1].0 == "console") {
+        let (command, shown) = pair[1].1.strip_prefix("$ bdpl ").unwrap().split_once('\n').unwrap();
+        let ran = folder.run(command);
+        assert_eq!((ran.out.as_str(), ran.err.as_str()), (shown, ""), "{command}");
+        let query = std::fs::read_to_string(folder.path().join(command.split(' ').nth(1).unwrap())).unwrap();
+        assert!(pair[0].0 != "sparql" || query == format!("{}\n{}", blocks[0].1, pair[0].1), "{command}");
+    }
+    assert_eq!(blocks.iter().filter(|block| block.0 == "sparql").count(), 12);
 }
 
 #[test]
@@ -140,7 +156,7 @@ fn each_link_leads_to_a_page_and_a_heading() {
                 std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{link} in {}", page.display()));
             let mut headings = target.lines().filter(|line| line.starts_with('#'));
             let is_anchor = |line: &str| {
-                line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace('\'', "")
+                line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['\'', ','], "")
                     == anchor
             };
             assert!(anchor.is_empty() || headings.any(is_anchor), "{link} in {}", page.display());

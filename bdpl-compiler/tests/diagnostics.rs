@@ -79,21 +79,22 @@ fn errors_point_at_the_fault_and_say_what_was_expected() {
 }
 
 #[test]
-fn what_is_reserved_is_not_supported_yet() {
-    let texts = [
-        "SELECT * { §LATEST A SEQ B }",
-        "SELECT * { A SEQ B §+ SEQ C }",
-        "SELECT * { A SEQ B §{2,3} }",
-        "SELECT * { §CONSECUTIVE { A B } }",
-        "SELECT * { §EVERY 'PT1S' }",
-        "SELECT * { WINDOW { A } (§5, sliding) }",
-        "SELECT (§COUNT(*) AS ?n) { A }",
-        "SELECT ?vA { A } §GROUP BY ?vA",
-        "SELECT * { A } §PARTITION BY ?vA",
-        "SELECT * { A } §LATENESS 'PT1S'",
-        "CONSTRUCT { } WHERE { §SELECT * { A } }",
+fn so_do_those_of_repetition_aggregates_and_options() {
+    let cases = [
+        ("SELECT * { A SEQ §LATEST B }", "the left side of SEQ or a side of AND"),
+        ("SELECT * { A SEQ B + §? }", "reluctant only inside CONSECUTIVE"),
+        ("SELECT (§?vB + 1 AS ?n) { A SEQ B + }", "FIRST"),
+        ("SELECT * { A FILTER (§PREV(?vA) > 1) }", "inside an EVENT block"),
+        ("SELECT * { A . §STATIC { ?s ?p ?o } }", "STATIC inside an EVENT block"),
+        ("SELECT §?vA (COUNT(*) AS ?n) { A }", "no one value in a group"),
+        ("SELECT (SUM(§MAX(?vA)) AS ?n) { A }", "an inner SELECT"),
+        ("SELECT §ISTREAM ?vA { A }", "GROUP BY or an aggregate"),
+        ("SELECT (§WINDOW_START() AS ?t) { A }", "needs a window of time"),
+        ("SELECT * { WINDOW { A } ('P1D', tumbling IN §'Mars/Olympus') }", "Mars/Olympus"),
+        ("SELECT * { A } LATENESS 'PT1S' §LATENESS 'PT2S'", "given twice"),
+        ("SELECT * { A } REASONING §owl", "rdfs"),
     ];
-    assert_all(&texts.map(|text| (text, "is not supported yet")), |text| compiled(text).err());
+    assert_all(&cases, |text| compiled(text).err());
 }
 
 #[test]
@@ -151,13 +152,25 @@ fn each_limit_lets_through_what_is_just_inside_it() {
 
 #[test]
 fn no_damage_to_a_query_makes_the_compiler_panic() {
-    let whole = expand(
+    [
+        "CONSTRUCT { :e x:v ?n } WHEN ( ?n > 1 ) CONSTRUCT { :e x:w ?vA } WHERE { SELECT ISTREAM ?vA ( PERCENTILE ( \
+         SUM ( EACH ?vB ) , 0.5 ) AS ?n ) ( WINDOW_END ( ) AS ?t ) WHERE { WINDOW { LATEST A SEQ B {1,3} \
+         FILTER ( LAST ( ?vB ) > 1 ) SEQ ANY 1 OF { C , EVERY 'PT1S' } } ( 'P1D' , tumbling IN 'Asia/Tokyo' ) } \
+         GROUP BY ?vA HAVING ( STDDEV ( ?vA ) > 1 ) } POLICY next AFTER MATCH RESET LATENESS 'PT1S' REASONING rdfs",
+        "SELECT ( MATCHED ( ?a ) AS ?m ) ( GROUP_CONCAT ( EACH ?v ; SEPARATOR = '' ) AS ?all ) { CONSECUTIVE { \
+         EVENT ?a { ?x x:k ?k STATIC { ?k x:most ?most } } TOGGLED BY EVENT ?t { ?u x:k ?k } ? { \
+         EVENT ?b { ?y x:k ?k ; x:v ?v FILTER ( ?v > PREV ( ?v ) && FIRST ( ?v ) < ?most ) } + ? OR \
+         EVENT ?c { ?z x:k ?k } } {2} } SEQ EVENT ?d { ?w x:k ?k } * FOR 'PT1S' } PARTITION BY ?k THROTTLE 'PT1S'",
         "CONSTRUCT { :e x:v ?vA ; x:w [ x:é 'ü'@de ] } FROM x:g WHERE { WINDOW { NOT C FOR 'PT1S' SEQ A \
          FILTER ( ?vA < 1.5e3 && XPATH ( ?vA , '/x:a' ) ) SEQ NOT ( B , C , ( 'PT1S' ^^ xsd:duration ) ) OR \
          { A EQUALS B } } ( 'PT5S' , sliding ) . HISTORIC x:s { GRAPH ?g { ?s x:p+ ?o } } \
          { SELECT ( SUM ( ?o ) AS ?n ) { ?s ?p ?o } } } HAVING ( AVG ( ?n ) > 1 ) ORDER BY ?n LIMIT 1 \
          VALUES ?n { 1 } POLICY all",
-    );
+    ].into_iter().for_each(damage);
+}
+
+fn damage(whole: &str) {
+    let whole = expand(whole);
     compiled(&whole).unwrap();
     let words: Vec<&str> = whole.split(' ').filter(|word| !word.is_empty()).collect();
     let cases = std::env::var("PROPERTY_CASES").map_or(3000, |cases| cases.parse().unwrap());

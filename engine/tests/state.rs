@@ -87,6 +87,80 @@ fn a_million_one_off_keys_leave_nothing_behind() {
 }
 
 #[test]
+fn a_million_one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
+    let list = "EVENT ?r { ?w a x:A ; x:key ?k }";
+    let patterns = [
+        (format!("LATEST {A} SEQ {B}"), "AFTER MATCH RESET"),
+        (format!("ANY 2 OF {{ {A}, {B}, {C} }}"), ""),
+        (format!("{A} SEQ {list}+ SEQ {B}"), ""),
+        (format!("{list}{{2,}} FOR 'PT0.1S'"), "LATENESS 'PT0.1S'"),
+        (format!("CONSECUTIVE {{ {list}+ {B} }}"), ""),
+        ("EVENT ?a { ?x x:key ?k FILTER (?x = PREV(?x)) }".to_owned(), ""),
+        (A.to_owned(), "THROTTLE 'PT0.1S'"),
+    ];
+    let windows = ["sliding", "tumbling", "sliding STEP 'PT0.1S'", "session"];
+    let of_patterns = patterns.iter().map(|(pattern, option)| {
+        format!("SELECT ?k {{ WINDOW {{ {pattern} }} ('PT0.2S', sliding) }} PARTITION BY ?k {option}")
+    });
+    let of_windows = windows.iter().zip(["ISTREAM", "DSTREAM", "", ""]).map(|(kind, stream)| {
+        format!("SELECT {stream} ?k (MAX(?a) AS ?n) {{ WINDOW {{ {A} }} ('PT0.2S', {kind}) }} GROUP BY ?k")
+    });
+    let texts = Vec::from_iter(of_patterns.chain(of_windows));
+    // Each would be suspended if it kept as little as two bytes for each key.
+    let limits = Limits { state_bytes: 1 << 20, ..Limits::default() };
+    let (mut engine, mut watched) =
+        (engine_with(limits, &Vec::from_iter(texts.iter().map(String::as_str))), Vec::new());
+    for number in 0..1_000_000 {
+        let event = event(number, "x:A", number);
+        watched.extend((number % 997 == 0).then(|| event.clone()));
+        assert!(push(&mut engine, event).iter().all(|output| matches!(output, Output::Row { .. })));
+    }
+    for (id, text) in texts.iter().enumerate() {
+        assert!(engine.query_stats(&id.to_string()).unwrap().state_bytes > 0, "{text}");
+    }
+
+    engine.advance(Time(1002 * 1_000_000_000));
+    drain(&mut engine);
+    assert_holds_nothing(&engine);
+    assert!(watched.iter().all(|event| event.holders() == 1));
+}
+
+#[test]
+fn what_no_window_frees_counts_toward_the_budget() {
+    let list = "EVENT ?r { ?w a x:A ; x:key ?j }";
+    for text in [
+        format!("SELECT ?k {{ LATEST {A} SEQ {B} }}"),
+        format!("SELECT ?k {{ ANY 2 OF {{ {A}, {B}, {C} }} }}"),
+        format!("SELECT ?k {{ EVENT ?s {{ ?t x:key x:k0 }} SEQ {list}+ SEQ {B} }}"),
+        format!("SELECT ?k {{ CONSECUTIVE {{ {list}+ {B} }} }} AFTER MATCH RESET").replace("?j", "[]"),
+        format!("SELECT ?k {{ {B} DISABLED BY {A} }} PARTITION BY ?k"),
+        "SELECT ?k { EVENT ?a { ?x x:key ?k FILTER (?x = PREV(?x)) } } PARTITION BY ?k".to_owned(),
+        format!("SELECT ?k {{ {A} }} PARTITION BY ?k THROTTLE 'P1D'"),
+        format!("SELECT ?k {{ {A} }} LATENESS 'P1D'"),
+        format!("SELECT ?k {{ {A} }} GROUP BY ?k"),
+        format!("SELECT (COUNT(DISTINCT ?k) AS ?n) {{ {A} }}"),
+        format!("SELECT (MEDIAN(STRLEN(STR(?k)) + RAND()) AS ?n) {{ WINDOW {{ {A} }} ('P1D', session) }}"),
+        format!("SELECT (MIN(?k) AS ?n) {{ WINDOW {{ {A} }} (100000, sliding) }}"),
+    ] {
+        let mut engine = engine_with(Limits { state_bytes: 20_000, ..Limits::default() }, &[&text]);
+        (0..3000).for_each(|number| drop(push(&mut engine, event(number, "x:A", number))));
+        assert_eq!(engine.suspension("0"), Some(&Suspension::State(20_000)), "{text}");
+        assert_holds_nothing(&engine);
+    }
+}
+
+#[test]
+fn consecutive_does_not_backtrack_through_every_way_to_split_a_run() {
+    let [one, two] = ["r", "s"].map(|name| format!("EVENT ?{name} {{ [] a x:A }}"));
+    let text = format!("SELECT ?b {{ CONSECUTIVE {{ {{ {one}+ {two}* }}+ {B} {C} }} }} AFTER MATCH RESET");
+    // This allows a few dozen steps for each row, also when the search starts again from every one of them.
+    let mut engine = engine_with(Limits { steps: 100_000, ..Limits::default() }, &[&text]);
+    (0..2000).for_each(|number| assert!(push(&mut engine, event(number, "x:A", 1)).is_empty()));
+    (2000..2002).for_each(|number| assert!(push(&mut engine, event(number, "x:B", 1)).is_empty()));
+    assert_holds_nothing(&engine);
+}
+
+#[test]
 fn ten_thousand_removed_queries_leave_nothing_behind() {
     let mut engine = Engine::new(Limits::default());
     let mut events = Vec::new();

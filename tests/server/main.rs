@@ -5,6 +5,7 @@ mod support;
 
 mod clients;
 mod crashes;
+mod language;
 mod limits;
 mod operations;
 mod outside;

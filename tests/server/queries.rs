@@ -13,7 +13,7 @@ fn members(server: &Server, query: &str) -> Vec<String> {
     values(&server.events(query), "members")
 }
 
-fn publish_at(server: &Server, time: Time, about: &str) {
+pub fn publish_at(server: &Server, time: Time, about: &str) {
     server
         .post("/events", "application/trig", with_prefixes(&format!("[] :endTime '{time}' ; {about} .")))
         .expect(200);

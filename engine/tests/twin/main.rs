@@ -1,7 +1,11 @@
-//! The engine against a slow, obvious matcher, on random patterns and timelines.
+//! The engine against slow, obvious twins, on random queries and timelines. This file compares SEQ, AND, OR and NOT.
 
+mod consecutive;
+mod laws;
 mod pattern;
+mod running;
 mod slow;
+mod windows;
 
 use std::sync::Arc;
 
@@ -173,7 +177,7 @@ fn compare(seed: u64) -> Option<usize> {
 
 #[test]
 fn the_engine_agrees_with_the_slow_matcher() {
-    let cases = std::env::var("PROPERTY_CASES").map_or(4000, |cases| cases.parse().unwrap());
+    let cases = running::cases(4000);
     let compared: Vec<usize> = (0..cases).filter_map(compare).collect();
     assert!(compared.len() as u64 > cases * 9 / 10, "too few cases could be compared");
     assert!(
