@@ -30,8 +30,11 @@ fn with_examples() -> Folder {
 }
 
 fn copy_files(from: &str, prefix: &str, folder: &Folder) {
-    for entry in root().join(from).read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file()) {
-        folder.write(&format!("{prefix}{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
+    for entry in
+        root().join(from).read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file())
+    {
+        folder
+            .write(&format!("{prefix}{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
     }
 }
 

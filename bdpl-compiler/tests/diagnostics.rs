@@ -92,6 +92,11 @@ fn so_do_those_of_repetition_aggregates_and_options() {
         ("SELECT (§WINDOW_START() AS ?t) { A }", "needs a window of time"),
         ("SELECT * { WINDOW { A } ('P1D', tumbling IN §'Mars/Olympus') }", "Mars/Olympus"),
         ("SELECT * { A } LATENESS 'PT1S' §LATENESS 'PT2S'", "given twice"),
+        (
+            "SELECT ?t { WINDOW { A } ('PT9S', sliding STEP 'PT3S') } GROUP BY (§WINDOW_START() AS ?t)",
+            "a match lies in several",
+        ),
+        ("SELECT * { WINDOW { A } (§'P1M1D', tumbling IN 'UTC') }", "not both"),
         ("SELECT * { A } REASONING §owl", "rdfs"),
     ];
     assert_all(&cases, |text| compiled(text).err());
@@ -114,6 +119,8 @@ fn warnings_name_what_is_likely_a_mistake() {
             "SELECT * { WINDOW { A SEQ NOT B SEQ C FILTER (§?vB > 1) } ('PT5S', sliding) }",
             "right after that operand",
         ),
+        ("SELECT * { WINDOW { §CONSECUTIVE { A B + } SEQ NOT C } ('PT5S', sliding) }", "does not cancel it"),
+        ("SELECT * { A DISABLED BY §EVENT ?o { ?o :stream x:s ; x:v ?vA } }", "PARTITION BY ?vA"),
         ("SELECT * { A FILTER (§REGEX(?vA, '(')) }", "never matches"),
     ];
     assert_all(&cases, |text| compiled(text).unwrap().warnings.into_iter().next());
@@ -193,4 +200,32 @@ fn damage(whole: &str) {
         refused += u64::from(shown.unwrap_or_else(|_| panic!("seed {seed}: {text}")).is_err());
     }
     assert!(refused > cases / 2 && refused < cases);
+}
+
+#[test]
+fn all_of_sparqls_syntax_is_taken_as_the_library_takes_it() {
+    let calls = "STR(?a) LANG(?a) LANGMATCHES(?a,?b) DATATYPE(?a) BOUND(?a) IRI(?a) URI(?a) BNODE() BNODE(?a) RAND() ABS(?a) \
+        CEIL(?a) FLOOR(?a) ROUND(?a) CONCAT() CONCAT(?a,?b) concat(?a) SUBSTR(?a,1) SUBSTR(?a,1,2) STRLEN(?a) REPLACE(?a,?b,?c) \
+        REPLACE(?a,?b,?c,'i') UCASE(?a) LCASE(?a) ENCODE_FOR_URI(?a) CONTAINS(?a,?b) STRSTARTS(?a,?b) STRENDS(?a,?b) \
+        STRBEFORE(?a,?b) STRAFTER(?a,?b) YEAR(?a) MONTH(?a) DAY(?a) HOURS(?a) MINUTES(?a) SECONDS(?a) TIMEZONE(?a) TZ(?a) NOW() \
+        UUID() STRUUID() MD5(?a) SHA1(?a) SHA256(?a) SHA384(?a) SHA512(?a) COALESCE() COALESCE(?a,1) IF(?a,1,2) STRLANG(?a,'en') \
+        STRDT(?a,<x:t>) sameTerm(?a,?b) isIRI(?a) isURI(?a) isBLANK(?a) isLITERAL(?a) isNUMERIC(?a) REGEX(?a,'b') REGEX(?a,'b','i') \
+        ADJUST(?a,?b) EXISTS{?a?b?c} (?a)IN() (?a)IN(1,2) -(?a) +(?a) !(?a) (?a)-1 (?a)+1*(2) (?a)<(?b) (?a)>=(?b)&&(1)||(2) \
+        'a'@en 'a'^^<x:t> <http://www.w3.org/2001/XMLSchema#integer>(?a)";
+    let patterns = "?s(<x:a>|<x:b>)+?o ?s(<x:a>/<x:b>)*?o ?s(<x:a>)??o ?s^(<x:a>)?o ?s!(<x:a>|^<x:b>)?o ?s!<x:a>?o \
+        ?s(<x:a>)/(<x:b>)|(<x:c>)?o ?s?p() ?s?p?a,?b;?q?c;. VALUES(){()} VALUES?a{1} VALUES(?a?b){(1UNDEF)} {?s?p?o}UNION{?s?p?o} \
+        ?s?p?o.OPTIONAL{?s?q?r}MINUS{?s?p?x} GRAPH?g{?s?p?o} {SELECT?s{?s?p?o}ORDER\tBY\tDESC(?s)ASC(?o)LIMIT\t1}";
+    let texts = calls
+        .split(' ')
+        .map(|call| format!("FILTER({call})"))
+        .chain(patterns.split(' ').map(|text| text.replace("1U", "1 U")));
+    for text in texts.map(|text| format!("SELECT * {{{text}}}")) {
+        let theirs = spargebra::SparqlParser::new()
+            .parse_query(&text)
+            .unwrap_or_else(|error| panic!("{text}: {error}"));
+        let ours = bdpl_compiler::parse_query("q", &text, QueryLimits::default())
+            .unwrap_or_else(|error| panic!("{error}"));
+        // It names the nodes inside a path at random.
+        assert!(ours.0 == theirs || theirs.to_string().contains("_:"), "{text}");
+    }
 }

@@ -405,7 +405,7 @@ impl Engine {
         Turn {
             context,
             schema,
-            position: if program.held.is_some() { state.released } else { self.tally.position },
+            position: if program.has_own_positions { state.own_position } else { self.tally.position },
             program,
             state,
             timers: &mut clock.timers,

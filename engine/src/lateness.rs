@@ -37,8 +37,6 @@ impl Turn<'_> {
     }
 
     pub fn release(&mut self, held: &Match) -> Result<(), Suspension> {
-        self.state.released += 1;
-        self.position = self.state.released;
         let Member { event, position, .. } = &held.members[0];
         self.see(Sighting { event, time: held.extent.last_time, position: *position }, |_| true)
     }

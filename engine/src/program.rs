@@ -29,6 +29,8 @@ pub(crate) struct Program {
     pub leaves: Vec<NodeId>,
     /// For LATENESS.
     pub held: Option<StoreId>,
+    /// Whether it numbers what it sees by itself: events in another order, or the matches of EVERY among them.
+    pub has_own_positions: bool,
     /// Whether whole partitions are dropped, by RESET or a switch.
     pub drops_partitions: bool,
 }
@@ -82,6 +84,7 @@ impl Program {
                 width: builder.variables.len() + 1,
                 partition: builder.partition(),
                 leaves: leaves(&plan),
+                has_own_positions: held.is_some() || rules.iter().any(|rule| matches!(rule, Rule::Every(_))),
                 drops_partitions: plan.options.resets || !builder.switches.is_empty(),
                 stores: builder.stores,
                 plan: plan.clone(),

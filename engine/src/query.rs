@@ -36,8 +36,10 @@ pub(crate) struct State {
     /// By stage, up to the last that has a window.
     pub windows: Vec<WindowSlot>,
     pub partitions: PartitionIndex,
-    /// With LATENESS, the position of the last event that it has seen.
-    pub released: u64,
+    /// With LATENESS or EVERY, that of the last thing that it has seen.
+    pub own_position: u64,
+    /// The time and the position of EVERY's last match. Another EVERY's at that time comes straight after, so no snapshot has it.
+    pub last_tick: Option<(Time, u64)>,
     /// Whether it has seen an event, which starts its EVERYs.
     pub has_begun: bool,
     pub ledger: Ledger,
@@ -142,6 +144,9 @@ impl Turn<'_> {
         sighting: Sighting<'_>,
         may_match: impl Fn(NodeId) -> bool,
     ) -> Result<(), Suspension> {
+        if self.program.has_own_positions {
+            self.take_position();
+        }
         let entailed = self
             .schema
             .as_ref()
@@ -164,6 +169,11 @@ impl Turn<'_> {
             }
         }
         self.end_row(gathering)
+    }
+
+    pub fn take_position(&mut self) {
+        self.state.own_position += 1;
+        self.position = self.state.own_position;
     }
 
     fn end_row(&mut self, node: Option<NodeId>) -> Result<(), Suspension> {

@@ -168,7 +168,7 @@ impl Engine {
         let state = turn.state;
         (state.forgotten, state.fired_until) = (saved.forgotten.clone(), saved.fired_until.map(Time));
         (state.entropy, state.derived_count) = (saved.entropy, saved.derived_count);
-        (state.released, state.has_begun) = (reader.base.position + saved.released, saved.has_begun);
+        (state.own_position, state.has_begun) = (reader.base.position + saved.own_position, saved.has_begun);
         state.counts = saved.counts.clone();
         Some(())
     }
@@ -201,7 +201,7 @@ fn save_query(
         forgotten: state.forgotten.clone(),
         windows: state.windows.iter().map(WindowSlot::save).collect(),
         greatest: clock.greatest,
-        released: state.released,
+        own_position: state.own_position,
         has_begun: state.has_begun,
     }
 }

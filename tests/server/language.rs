@@ -113,3 +113,21 @@ fn a_window_goes_on_across_a_crash_and_is_refilled_for_a_replacement() {
     server.settled();
     assert_eq!(values(&server.events("q"), "var/n"), ["1", "6", "28"]);
 }
+
+#[test]
+fn an_event_from_the_future_silences_no_throttle_and_no_session() {
+    let server = Server::start("--restart-grace 0 --idle-delay 0");
+    let block = "EVENT ?a { ?x :stream x:s ; x:v ?v }";
+    server.register("throttled", &format!("SELECT ?v {{ {block} }} THROTTLE 'PT0.1S'")).expect(201);
+    server
+        .register(
+            "sessions",
+            &format!("SELECT (SUM(?v) AS ?n) {{ WINDOW {{ {block} }} ('PT0.1S', session) }}"),
+        )
+        .expect(201);
+    publish_at(&server, bdpl_storage::now() + Span(200_000_000_000), ":stream x:s ; x:v 1");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    publish_at(&server, bdpl_storage::now(), ":stream x:s ; x:v 2");
+    assert_eq!(values(&[eventually("the session", || server.events("sessions").pop())], "var/n"), ["2"]);
+    assert_eq!(values(&server.events("throttled"), "var/v"), ["1", "2"]);
+}

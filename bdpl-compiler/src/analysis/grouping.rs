@@ -1,6 +1,6 @@
 //! GROUP BY, the aggregates over matches, and the window that they range over.
 
-use bdpl_sparql::algebra::{Variables, replace_parts};
+use bdpl_sparql::algebra::{Variables, mentioned, replace_parts};
 use bdpl_sparql::{AggregateCall, Over};
 use oxrdf::Variable;
 use spargebra::algebra::Expression;
@@ -113,6 +113,23 @@ pub(super) fn check_frames(source: &Source<'_>, tree: &Tree, stages: &[Stage]) -
                 ),
             ));
         }
+    }
+    let arguments = |grouping: &'_ Grouping| {
+        let keys = grouping.keys.iter().map(|(_, key)| key);
+        keys.chain(grouping.aggregates.iter().flat_map(|(_, call)| &call.argument))
+            .flat_map(mentioned)
+            .collect::<Variables>()
+    };
+    let groups_by_bounds = groupings()
+        .filter(|grouping| matches!(grouping.frame, Some(Frame::Hopping { .. } | Frame::Session(_))))
+        .any(|grouping| {
+            arguments(grouping).iter().any(|variable| Output::BOUNDS.contains(&variable.as_str()))
+        });
+    if let Some(at) = (0..source.tokens.len())
+        .rfind(|at| groups_by_bounds && source.is_any(*at, &["WINDOW_START", "WINDOW_END"]))
+    {
+        let message = "a match lies in several such windows, or in one that has no bounds yet: expected this in SELECT, outside any aggregate, since each window gives its own rows anyway";
+        return Err(source.error(at, message));
     }
     let has_bounds = match frame(tree) {
         Some(Frame::Session(_)) => groupings().any(|grouping| !grouping.keeps_solutions),

@@ -10,6 +10,7 @@ mod output;
 mod scope;
 mod streams;
 mod timing;
+mod traps;
 
 use bdpl_event::Digest;
 use bdpl_sparql::algebra::{Part, Variables, operands, possible};
@@ -31,6 +32,7 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
     let (reads, named_streams) = streams::resolve(fragments, &mut query.tree);
     let historic_filters = filters::place(fragments, &mut query.tree, &possible(&query.historic))?;
     lists::summarise(source, &mut query.tree)?;
+    traps::warn(fragments, &query);
     let mut historic = historic::Builder::new(fragments, &query, historic_filters)?;
     let output = output::resolve(fragments, &query, &mut historic)?;
     let historic = historic.finish(fragments, &query)?;

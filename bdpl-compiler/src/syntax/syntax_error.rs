@@ -48,15 +48,18 @@ impl<T> Fragment<'_, T> {
     /// The text, and where each word begins in it.
     fn join(&self, gap: &str) -> (String, Vec<usize>) {
         let (mut text, mut starts) = (String::new(), Vec::new());
-        let mut may_part = true;
+        let (mut may_part, mut is_glued) = (true, false);
         for (word, token) in &self.words {
             let stands_alone = token.is_none() || ["(", ")", "{", "}", ",", ";"].contains(&word.as_str());
-            if may_part || stands_alone || token.is_some_and(|at| self.source.is_spaced(at)) {
+            let is_apart = may_part || stands_alone || token.is_some_and(|at| self.source.is_spaced(at));
+            if is_apart && !(is_glued && word == "(") {
                 text.push_str(gap);
             }
             starts.push(text.len());
             text.push_str(word);
             may_part = stands_alone;
+            // The library takes no space after these.
+            is_glued = ["BNODE", "COALESCE", "CONCAT"].iter().any(|name| word.eq_ignore_ascii_case(name));
         }
         (text, starts)
     }

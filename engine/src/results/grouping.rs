@@ -62,6 +62,8 @@ pub(super) struct Group {
     pub size: usize,
     /// The least and the greatest time that it has had.
     pub times: [Time; 2],
+    /// Whether it is not the one that its key leads to.
+    is_apart: bool,
     bytes: usize,
 }
 
@@ -199,7 +201,12 @@ impl Argument {
 impl Groups {
     /// After it has been read from a snapshot.
     pub fn index(&mut self) {
-        self.by_key = self.all.iter().map(|(number, group)| (group.key.clone(), number)).collect();
+        self.by_key = self
+            .all
+            .iter()
+            .filter(|(_, group)| !group.is_apart)
+            .map(|(number, group)| (group.key.clone(), number))
+            .collect();
     }
 
     pub fn find(&self, key: &Values) -> Option<usize> {
@@ -208,18 +215,27 @@ impl Groups {
 
     /// The number of the group with this key, which is made if need be.
     pub fn open(&mut self, grouping: &Grouping, key: Values) -> usize {
-        *self.by_key.entry(key).or_insert_with_key(|key| {
-            self.last_serial += 1;
-            let accumulators =
-                grouping.aggregates.iter().map(|(_, aggregate, _)| aggregate.start()).collect();
-            self.all.insert(Group {
-                key: key.clone(),
-                serial: self.last_serial,
-                accumulators,
-                size: 0,
-                times: [Time::FOREVER, Time::NEVER],
-                bytes: 0,
-            })
+        self.find(&key).unwrap_or_else(|| self.open_anew(grouping, key))
+    }
+
+    /// The one that had this key stays, apart.
+    pub fn open_anew(&mut self, grouping: &Grouping, key: Values) -> usize {
+        let number = self.open_apart(grouping, key.clone());
+        self.all[number].is_apart = false;
+        self.by_key.insert(key, number).into_iter().for_each(|old| self.all[old].is_apart = true);
+        number
+    }
+
+    pub fn open_apart(&mut self, grouping: &Grouping, key: Values) -> usize {
+        self.last_serial += 1;
+        self.all.insert(Group {
+            key,
+            serial: self.last_serial,
+            accumulators: grouping.aggregates.iter().map(|(_, aggregate, _)| aggregate.start()).collect(),
+            size: 0,
+            times: [Time::FOREVER, Time::NEVER],
+            is_apart: true,
+            bytes: 0,
         })
     }
 
@@ -256,7 +272,9 @@ impl Groups {
 
     pub fn close(&mut self, number: usize) -> Values {
         let group = self.all.remove(number);
-        self.by_key.remove(&group.key);
+        if !group.is_apart {
+            self.by_key.remove(&group.key);
+        }
         self.bytes -= group.bytes;
         // The room that a burst took is given back.
         if self.all.is_empty() && self.all.capacity() > 1024 {

@@ -30,6 +30,8 @@ impl Throttle {
     }
 
     pub fn admits(&self, result: &Solution, time: Time, turn: &mut Turn<'_>) -> Result<bool, Suspension> {
+        // On a server, an event from the future must not silence those of the present.
+        let time = time.min(turn.context.now);
         let Values(mut key) = Values::of(&self.slots, result);
         key.push(None);
         match turn.find_one(self.store, &key) {

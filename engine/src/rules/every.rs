@@ -35,7 +35,11 @@ impl Every {
     /// The clock stands at a multiple, on its way to `target`.
     pub fn fire(&self, target: Time, turn: &mut Turn<'_>) -> Result<(), Suspension> {
         let now = turn.context.now;
-        let extent = Extent { first_position: turn.position + 1, ..Extent::at(turn.position, now) };
+        if turn.state.last_tick != Some((now, turn.position)) {
+            turn.take_position();
+            turn.state.last_tick = Some((now, turn.position));
+        }
+        let extent = Extent::at(turn.position, now);
         self.filters.pass_on(Match::of_values(&vec![None; turn.program.width], extent), turn);
         let skipped = ((target.0 - now.0) / self.period.0 - MOST_AT_ONCE).max(0);
         turn.scratch.notices.extend((skipped > 0).then_some(Notice::Skipped(skipped.unsigned_abs())));

@@ -58,7 +58,7 @@ pub(super) struct SavedQuery {
     /// By stage.
     pub windows: Vec<Option<Vec<u8>>>,
     pub greatest: Time,
-    pub released: u64,
+    pub own_position: u64,
     pub has_begun: bool,
 }
 

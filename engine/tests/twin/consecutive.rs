@@ -55,7 +55,7 @@ fn expected(regex: &Regex, rows: &[&Event], window: i64, resets: bool) -> Vec<Ro
         let captures = regex.captures(&text).filter(|captures| !captures[0].is_empty());
         let length = captures.as_ref().map_or(1, |captures| captures[0].len());
         found.extend(captures.map(|captures| {
-            let lasts = captures.iter().skip(1).map(|group| Some(rows[start + group?.start()].number as i64));
+            let lasts = captures.iter().skip(1).map(|group| Some(rows[start + group?.start()].number));
             [Some(length as i64)].into_iter().chain(lasts).collect()
         }));
         start += if resets { length } else { 1 };

@@ -111,16 +111,15 @@ impl Kind {
                 of_match(groups)
             }
             Self::Batch(count) => {
-                let full = grouped(all()).into_iter().filter(|(_, values)| values.len() >= count);
-                let mut all = of_match(
-                    full.clone()
-                        .map(|(key, values)| (key, values.chunks_exact(count).next_back().unwrap().to_vec()))
-                        .collect(),
-                );
-                let ending =
-                    Vec::from_iter(full.filter(|(_, values)| values.len() % count == 0).map(|(key, _)| key));
-                all.iter_mut().for_each(|evaluation| evaluation.given.retain(|key| ending.contains(key)));
-                all
+                let last_batch = |(key, values): (&i64, &Vec<i64>)| {
+                    Some((*key, values.chunks_exact(count).next_back()?.to_vec()))
+                };
+                let all = grouped(all());
+                let mut own = of_match(all.iter().filter_map(last_batch).collect());
+                own.iter_mut().for_each(|evaluation| {
+                    evaluation.given.retain(|key| all[key].len().is_multiple_of(count))
+                });
+                own
             }
             Self::Unbounded => of_match(grouped(all())),
         }

@@ -49,6 +49,10 @@ impl Parser<'_, '_> {
             })?;
             let length = match months {
                 Some(months) => Length::Months(months),
+                None if source.text(at).split('T').next().is_some_and(|date| date.contains(['Y', 'M'])) => {
+                    return Err(source
+                        .expected(at, "up to 65,535 years and months, or else days and less, but not both"));
+                }
                 None => Length::Fixed(
                     size.length(fragments, "a tumbling window")?
                         .0

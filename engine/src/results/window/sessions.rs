@@ -1,6 +1,6 @@
 //! `(d, session)`: a group gives its row once the clock is more than `d` past its last match, and begins anew with its next. A
-//! session lasts from its first match to its last plus `d`, and holds only its aggregates. A match whose session would have ended
-//! is counted as late. Each session comes and goes at once, so ISTREAM and DSTREAM give the same rows as RSTREAM.
+//! session lasts from its first match to its last plus `d`, and holds only its aggregates. A match that comes after its session would
+//! have ended is a session by itself. Each session comes and goes at once, so ISTREAM and DSTREAM give the same rows as RSTREAM.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Addition, Bounds, Touched, Work};
 use crate::Suspension;
+use crate::results::grouping::Group;
 
 /// From the end and the serial of each group to its number.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -42,8 +43,7 @@ impl Work<'_, '_> {
         gap: Span,
         Addition { times: [_, time], solutions }: Addition,
     ) -> Touched {
-        let (content, now, mut touched, count) =
-            (&mut *self.content, self.turn.context.now, Touched::new(), solutions.len());
+        let (content, now, mut touched) = (&mut *self.content, self.turn.context.now, Touched::new());
         // For HAVING alone, a session only expires, which it does not while the streams are idle.
         if self.grouping.keeps_solutions {
             content
@@ -52,21 +52,24 @@ impl Work<'_, '_> {
                 .into_iter()
                 .for_each(|number| drop(content.groups.close(number)));
         }
+        let mut apart = foldhash::HashMap::default();
         for (key, arguments) in solutions {
-            let open = content.groups.find(&key).map(|number| &content.groups.all[number]);
-            if time + gap < open.map_or(now, |group| group.times[0]) {
-                continue;
-            }
-            open.iter()
-                .for_each(|group| _ = content.sessions.0.remove(&(group.times[1] + gap, group.serial)));
-            let number = content.groups.open(self.grouping, key);
-            content.groups.add(self.grouping, number, [time; 2], None, &arguments);
-            let group = &content.groups.all[number];
-            content.sessions.0.insert((group.times[1] + gap, group.serial), number);
+            let groups = &mut content.groups;
+            let number = match groups.find(&key).map(|number| groups.all[number].times) {
+                // The open one is over or, on a server, lies in the future. It ends by itself.
+                Some([first, last]) if (time + gap < first && first > now) || last + gap < time => {
+                    groups.open_anew(self.grouping, key)
+                }
+                Some([first, _]) if time + gap < first => {
+                    *apart.entry(key.clone()).or_insert_with(|| groups.open_apart(self.grouping, key))
+                }
+                _ => groups.open(self.grouping, key),
+            };
+            let end = |group: &Group| (group.times[1] + gap, group.serial);
+            content.sessions.0.remove(&end(&groups.all[number]));
+            groups.add(self.grouping, number, [time; 2], None, &arguments);
+            content.sessions.0.insert(end(&groups.all[number]), number);
             touched.push(number);
-        }
-        if touched.len() < count {
-            self.turn.count_late();
         }
         touched
     }

@@ -269,6 +269,8 @@ impl Consecutive {
             let is_reported = self.report(&pieces, &rows[at..], work, turn)?;
             if !has_all || !(is_reported || pieces.is_empty()) {
                 dead_ends.clear();
+                // Without RESET, each of these attempts would have had the budget of an event.
+                turn.context.renew()?;
             }
             at += if is_reported { pieces.len() } else { 1 };
         }
