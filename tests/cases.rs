@@ -161,7 +161,7 @@ fn check_on_server(
     // On a server the input does not end, and with this time nothing is due at the end of a file either.
     let unended = folder.run(&format!(
         "{} --stats --until 0001-01-01T00:00:00Z",
-        arguments.replace(given("--until").trim(), "")
+        arguments.replace(given("--until").trim(), "").replace("--stats", "")
     ));
     let stats: serde_json::Value = serde_json::from_str(unended.err.lines().last().unwrap()).unwrap();
     let results: u64 =

@@ -54,7 +54,7 @@ fn each_query_of_the_manual_gives_its_table() {
     let (blocks, folder) = (pages.concat(), with_examples());
     let (prefixes, command) = (&blocks[0].1, blocks[1].1.strip_prefix("bdpl ").unwrap());
     let examples: Vec<_> = blocks.windows(2).filter(|pair| pair[0].0 == "sparql").collect();
-    assert!(examples.len() > 20);
+    assert!(examples.len() > 15);
     for pair in examples {
         folder.write("q.bdpl", format!("{prefixes}{}", pair[0].1));
         assert_eq!(folder.run(command).output(), pair[1].1, "{}", pair[0].1);

@@ -46,9 +46,9 @@ fn they_see_only_the_graphs_that_the_owner_may_read() {
     ada.register("looked-up", "SELECT ?a { EVENT ?a { ?x :stream x:s ; a ?c STATIC { ?c ?p x:Incident } } }")
         .expect(201);
     ada.publish("a1 1 a x:Fire");
-    server.grant("ada read x:secret");
+    server.grant("ada x:secret read");
     ada.publish("a2 2 a x:Fire");
-    server.revoke("ada read x:secret");
+    server.revoke("ada x:secret read");
     ada.publish("a3 3 a x:Fire");
     server.settled();
     assert_eq!(["entailed", "looked-up"].map(|id| values(&ada.events(id), "var/a")), [["a2"]; 2]);

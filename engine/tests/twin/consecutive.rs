@@ -42,6 +42,10 @@ impl Generator<'_> {
                 format!("([{}])", digits.concat()),
             )
         };
+        // Libraries disagree on whether an empty round ends a loop that has no bound.
+        let may_be_empty = Regex::new(&theirs).unwrap().is_match("");
+        let quantifier =
+            if may_be_empty && ["+", "*", "{2,}"].contains(&quantifier) { "{1,3}" } else { quantifier };
         (format!("{ours}{quantifier}{reluctance} "), format!("{theirs}{quantifier}{reluctance}"))
     }
 }

@@ -11,7 +11,8 @@ struct Generator<'a> {
     /// One for each block that may be a member.
     columns: Vec<String>,
     blocks: usize,
-    has_switch: bool,
+    /// No window frees a switch, or a PREV inside a NOT.
+    has_no_bound: bool,
 }
 
 struct Query {
@@ -45,13 +46,19 @@ impl Generator<'_> {
         if self.random.u8(0..12) > 0 {
             return block;
         }
-        self.has_switch = true;
+        self.has_no_bound = true;
         format!("{block} {} BY {}", self.pick(&["DISABLED", "ENABLED", "TOGGLED"]), self.bare_block())
     }
 
     fn repeated(&mut self) -> String {
         let quantifier = self.pick(&["+", "*", "?", "{2}", "{1,2}"]);
         format!("{}{quantifier}", self.block(quantifier != "?"))
+    }
+
+    fn forbidden(&mut self) -> String {
+        let block = self.bare_block();
+        self.has_no_bound |= block.contains("PREV");
+        block
     }
 
     fn pattern(&mut self, depth: u8) -> String {
@@ -74,12 +81,12 @@ impl Generator<'_> {
                 "{} SEQ {} SEQ NOT {} SEQ {}",
                 self.repeated(),
                 self.repeated(),
-                self.bare_block(),
+                self.forbidden(),
                 some(self)
             ),
             8 => format!("CONSECUTIVE {{ {} {} }}", self.block(false), self.repeated()),
-            9 => format!("{} SEQ NOT {} FOR 'PT2S'", some(self), self.bare_block()),
-            10 => format!("NOT {} FOR 'PT2S' SEQ {}", self.bare_block(), some(self)),
+            9 => format!("{} SEQ NOT {} FOR 'PT2S'", some(self), self.forbidden()),
+            10 => format!("NOT {} FOR 'PT2S' SEQ {}", self.forbidden(), some(self)),
             _ => format!("WINDOW {{ {} }} ('PT3S', {})", some(self), self.pick(&["sliding", "tumbling"])),
         }
     }
@@ -87,7 +94,7 @@ impl Generator<'_> {
 
 /// Its first column is `?k`.
 fn query(random: &mut Rng, is_partitioned: bool) -> Query {
-    let mut generator = Generator { random, columns: Vec::new(), blocks: 0, has_switch: false };
+    let mut generator = Generator { random, columns: Vec::new(), blocks: 0, has_no_bound: false };
     let pattern = generator.pattern(2);
     let (policy, reset, throttle) = (
         generator.pick(&["chronological", "recent", "next", "all"]),
@@ -107,7 +114,7 @@ fn query(random: &mut Rng, is_partitioned: bool) -> Query {
     let text = format!(
         "SELECT {stream} ?k {columns} {{ WINDOW {{ {pattern} }} ({window}) }} {group} POLICY {policy} {partition} {reset} {throttle}"
     );
-    Query { text, is_bounded: !generator.has_switch }
+    Query { text, is_bounded: !generator.has_no_bound }
 }
 
 /// `check` gives the number of rows that it has compared.
@@ -140,7 +147,9 @@ fn with_lateness_any_shuffle_within_the_bound_gives_what_the_sorted_input_does()
 #[test]
 fn each_partition_gives_what_it_would_alone() {
     for_all(1500, |random, seed| {
-        let (Query { text, .. }, events) = (query(random, true), timeline(random, true));
+        let (Query { text, .. }, mut events) = (query(random, true), timeline(random, true));
+        // The end of the input would close intervals for as long as any partition has one open.
+        events.push(Event { number: 99, second: 500, keys: Vec::new(), ..events[0].clone() });
         let alone = |key: i64| {
             // The others' events still move the clock.
             let own = |event: &Event| Event {

@@ -9,7 +9,7 @@ use crate::slow::Event;
 use crate::timeline;
 
 const COLUMNS: &str = "?k (COUNT(*) AS ?n) (SUM(?v) AS ?sum) (MIN(?v) AS ?least) (MAX(?v) AS ?most) \
-    (COUNT(DISTINCT ?v) AS ?kinds) (2 * MEDIAN(?v) AS ?middle) (ROUND(1000 * AVG(?v)) AS ?mean)";
+    (COUNT(DISTINCT ?v + 0) AS ?kinds) (2 * MEDIAN(?v) AS ?middle) (ROUND(1000 * AVG(?v)) AS ?mean)";
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {

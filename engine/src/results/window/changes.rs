@@ -17,7 +17,10 @@ use crate::partition::gather;
 use crate::results::grouping::footprint;
 use crate::results::stage::{SortKey, Stage};
 
-type Row = Vec<Option<Term>>;
+/// Equal integers of different types make no change.
+fn row(stage: &Stage, line: &Line) -> Values {
+    Values(stage.row(&line.solution).into())
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Shown {
@@ -41,7 +44,7 @@ struct Board {
     /// With LIMIT or OFFSET.
     ranked: BTreeMap<(Vec<SortKey>, u64), Line>,
     /// Otherwise.
-    copies: HashMap<Row, usize>,
+    copies: HashMap<Values, usize>,
 }
 
 impl Shown {
@@ -130,19 +133,18 @@ impl Board {
             return net(stage, [before, self.top(stage, true)].concat());
         }
         let mut changed = net(stage, changed);
-        changed.retain(|(line, comes)| !stage.is_distinct || self.count(stage.row(&line.solution), *comes));
+        changed.retain(|(line, comes)| !stage.is_distinct || self.count(row(stage, line), *comes));
         changed
     }
 
     fn top(&self, stage: &Stage, comes: bool) -> Vec<(Line, bool)> {
         let mut seen = HashSet::default();
-        let lines =
-            self.ranked.values().filter(|line| !stage.is_distinct || seen.insert(stage.row(&line.solution)));
+        let lines = self.ranked.values().filter(|line| !stage.is_distinct || seen.insert(row(stage, line)));
         lines.skip(stage.offset).take(stage.limit).map(|line| (line.clone(), comes)).collect()
     }
 
     /// Whether it is the first copy to come, or the last to go.
-    fn count(&mut self, row: Row, comes: bool) -> bool {
+    fn count(&mut self, row: Values, comes: bool) -> bool {
         let before = self.copies.remove(&row).unwrap_or_default();
         let after = if comes { before + 1 } else { before - 1 };
         self.copies.extend((after > 0).then_some((row, after)));
@@ -152,14 +154,11 @@ impl Board {
 
 /// Without the pairs of a row that comes and the same one that goes.
 fn net(stage: &Stage, mut changed: Vec<(Line, bool)>) -> Vec<(Line, bool)> {
-    let mut balances: HashMap<Row, isize> = HashMap::default();
+    let mut balances: HashMap<Values, isize> = HashMap::default();
     let sign = |comes: bool| if comes { 1 } else { -1 };
-    changed
-        .iter()
-        .for_each(|(line, comes)| *balances.entry(stage.row(&line.solution)).or_default() += sign(*comes));
+    changed.iter().for_each(|(line, comes)| *balances.entry(row(stage, line)).or_default() += sign(*comes));
     changed.retain(|(line, comes)| {
-        let balance =
-            balances.get_mut(&stage.row(&line.solution)).filter(|balance| balance.signum() == sign(*comes));
+        let balance = balances.get_mut(&row(stage, line)).filter(|balance| balance.signum() == sign(*comes));
         balance.map(|balance| *balance -= sign(*comes)).is_some()
     });
     changed
