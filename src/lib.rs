@@ -47,6 +47,7 @@ pub use bdpl_event::{
     DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, MissingTime,
     Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
 };
+pub use bdpl_tables::{InputFormat, Mapping, OutputFormat, Reader, TableFormat, Writer};
 pub use runner::{Outcome, Runner, scope_of};
 
 /// A compiled query. Its `warnings` are worth showing, and its `Display` explains it.

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Output, Statics};
+use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Observer, Output, Statics};
 use bdpl_federation::Services;
 use bdpl_sparql::{Fault, StaticData};
 use bdpl_storage::{History, Scope};
@@ -137,6 +137,27 @@ impl Runner {
         std::iter::from_fn(|| self.next_outcome())
     }
 
+    /// From now on, follows the event with the id `target` for [`Runner::take_trace`], and gathers what [`Runner::diagnose`] needs if it `gathers`.
+    pub fn observe(&mut self, target: Option<Term>, gathers: bool) {
+        self.engine.observe((gathers || target.is_some()).then(|| Box::new(Observer::new(target, gathers))));
+    }
+
+    /// Gathering takes time, and is of no use once there is a result.
+    pub fn stop_gathering(&mut self) {
+        self.engine.stop_gathering();
+    }
+
+    /// What has become of the event that it follows since the last call, in plain words.
+    pub fn take_trace(&mut self) -> Vec<String> {
+        self.engine.observer().map(Observer::take_lines).unwrap_or_default()
+    }
+
+    /// For the query with this id, if it has had no result: which block or operator stopped everything, and why.
+    pub fn diagnose(&mut self, id: &str) -> Vec<String> {
+        let has_none = self.engine.query_stats(id).is_some_and(|stats| stats.results == 0);
+        if has_none { self.engine.diagnose(id) } else { Vec::new() }
+    }
+
     /// Counts what has been done, and what waits.
     pub fn stats(&self) -> Stats {
         self.engine.stats()
@@ -149,7 +170,9 @@ impl Runner {
 
     /// Goes on from a state that was saved with the same queries. A query that the state lacks starts afresh.
     pub fn restore(&mut self, state: &[u8]) -> Result<(), SnapshotError> {
-        self.engine = Engine::restore(state, &self.queries, self.limits)?;
+        let mut restored = Engine::restore(state, &self.queries, self.limits)?;
+        restored.observe(self.engine.observe(None));
+        self.engine = restored;
         for query in &self.queries {
             // Refused for each query that the state has brought.
             let _ = self.engine.add(query.clone());

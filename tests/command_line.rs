@@ -55,10 +55,12 @@ fn a_live_pipe_gets_each_result_before_the_next_event() {
     let trig = |number: u8| format!("<x:e{number}> {{ <x:e> <x:v> {number} }}\n");
     let nquads = |number: u8| format!("<x:e> <x:v> \"{number}\" <x:e{number}> .\n\n");
     let jsonld = |number: u8| format!("{{\"x:v\": {number}}}\n");
-    for event in [&trig as &dyn Fn(u8) -> String, &nquads, &jsonld] {
+    let json = |number: u8| format!("{{\"v\": {number}}}\n");
+    let csv = |number: u8| format!("{}{number},0\n", if number == 1 { "v,w\n" } else { "" });
+    for event in [&trig as &dyn Fn(u8) -> String, &nquads, &jsonld, &json, &csv] {
         let folder = Folder::new();
         folder.write("q.bdpl", "SELECT ?v { EVENT ?a { ?x <x:v> ?v } }");
-        let mut command = folder.command("run q.bdpl --events -");
+        let mut command = folder.command("run q.bdpl --events - --vocab x:");
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut input = child.stdin.take().unwrap();
@@ -155,9 +157,9 @@ fn a_bad_query_is_refused_with_its_line_and_a_caret() {
     folder.write("q.bdpl", deep).run("check q.bdpl").assert_says(1, "nested more than 32 deep");
     folder.write("q.bdpl", "").run("check q.bdpl").assert_says(1, "the query is empty");
     folder
-        .write("q.bdpl", b"SELECT \xE9")
+        .write("q.bdpl", b"# \xC3\xA9\nSELECT \xE9")
         .run("check q.bdpl")
-        .assert_says(1, "q.bdpl:1:8: this byte is not UTF-8");
+        .assert_says(1, "q.bdpl:2:8: this byte is not UTF-8");
 }
 
 #[test]
@@ -206,4 +208,73 @@ fn the_longest_chains_that_the_limits_allow_run() {
         folder.write("long.bdpl", with_prefixes(&format!("SELECT ?v {{ {body} }}")));
         assert_eq!(folder.run("run long.bdpl --events in.trig").output(), "v\r\n2\r\n");
     }
+}
+
+#[test]
+fn inspect_shows_a_table_and_gives_a_query_that_matches_it() {
+    let folder = Folder::new();
+    folder.write(
+        "my-roads.csv",
+        b"Time;Speed (km/h);Stra\xDFe\r\n01.02.2024 10:00;51,5;K\xF6nig\r\n01.02.2024 09:00;;Ring\r\n",
+    );
+    let shown = folder.run("inspect my-roads.csv --type Reading");
+    shown.assert_says(0, "read as Windows-1252");
+    for words in [
+        "2 events from 2024-02-01T09:00:00Z to 2024-02-01T10:00:00Z, 1 out of order",
+        "x:Reading  2",
+        "xsd:decimal",
+    ] {
+        assert!(shown.out.contains(words), "{}", shown.out);
+    }
+    folder.write("q.bdpl", folder.run("inspect my-roads.csv --type Reading --query").output());
+    let rows = folder.run("run q.bdpl --events my-roads.csv --type Reading --format jsonl").output();
+    assert!(rows.lines().count() == 1 && rows.contains(r#""Speed__km_h_":51.5,"Stra_e":"König"}"#), "{rows}");
+}
+
+#[test]
+fn tables_join_a_row_is_traced_by_its_line_and_bad_ones_are_counted() {
+    let folder = Folder::new();
+    folder
+        .write("t.csv", "time,road,speed\n2024-01-01,1,30\nsoon,1,0\n2024-01-03,2,40\n")
+        .write("roads.tsv", "id\tname\n1\t=Ring\n");
+    folder.write("q.bdpl", support::with_prefixes("SELECT ?name ?v { EVENT ?a { ?x :stream s:t\\#stream ; x:road ?id ; x:speed ?v } [] x:id ?id ; x:name ?name }"));
+    let run = |more: &str| folder.run(&format!("run q.bdpl --events t.csv --data roads.tsv {more}"));
+    run("").assert_says(1, "t.csv:3:1: the time `soon`");
+    let ran = run("--on-error skip --stats --trace t.csv:4");
+    ["t.csv: 1 bad row or event was skipped", "\"skipped\":1", "the static data has 1, and not 2"]
+        .iter()
+        .for_each(|words| ran.assert_says(0, words));
+    assert_eq!(ran.out, "name,v\r\n'=Ring,30\r\n");
+    assert_eq!(run("--on-error skip --format csv-exact").out, "name,v\r\n=Ring,30\r\n");
+    run("--map *.json=q.bdpl").assert_says(2, "no file fits");
+    run("--time-zone Nowhere").assert_says(2, "Europe/Copenhagen");
+}
+
+#[test]
+fn each_command_has_examples_and_completes() {
+    let folder = Folder::new();
+    let (help, script) = (folder.run("--help").output(), folder.run("completions bash").output());
+    let commands =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = Vec::from_iter(
+        commands
+            .filter(|line| !line.starts_with("   "))
+            .filter_map(|line| line.split_whitespace().next())
+            .filter(|name| *name != "help"),
+    );
+    assert!(names.len() > 15);
+    for name in names {
+        assert!(
+            folder.run(&format!("{name} --help")).output().contains("Examples:") && script.contains(name),
+            "{name}"
+        );
+    }
+    let complete = format!(
+        "{script}\nCOMP_WORDS=(bdpl run --time-z); COMP_CWORD=2; _bdpl bdpl --time-z run; echo $COMPREPLY"
+    );
+    let completed = std::process::Command::new("bash")
+        .arg(folder.write("complete.sh", complete).path().join("complete.sh"))
+        .output()
+        .unwrap();
+    assert_eq!(completed.stdout, b"--time-zone\n");
 }

@@ -88,6 +88,23 @@ fn each_command_prints_what_follows_it() {
 }
 
 #[test]
+fn the_commands_on_tables_print_and_say_what_follows_them() {
+    let folder = Folder::new();
+    copy_files("examples/tables", "", &folder);
+    let sessions = ["docs/tables.md", "docs/why.md"]
+        .map(blocks)
+        .concat()
+        .into_iter()
+        .filter(|block| block.0 == "console");
+    let compared = sessions.map(|(_, session)| {
+        let (command, shown) = session.strip_prefix("$ bdpl ").unwrap().split_once('\n').unwrap();
+        let ran = folder.run(command);
+        assert_eq!(ran.out + &ran.err, shown, "{command}");
+    });
+    assert_eq!(compared.count(), 5);
+}
+
+#[test]
 fn the_tours_show_what_they_say() {
     ["docs/server.md", "docs/security.md"].into_iter().for_each(take_tour);
 }

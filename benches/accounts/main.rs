@@ -32,11 +32,17 @@ fn main() -> Outcomes<()> {
     let mut out = BufWriter::new(File::create(&file)?);
     stream::write_trig(stream::records(count), &mut out)?;
     out.flush()?;
+    let table = file.with_file_name("Accounts.csv");
+    let mut out = BufWriter::new(File::create(&table)?);
+    stream::write_csv(stream::records(count), &mut out).and_then(|()| out.flush())?;
     let events = bdpl::parse_events(EventFormat::TriG, "Accounts", &std::fs::read_to_string(&file)?)?;
     let records: Vec<stream::Record> = stream::records(count).collect();
 
     println!("{count} events in {}; events a second, median of {RUNS}", file.display());
-    println!("{:<12}{:>10}{:>16}{:>18}", "workload", "matches", "engine alone", "file to results");
+    println!(
+        "{:<12}{:>10}{:>16}{:>12}{:>12}",
+        "workload", "matches", "engine alone", "from TriG", "from CSV"
+    );
     for workload in WORKLOADS
         .into_iter()
         .filter(|workload| picked.is_empty() || picked.iter().any(|name| name == workload))
@@ -45,8 +51,10 @@ fn main() -> Outcomes<()> {
             Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/accounts/queries/{workload}.bdpl"));
         let matches = counts::expected(workload, &records);
         let alone = median_seconds(matches, || engine_alone(&query, &events))?;
-        let whole = median_seconds(matches, || file_to_results(&query, &file))?;
-        println!("{workload:<12}{matches:>10}{:>16.0}{:>18.0}", count as f64 / alone, count as f64 / whole);
+        let [trig, csv] =
+            [&file, &table].map(|file| median_seconds(matches, || file_to_results(&query, file)));
+        let [alone, trig, csv] = [alone, trig?, csv?].map(|seconds| count as f64 / seconds);
+        println!("{workload:<12}{matches:>10}{alone:>16.0}{trig:>12.0}{csv:>12.0}");
     }
     Ok(())
 }
@@ -75,8 +83,8 @@ fn engine_alone(query: &Path, events: &[Event]) -> Outcomes<usize> {
 
 fn file_to_results(query: &Path, events: &Path) -> Outcomes<usize> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bdpl"));
-    let output =
-        command.arg("run").arg(query).arg("--events").arg(events).args(["--until", "forever"]).output()?;
+    command.arg("run").arg(query).arg("--events").arg(events).args(["--until", "forever"]);
+    let output = command.args(["--vocab", "http://example.org/bank/", "--type", "{kind}"]).output()?;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into());
     }

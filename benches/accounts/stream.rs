@@ -61,6 +61,13 @@ pub fn write_trig(mut records: impl Iterator<Item = Record>, out: &mut impl Writ
     })
 }
 
+pub fn write_csv(mut records: impl Iterator<Item = Record>, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "time,kind,account,amount,merchant")?;
+    records.try_for_each(|Record { millis, kind, account, amount, merchant }| {
+        writeln!(out, "{},{kind:?},account{account},{amount},m{merchant}", time_text(millis))
+    })
+}
+
 pub fn time_text(millis: u64) -> String {
     let second = Time(i128::from((START_MILLIS + millis) / 1000) * 1_000_000_000).to_string();
     format!("{}.{:03}Z", second.trim_end_matches('Z'), millis % 1000)

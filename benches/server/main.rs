@@ -8,6 +8,7 @@ mod counts;
 mod latency;
 mod load;
 mod peer;
+#[allow(dead_code, reason = "only the events are needed here")]
 #[path = "../accounts/stream.rs"]
 mod stream;
 #[path = "../../tests/support/mod.rs"]

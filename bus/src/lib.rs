@@ -22,7 +22,7 @@ pub use outbound::{Destination, Outbound, Reaches, root_cause};
 pub use page::{Page, Screen, page};
 pub use publish::{Destined, Publication, Published};
 pub use selection::Selection;
-pub use settings::{Settings, format_named, write_events};
+pub use settings::{Settings, write_events};
 pub use subscription::{Phase, Status};
 pub use subscriptions::{Passes, Subscriptions, history_key};
 pub use topics::{Filter, Filters, Topics};

@@ -1,10 +1,11 @@
 use std::sync::LazyLock;
 
 use bdpl_event::{
-    Defaults, Draft, Event, EventFormat, EventReader, MissingTime, ReadError, ReadOptions, Span, Term, Time,
-    Triple,
+    Defaults, Draft, Event, EventFormat, EventReader, MissingTime, ReadError, ReadOptions, Skipped, Span,
+    Term, Time, Triple,
 };
 use bdpl_storage::{Proposal, Receipt, Store};
+use bdpl_tables::Reader;
 
 use crate::error::{BusError, Result};
 
@@ -22,6 +23,7 @@ pub struct Publication {
     /// Of the events' text.
     bytes: usize,
     warnings: Vec<ReadError>,
+    skipped: Skipped,
 }
 
 /// The stream that events were sent to.
@@ -39,6 +41,7 @@ pub enum Destined<'a> {
 pub struct Published {
     pub receipt: Receipt,
     pub warnings: Vec<ReadError>,
+    pub skipped: Skipped,
 }
 
 impl Destined<'_> {
@@ -52,7 +55,13 @@ impl Destined<'_> {
 
 impl Publication {
     pub fn arriving_now() -> Self {
-        Self { events: Vec::new(), arrival: bdpl_storage::now(), bytes: 0, warnings: Vec::new() }
+        Self {
+            events: Vec::new(),
+            arrival: bdpl_storage::now(),
+            bytes: 0,
+            warnings: Vec::new(),
+            skipped: Skipped::default(),
+        }
     }
 
     /// Of `options`, the limits, the seed of ids and the default graph count.
@@ -63,22 +72,53 @@ impl Publication {
         destined: Destined<'_>,
         options: ReadOptions,
     ) -> Result<()> {
-        let options = ReadOptions {
+        let mut reader = EventReader::new(format, self.options_for(destined, options));
+        reader.feed(text)?;
+        reader.finish()?;
+        self.add_all(reader.take_events(), reader.take_warnings(), destined)
+    }
+
+    /// What a reader for [`Publication::add_read`] must be made with.
+    pub fn options_for(&self, destined: Destined<'_>, options: ReadOptions) -> ReadOptions {
+        ReadOptions {
             stream: destined.stream().clone(),
             regroup: true,
             missing_time: MissingTime::Fixed(self.arrival),
             max_total_bytes: self.room(&options),
             ..options
-        };
-        let mut reader = EventReader::new(format, options);
+        }
+    }
+
+    /// If it fails, none of this text's events is added.
+    pub fn add_read(&mut self, reader: &mut Reader, text: &[u8], destined: Destined<'_>) -> Result<()> {
         reader.feed(text)?;
         reader.finish()?;
-        let (events, mut warnings) = (reader.take_events(), reader.take_warnings());
+        let (events, mut warnings, Skipped { count, mut causes }) =
+            (reader.take_events(), reader.take_warnings(), reader.take_skipped());
+        if events.is_empty() {
+            warnings.extend(causes.first().cloned());
+        }
+        self.add_all(events, warnings, destined)?;
+        self.skipped.count += count;
+        self.skipped.causes.append(&mut causes);
+        Ok(())
+    }
+
+    fn add_all(
+        &mut self,
+        events: Vec<Event>,
+        mut warnings: Vec<ReadError>,
+        destined: Destined<'_>,
+    ) -> Result<()> {
         if events.is_empty() {
             return Err(warnings.pop().map_or(BusError::NoEvent, BusError::Read));
         }
         self.warnings.append(&mut warnings);
-        events.into_iter().try_for_each(|event| self.add(event, destined))
+        let before = self.events.len();
+        events
+            .into_iter()
+            .try_for_each(|event| self.add(event, destined))
+            .inspect_err(|_| self.events.truncate(before))
     }
 
     pub(crate) fn add_graph(
@@ -139,6 +179,6 @@ impl Publication {
     ) -> Result<Published> {
         let receipt =
             store.commit(Proposal::publish(self.events, Some(self.arrival)).sharing_ids(shares_ids))?;
-        Ok(Published { receipt, warnings: self.warnings })
+        Ok(Published { receipt, warnings: self.warnings, skipped: self.skipped })
     }
 }

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use bdpl_event::{EventFormat, EventWriter, Span, vocab};
+use bdpl_event::{EventFormat, Span, vocab};
 use bdpl_storage::{Position, Stored};
+use bdpl_tables::{OutputFormat, Writer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -63,9 +64,16 @@ impl Settings {
         self.wsn.as_ref().map(|terms| &terms.role)
     }
 
-    pub fn event_format(&self) -> Result<EventFormat> {
-        let wrong = || BusError::WrongSettings("expected nquads, trig or jsonld as the format".to_owned());
-        self.format.as_deref().map_or(Some(EventFormat::NQuads), format_named).ok_or_else(wrong)
+    pub fn event_format(&self) -> Result<OutputFormat> {
+        let wrong = || {
+            BusError::WrongSettings(
+                "expected nquads, trig, jsonld, jsonl, json, csv or csv-exact as the format".to_owned(),
+            )
+        };
+        self.format
+            .as_deref()
+            .map_or(Some(OutputFormat::Rdf(EventFormat::NQuads)), OutputFormat::named)
+            .ok_or_else(wrong)
     }
 
     pub(crate) fn batch_size(&self) -> usize {
@@ -89,18 +97,9 @@ impl Settings {
     }
 }
 
-/// By its short name or its media type.
-pub fn format_named(name: &str) -> Option<EventFormat> {
-    let name = name.to_ascii_lowercase();
-    let holds_graphs = !["ttl", "turtle", "nt", "triples"].iter().any(|end| name.ends_with(end));
-    EventFormat::from_extension(&name.replace('-', ""))
-        .or_else(|| EventFormat::from_media_type(&name))
-        .filter(|_| holds_graphs)
-}
-
 /// One document that stands alone.
-pub fn write_events(format: EventFormat, events: &[Stored]) -> Vec<u8> {
+pub fn write_events(format: OutputFormat, events: &[Stored]) -> Vec<u8> {
     let prefixes = [("", vocab::TYPES), ("e", vocab::IDS), ("s", vocab::STREAMS), ("xsd", vocab::XSD)];
-    let prefixes = prefixes.into_iter().filter(|_| format == EventFormat::TriG);
-    EventWriter::new(format, prefixes).document(events.iter().map(|stored| &stored.logged.event))
+    let prefixes = prefixes.into_iter().filter(|_| format == OutputFormat::Rdf(EventFormat::TriG));
+    Writer::new(format, prefixes).document(events.iter().map(|stored| &stored.logged.event))
 }

@@ -15,10 +15,11 @@ use crate::program::Program;
 use crate::query::{Query, Scratch, Sighting, State, Tally, Turn};
 use crate::statics::Knowledge;
 use crate::timers::MOMENT;
-use crate::{Guard, Limits, Notice, Output, Statics, Suspension};
+use crate::{Guard, Limits, Notice, Observer, Output, Statics, Suspension};
 
 mod completion;
 mod ending;
+mod observing;
 mod relay;
 mod stats;
 mod timing;
@@ -55,6 +56,7 @@ pub struct Engine {
     static_readers: usize,
     /// In the history, that of the last event that was pushed.
     place: Option<u64>,
+    observer: Option<Box<Observer>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -313,6 +315,9 @@ impl Engine {
             Way::Hidden => candidates.clear(),
             _ => self.index.find(event, &mut candidates),
         }
+        if self.observer.is_some() && way != Way::Hidden {
+            self.show_observer(&delivery, &candidates);
+        }
         for blocks in candidates.chunk_by(|a, b| a.serial == b.serial) {
             let query = blocks[0].query as usize;
             let Program { plan, leaves, .. } = &*self.queries[query].program;
@@ -412,6 +417,7 @@ impl Engine {
             tally: &mut self.tally,
             scratch: &mut self.scratch,
             limits: &self.limits,
+            observer: self.observer.as_deref_mut(),
             is_firing: occasion.is_firing,
             cause: occasion.cause,
             query: query as u32,

@@ -26,7 +26,9 @@ impl Turn<'_> {
         place: u64,
         reading: Time,
     ) -> Result<(), Suspension> {
-        if time <= reading || time < self.context.now {
+        let is_late = time <= reading || time < self.context.now;
+        self.tell(|observer, turn| observer.held(event, is_late, turn));
+        if is_late {
             self.count_late();
             return Ok(());
         }

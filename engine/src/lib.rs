@@ -24,6 +24,7 @@ mod snapshot;
 mod statics;
 mod store;
 mod timers;
+mod why;
 
 pub use engine::{Audience, Conduct, DuplicateQuery, Engine, QueryStats, Relayed, RuleStats, Stats};
 pub use guard::Guard;
@@ -33,3 +34,4 @@ pub use results::{HistoricAnswer, HistoricRequest};
 pub use sieve::{EventTest, Sieve};
 pub use snapshot::SnapshotError;
 pub use statics::Statics;
+pub use why::{Observer, unknown_stream};

@@ -146,7 +146,7 @@ impl Builder<'_> {
 }
 
 /// The variables that leave their block. The others take no room in a match.
-fn carried_variables(plan: &Plan) -> Vec<Variable> {
+pub(crate) fn carried_variables(plan: &Plan) -> Vec<Variable> {
     let (mut bound, mut needed) = (Variables::new(), Results::used_variables(plan));
     let used_by = |filters: &[Filter]| {
         filters.iter().flat_map(|filter| mentioned(&filter.expression)).collect::<Vec<_>>()

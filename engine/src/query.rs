@@ -16,7 +16,7 @@ use crate::results::WindowSlot;
 use crate::rules::{Forgotten, Progress, Rule};
 use crate::store::{Entry, Keys, Store};
 use crate::timers::{Due, Rank, Timer, Timers};
-use crate::{Limits, Notice, Suspension};
+use crate::{Limits, Notice, Observer, Suspension};
 
 #[derive(Debug)]
 pub(crate) struct Query {
@@ -105,6 +105,7 @@ pub(crate) struct Turn<'a> {
     pub tally: &'a mut Tally,
     pub scratch: &'a mut Scratch,
     pub limits: &'a Limits,
+    pub observer: Option<&'a mut Observer>,
     /// Its `now` is the query's clock.
     pub context: Context,
     /// For REASONING.
@@ -130,6 +131,15 @@ pub(crate) struct Sighting<'a> {
 pub(crate) const STEPS_PER_MATCH: u64 = 20;
 
 impl Turn<'_> {
+    #[inline]
+    pub fn tell(&mut self, news: impl FnOnce(&mut Observer, &Self)) {
+        if let Some(observer) = self.observer.take() {
+            std::hint::cold_path();
+            news(observer, self);
+            self.observer = Some(observer);
+        }
+    }
+
     /// Offers the event to one block. A query's blocks must get it in the order of the text.
     #[inline]
     pub fn offer(&mut self, node: NodeId, sighting: Sighting<'_>) -> Result<(), Suspension> {
@@ -188,6 +198,7 @@ impl Turn<'_> {
     /// Acts on an entry whose time has passed. The clock is on its way to `target`.
     pub fn on_due(&mut self, store: StoreId, slot: u32, target: Time) -> Result<(), Suspension> {
         let (entry, spec) = (self.forget(store, slot), &self.program.stores[store]);
+        self.tell(|observer, turn| observer.ends(store, &entry, turn));
         match spec.rank {
             Rank::RELEASE => self.release(&entry.found),
             Rank::EXPIRY if spec.role == Role::Lasting => Ok(()),
@@ -209,6 +220,7 @@ impl Turn<'_> {
     #[inline]
     fn propagate(&mut self, mut node: NodeId) -> Result<(), Suspension> {
         while !self.scratch.outgoing.is_empty() {
+            self.tell(|observer, turn| observer.made(node, turn));
             self.state.counts.matches[node] += self.scratch.outgoing.len() as u64;
             let Some(parent) = self.program.plan.nodes[node].parent else {
                 self.scratch.completed.append(&mut self.scratch.outgoing);
@@ -216,7 +228,14 @@ impl Turn<'_> {
             };
             let spare = std::mem::take(&mut self.scratch.incoming);
             let mut incoming = std::mem::replace(&mut self.scratch.outgoing, spare);
-            incoming.drain(..).try_for_each(|found| self.program.rules[parent].receive(node, found, self))?;
+            for found in incoming.drain(..) {
+                let before = self.scratch.outgoing.len();
+                self.tell(|observer, turn| observer.arrives(node, parent, &found, turn));
+                self.program.rules[parent].receive(node, found, self)?;
+                self.tell(|observer, turn| {
+                    observer.received(parent, turn.scratch.outgoing.len() > before, turn)
+                });
+            }
             (self.scratch.incoming, node) = (incoming, parent);
         }
         Ok(())
@@ -229,7 +248,9 @@ impl Turn<'_> {
             let mut deferred = std::mem::take(&mut self.scratch.deferred);
             for (node, found) in deferred.drain(..) {
                 if let Some(parent) = self.program.plan.nodes[node].parent {
+                    self.tell(|observer, turn| observer.arrives(node, parent, &found, turn));
                     self.program.rules[parent].receive_deferred(node, found, self)?;
+                    self.tell(|observer, turn| observer.received(parent, true, turn));
                 }
             }
             self.scratch.deferred = deferred;
@@ -281,6 +302,7 @@ impl Turn<'_> {
         due: Option<Time>,
         progress: Option<Box<Progress>>,
     ) -> Result<(), Suspension> {
+        self.tell(|observer, turn| observer.waits(store, &found, due, turn));
         self.tally.last_serial += 1;
         self.insert(
             store,
@@ -353,6 +375,7 @@ impl Turn<'_> {
     #[inline]
     pub fn take(&mut self, store: StoreId, slot: u32) -> Entry {
         let entry = self.forget(store, slot);
+        self.tell(|observer, turn| observer.leaves(store, &entry, turn));
         if let Some(due) = self.due(store, &entry) {
             self.timers.remove(&due);
         }
@@ -361,6 +384,7 @@ impl Turn<'_> {
 
     /// Lets go of everything, for a query that is removed or suspended.
     pub fn clear(&mut self) {
+        self.observer = None;
         for store in 0..self.state.stores.len() {
             let slots: Vec<u32> = self.state.stores[store].iter().map(|(slot, _)| slot).collect();
             slots.into_iter().for_each(|slot| self.remove(store, slot));

@@ -7,9 +7,11 @@ mod digest;
 mod draft;
 mod event;
 mod lineage;
+mod names;
 mod packed;
 mod place;
 mod read;
+mod survey;
 mod term;
 mod time;
 pub mod vocab;
@@ -19,11 +21,13 @@ pub use digest::Digest;
 pub use draft::{Defaults, Draft, EventError};
 pub use event::{Event, Triple};
 pub use lineage::{Firing, Hop, Lineage};
+pub use names::{local_name, nearest};
 pub use place::{Place, printable};
 pub use read::{
-    DataFormat, EventFormat, EventReader, MAX_EVENT_BYTES, MissingTime, Pause, Quad, ReadError, ReadOptions,
-    read_data, read_data_within,
+    DataFormat, Decoder, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES, MissingTime,
+    Pause, Quad, ReadError, ReadOptions, Recent, Skipped, read_data, read_data_within,
 };
-pub use term::{Kind, Term};
+pub use survey::{Property, StreamSurvey, Survey};
+pub use term::{Kind, Term, TermCache};
 pub use time::{Span, Time, TimeError};
 pub use write::EventWriter;

@@ -248,7 +248,7 @@ fn convert(term: TermRef<'_>, make: &mut impl FnMut(Parts<'_>) -> Term) -> Term 
 
 /// Lets events share the terms that recur. A term evicts whichever had its slot, so unlike an interner
 /// it never grows.
-pub(crate) struct TermCache {
+pub struct TermCache {
     slots: Box<[Option<Term>]>,
 }
 
@@ -256,20 +256,29 @@ impl TermCache {
     const SLOTS: usize = 8192;
     const LONGEST_TEXT: usize = 256;
 
-    pub fn new() -> Self {
-        Self { slots: vec![None; Self::SLOTS].into() }
+    pub fn share<'a>(&mut self, term: impl Into<TermRef<'a>>) -> Term {
+        convert(term.into(), &mut |parts| self.share_parts(parts))
     }
 
-    pub fn share<'a>(&mut self, term: impl Into<TermRef<'a>>) -> Term {
-        convert(term.into(), &mut |parts| {
-            if parts.text.len() > Self::LONGEST_TEXT {
-                return parts.into_term();
-            }
-            match &mut self.slots[parts.hash as usize % Self::SLOTS] {
-                Some(known) if parts.is(known) => known.clone(),
-                slot => slot.insert(parts.into_term()).clone(),
-            }
-        })
+    pub fn typed(&mut self, text: &str, datatype: &Term) -> Term {
+        self.share_parts(Parts::typed(text, datatype))
+    }
+
+    #[inline]
+    fn share_parts(&mut self, parts: Parts<'_>) -> Term {
+        if parts.text.len() > Self::LONGEST_TEXT {
+            return parts.into_term();
+        }
+        match &mut self.slots[parts.hash as usize % Self::SLOTS] {
+            Some(known) if parts.is(known) => known.clone(),
+            slot => slot.insert(parts.into_term()).clone(),
+        }
+    }
+}
+
+impl Default for TermCache {
+    fn default() -> Self {
+        Self { slots: vec![None; Self::SLOTS].into() }
     }
 }
 
@@ -294,7 +303,7 @@ mod tests {
 
     #[test]
     fn literals_survive_the_cache_as_they_were_written() {
-        let mut cache = TermCache::new();
+        let mut cache = TermCache::default();
         for term in [xsd("01", "int"), xsd("1", "integer"), xsd("x", "int"), Term::lang_string("1", "da")] {
             assert_eq!(cache.share(term.to_rdf()), term);
         }

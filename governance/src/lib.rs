@@ -34,7 +34,7 @@ mod user;
 pub use acl::Acl;
 pub use agent::{ADMIN, ADMINISTRATORS, Agent};
 pub use audit::Deed;
-pub use catalogue::{Listing, nearest};
+pub use catalogue::Listing;
 pub use change::{Change, Entries};
 pub use mode::{Mode, Modes};
 pub use oidc::{Identity, Issuer, KeySet, is_jwt};

@@ -29,6 +29,19 @@ impl Dialect {
     pub fn with_typing(&self, typing: Typing) -> Self {
         Self { typing, ..self.clone() }
     }
+
+    /// With one of the prefixes, if one fits.
+    pub fn shortest(&self, iri: &str) -> String {
+        let is_plain = |local: &&str| {
+            let name = local.strip_suffix("#stream").unwrap_or(local);
+            name.starts_with(|letter: char| letter.is_alphanumeric() || "_%".contains(letter))
+                && name.chars().all(|letter| letter.is_alphanumeric() || "_-%".contains(letter))
+        };
+        let short = self.prefixes.iter().filter_map(|(prefix, start)| {
+            Some(format!("{prefix}:{}", iri.strip_prefix(start).filter(is_plain)?.replace('#', "\\#")))
+        });
+        short.min_by_key(String::len).unwrap_or_else(|| format!("<{iri}>"))
+    }
 }
 
 /// Why an evaluation was given up. A SPARQL type error is none of these: it only leaves a value unbound.

@@ -1,16 +1,24 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use bdpl::{EventFormat, Time};
+use bdpl::{EventFormat, TableFormat, Time};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::client::ClientCommand;
 use super::config::ServeOptions;
+use super::input::MappingOptions;
 use super::limits::{self, Limit};
 
 /// Finds patterns in streams of RDF events, with SPARQL plus SEQ, NOT and windows
 #[derive(Debug, Parser)]
-#[command(name = "bdpl", version)]
+#[command(
+    name = "bdpl",
+    version,
+    after_help = "Examples:\n  \
+    bdpl inspect readings.csv\n  \
+    bdpl run query.bdpl --events readings.csv\n  \
+    bdpl serve"
+)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -26,15 +34,26 @@ pub enum Command {
     #[command(after_help = "Examples:\n  \
         bdpl run fraud.bdpl --events accounts.trig --data customers.ttl\n  \
         bdpl run queries/ --events day1.nq.gz day2.nq.gz --order time --until forever\n  \
+        bdpl run slow.bdpl --events traffic.csv --data roads.csv --trace traffic.csv:12\n  \
         tail -n +1 -f live.trig | bdpl run alarm.bdpl --events -")]
-    Run(RunOptions),
+    Run(Box<RunOptions>),
+    /// Show the streams, classes, properties and times in files of events, and a first query
+    #[command(after_help = "Examples:\n  \
+        bdpl inspect readings.csv\n  \
+        bdpl inspect readings.csv --query > first.bdpl")]
+    Inspect(Box<InspectOptions>),
     /// Show the errors and warnings of queries
+    #[command(after_help = "Examples:\n  \
+        bdpl check fraud.bdpl\n  \
+        bdpl check queries/")]
     Check {
         /// A query file, or a folder of *.bdpl and *.eprq files
         #[arg(value_name = "QUERY", required = true)]
         queries: Vec<PathBuf>,
     },
     /// Show a query's real-time rules, its historic SPARQL, and the streams that it reads and writes
+    #[command(after_help = "Examples:\n  \
+        bdpl explain fraud.bdpl")]
     Explain {
         /// A query file, or a folder of *.bdpl and *.eprq files
         #[arg(value_name = "QUERY", required = true)]
@@ -44,9 +63,17 @@ pub enum Command {
         config: Option<PathBuf>,
     },
     /// Run the server: a durable event bus with standing queries and a SPARQL endpoint
+    #[command(after_help = "Examples:\n  \
+        bdpl serve\n  \
+        bdpl serve --data-dir /var/lib/bdpl --config bdpl.toml")]
     Serve(Box<ServeOptions>),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Examples:\n  \
+        source <(bdpl completions bash)\n  \
+        bdpl completions fish > ~/.config/fish/completions/bdpl.fish")]
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
 }
 
 #[derive(Debug, Args)]
@@ -56,11 +83,11 @@ pub struct RunOptions {
     #[arg(value_name = "QUERY", required = true)]
     pub queries: Vec<PathBuf>,
 
-    /// Events in TriG, N-Quads or JSON-LD, plain or gzip. `-` is standard input
+    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON or JSON Lines, plain or gzip. `-` is standard input
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     pub events: Vec<PathBuf>,
 
-    /// Static data for the historic part, in any RDF format
+    /// Static data for the historic part, in any RDF format, or CSV or JSON
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub data: Vec<PathBuf>,
 
@@ -68,12 +95,13 @@ pub struct RunOptions {
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
 
-    #[command(flatten)]
-    pub input: InputOptions,
-
     /// At the end of the input, move the clock to this time. `forever` fires every deadline
     #[arg(long, value_name = "TIME", value_parser = parse_until)]
     pub until: Option<Time>,
+
+    /// Say why this event did or did not lead to a result. It is an id, or FILE:LINE for a row
+    #[arg(long, value_name = "ID")]
+    pub trace: Option<String>,
 
     /// Print the results of this query alone
     #[arg(long, value_name = "ID")]
@@ -94,6 +122,23 @@ pub struct RunOptions {
     /// Save the engine's state and restore it after every event. Slow: it shows that a restore changes nothing
     #[arg(long, hide = true)]
     pub restore_after_each_event: bool,
+
+    #[command(flatten)]
+    pub input: InputOptions,
+}
+
+#[derive(Debug, Args)]
+pub struct InspectOptions {
+    /// Events in any format. `-` is standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+
+    /// Print just the query
+    #[arg(long)]
+    pub query: bool,
+
+    #[command(flatten)]
+    pub input: InputOptions,
 }
 
 /// How files of events are read.
@@ -114,6 +159,9 @@ pub struct InputOptions {
     /// How many threads to use. The results and their order do not depend on it [default: all cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    pub mapping: MappingOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -122,8 +170,12 @@ pub enum Format {
     Nquads,
     Jsonld,
     Csv,
+    /// CSV in which text that a spreadsheet would run as a formula stays as it is
+    CsvExact,
     Tsv,
     Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
     Table,
 }
 
@@ -135,6 +187,11 @@ pub enum InputFormat {
     Nquads,
     #[value(alias = "json-ld")]
     Jsonld,
+    Csv,
+    Tsv,
+    Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -155,17 +212,21 @@ impl Format {
             Self::Trig => Some(EventFormat::TriG),
             Self::Nquads => Some(EventFormat::NQuads),
             Self::Jsonld => Some(EventFormat::JsonLd),
-            Self::Csv | Self::Tsv | Self::Json | Self::Table => None,
+            Self::Csv | Self::CsvExact | Self::Tsv | Self::Json | Self::Jsonl | Self::Table => None,
         }
     }
 }
 
-impl From<InputFormat> for EventFormat {
+impl From<InputFormat> for bdpl::InputFormat {
     fn from(format: InputFormat) -> Self {
         match format {
-            InputFormat::Trig => Self::TriG,
-            InputFormat::Nquads => Self::NQuads,
-            InputFormat::Jsonld => Self::JsonLd,
+            InputFormat::Trig => Self::Rdf(EventFormat::TriG),
+            InputFormat::Nquads => Self::Rdf(EventFormat::NQuads),
+            InputFormat::Jsonld => Self::Rdf(EventFormat::JsonLd),
+            InputFormat::Csv => Self::Table(TableFormat::Csv),
+            InputFormat::Tsv => Self::Table(TableFormat::Tsv),
+            InputFormat::Json => Self::Table(TableFormat::Json),
+            InputFormat::Jsonl => Self::Table(TableFormat::JsonLines),
         }
     }
 }

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use super::failure::Failure;
 use super::input::File;
 use super::limits::{self, Limit};
-use super::oidc;
 use super::partitions::{self, Mistake};
-use crate::platform::OidcSettings;
+use super::{mqtt, oidc};
+use crate::platform::{Broker, OidcSettings};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,7 +27,7 @@ pub struct ServeOptions {
     #[arg(long, value_name = "ADDR", env = "BDPL_LISTEN")]
     pub listen: Option<String>,
 
-    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits], [oidc] and [partitions.NAME]
+    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits], [oidc], [partitions.NAME] and [mqtt.NAME]
     #[arg(long, value_name = "FILE", env = "BDPL_CONFIG")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -84,6 +84,9 @@ pub struct ServeOptions {
 
     #[arg(skip)]
     oidc: Option<oidc::Table>,
+
+    #[arg(skip)]
+    mqtt: BTreeMap<toml::Spanned<String>, mqtt::Table>,
 }
 
 /// What only the file can say.
@@ -92,6 +95,7 @@ pub struct Tables {
     pub limits: Vec<(Limit, usize)>,
     pub partitions: Vec<PartitionSettings>,
     pub oidc: Option<OidcSettings>,
+    pub brokers: Vec<Broker>,
 }
 
 /// Without their passwords and certificates.
@@ -136,9 +140,20 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
     let partitions =
         partitions::read(std::mem::take(&mut file.partitions), &path.with_file_name(""), needs_secrets);
     let oidc = file.oidc.take().filter(|_| needs_secrets).map(|table| table.read(&path.with_file_name("")));
+    let brokers = file
+        .mqtt
+        .iter()
+        .filter(|_| needs_secrets)
+        .map(|(name, table)| table.read(name, &path.with_file_name("")));
+    let brokers = brokers.collect::<Result<_, _>>().map_err(wrong)?;
     Ok((
         file,
-        Tables { limits, partitions: partitions.map_err(wrong)?, oidc: oidc.transpose().map_err(wrong)? },
+        Tables {
+            limits,
+            brokers,
+            partitions: partitions.map_err(wrong)?,
+            oidc: oidc.transpose().map_err(wrong)?,
+        },
     ))
 }
 

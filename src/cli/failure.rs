@@ -1,6 +1,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 /// Why a command ends early, or with another code than 0.
 #[derive(Debug)]
@@ -39,5 +42,18 @@ pub fn warn(message: impl Display) {
 
 /// Unlike `eprintln!`, this does not panic when standard error is closed.
 pub fn say(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
+}
+
+/// Messages go above these.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// It shows only on a terminal. With no length, it counts.
+pub fn progress_bar(length: Option<u64>) -> ProgressBar {
+    let template =
+        if length.is_some() { "{wide_bar} {percent:>3}% {msg} {eta:>4}" } else { "{spinner} {bytes} {msg}" };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    BARS.add(ProgressBar::with_draw_target(length, ProgressDrawTarget::hidden()))
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -5,19 +5,22 @@ mod client;
 mod config;
 mod failure;
 mod input;
+mod inspect;
 mod limits;
+mod mqtt;
 mod oidc;
 mod output;
 mod partitions;
 mod queries;
 mod run;
 mod serve;
+mod why;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use failure::Failure;
 
 pub fn main() -> ExitCode {
@@ -29,8 +32,14 @@ fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
     let limits = limits::Settings::new(&changes);
     match command {
         Command::Serve(options) => serve::serve(*options, &changes),
-        Command::Client(command) => client::run(command, &limits),
+        Command::Client(command) => client::run(*command, &limits),
         Command::Run(options) => run::run(&options, &limits),
+        Command::Inspect(options) => inspect::inspect(&options, &limits),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "bdpl", &mut script);
+            io::stdout().write_all(&script).map_err(Failure::Output)
+        }
         Command::Check { queries } => queries::load(&queries, &limits, false).and_then(|queries| {
             print(queries.iter().map(|query| format!("{}: ok", bdpl_event::printable(&query.id))))
         }),

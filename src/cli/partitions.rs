@@ -132,24 +132,7 @@ impl Table {
                 Err((span.start..span.start, "expected a `user` beside this".to_owned()))
             });
         };
-        let password = match (std::env::var(&variable), &self.password, &self.password_file) {
-            (_, Some(_), Some(path)) => {
-                return Err((path.span(), "expected `password` or `password_file`, not both".to_owned()));
-            }
-            (Ok(password), ..) => password,
-            (_, Some(password), _) => password.get_ref().clone(),
-            (_, _, Some(path)) => {
-                let text = String::from_utf8(read_file(folder, path)?);
-                let text = text.map_err(|_| (path.span(), "expected that file saved as UTF-8".to_owned()))?;
-                text.trim_end_matches(['\r', '\n']).to_owned()
-            }
-            _ => {
-                return Err((
-                    user.span(),
-                    format!("expected `password`, `password_file` or {variable} for this user"),
-                ));
-            }
-        };
+        let password = password_for(user, &variable, &self.password, &self.password_file, folder)?;
         let is_user = |text: &&String| !text.contains(|letter: char| letter == ':' || letter.is_control());
         Ok(Some(Credentials {
             user: check(user, "a user's name without `:` or control characters", |text| {
@@ -162,7 +145,7 @@ impl Table {
     }
 }
 
-fn check<'a, T, U>(
+pub fn check<'a, T, U>(
     value: &'a Spanned<T>,
     expected: &str,
     read: impl FnOnce(&'a T) -> Option<U>,
@@ -189,8 +172,36 @@ fn endpoint(text: &Spanned<String>) -> Result<Url, Mistake> {
     })
 }
 
-fn read_file(folder: &Path, path: &Spanned<PathBuf>) -> Result<Vec<u8>, Mistake> {
+pub fn read_file(folder: &Path, path: &Spanned<PathBuf>) -> Result<Vec<u8>, Mistake> {
     File::new(&folder.join(".").join(path.get_ref()))
         .read_up_to(4 << 20)
         .map_err(|cause| (path.span(), cause))
+}
+
+/// From the environment's `variable`, the table, or a file.
+pub fn password_for(
+    user: &Spanned<String>,
+    variable: &str,
+    password: &Option<Spanned<String>>,
+    file: &Option<Spanned<PathBuf>>,
+    folder: &Path,
+) -> Result<String, Mistake> {
+    Ok(match (std::env::var(variable), password, file) {
+        (_, Some(_), Some(path)) => {
+            return Err((path.span(), "expected `password` or `password_file`, not both".to_owned()));
+        }
+        (Ok(password), ..) => password,
+        (_, Some(password), _) => password.get_ref().clone(),
+        (_, _, Some(path)) => {
+            let text = String::from_utf8(read_file(folder, path)?);
+            let text = text.map_err(|_| (path.span(), "expected that file saved as UTF-8".to_owned()))?;
+            text.trim_end_matches(['\r', '\n']).to_owned()
+        }
+        _ => {
+            return Err((
+                user.span(),
+                format!("expected `password`, `password_file` or {variable} for this user"),
+            ));
+        }
+    })
 }

@@ -1,10 +1,11 @@
 //! `bdpl run`.
 
 use std::collections::HashSet;
+use std::io::IsTerminal;
 use std::mem::{Discriminant, discriminant};
 use std::time::Instant;
 
-use bdpl::{DataFormat, Notice, Outcome, Query, ReadOptions, Runner, Stats, Time, read_data};
+use bdpl::{Mapping, Notice, Outcome, Query, Runner, Stats, Time};
 use bdpl_compiler::TimeSource;
 use bdpl_event::printable;
 use bdpl_federation::Services;
@@ -12,9 +13,10 @@ use bdpl_sparql::algebra::endpoints;
 
 use super::arguments::RunOptions;
 use super::failure::{self, Failure};
-use super::input::{Events, File};
+use super::input::{self, Events, File};
 use super::limits::{Limit, Settings};
 use super::output::Printer;
+use super::why::Why;
 use super::{config, queries};
 
 pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
@@ -26,22 +28,23 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
         ));
     }
     let queries = queries::load(&options.queries, limits, options.arrival_time)?;
-    let events = Events::new(&options.events, &options.input, |_, read| ReadOptions {
-        max_event_bytes: limits.engine.event_bytes,
-        ..read
-    })?;
+    options.input.mapping.check_maps(options.events.iter().chain(&options.data))?;
+    let mut events = Events::new(&options.events, &options.input, limits, |_, _| Ok(Mapping::default()))?;
     let mut runner = Runner::with_limits(queries.clone(), limits.engine).map_err(Failure::input)?;
     let allowed = config::destinations(options.allow_outbound.as_deref(), true)?;
     check_services(&queries, &Services::new(allowed.clone()))?;
     runner.allow_outbound(allowed);
     for path in &options.data {
-        load_data(&File::new(path), &mut runner).map_err(Failure::Input)?;
+        runner.add_data(input::read_data(File::new(path), &options.input.mapping, limits)?);
     }
 
     let printer = Printer::new(&queries, options)?;
-    let mut job = Job { printer, told: HashSet::new(), untold: 0, has_lost_results: false, out_of_order: 0 };
-    let outcome = job.feed(events, &mut runner, options);
+    let why = Why::new(&queries, options, limits, &mut runner)?;
+    let mut job =
+        Job { printer, why, told: HashSet::new(), untold: 0, has_lost_results: false, out_of_order: 0 };
+    let outcome = job.feed(&mut events, &mut runner, options);
     // What came before a fault in the input is still whole and right.
+    let printed = job.printer.count;
     let finished = job.printer.finish().map_err(Failure::Output);
     outcome.and(finished)?;
 
@@ -50,12 +53,14 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     }
     let stats = runner.stats();
     advise(&stats, job.out_of_order, &queries, options);
+    job.why.conclude(&queries, printed, &mut runner);
     if options.stats {
-        let Stats { events, results, late, pending, peak_waiting, live_events, .. } = stats;
+        let Stats { events: count, results, late, pending, peak_waiting, live_events, .. } = stats;
         failure::say(format_args!(
-            "{{\"events\":{events},\"results\":{results},\"out_of_order\":{},\"late\":{late},\"pending\":{pending},\
-             \"peak_waiting\":{peak_waiting},\"live_events\":{live_events},\"seconds\":{:.3}}}",
+            "{{\"events\":{count},\"results\":{results},\"out_of_order\":{},\"late\":{late},\"pending\":{pending},\
+             \"peak_waiting\":{peak_waiting},\"live_events\":{live_events},\"skipped\":{},\"seconds\":{:.3}}}",
             job.out_of_order,
+            events.skipped(),
             started.elapsed().as_secs_f64()
         ));
     }
@@ -74,23 +79,9 @@ fn check_services(queries: &[Query], services: &Services) -> Result<(), Failure>
     Ok(())
 }
 
-fn load_data(file: &File, runner: &mut Runner) -> Result<(), String> {
-    const MAX_BYTES: usize = 1 << 30;
-    let text = file.read_up_to(MAX_BYTES + 1)?;
-    if text.len() > MAX_BYTES {
-        return Err(format!("{}: the file is larger than the limit of 1 GB for static data", file.name()));
-    }
-    let format = DataFormat::from_extension(&file.extension()).unwrap_or_else(|| DataFormat::sniff(&text));
-    let quads = read_data(&file.name(), format, &text).map_err(|error| error.to_string())?;
-    if quads.is_empty() {
-        failure::warn(format_args!("{}: the file is empty: it holds no triple", file.name()));
-    }
-    runner.add_data(quads);
-    Ok(())
-}
-
 struct Job {
     printer: Printer,
+    why: Why,
     /// A notice is shown once for each query.
     told: HashSet<(String, Discriminant<Notice>)>,
     /// How many more there were.
@@ -100,14 +91,29 @@ struct Job {
 }
 
 impl Job {
-    fn feed(&mut self, mut events: Events, runner: &mut Runner, options: &RunOptions) -> Result<(), Failure> {
-        let mut latest = Time::NEVER;
+    fn feed(
+        &mut self,
+        events: &mut Events,
+        runner: &mut Runner,
+        options: &RunOptions,
+    ) -> Result<(), Failure> {
+        let (mut latest, mut count, bar) = (Time::NEVER, 0_u64, input::progress_bar(&options.events));
+        let shares_terminal = std::io::stdout().is_terminal();
         while let Some((event, arrival)) =
             events.next(&mut || self.printer.flush().map_err(Failure::Output))?
         {
             self.out_of_order += u64::from(event.time() < latest);
             latest = latest.max(event.time());
             runner.push_arrived(event, arrival).try_for_each(|outcome| self.take(outcome))?;
+            self.why.follow(self.printer.count, runner);
+            count += 1;
+            // Results on the same terminal show progress enough, and would break the bar up.
+            if shares_terminal && self.printer.count > 0 && !bar.is_finished() {
+                bar.finish_and_clear();
+            } else if count.is_multiple_of(4096) && !bar.is_finished() {
+                bar.set_position(File::bytes_read());
+                bar.set_message(format!("{count} events"));
+            }
             if options.restore_after_each_event {
                 runner.save().and_then(|state| runner.restore(&state)).map_err(Failure::input)?;
             }

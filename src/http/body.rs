@@ -4,8 +4,8 @@ use std::io::Read;
 use std::pin::Pin;
 use std::time::Duration;
 
+use bdpl_event::{Decoder, Encoding};
 use bytes::{Buf, Bytes};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
@@ -91,10 +91,12 @@ impl Body {
             timeout(limits.client_time, self.gather(server)).await.map_err(|_| too_slow())??;
         let is_large = is_gzip || bytes.len() > LARGE;
         let mut turn = if is_large { server.large_bodies.clone().acquire_owned().await.ok() } else { None };
-        let decodes = !self.keeps_encoding;
-        if is_gzip || (decodes && matches!(bytes.first(), Some(0xEF | 0xFE | 0xFF))) {
-            bytes = blocking(move || unpack(&bytes, is_gzip, decodes, limits.body_bytes)).await?;
+        if is_gzip {
+            bytes = blocking(move || unpack(&bytes, limits.body_bytes)).await?;
             turn.take_if(|_| bytes.len() <= LARGE);
+        }
+        if !self.keeps_encoding && matches!(bytes.first(), Some(0xEF | 0xFE | 0xFF)) {
+            bytes = Decoder::new(Encoding::for_label(b"utf-8")).decode(&bytes, true).into_owned();
         }
         Ok(Text { bytes, _room: (room, turn) })
     }
@@ -145,15 +147,9 @@ impl Text {
     }
 }
 
-/// If it `decodes`, it drops a byte order mark too, and turns UTF-16 that has one into UTF-8.
-fn unpack(bytes: &[u8], is_gzip: bool, decodes: bool, most: usize) -> Result<Vec<u8>, Problem> {
-    let mut text: Box<dyn Read> =
-        if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
-    if decodes {
-        text = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text));
-    }
+fn unpack(bytes: &[u8], most: usize) -> Result<Vec<u8>, Problem> {
     let mut unpacked = Vec::new();
-    match text.take((most as u64).saturating_add(1)).read_to_end(&mut unpacked) {
+    match MultiGzDecoder::new(bytes).take((most as u64).saturating_add(1)).read_to_end(&mut unpacked) {
         Ok(length) if length > most => Err(too_large(most)),
         Ok(_) => Ok(unpacked),
         Err(cause) => Err(Problem::new(Code::BadSyntax, format!("the body is no whole gzip data: {cause}"))),

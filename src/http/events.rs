@@ -1,6 +1,6 @@
 //! Publishing, and pages of a stream.
 
-use bdpl::{EventFormat, Time, vocab};
+use bdpl::{EventFormat, InputFormat, OutputFormat, Time, vocab};
 use bdpl_bus::{POSITION_HEADER, Published, write_events};
 use serde_json::json;
 use warp::http::header;
@@ -8,26 +8,33 @@ use warp::http::header;
 use super::live;
 use super::request::Request;
 use super::response::{self, IN_PATH, Reply, WithHeader};
-use crate::platform::{Answer, Code, Problem};
+use crate::platform::{Answer, Code, Input, Problem};
 
 pub(super) async fn publish(mut request: Request) -> Reply {
-    request.allow_only(&[])?;
-    let format = EventFormat::from_media_type(&request.media_type());
+    let (mapping, format) = (request.mapping(&[])?, InputFormat::from_media_type(&request.media_type()));
     if format.is_none() && !request.has_no_media_type() {
-        let detail = "expected the Content-Type application/trig, application/n-quads, application/ld+json or text/turtle";
+        let detail = "expected the Content-Type application/trig, application/n-quads, application/ld+json, text/turtle, \
+                      text/csv, text/tab-separated-values, application/json or application/x-ndjson";
         return Err(Problem::new(Code::UnsupportedMediaType, detail));
     }
     request.session.check_publishing(request.stream().as_ref())?;
+    request.body.keeps_encoding = true;
     let (stream, key, text) = (request.stream(), request.idempotency_key(), request.text().await?);
     let publish = request.run(move |session, _| {
         let text = text;
-        let format = format.or_else(|| EventFormat::sniff(&text.bytes, true)).unwrap_or(EventFormat::TriG);
-        session.publish(&text.bytes, format, stream.as_ref(), key.as_deref())
+        session.publish(
+            Input { bytes: &text.bytes, format, mapping: &mapping },
+            stream.as_ref(),
+            key.as_deref(),
+        )
     });
-    let Published { receipt, warnings } = publish.await?;
+    let Published { receipt, warnings, skipped } = publish.await?;
     let mut answer = json!({ "accepted": receipt.accepted, "duplicates": receipt.duplicates, "position": receipt.position });
-    if !warnings.is_empty() {
-        answer["warnings"] = warnings.iter().map(ToString::to_string).collect();
+    if skipped.count > 0 {
+        answer["skipped"] = skipped.count.into();
+    }
+    if !warnings.is_empty() || skipped.count > 0 {
+        answer["warnings"] = warnings.iter().chain(&skipped.causes).map(ToString::to_string).collect();
     }
     response::ok(answer)
 }
@@ -37,8 +44,11 @@ pub(super) async fn read(request: Request) -> Reply {
         return live::follow(request).await;
     }
     request.allow_only(&["after", "limit", "from", "to", "format"])?;
-    let (after, limit, format) =
-        (request.number("after")?, request.limit()?, request.offer().event_format(EventFormat::NQuads)?);
+    let (after, limit, format) = (
+        request.number("after")?,
+        request.limit()?,
+        request.offer().event_format(OutputFormat::Rdf(EventFormat::NQuads))?,
+    );
     let times = request.time("from")?.unwrap_or(Time::NEVER)
         ..request.time("to")?.map_or(Time::FOREVER, |last| Time(last.0 + 1));
     let (takes_gzip, mut others) = (request.takes_gzip(), request.parameters.clone());

@@ -1,14 +1,17 @@
 //! The SPARQL 1.1 Graph Store Protocol, for static graphs.
 
-use bdpl::{DataFormat, Term};
+use bdpl::{DataFormat, InputFormat, Term};
 use oxrdf::NamedNode;
 use warp::http::StatusCode;
 
 use super::request::{Request, bad_request};
-use super::response::{self, Reply};
-use crate::platform::{Code, GraphName, Loading, Problem};
+use super::response::{self, Reply, WithHeader};
+use crate::platform::{Code, GraphName, Input, Loading, Problem};
+
+const TARGETING: [&str; 3] = ["graph", "default", "format"];
 
 pub(super) async fn get(request: Request) -> Reply {
+    request.allow_only(&TARGETING)?;
     let (offer, takes_gzip) = (request.offer(), request.takes_gzip());
     let Some(graph) = target(&request)? else {
         let names = request.run(|session, _| session.graph_names()).await?;
@@ -30,29 +33,33 @@ pub(super) async fn post(request: Request) -> Reply {
 }
 
 pub(super) async fn delete(request: Request) -> Reply {
+    request.allow_only(&TARGETING)?;
     let graph = one_target(&request)?;
     request.run(move |session, _| session.delete_graph(&graph)).await?;
     Ok(response::empty(StatusCode::NO_CONTENT))
 }
 
 async fn load(mut request: Request, loading: Loading) -> Reply {
-    let format = DataFormat::from_media_type(&request.media_type());
-    if format.is_none() && !request.has_no_media_type() {
-        return Err(Problem::new(
-            Code::UnsupportedMediaType,
-            "expected the Content-Type of an RDF format, such as text/turtle",
-        ));
+    let (mapping, format) =
+        (request.mapping(&TARGETING)?, InputFormat::from_media_type(&request.media_type()));
+    let other = DataFormat::from_media_type(&request.media_type()).filter(|_| format.is_none());
+    if format.is_none() && other.is_none() && !request.has_no_media_type() {
+        let detail = "expected the Content-Type of an RDF format, such as text/turtle, or of CSV or JSON";
+        return Err(Problem::new(Code::UnsupportedMediaType, detail));
     }
+    request.body.keeps_encoding = true;
     let text = request.text().await?;
     let load = request.run(move |session, _| {
         let text = text;
-        session.load_graph(&loading, format.unwrap_or_else(|| DataFormat::sniff(&text.bytes)), &text.bytes)
+        session.load_graph(&loading, Input { bytes: &text.bytes, format, mapping: &mapping }, other)
     });
-    Ok(response::empty(if load.await? { StatusCode::CREATED } else { StatusCode::NO_CONTENT }))
+    let (is_new, warnings) = load.await?;
+    let response = response::empty(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT });
+    let told = Vec::from_iter(warnings.iter().take(5).map(|warning| warning.escape_default().to_string()));
+    Ok(if told.is_empty() { response } else { response.with("bdpl-warning", told.join("; ")) })
 }
 
 fn target(request: &Request) -> Result<Option<GraphName>, Problem> {
-    request.allow_only(&["graph", "default", "format"])?;
     match (request.parameter("graph"), request.parameter("default")) {
         (Some(iri), None) => match NamedNode::new(iri) {
             Ok(name) => Ok(Some(Some(Term::from_rdf(&name)))),

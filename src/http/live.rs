@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl::{EventFormat, vocab};
+use bdpl::{EventFormat, OutputFormat, vocab};
 use bdpl_bus::{Feed, POSITION_HEADER, write_events};
 use bdpl_storage::Stored;
 use serde_json::json;
@@ -23,9 +23,8 @@ const EVENTS_AT_ONCE: usize = 200;
 
 pub(super) async fn follow(request: Request) -> Reply {
     request.allow_only(&["after", "format", "filter"])?;
-    let format = request
-        .parameter("format")
-        .map_or(Ok(EventFormat::NQuads), |_| request.offer().event_format(EventFormat::NQuads))?;
+    let usual = OutputFormat::Rdf(EventFormat::NQuads);
+    let format = request.parameter("format").map_or(Ok(usual), |_| request.offer().event_format(usual))?;
     // A client that connects again sends the same URL, so the header wins.
     let last_seen = request.header("last-event-id").filter(|id| !id.is_empty()).map(str::parse).transpose();
     let after = last_seen
@@ -47,7 +46,7 @@ pub(super) async fn follow(request: Request) -> Reply {
 }
 
 /// Nothing more is read until the client has taken the last, so a slow one holds only that.
-async fn send(feed: &Arc<Feed>, format: EventFormat, out: &Sender<io::Result<Vec<u8>>>) -> Option<()> {
+async fn send(feed: &Arc<Feed>, format: OutputFormat, out: &Sender<io::Result<Vec<u8>>>) -> Option<()> {
     // An id with no data is no event, but a client that connects again goes on from it.
     let mut told = None;
     let mut position = |told_now: bool| {
@@ -83,15 +82,18 @@ async fn send(feed: &Arc<Feed>, format: EventFormat, out: &Sender<io::Result<Vec
     }
 }
 
-/// No format writes a line break inside a value, so each line of a document is a line of data.
-fn frames(format: EventFormat, events: &[Stored]) -> Vec<u8> {
+/// Each line of an event's document is a line of data. Only CSV has line breaks inside a value, and SSE makes each of those an LF.
+fn frames(format: OutputFormat, events: &[Stored]) -> Vec<u8> {
     let mut text = Vec::new();
     for stored in events {
         let _ = writeln!(text, "id: {}", stored.position);
-        for line in write_events(format, std::slice::from_ref(stored))
+        let document = write_events(format, std::slice::from_ref(stored));
+        let lines = document
+            .strip_suffix(b"\n")
+            .unwrap_or(&document)
             .split(|byte| *byte == b'\n')
-            .filter(|line| !line.is_empty())
-        {
+            .flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
+        for line in lines.filter(|line| !line.is_empty() || matches!(format, OutputFormat::Csv { .. })) {
             [b"data: ", line, b"\n"].iter().for_each(|part| text.extend_from_slice(part));
         }
         text.push(b'\n');

@@ -7,6 +7,7 @@ mod events;
 mod face;
 mod graphs;
 mod live;
+mod mapping;
 mod operations;
 mod partitions;
 mod permissions;

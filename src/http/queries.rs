@@ -6,7 +6,7 @@ use warp::http::StatusCode;
 use super::request::{Request, bad_request};
 use super::response::{self, Reply};
 use super::sparql::evaluate;
-use crate::platform::{Problem, Registration, Trial};
+use crate::platform::{Problem, Registration, Session, Trial};
 
 pub(super) async fn list(request: Request) -> Reply {
     response::ok(request.run(|session, _| session.standing_queries()).await?)
@@ -33,14 +33,16 @@ pub(super) async fn remove(request: Request) -> Reply {
 
 pub(super) async fn try_out(mut request: Request) -> Reply {
     request.parameters.retain(|(_, value)| !value.is_empty());
-    if request.parameter("trace").is_some() {
-        return Err(bad_request("`trace` is not supported yet"));
-    }
-    request.allow_only(&["since", "until", "time", "format", "timeout"])?;
+    request.allow_only(&["since", "until", "time", "format", "timeout", "trace"])?;
     let (query, until, cancellation) =
         (registration(&mut request).await?, request.time("until")?, Cancellation::default());
     let (trial, offer) = (Trial { query, until, cancellation: cancellation.clone() }, request.offer());
-    evaluate(request, cancellation, move |session| session.try_query(&trial, &offer).map(Some)).await
+    let trace = request.parameter("trace").map(str::to_owned);
+    let work = move |session: &Session| match trace {
+        Some(id) => session.trace_query(&trial, &id).map(Some),
+        None => session.try_query(&trial, &offer).map(Some),
+    };
+    evaluate(request, cancellation, work).await
 }
 
 async fn registration(request: &mut Request) -> Result<Registration, Problem> {

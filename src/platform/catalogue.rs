@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bdpl::{Span, Term, vocab};
+use bdpl::{Mapping, Span, Term, vocab};
 use bdpl_federation::{PartitionStatus, StreamPlace};
 use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Policy, Resource, User};
 use bdpl_storage::{Proposal, Retention, Store, StoreError};
@@ -23,6 +23,8 @@ struct Description {
     description: Option<String>,
     tags: Option<Vec<String>>,
     retention: Option<Bounds>,
+    /// How the rows that are sent to it become events.
+    input: Option<Mapping>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -77,6 +79,10 @@ fn key(stream: &Term) -> String {
 
 pub(super) fn is_described(store: &Store, stream: &Term) -> bool {
     store.note(&key(stream)).is_some()
+}
+
+pub(super) fn mapping_of(store: &Store, stream: &Term) -> Mapping {
+    Description::of(store, stream).and_then(|description| description.input).unwrap_or_default()
 }
 
 pub(super) fn retentions(store: &Store) -> impl Iterator<Item = (Term, Retention)> {
@@ -159,7 +165,7 @@ impl Session {
             sorted.sort_by(|a, b| a.text().cmp(b.text()));
             sorted
         });
-        let Description { title, description, tags, retention } =
+        let Description { title, description, tags, retention, input } =
             Description::of(store, stream).unwrap_or_default();
         let StreamPlace { partition, lag, offloaded, leaving, attached } =
             self.platform.federation.place_of(stream)?;
@@ -171,7 +177,7 @@ impl Session {
         };
         let described = json!({
             "name": vocab::name_of_stream(stream), "iri": stream.text(), "title": title, "description": description,
-            "tags": tags, "owner": owner, "modes": modes, "retention": retention, "partition": partition,
+            "tags": tags, "owner": owner, "modes": modes, "retention": retention, "input": input.as_ref().map(Mapping::to_json), "partition": partition,
             "partition_lag": is_open.then_some(lag), "offloaded": is_open.then_some(offloaded), "leaving": leaving, "attached": attached,
             "events": state.map(|state| state.kept.events), "bytes": state.map(|state| state.kept.bytes),
             "position": state.map(|state| state.last), "earliest": state.map(|state| state.floor().max(1)),
@@ -218,6 +224,7 @@ impl Session {
         let wrong =
             |error| Problem::new(Code::BadRequest, format!("this is no description of a stream: {error}"));
         let description: Description = serde_json::from_value(merged.into()).map_err(wrong)?;
+        description.input.clone().map(|mapping| self.rules_of(mapping)).transpose()?;
         let (retention, note) = (description.retention()?, json!(description).to_string());
         if note.len() > LONGEST_DESCRIPTION {
             return Err(Problem::new(

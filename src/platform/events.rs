@@ -3,29 +3,47 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bdpl::{EventFormat, ReadOptions, Term, Time, vocab};
+use bdpl::{InputFormat, Place, ReadError, ReadOptions, Reader, Term, Time, vocab};
 use bdpl_bus::{Destined, Page, Publication, Published};
 use bdpl_event::Digest;
 use bdpl_governance::{Mode, Resource};
 use bdpl_storage::Position;
 
 use super::access::{screen_for, streams_named_in};
-use super::{Code, OWN_IRIS, Problem, Session, fresh_number};
+use super::input::decode;
+use super::{Code, Input, OWN_IRIS, Problem, Session, catalogue, fresh_number};
 
 impl Session {
     /// Returns once the events are on disk. Those without an id get one that follows from `key`, if there is one.
     pub fn publish(
         &self,
-        text: &[u8],
-        format: EventFormat,
+        input: Input<'_>,
         stream: Option<&Term>,
         key: Option<&str>,
     ) -> Result<Published, Problem> {
         self.check_publishing(stream)?;
+        let kept =
+            stream.map(|stream| catalogue::mapping_of(&self.platform.store, stream)).unwrap_or_default();
+        let rules = self.rules_of(input.mapping.clone().or(kept))?;
+        let (text, guess) = decode("body", input.bytes, &rules);
         let (mut publication, destined) =
             (Publication::arriving_now(), stream.map_or(Destined::Anywhere, Destined::Only));
-        publication.add_text(text, format, destined, self.read_options("body", text.len(), key))?;
-        self.commit_publication(publication)
+        let (format, mut options) =
+            (InputFormat::settle(input.format, &text, true), self.read_options("body", text.len(), key));
+        if matches!(format, Some(InputFormat::Table(_))) {
+            // A row's id follows from its content, so that sending a file again adds nothing.
+            options.id_seed.take_if(|_| key.is_none());
+            options.max_total_bytes = self.most_expanded(usize::MAX);
+        }
+        let mut reader = Reader::new(format, rules, publication.options_for(destined, options));
+        publication.add_read(&mut reader, &text, destined)?;
+        let mut published = self.commit_publication(publication)?;
+        published.warnings.extend(guess);
+        if published.receipt.duplicates > 0 && reader.rows_without_time() > 0 && key.is_none() {
+            let message = "a row with no time that was sent before is a duplicate: if it is a new event, give it a time or an Idempotency-Key";
+            published.warnings.push(ReadError::new(Place::at("body", 1, 1), message));
+        }
+        Ok(published)
     }
 
     /// For a request of this many bytes. `name` is what errors call the text.

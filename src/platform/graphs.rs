@@ -8,7 +8,7 @@ use bdpl_storage::{GraphChange, Moment, Position, Proposal, Scope, View};
 
 use super::access::{Viewer, streams_named_in};
 use super::results::{Answer, Offer, TripleWriter};
-use super::{Code, Problem, Session, fresh_number, graph_events, lock};
+use super::{Code, Input, Problem, Session, fresh_number, graph_events, lock};
 
 /// `None` is the graph that has no name.
 pub type GraphName = Option<Term>;
@@ -45,14 +45,19 @@ impl Session {
         writer.finish()
     }
 
-    /// Says whether the graph is new.
-    pub fn load_graph(&self, loading: &Loading, format: DataFormat, text: &[u8]) -> Result<bool, Problem> {
+    /// Says whether the graph is new, and what was odd in the input. `other` is its format, if that is one for static data alone.
+    pub fn load_graph(
+        &self,
+        loading: &Loading,
+        input: Input<'_>,
+        other: Option<DataFormat>,
+    ) -> Result<(bool, Vec<String>), Problem> {
         let mut targets = BTreeSet::new();
         if let Loading::Replace(graph) | Loading::Add(graph) = loading {
             targets.insert(Resource::of_graph(graph.as_ref()));
         }
         targets.iter().try_for_each(|target| self.check_obtainable(Mode::Write, target))?;
-        let mut quads = bdpl_event::read_data_within("body", format, text, self.most_expanded(text.len()))?;
+        let (mut quads, warnings) = self.read_data(input, other)?;
         let scope = fresh_number() >> 32;
         for Quad { triple, graph } in &mut quads {
             for term in [&mut triple.subject, &mut triple.object]
@@ -98,7 +103,7 @@ impl Session {
             change.removed = view.static_graph(graph.as_ref()).collect::<Result<_, _>>()?;
             change.removed.retain(|quad| !wanted.contains(quad));
         }
-        self.change_graphs(change).map(|()| is_new)
+        self.change_graphs(change).map(|()| (is_new, warnings))
     }
 
     pub fn delete_graph(&self, graph: &GraphName) -> Result<(), Problem> {

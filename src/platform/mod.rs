@@ -10,6 +10,8 @@ mod explanation;
 mod filters;
 mod graph_events;
 mod graphs;
+mod input;
+mod mqtt;
 mod operations;
 mod permissions;
 mod problem;
@@ -38,6 +40,8 @@ use bdpl_storage::{Store, StoreError, StoreOptions};
 use dispatcher::Dispatcher;
 pub use explanation::explain;
 pub use graphs::{GraphName, Loading};
+pub use input::Input;
+pub use mqtt::{Broker, Password, Sink, Source};
 pub use permissions::{RuleFields, Rules};
 pub use problem::{Code, Problem};
 pub use queries::{Registration, Trial};
@@ -60,6 +64,7 @@ pub struct Settings {
     pub cors_origins: Vec<String>,
     pub allow_outbound: Vec<Destination>,
     pub partitions: Vec<PartitionSettings>,
+    pub brokers: Vec<Broker>,
     /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
     pub idle_delay: Duration,
     /// For how long after a start none does, so that publishers can send what they could not.
@@ -122,6 +127,7 @@ pub struct Node {
     /// A restore puts another in its place.
     platform: RwLock<Arc<Platform>>,
     restoring: Mutex<()>,
+    bridges: mqtt::Bridges,
     _lock: File,
 }
 
@@ -204,6 +210,7 @@ impl Node {
             runtime,
             platform: platform.into(),
             restoring: Mutex::default(),
+            bridges: mqtt::Bridges::default(),
             _lock: folder_lock,
         }))
     }
@@ -216,6 +223,7 @@ impl Node {
 
     /// Ends every feed, so that no request waits for events any more.
     pub fn begin_stopping(&self) {
+        self.bridges.stop();
         self.platform().subscriptions.stop_delivering();
         self.platform().topics.stop();
     }

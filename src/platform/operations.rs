@@ -57,6 +57,7 @@ impl Session {
         let (Platform { store, dispatcher, subscriptions, .. }, mut metrics) =
             (&*self.platform, Metrics::default());
         let (used, free) = store.disk_use().unwrap_or_default();
+        self.node.bridges.add_metrics(&mut metrics);
         metrics.one("healthy", "Whether /health answers 200", u8::from(self.node.trouble().is_none()));
         metrics.one("log_position", "The last position in the log", store.end());
         metrics.one("disk_used_bytes", "The size of the store", used);

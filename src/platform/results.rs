@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::rc::Rc;
 
-use bdpl::{EventFormat, Term, Triple};
+use bdpl::{EventFormat, OutputFormat, Term, Triple};
+use bdpl_tables::RowFormat;
 use oxrdf::Variable;
 use oxrdfio::{RdfFormat, RdfSerializer, WriterQuadSerializer};
-use sparesults::{QueryResultsFormat, QueryResultsSerializer, WriterSolutionsSerializer};
+use sparesults::{QueryResultsFormat, QueryResultsSerializer};
 
 use super::{Code, Problem};
 
@@ -51,18 +52,15 @@ impl Offer {
             .rev()
             .filter_map(|(format, names)| Some((liking(names).filter(|liking| liking.0 > 0)?, *format)));
         liked.max_by_key(|(liking, _)| *liking).map(|(_, format)| format).ok_or_else(|| {
-            let names: Vec<&str> = formats.iter().map(|(_, names)| names[0]).collect();
+            let mut names: Vec<&str> = formats.iter().map(|(_, names)| names[0]).collect();
+            names.dedup();
             Problem::new(Code::NotAcceptable, format!("this can be given only as {}", names.join(", ")))
         })
     }
 
     /// `usual` is for a client that takes any.
-    pub fn event_format(&self, usual: EventFormat) -> Result<EventFormat, Problem> {
-        let mut formats: [(EventFormat, &[&str]); 3] = [
-            (EventFormat::NQuads, &["application/n-quads", "text/x-nquads", "nquads", "nq"]),
-            (EventFormat::TriG, &["application/trig", "application/x-trig", "trig"]),
-            (EventFormat::JsonLd, &["application/ld+json", "application/json", "jsonld"]),
-        ];
+    pub fn event_format(&self, usual: OutputFormat) -> Result<OutputFormat, Problem> {
+        let mut formats = OutputFormat::ALL;
         formats.sort_by_key(|(format, _)| *format != usual);
         self.choose(&formats)
     }
@@ -75,15 +73,21 @@ impl Offer {
         self.choose(&formats.collect::<Vec<_>>()).unwrap_or(true)
     }
 
-    fn results_format(&self) -> Result<QueryResultsFormat, Problem> {
+    fn results_format(&self) -> Result<RowFormat, Problem> {
+        use RowFormat::{JsonLines, SafeCsv, Standard};
         self.choose(&[
-            (QueryResultsFormat::Json, &["application/sparql-results+json", "application/json", "json"][..]),
             (
-                QueryResultsFormat::Xml,
+                Standard(QueryResultsFormat::Json),
+                &["application/sparql-results+json", "application/json", "json"][..],
+            ),
+            (
+                Standard(QueryResultsFormat::Xml),
                 &["application/sparql-results+xml", "application/xml", "text/xml", "xml"],
             ),
-            (QueryResultsFormat::Csv, &["text/csv", "csv"]),
-            (QueryResultsFormat::Tsv, &["text/tab-separated-values", "tsv"]),
+            (SafeCsv, &["text/csv", "csv"]),
+            (Standard(QueryResultsFormat::Csv), &["text/csv", "csv-exact"]),
+            (Standard(QueryResultsFormat::Tsv), &["text/tab-separated-values", "tsv"]),
+            (JsonLines, &["application/x-ndjson", "application/jsonl", "jsonl"]),
         ])
     }
 
@@ -128,10 +132,14 @@ impl Buffer {
 
     pub fn into_answer(self, media_type: &'static str) -> Result<Answer, Problem> {
         if self.is_full() {
-            let detail = format!("the answer is larger than {} bytes: ask for less at a time", self.most);
-            return Err(Problem::at_limit(Code::OverLimit, detail, "sparql-result"));
+            return Err(self.too_large());
         }
         Ok(Answer { media_type, body: self.bytes })
+    }
+
+    pub fn too_large(&self) -> Problem {
+        let detail = format!("the answer is larger than {} bytes: ask for less at a time", self.most);
+        Problem::at_limit(Code::OverLimit, detail, "sparql-result")
     }
 }
 
@@ -154,7 +162,11 @@ pub(super) fn cannot_write(error: io::Error) -> Problem {
 }
 
 pub(super) fn boolean(offer: &Offer, value: bool) -> Result<Answer, Problem> {
-    let format = offer.results_format()?;
+    let format = if let RowFormat::Standard(format) = offer.results_format()? {
+        format
+    } else {
+        QueryResultsFormat::Csv
+    };
     let body = QueryResultsSerializer::from_format(format)
         .serialize_boolean_to_writer(Vec::new(), value)
         .map_err(cannot_write)?;
@@ -169,7 +181,7 @@ pub(super) struct Writer<S> {
     error: Option<io::Error>,
 }
 
-pub(super) type RowWriter<'a> = Writer<(WriterSolutionsSerializer<Buffer>, &'a [Variable])>;
+pub(super) type RowWriter = Writer<bdpl_tables::RowWriter<Buffer>>;
 pub(super) type TripleWriter = Writer<WriterQuadSerializer<Buffer>>;
 
 impl<S> Writer<S> {
@@ -186,30 +198,22 @@ impl<S> Writer<S> {
     }
 }
 
-impl<'a> RowWriter<'a> {
-    pub fn new(offer: &Offer, columns: &'a [Variable], most: usize) -> Result<Self, Problem> {
+impl RowWriter {
+    pub fn new(offer: &Offer, columns: &[Variable], most: usize) -> Result<Self, Problem> {
         let (format, buffer) = (offer.results_format()?, Buffer::new(most));
         let is_full = buffer.is_full.clone();
-        let serializer = QueryResultsSerializer::from_format(format)
-            .serialize_solutions_to_writer(buffer, columns.to_vec());
-        Ok(Self {
-            serializer: (serializer.map_err(cannot_write)?, columns),
-            media_type: format.media_type(),
-            is_full,
-            error: None,
-        })
+        let serializer =
+            bdpl_tables::RowWriter::new(format, columns.to_vec(), buffer).map_err(cannot_write)?;
+        Ok(Self { serializer, media_type: format.media_type(), is_full, error: None })
     }
 
     pub fn write(&mut self, values: &[Option<Term>]) -> bool {
-        let (serializer, columns) = &mut self.serializer;
-        let outcome = serializer.serialize(
-            columns.iter().zip(values).filter_map(|(column, value)| Some((column, value.as_ref()?.to_rdf()))),
-        );
+        let outcome = self.serializer.write(values);
         self.note(outcome)
     }
 
     pub fn finish(self) -> Result<Answer, Problem> {
-        self.finish_with(|(serializer, _)| serializer.finish())
+        self.finish_with(bdpl_tables::RowWriter::finish)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bdpl::{EventFormat, Term};
+use bdpl::{OutputFormat, Term};
 use bdpl_bus::wsn::{Role, TopicExpression};
 use bdpl_bus::{BusError, Feed, Selection, Settings, Status, history_key};
 use bdpl_governance::{ADMIN, Mode, Policy, Refusal, Resource};
@@ -44,6 +44,9 @@ impl Session {
     ) -> Result<(bool, Value), Problem> {
         let id = id.map_or_else(|| format!("{:016x}", fresh_number() as u64), str::to_owned);
         check_id(&id)?;
+        if id.starts_with(super::mqtt::QUEUES) {
+            self.require_administrator("have a subscription whose id begins with `mqtt:`")?;
+        }
         self.spend(1)?;
         let is_new = self.platform.subscriptions.put(&id, |old| {
             let owner = old.map_or_else(|| self.caller.as_owner(), |old| old.owner.clone());
@@ -154,7 +157,7 @@ impl Session {
     }
 
     /// With the format that the subscription asks for.
-    pub fn queue(&self, id: &str) -> Result<(Arc<Feed>, EventFormat), Problem> {
+    pub fn queue(&self, id: &str) -> Result<(Arc<Feed>, OutputFormat), Problem> {
         self.check_own(id, &self.platform.subscriptions.settings(id)?)?;
         let (feed, settings) = self.platform.subscriptions.queue(id)?;
         self.check_own(id, &settings)?;

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use bdpl::{Diagnostic, Place, Plan, QueryLimits, Term, vocab};
 use bdpl_compiler::{Mention, Streams};
-use bdpl_governance::{Mode, Resource, nearest};
+use bdpl_event::nearest;
+use bdpl_governance::{Mode, Resource};
 use bdpl_storage::Vocabulary;
 
 use super::{Problem, Session};
@@ -41,12 +42,13 @@ impl Session {
                 None => "no stream has ever".to_owned(),
             };
             let meant = nearest(name, all.iter().flat_map(|names| names.names(is_class)));
-            let advice =
-                meant.map(|meant| format!(": did you mean {}?", shortest(plan, meant))).unwrap_or_default();
+            let advice = meant
+                .map(|meant| format!(": did you mean {}?", plan.shortest(meant.text())))
+                .unwrap_or_default();
             Some(format!(
                 "{carrier} carried the {} {}{advice}",
                 if is_class { "class" } else { "property" },
-                shortest(plan, name)
+                plan.shortest(name.text())
             ))
         };
         let limits = QueryLimits { bytes: usize::MAX, depth: usize::MAX, operators: usize::MAX };
@@ -69,16 +71,4 @@ impl Session {
         warnings.sort_by_key(|warning| (warning.place.line, warning.place.column));
         Ok(warnings)
     }
-}
-
-/// With one of the query's prefixes, if one fits.
-fn shortest(plan: &Plan, name: &Term) -> String {
-    let is_plain = |local: &&str| {
-        local.starts_with(char::is_alphanumeric)
-            && local.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter))
-    };
-    let short = plan.dialect.prefixes.iter().filter_map(|(prefix, iri)| {
-        Some(format!("{prefix}:{}", name.text().strip_prefix(iri).filter(is_plain)?))
-    });
-    short.min_by_key(String::len).unwrap_or_else(|| name.to_string())
 }

@@ -98,6 +98,24 @@ impl Plan {
         self.output.stages.last()?.columns.as_deref()
     }
 
+    /// An IRI as the query could spell it: with one of its prefixes, if one fits.
+    pub fn shortest(&self, iri: &str) -> String {
+        self.dialect.shortest(iri)
+    }
+
+    /// The id that a user means: an IRI, a name with one of the query's prefixes or `e:`, or just what follows that.
+    pub fn event_named(&self, name: &str) -> Term {
+        let name = name.trim_start_matches('<').trim_end_matches('>').trim_end_matches("#event");
+        Term::iri(&match name.split_once(':') {
+            Some((prefix, local)) if let Some(start) = self.dialect.prefixes.get(prefix) => {
+                [start, local].concat()
+            }
+            Some(("e", local)) => [vocab::IDS, local].concat(),
+            Some(_) => name.to_owned(),
+            None => [vocab::IDS, name].concat(),
+        })
+    }
+
     /// How far back in time the events can lie that its state is made of. `None` is without bound.
     pub fn reach(&self) -> Option<Span> {
         let mut reaches: Vec<Option<Span>> = Vec::new();

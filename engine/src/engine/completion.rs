@@ -10,6 +10,7 @@ use crate::agenda::{Delivery, Way};
 use crate::matches::Match;
 use crate::query::Turn;
 use crate::results::{Batch, Products};
+use crate::why::{Data, Failure};
 use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
 
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub(super) struct Completed {
     subject: Subject,
     occasion: Occasion,
     history: History,
+    why_empty: Option<Box<Failure>>,
 }
 
 #[derive(Debug)]
@@ -40,11 +42,17 @@ enum History {
 
 impl Completed {
     pub fn of_match(query: usize, found: Box<Match>, occasion: Occasion) -> Self {
-        Self { query, subject: Subject::Match(found), occasion, history: History::NotAsked }
+        Self { query, subject: Subject::Match(found), occasion, history: History::NotAsked, why_empty: None }
     }
 
     pub fn of_window(query: usize, stage: usize, due: Time, occasion: Occasion) -> Self {
-        Self { query, subject: Subject::Window(stage, due), occasion, history: History::Answered }
+        Self {
+            query,
+            subject: Subject::Window(stage, due),
+            occasion,
+            history: History::Answered,
+            why_empty: None,
+        }
     }
 }
 
@@ -59,6 +67,7 @@ impl Engine {
             return;
         };
         let query = completed.query;
+        completed.why_empty = answer.why_empty.map(Box::new);
         match (answer.solutions, &mut completed.subject) {
             (Ok(solutions), Subject::Match(found)) => {
                 (found.solutions, completed.history) = (solutions, History::Answered)
@@ -97,7 +106,10 @@ impl Engine {
         let program = self.queries[query].program.clone();
         let Subject::Match(found) = &next.subject else { return None };
         let solutions = program.results.widen(found.solutions.clone());
-        let Turn { mut context, schema, .. } = self.turn(query, occasion);
+        let (observed, mut asks_why) = (self.observer.is_some().then(|| found.clone()), false);
+        let mut turn = self.turn(query, occasion);
+        turn.tell(|observer, turn| asks_why = observed.is_some_and(|found| observer.asks_why(&found, turn)));
+        let Turn { mut context, schema, .. } = turn;
         (context.entropy, context.statics) = (context.random(), None);
         // A timer lies after the last event, and so sees it.
         let before = self.tally.position + u64::from(occasion.is_timed);
@@ -109,13 +121,14 @@ impl Engine {
             before,
             held_at: occasion.held_at,
             schema,
+            asks_why,
             ticket: self.last_ticket,
         })
     }
 
     fn conclude(
         &mut self,
-        Completed { query, subject, mut occasion, .. }: Completed,
+        Completed { query, subject, mut occasion, why_empty, .. }: Completed,
     ) -> Result<(), Suspension> {
         let program = self.queries[query].program.clone();
         let (results, plan, limits) = (&program.results, &program.plan, self.limits);
@@ -124,15 +137,20 @@ impl Engine {
         match subject {
             Subject::Window(stage, due) => results.stages[stage].on_due(due, &mut turn, &mut products)?,
             Subject::Match(found) => {
+                let observed = turn.observer.is_some().then(|| found.clone());
                 let mut solutions = results.widen(found.solutions);
                 if let Some(historic) = results.historic.as_ref().filter(|historic| !historic.reads_data) {
                     solutions = historic.extend(&solutions, None, &mut turn.context, limits.solutions)?;
                 }
+                let is_dropped = solutions.is_empty();
                 results.of_match(
                     Batch::new(solutions, [found.extent.first_time, found.extent.last_time]),
                     &mut turn,
                     &mut products,
                 )?;
+                if let Some(found) = observed {
+                    tell_outcome(&found, is_dropped, why_empty.map(|failure| *failure), &products, &mut turn);
+                }
                 if !results.is_grouped {
                     members = found.members;
                 }
@@ -233,4 +251,37 @@ impl Engine {
         self.tally.results += 1;
         self.queries[query].state.counts.results += 1;
     }
+}
+
+#[cold]
+fn tell_outcome(
+    found: &Match,
+    is_dropped: bool,
+    why_empty: Option<Failure>,
+    products: &Products,
+    turn: &mut Turn<'_>,
+) {
+    let (results, plan) = (&turn.program.results, &turn.program.plan);
+    turn.tell(|observer, turn| {
+        if is_dropped {
+            let own = results
+                .historic
+                .as_ref()
+                .filter(|historic| !historic.reads_data && observer.asks_why(found, turn));
+            let explain = || {
+                own?.why_empty(
+                    plan,
+                    &results.widen(found.solutions.clone()),
+                    Data::Event(None),
+                    &turn.context,
+                )
+            };
+            observer.dropped(found, why_empty.or_else(explain), turn);
+        } else if observer.follows(found) {
+            let rows = products
+                .iter()
+                .map(|(_, batch)| if plan.columns().is_some() { batch.solutions.len() } else { 1 });
+            observer.concluded(rows.sum(), turn);
+        }
+    });
 }

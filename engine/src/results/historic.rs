@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bdpl_compiler::Plan;
 use bdpl_event::Term;
-use bdpl_sparql::algebra::reads_data;
+use bdpl_sparql::algebra::{endpoints, reads_data};
 use bdpl_sparql::{Cell, Context, Entailed, Fault, Pattern, Schema, Source, Typing};
 
 use super::Layout;
@@ -11,6 +11,7 @@ use crate::Suspension;
 use crate::engine::guarded;
 use crate::matches::Solutions;
 use crate::program::Program;
+use crate::why::{Data, Failure, Steps, Words};
 
 /// The historic part, ready to be evaluated for each solution of a match.
 #[derive(Debug)]
@@ -71,6 +72,26 @@ impl Historic {
         }
         Ok(extended)
     }
+
+    /// For solutions that it extends in no way. Another endpoint is not asked again for that.
+    pub fn why_empty(
+        &self,
+        plan: &Plan,
+        solutions: &Solutions,
+        data: Data<'_>,
+        context: &Context,
+    ) -> Option<Failure> {
+        let planned =
+            plan.historic.as_ref().filter(|planned| endpoints(&planned.pattern).next().is_none())?;
+        let steps = Steps::new(
+            Words(plan),
+            &planned.pattern,
+            planned.inputs.clone(),
+            plan.dialect.with_typing(Typing::Strict),
+        );
+        let first = solutions.iter().next()?;
+        steps.fail(data, &Vec::from_iter(self.inputs.iter().map(|slot| first[*slot].clone())), context)
+    }
 }
 
 /// A match that needs its historic part evaluated. It holds all that this takes, so any thread can do it.
@@ -83,6 +104,8 @@ pub struct HistoricRequest {
     pub(crate) before: u64,
     pub(crate) held_at: Option<u64>,
     pub(crate) schema: Option<Arc<Schema>>,
+    /// Whether an empty answer is to come with its cause.
+    pub(crate) asks_why: bool,
     pub(crate) ticket: u64,
 }
 
@@ -90,6 +113,7 @@ pub struct HistoricRequest {
 #[derive(Debug)]
 pub struct HistoricAnswer {
     pub(crate) solutions: Result<Solutions, Suspension>,
+    pub(crate) why_empty: Option<Failure>,
     pub(crate) ticket: u64,
 }
 
@@ -119,12 +143,16 @@ impl HistoricRequest {
     /// The answer that has these [cells](HistoricAnswer::cells). With none, the match is dropped.
     pub fn answer(&self, cells: Vec<Option<Term>>) -> HistoricAnswer {
         let width = self.solutions.width();
-        HistoricAnswer { solutions: Ok(Solutions::of(width, cells.chunks(width))), ticket: self.ticket }
+        HistoricAnswer {
+            solutions: Ok(Solutions::of(width, cells.chunks(width))),
+            why_empty: None,
+            ticket: self.ticket,
+        }
     }
 
     /// The answer that suspends the query.
     pub fn give_up(&self, fault: Fault) -> HistoricAnswer {
-        HistoricAnswer { solutions: Err(fault.into()), ticket: self.ticket }
+        HistoricAnswer { solutions: Err(fault.into()), why_empty: None, ticket: self.ticket }
     }
 
     /// Fails only if the store does, and may then be tried again.
@@ -143,7 +171,14 @@ impl HistoricRequest {
         };
         match self.program.results.historic.as_ref().map_or_else(|| Ok(self.solutions.clone()), extend) {
             Err(Suspension::Evaluation(fault @ (Fault::Store(_) | Fault::Remote(_)))) => Err(fault),
-            solutions => Ok(HistoricAnswer { solutions, ticket: self.ticket }),
+            solutions => {
+                let is_asked = self.asks_why && solutions.as_ref().is_ok_and(Solutions::is_empty);
+                let historic = self.program.results.historic.as_ref().filter(|_| is_asked);
+                let why_empty = historic.and_then(|historic| {
+                    historic.why_empty(self.query(), &self.solutions, Data::Store(history), &self.context)
+                });
+                Ok(HistoricAnswer { solutions, why_empty, ticket: self.ticket })
+            }
         }
     }
 }

@@ -50,7 +50,7 @@ pub fn read_data_within(
 
     let scope = Digest::new().bytes(name.as_bytes()).finish() >> 64;
     let mut blank_nodes: HashMap<String, Term> = HashMap::default();
-    let mut cache = TermCache::new();
+    let mut cache = TermCache::default();
     let mut convert = |term: TermRef<'_>| match term {
         TermRef::BlankNode(node) => {
             let number = blank_nodes.len();

@@ -2,7 +2,7 @@ use foldhash::HashMap;
 use oxrdf::{GraphName, Quad, TermRef};
 
 use super::recent::{Origin, Recent};
-use super::{MissingTime, ReadError, ReadOptions, TRIPLE_BYTES, too_much};
+use super::{MissingTime, ReadError, ReadOptions, Skipped, TRIPLE_BYTES, too_much};
 use crate::term::TermCache;
 use crate::vocab::END_TIME;
 use crate::{Defaults, Draft, Event, Term, Time, Triple};
@@ -17,12 +17,17 @@ pub(super) struct Grouper {
     held_by_name: HashMap<GraphName, usize>,
     /// The graph that was ended because the input paused, until the next quad shows whether it went on.
     ended_early: Option<GraphName>,
+    /// The graph whose quads are passed over, because it has a fault.
+    spoiled: Option<GraphName>,
+    /// A line of N-Quads that could not be read, until the next quad shows whether it began that one's graph.
+    bad_line: Option<(String, Option<GraphName>)>,
     count: u64,
     total_bytes: usize,
     has_ignored_time: bool,
     last_time: Option<Time>,
     pub events: Vec<Event>,
     pub warnings: Vec<ReadError>,
+    pub skipped: Skipped,
 }
 
 struct Graph {
@@ -36,11 +41,14 @@ impl Grouper {
     pub fn new(options: ReadOptions) -> Self {
         Self {
             options,
-            terms: TermCache::new(),
+            terms: TermCache::default(),
             open: None,
             held: Vec::new(),
             held_by_name: HashMap::default(),
             ended_early: None,
+            spoiled: None,
+            bad_line: None,
+            skipped: Skipped::default(),
             count: 0,
             total_bytes: 0,
             has_ignored_time: false,
@@ -58,7 +66,44 @@ impl Grouper {
         self.open.as_ref().is_some_and(|graph| !graph.name.is_default_graph())
     }
 
+    /// Counts a fault, or gives it back if faults end the reading.
+    pub fn skip(&mut self, fault: ReadError) -> Result<(), ReadError> {
+        if !self.options.skips_errors {
+            return Err(fault);
+        }
+        self.skipped.add(fault);
+        Ok(())
+    }
+
+    /// Drops the open graph, with what more comes of it.
+    pub fn spoil(&mut self) {
+        self.spoiled = self.open.take().map(|graph| graph.name);
+        if let Some(at) = self.spoiled.as_ref().and_then(|name| self.held_by_name.remove(name)) {
+            self.held[at].triples.clear();
+        }
+    }
+
+    /// Drops the graph that a bad line of N-Quads names, or lies in the middle of.
+    pub fn spoil_line(&mut self, line: String) {
+        let open = self.open.as_ref().map(|graph| graph.name.clone());
+        if open.as_ref().is_some_and(|name| is_named_in(name, &line)) {
+            self.spoil();
+        }
+        self.bad_line = Some((line, open));
+    }
+
     pub fn add(&mut self, quad: Quad, origin: Origin, recent: &Recent) -> Result<(), ReadError> {
+        match self.bad_line.take() {
+            Some((_, Some(around))) if around == quad.graph_name && self.open.is_some() => self.spoil(),
+            Some((line, _)) if is_named_in(&quad.graph_name, &line) => {
+                self.spoiled = Some(quad.graph_name.clone())
+            }
+            _ => {}
+        }
+        self.spoiled.take_if(|name| *name != quad.graph_name);
+        if self.spoiled.is_some() {
+            return Ok(());
+        }
         if self.open.as_ref().is_some_and(|graph| graph.name != quad.graph_name) {
             self.end_graph(recent)?;
         }
@@ -98,7 +143,9 @@ impl Grouper {
         });
         graph.bytes += triple.text_len();
         graph.triples.push(triple);
-        graph.check_size(self.options.max_event_bytes, recent)
+        graph
+            .check_size(self.options.max_event_bytes, recent)
+            .or_else(|fault| self.skip(fault).map(|()| self.spoil()))
     }
 
     /// Ends the open graph although more of it might come.
@@ -116,13 +163,14 @@ impl Grouper {
     pub fn end_document(&mut self, recent: &Recent) -> Result<(), ReadError> {
         self.end_graph(recent)?;
         self.held_by_name.remove(&GraphName::DefaultGraph);
+        self.spoiled = None;
         Ok(())
     }
 
     pub fn end_graph(&mut self, recent: &Recent) -> Result<(), ReadError> {
         let Some(graph) = self.open.take() else { return Ok(()) };
         if !self.options.regroup {
-            return self.emit(graph, recent);
+            return self.emit(graph, recent).or_else(|fault| self.skip(fault));
         }
         let at = *self.held_by_name.entry(graph.name.clone()).or_insert(self.held.len());
         let Some(known) = self.held.get_mut(at) else {
@@ -137,7 +185,8 @@ impl Grouper {
     pub fn finish(&mut self, recent: &Recent) -> Result<(), ReadError> {
         self.end_graph(recent)?;
         self.held_by_name = HashMap::default();
-        std::mem::take(&mut self.held).into_iter().try_for_each(|graph| self.emit(graph, recent))
+        let mut whole = std::mem::take(&mut self.held).into_iter().filter(|graph| !graph.triples.is_empty());
+        whole.try_for_each(|graph| self.emit(graph, recent).or_else(|fault| self.skip(fault)))
     }
 
     fn emit(&mut self, graph: Graph, recent: &Recent) -> Result<(), ReadError> {
@@ -180,6 +229,10 @@ impl Grouper {
         self.events.push(event);
         Ok(())
     }
+}
+
+fn is_named_in(graph: &GraphName, line: &str) -> bool {
+    matches!(graph, GraphName::NamedNode(name) if ['>', '#'].iter().any(|end| line.contains(&format!("<{}{end}", name.as_str()))))
 }
 
 impl Graph {

@@ -1,7 +1,7 @@
 /// Cuts JSON text into the objects that can be parsed on their own: those at the top, and those of an
 /// array at the top. So a long array, or a document on each line of a pipe, is read as it comes.
 #[derive(Default)]
-pub(super) struct JsonFrames {
+pub struct JsonFrames {
     array: Array,
     depth: usize,
     is_in_string: bool,
@@ -20,7 +20,7 @@ enum Array {
 
 /// What a byte means.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Edge {
+pub enum Edge {
     ObjectStart,
     ObjectEnd { ends_document: bool },
     ArrayEnd,

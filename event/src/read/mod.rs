@@ -2,6 +2,7 @@
 //! fault lies.
 
 mod data;
+mod decode;
 mod format;
 mod grouper;
 mod json_frames;
@@ -12,8 +13,11 @@ mod trig_braces;
 use std::fmt;
 
 pub use data::{Quad, read_data, read_data_within};
+pub use decode::{Decoder, Encoding};
 pub use format::{DataFormat, EventFormat};
+pub use json_frames::{Edge, JsonFrames};
 pub use reader::{EventReader, Pause};
+pub use recent::Recent;
 
 use crate::{Place, Term, Time};
 
@@ -44,6 +48,25 @@ pub struct ReadOptions {
     pub missing_time: MissingTime,
     /// What minted ids follow from, beside the event's number. With none, it is the event's content.
     pub id_seed: Option<u128>,
+    /// Whether a bad event is left out and [counted](EventReader::take_skipped), where it would else end the reading.
+    pub skips_errors: bool,
+}
+
+/// The bad events or rows that were left out.
+#[derive(Debug, Default)]
+pub struct Skipped {
+    pub count: u64,
+    /// Of the first few.
+    pub causes: Vec<ReadError>,
+}
+
+impl Skipped {
+    pub const MOST_CAUSES: usize = 20;
+
+    pub fn add(&mut self, cause: ReadError) {
+        self.count += 1;
+        self.causes.extend((self.causes.len() < Self::MOST_CAUSES).then_some(cause));
+    }
 }
 
 /// The time of an event that gives none.
@@ -65,6 +88,7 @@ impl ReadOptions {
             max_total_bytes: usize::MAX,
             missing_time: MissingTime::Previous(None),
             id_seed: None,
+            skips_errors: false,
         }
     }
 }
@@ -79,7 +103,7 @@ pub struct ReadError {
 }
 
 impl ReadError {
-    fn new(place: Place, message: impl fmt::Display) -> Self {
+    pub fn new(place: Place, message: impl fmt::Display) -> Self {
         const LONGEST: usize = 400;
         let mut message = message.to_string();
         if message.len() > LONGEST {
@@ -91,7 +115,7 @@ impl ReadError {
         Self { place: Box::new(place), message, is_too_large: false }
     }
 
-    fn too_large(place: Place, message: impl fmt::Display) -> Self {
+    pub fn too_large(place: Place, message: impl fmt::Display) -> Self {
         Self { is_too_large: true, ..Self::new(place, message) }
     }
 }

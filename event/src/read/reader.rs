@@ -7,7 +7,7 @@ use super::grouper::Grouper;
 use super::json_frames::{Edge, JsonFrames};
 use super::recent::{Origin, Recent};
 use super::trig_braces::TriGBraces;
-use super::{EventFormat, ReadError, ReadOptions, cause_of};
+use super::{EventFormat, ReadError, ReadOptions, Skipped, cause_of};
 use crate::place::count_lines;
 use crate::{Event, vocab};
 
@@ -35,6 +35,10 @@ pub struct EventReader {
     origin: Origin,
     /// Whether the text so far shows that the open graph is whole.
     is_graph_closed: bool,
+    /// Where the parser began, which is anew after each fault that is skipped.
+    parser_start: u64,
+    /// After such a fault in TriG, until the next `}`.
+    is_passing_over: bool,
 }
 
 enum Syntax {
@@ -71,6 +75,8 @@ impl EventReader {
             position: Origin::default(),
             origin: Origin::default(),
             is_graph_closed: false,
+            parser_start: 0,
+            is_passing_over: false,
         }
     }
 
@@ -87,6 +93,7 @@ impl EventReader {
         self.recent.push(bytes);
         while !bytes.is_empty() {
             let (length, edge) = match &mut self.syntax {
+                Syntax::TriG(..) if self.is_passing_over => (memchr::memchr(b'}', bytes), None),
                 Syntax::TriG(_, braces) => (braces.next_brace(bytes), None),
                 Syntax::NQuads(_) => (memchr::memchr2(b'\n', b'\r', bytes), None),
                 Syntax::JsonLd(frames) => {
@@ -120,14 +127,16 @@ impl EventReader {
             Syntax::TriG(parser, _) => parser.end(),
             Syntax::NQuads(parser) => parser.end(),
             Syntax::JsonLd(frames) if frames.is_in_document() => {
-                return Err(self.cut_short("a JSON document"));
+                let fault = self.cut_short("a JSON document");
+                self.grouper.skip(fault)?;
             }
             Syntax::JsonLd(_) => {}
         }
-        match self.drain_parser()? {
-            Some(error) => Err(self.cut_short(&format!("a statement or graph ({})", error.message()))),
-            None => self.grouper.finish(&self.recent),
+        if let Some(error) = self.drain_parser()? {
+            let fault = self.cut_short(&format!("a statement or graph ({})", error.message()));
+            self.grouper.skip(fault).map(|()| self.spoil())?;
         }
+        self.grouper.finish(&self.recent)
     }
 
     /// The events that are complete and have not been taken.
@@ -140,19 +149,30 @@ impl EventReader {
         std::mem::take(&mut self.grouper.warnings)
     }
 
+    pub fn take_skipped(&mut self) -> Skipped {
+        std::mem::take(&mut self.grouper.skipped)
+    }
+
     /// A piece runs up to a brace, a line's end or a JSON edge if `is_whole`, else to the end of the bytes.
     fn read_piece(&mut self, piece: &[u8], is_whole: bool, edge: Option<Edge>) -> Result<(), ReadError> {
         match &mut self.syntax {
+            _ if self.is_passing_over => {
+                (self.is_passing_over, self.parser_start, self.origin) =
+                    (!is_whole, self.position.offset, self.position);
+                return Ok(());
+            }
             Syntax::TriG(parser, _) => parser.extend_from_slice(piece),
             Syntax::NQuads(parser) => parser.extend_from_slice(piece),
             Syntax::JsonLd(_) => return edge.map_or(Ok(()), |edge| self.read_json_edge(edge)),
         }
         if let Some(error) = self.drain_parser()? {
-            let fault = error.location();
-            return Err(self.fault(ReadError::new(
-                self.recent.place(fault.start.offset..fault.end.offset),
-                error.message(),
-            )));
+            let [start, end] =
+                [error.location().start, error.location().end].map(|at| self.parser_start + at.offset);
+            let fault = self.fault(ReadError::new(self.recent.place(start..end), error.message()));
+            self.grouper.skip(fault)?;
+            self.spoil();
+            self.restart(piece, is_whole);
+            return Ok(());
         }
         if is_whole {
             let is_empty_line = || piece.ends_with(b"\n") && self.ends_with_empty_line();
@@ -163,6 +183,32 @@ impl EventReader {
             }
         }
         Ok(())
+    }
+
+    /// Drops the event that a fault lies in.
+    fn spoil(&mut self) {
+        let line =
+            &self.recent.since(self.origin.offset)[..(self.position.offset - self.origin.offset) as usize];
+        match self.syntax {
+            Syntax::NQuads(_) => self.grouper.spoil_line(String::from_utf8_lossy(line).into_owned()),
+            _ => self.grouper.spoil(),
+        }
+    }
+
+    /// The library's own recovery would give the rest of a bad graph as if it were whole.
+    fn restart(&mut self, piece: &[u8], is_whole: bool) {
+        (self.parser_start, self.origin) = (self.position.offset, self.position);
+        self.syntax = match &self.syntax {
+            Syntax::TriG(old, _) => {
+                let with_prefix =
+                    |new: TriGParser, (name, iri)| new.clone().with_prefix(name, iri).unwrap_or(new);
+                let new = old.prefixes().fold(TriGParser::new(), with_prefix);
+                let new = old.base_iri().and_then(|base| new.clone().with_base_iri(base).ok()).unwrap_or(new);
+                self.is_passing_over = !(is_whole && piece.ends_with(b"}"));
+                Syntax::TriG(Box::new(new.low_level()), TriGBraces::default())
+            }
+            _ => Syntax::NQuads(Box::new(NQuadsParser::new().low_level())),
+        };
     }
 
     fn ends_with_empty_line(&self) -> bool {
@@ -220,7 +266,12 @@ impl EventReader {
                 Err(error) => {
                     let fault = error.location().map_or(0..1, |fault| fault.start.offset..fault.end.offset);
                     let place = self.recent.place(start + fault.start..start + fault.end);
-                    return Err(self.fault(ReadError::new(place, cause_of(&error))));
+                    let fault = self.fault(ReadError::new(place, cause_of(&error)));
+                    return self.grouper.skip(fault).map(|()| {
+                        if !is_empty {
+                            self.grouper.spoil()
+                        }
+                    });
                 }
             }
             (is_empty, self.is_graph_closed) = (false, false);

@@ -4,7 +4,7 @@ use crate::Place;
 use crate::place::count_lines;
 
 /// The latest stretch of an input, kept to show the line of a fault. Offsets count from the input's start.
-pub(super) struct Recent {
+pub struct Recent {
     name: String,
     bytes: Vec<u8>,
     start: u64,
@@ -74,7 +74,7 @@ impl Recent {
     }
 
     /// Where `text` stands in the event that began at `origin`, or else where that event began.
-    pub fn place_in_event(&self, origin: Origin, text: &str) -> Place {
+    pub(super) fn place_in_event(&self, origin: Origin, text: &str) -> Place {
         if origin.offset < self.start {
             return Place::at(&self.name, origin.lines_before + 1, 1);
         }

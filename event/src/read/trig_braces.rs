@@ -51,6 +51,8 @@ impl TriGBraces {
             (Between, b'#') => Comment,
             (Between, b'"' | b'\'') => Opening { quote: byte, count: 1 },
             (Iri, b'>') | (Comment, b'\n' | b'\r') => Between,
+            // It is a fault, which must not hide the braces of the events after it.
+            (Iri | ShortString { .. }, b'\n') => Between,
             (Opening { quote, count: 1 }, _) => Opening { quote, count: 2 },
             (Opening { quote, .. }, _) => LongString { quote, closing: 0 },
             (ShortString { quote } | LongString { quote, closing: 2 }, _) if byte == quote => Between,

@@ -21,7 +21,7 @@ use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, Url};
 use serde_json::Value;
 
-use super::failure::{self, Failure};
+use super::failure::{self, Failure, progress_bar};
 use super::limits::Settings;
 use super::output::Printer;
 use super::serve::{DEFAULT_ADDRESS, DEFAULT_DATA_DIR};
@@ -30,16 +30,35 @@ use crate::platform::TOKEN_FILE;
 #[derive(Debug, Subcommand)]
 pub enum ClientCommand {
     /// Send events to a server
+    #[command(after_help = "Examples:\n  \
+        bdpl publish day1.trig day2.nq.gz\n  \
+        bdpl publish readings.csv --stream Readings --time-zone Europe/Copenhagen --keep\n  \
+        tail -n +1 -f log.jsonl | bdpl publish - --stream Log")]
     Publish(WithServer<publish::Options>),
     /// Print a stream's events as they come
+    #[command(after_help = "Examples:\n  \
+        bdpl subscribe Alerts --format jsonl | jq .account\n  \
+        bdpl subscribe Readings --after 0 --count 1000 --format csv > readings.csv")]
     Subscribe(WithServer<subscribe::Options>),
     /// Add, list, show, try and remove a server's standing queries
+    #[command(after_help = "Examples:\n  \
+        bdpl query add fraud.bdpl --since 2024-01-01T00:00:00Z\n  \
+        bdpl query try fraud.bdpl --trace e:4")]
     Query(WithServer<query::Options>),
     /// Ask a server's history and static data in SPARQL, or change the static data
+    #[command(after_help = "Examples:\n  \
+        bdpl sparql 'SELECT (COUNT(*) AS ?n) { GRAPH ?g { ?e a ?class } }'\n  \
+        bdpl sparql report.rq --format csv")]
     Sparql(WithServer<sparql::Options>),
     /// List, describe and delete a server's streams, and set their retention and partition
+    #[command(after_help = "Examples:\n  \
+        bdpl stream list\n  \
+        bdpl stream set Readings --max-age P30D --time-column measured --type Reading")]
     Stream(WithServer<stream::Options>),
     /// Add, list, change and remove users, and manage their tokens
+    #[command(after_help = "Examples:\n  \
+        bdpl user add ada\n  \
+        bdpl user list")]
     User(WithServer<user::Options>),
     /// Give a user or a group permissions on a stream or a graph
     #[command(
@@ -47,14 +66,24 @@ pub enum ClientCommand {
     )]
     Grant(WithServer<permissions::RuleOptions>),
     /// Take permissions away, at once
+    #[command(after_help = "Examples:\n  \
+        bdpl revoke ada Calls read")]
     Revoke(WithServer<permissions::RuleOptions>),
     /// List the rules that name you, and those on what you control
+    #[command(after_help = "Examples:\n  \
+        bdpl permissions")]
     Permissions(WithServer<permissions::ListOptions>),
     /// Show how the other stores stand that a server keeps streams in
+    #[command(after_help = "Examples:\n  \
+        bdpl partition list")]
     Partition(WithServer<partition::Options>),
     /// Copy all that a running server holds into a file
+    #[command(after_help = "Examples:\n  \
+        bdpl backup monday.backup")]
     Backup(WithServer<backup::BackupOptions>),
     /// Put a backup into a server that is still empty, or into a new data folder
+    #[command(after_help = "Examples:\n  \
+        bdpl restore monday.backup --data-dir restored")]
     Restore(WithServer<backup::RestoreOptions>),
 }
 
@@ -245,14 +274,4 @@ fn print_table(objects: &Value, fields: &[&str]) -> Result<(), Failure> {
         printer.row(&fields.iter().map(cell).collect::<Vec<_>>()).map_err(Failure::Output)?;
     }
     printer.finish().map_err(Failure::Output)
-}
-
-/// It shows only on a terminal. With no length, it counts.
-fn progress_bar(length: Option<u64>) -> indicatif::ProgressBar {
-    let template =
-        if length.is_some() { "{wide_bar} {percent:>3}% {msg} {eta:>4}" } else { "{spinner} {bytes} {msg}" };
-    let bar = indicatif::ProgressBar::with_draw_target(length, indicatif::ProgressDrawTarget::stderr());
-    let style = indicatif::ProgressStyle::with_template(template)
-        .unwrap_or_else(|_| indicatif::ProgressStyle::default_bar());
-    bar.with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
 }

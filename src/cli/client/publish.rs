@@ -5,22 +5,22 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bdpl::{Event, EventFormat, EventWriter, MissingTime, ReadOptions, Term, Time, vocab};
+use bdpl::{Event, EventFormat, EventWriter, InputFormat, Mapping, MissingTime, Term, Time, vocab};
 use clap::Args;
 use indicatif::ProgressBar;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Client, broken_off, progress_bar};
+use super::{Client, broken_off, stream};
 use crate::cli::arguments::InputOptions;
 use crate::cli::failure::Failure;
-use crate::cli::input::{Events, File};
+use crate::cli::input::{self, Events, File};
 use crate::cli::limits::Settings;
 
 #[derive(Debug, Args)]
 #[group(skip)]
 pub struct Options {
-    /// Events in TriG, N-Quads or JSON-LD, plain or gzip. `-` is standard input
+    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON or JSON Lines, plain or gzip. `-` is standard input
     #[arg(value_name = "FILE", required_unless_present = "events")]
     files: Vec<PathBuf>,
 
@@ -28,12 +28,16 @@ pub struct Options {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     events: Vec<PathBuf>,
 
-    #[command(flatten)]
-    input: InputOptions,
-
     /// The most events in one request
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     batch: u32,
+
+    /// Let the stream keep the options for CSV and JSON, for all that is sent to it later
+    #[arg(long)]
+    keep: bool,
+
+    #[command(flatten)]
+    input: InputOptions,
 }
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -43,26 +47,27 @@ const NO_TIME: Time = Time(-1_234_567_891);
 
 pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Result<(), Failure> {
     let paths = [options.files, options.events].concat();
-    let sizes = paths
-        .iter()
-        .map(|path| File::new(path).size())
-        .collect::<Result<Option<Vec<u64>>, _>>()
-        .map_err(Failure::Input)?;
-    let mut events = Events::new(&paths, &options.input, |file, read| {
+    options.input.mapping.check_maps(paths.iter())?;
+    let mut events = Events::new(&paths, &options.input, limits, |file, read| {
         // The same bytes down a pipe are new events, where the same file is the same events.
         let is_live = file.size() == Ok(None);
-        ReadOptions {
-            max_event_bytes: limits.engine.event_bytes,
-            missing_time: if is_live {
-                MissingTime::Fixed(NO_TIME)
-            } else {
-                MissingTime::Previous(Some(NO_TIME))
-            },
-            id_seed: is_live.then(crate::platform::fresh_number),
-            ..read
-        }
+        read.missing_time =
+            if is_live { MissingTime::Fixed(NO_TIME) } else { MissingTime::Previous(Some(NO_TIME)) };
+        read.id_seed = is_live.then(crate::platform::fresh_number);
+        let is_rdf = matches!(InputFormat::named(&file.extension()), Some(InputFormat::Rdf(_)));
+        if is_rdf { Ok(Mapping::default()) } else { stream::kept_mapping(client, read.stream.text()) }
     })?;
-    let bar = progress_bar(sizes.map(|sizes| sizes.iter().sum()));
+    for file in paths.iter().map(|path| File::new(path)).filter(|_| options.keep) {
+        let name = input::stream_of(&file, &options.input);
+        let mapping =
+            options.input.mapping.for_file(Some(&file))?.0.or(stream::kept_mapping(client, name.text())?);
+        client.send(
+            client
+                .request(Method::PUT, &["streams", name.text()])
+                .body(json!({ "input": mapping }).to_string()),
+        )?;
+    }
+    let bar = input::progress_bar(&paths);
     let mut batch = Batch { client, bar, body: Vec::new(), ids: HashSet::new(), totals: [0; 3] };
     let outcome = (|| {
         while let Some((event, _)) = events.next(&mut || batch.send())? {
@@ -82,7 +87,10 @@ pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Resul
     let Batch { totals: [accepted, duplicates, position], bar, .. } = batch;
     bar.finish_and_clear();
     if outcome.is_ok() || accepted + duplicates > 0 {
-        let totals = json!({ "accepted": accepted, "duplicates": duplicates, "position": position });
+        let mut totals = json!({ "accepted": accepted, "duplicates": duplicates, "position": position });
+        if events.skipped() > 0 {
+            totals["skipped"] = events.skipped().into();
+        }
         writeln!(std::io::stdout(), "{totals}").map_err(Failure::Output)?;
     }
     outcome

@@ -49,6 +49,9 @@ enum Action {
         /// How to print the results [default: trig for events; for rows, table on a terminal and else csv]
         #[arg(long, ignore_case = true)]
         format: Option<Format>,
+        /// Also say why this event did or did not lead to a result
+        #[arg(long, value_name = "ID")]
+        trace: Option<String>,
     },
     /// Remove queries. The events that they derived stay
     #[command(aliases = ["rm", "delete"])]
@@ -78,16 +81,20 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
             &["id", "state", "results", "last_error"],
         ),
         Action::Show { id } => print_json(&client.json(client.request(Method::GET, &["queries", &id]))?),
-        Action::Try { query, start, until, format } => {
+        Action::Try { query, start, until, format, trace } => {
             let file = File::new(&query);
             let request =
                 with_text(client.request(Method::POST, &["try"]), &file, &start)?.query(&[("until", until)]);
-            print_answer(
-                client
-                    .send(accepting(request, format, "application/trig"))
-                    .map_err(|refusal| in_file(refusal, "try", &file))?,
-                format,
-            )
+            let again = request.try_clone();
+            let response = client
+                .send(accepting(request, format, "application/trig"))
+                .map_err(|refusal| in_file(refusal, "try", &file))?;
+            let has_results = print_answer(response, format)?;
+            if let Some((request, id)) = again.zip(trace.or((!has_results).then(|| "why".to_owned()))) {
+                let words = client.send(request.query(&[("trace", id)]))?.text().map_err(broken_off)?;
+                words.lines().map(bdpl_event::printable).for_each(failure::say);
+            }
+            Ok(())
         }
         Action::Remove { ids } => ids.iter().try_for_each(|id| {
             Ok(client.send(client.request(Method::DELETE, &["queries", id])).map(drop)?)

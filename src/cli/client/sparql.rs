@@ -42,7 +42,7 @@ pub(super) fn run(options: &Options, client: &Client) -> Result<(), Failure> {
         .request(Method::POST, &["sparql"])
         .header("content-type", format!("application/sparql-{sort}"));
     let request = request.query(&[("as-of", &options.as_of)]).body(text);
-    print_answer(client.send(accepting(request, options.format, "text/turtle"))?, options.format)
+    print_answer(client.send(accepting(request, options.format, "text/turtle"))?, options.format).map(drop)
 }
 
 /// Rows always come as JSON, and are printed here. `usual` is for RDF when no format is given.
@@ -50,12 +50,16 @@ pub(super) fn accepting(request: RequestBuilder, format: Option<Format>, usual: 
     const ROWS: &str = "application/sparql-results+json";
     let accepted = match format {
         None => format!("{ROWS}, {usual}"),
+        Some(Format::Csv) => format!("{ROWS}, text/csv"),
+        Some(Format::CsvExact) => format!("{ROWS}, csv-exact"),
+        Some(Format::Jsonl) => format!("{ROWS}, application/x-ndjson"),
         Some(format) => format.for_events().map_or(ROWS, bdpl::EventFormat::media_type).to_owned(),
     };
     request.header("accept", accepted)
 }
 
-pub(super) fn print_answer(response: Response, format: Option<Format>) -> Result<(), Failure> {
+/// Says whether it had anything.
+pub(super) fn print_answer(response: Response, format: Option<Format>) -> Result<bool, Failure> {
     let has_rows = response
         .headers()
         .get("content-type")
@@ -63,19 +67,23 @@ pub(super) fn print_answer(response: Response, format: Option<Format>) -> Result
     let body = response.bytes().map_err(broken_off)?;
     if !has_rows || format == Some(Format::Json) {
         let end: &[u8] = if body.is_empty() || body.ends_with(b"\n") { b"" } else { b"\n" };
-        return io::stdout().write_all(&[&body, end].concat()).map_err(Failure::Output);
+        let is_empty =
+            matches!(body.trim_ascii(), b"" | b"[]") || body.trim_ascii().ends_with(b"\"bindings\":[]}}");
+        return io::stdout().write_all(&[&body, end].concat()).map(|()| !is_empty).map_err(Failure::Output);
     }
     let solutions = match QueryResultsParser::from_format(QueryResultsFormat::Json)
         .for_slice(&body)
         .map_err(broken_off)?
     {
         SliceQueryResultsParserOutput::Boolean(value) => {
-            return writeln!(io::stdout(), "{value}").map_err(Failure::Output);
+            return writeln!(io::stdout(), "{value}").map(|()| true).map_err(Failure::Output);
         }
         SliceQueryResultsParserOutput::Solutions(solutions) => solutions,
     };
     let mut printer = Printer::of_rows(format, solutions.variables().to_vec())?;
+    let mut has_rows = false;
     for solution in solutions {
+        has_rows = true;
         let values: Vec<_> = solution
             .map_err(broken_off)?
             .values()
@@ -84,5 +92,5 @@ pub(super) fn print_answer(response: Response, format: Option<Format>) -> Result
             .collect();
         printer.row(&values).map_err(Failure::Output)?;
     }
-    printer.finish().map_err(Failure::Output)
+    printer.finish().map(|()| has_rows).map_err(Failure::Output)
 }

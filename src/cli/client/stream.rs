@@ -1,11 +1,13 @@
 //! `bdpl stream`.
 
+use bdpl::Mapping;
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::{Client, print_json, print_table};
 use crate::cli::failure::Failure;
+use crate::cli::input::MappingOptions;
 use crate::cli::limits;
 
 #[derive(Debug, Args)]
@@ -49,6 +51,11 @@ enum Action {
         /// Move it to this partition, or to `embedded`. With "", it goes where the configuration says
         #[arg(long, value_name = "NAME")]
         partition: Option<String>,
+        /// Forget the options for CSV and JSON that it keeps, but for those given now
+        #[arg(long)]
+        reset_input: bool,
+        #[command(flatten)]
+        input: Box<MappingOptions>,
     },
     /// Delete a stream and all its events
     #[command(aliases = ["rm", "remove"])]
@@ -66,7 +73,18 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
             )
         }
         Action::Show { stream } => print_json(&client.json(at(Method::GET, &stream))?),
-        Action::Set { stream, title, description, tags, max_age, max_bytes, keep_all, partition } => {
+        Action::Set {
+            stream,
+            title,
+            description,
+            tags,
+            max_age,
+            max_bytes,
+            keep_all,
+            partition,
+            reset_input,
+            input,
+        } => {
             let given = |fields: [(&str, Value); 2]| {
                 fields
                     .into_iter()
@@ -95,8 +113,29 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
                 let retention: Map<String, Value> = known.into_iter().flatten().chain(bounds).collect();
                 fields.insert("retention".to_owned(), json!((!keep_all).then_some(retention)));
             }
+            let own = input.for_file(None)?.0;
+            if reset_input || own != Mapping::default() {
+                let kept = if reset_input { Mapping::default() } else { kept_mapping(client, &stream)? };
+                fields.insert(
+                    "input".to_owned(),
+                    json!(Some(own.or(kept)).filter(|all| *all != Mapping::default())),
+                );
+            }
             print_json(&client.json(at(Method::PUT, &stream).body(Value::from(fields).to_string()))?)
         }
         Action::Delete { stream } => Ok(client.send(at(Method::DELETE, &stream)).map(drop)?),
+    }
+}
+
+/// The options for CSV and JSON that a stream keeps. One that is not there, or is closed to the caller, keeps none.
+pub(super) fn kept_mapping(client: &Client, stream: &str) -> Result<Mapping, Failure> {
+    match client.send(client.request(Method::GET, &["streams", stream])) {
+        Err(refusal) if matches!(refusal.code.as_str(), "not-found" | "forbidden") => Ok(Mapping::default()),
+        outcome => {
+            let mut known: Value = serde_json::from_reader(outcome?).map_err(super::broken_off)?;
+            Ok(serde_json::from_value::<Option<Mapping>>(known["input"].take())
+                .map_err(Failure::input)?
+                .unwrap_or_default())
+        }
     }
 }

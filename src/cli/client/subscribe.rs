@@ -3,15 +3,15 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Stdout, Write};
 use std::time::Duration;
 
-use bdpl::{EventFormat, EventReader, EventWriter, ReadOptions, vocab};
+use bdpl::{EventFormat, EventReader, OutputFormat, ReadOptions, Term, Writer, vocab};
 use bdpl_bus::POSITION_HEADER;
 use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use reqwest::Method;
 use reqwest::blocking::Response;
 use serde_json::{Value, json};
 
 use super::{Client, broken_off};
-use crate::cli::arguments::InputFormat;
 use crate::cli::failure::{self, Failure};
 
 #[derive(Debug, Args)]
@@ -33,8 +33,8 @@ pub struct Options {
     filter: Option<String>,
 
     /// How to print the events
-    #[arg(long, value_enum, ignore_case = true, default_value = "trig")]
-    format: InputFormat,
+    #[arg(long, ignore_case = true, default_value = "trig", value_parser = formats())]
+    format: OutputFormat,
 
     /// Stop after this many events
     #[arg(long, value_name = "N")]
@@ -42,16 +42,41 @@ pub struct Options {
 }
 
 struct Output {
-    writer: EventWriter,
+    writer: Writer,
+    /// For CSV's header: the properties that the stream has carried, until the first event is printed.
+    properties: Vec<Term>,
     out: BufWriter<Stdout>,
     left: u64,
 }
 
+fn formats() -> impl TypedValueParser<Value = OutputFormat> {
+    let shown = ["trig", "nquads", "jsonld", "jsonl", "json", "csv", "csv-exact"].map(PossibleValue::new);
+    let others = ["nq", "n-quads", "json-ld", "ndjson"].map(|name| PossibleValue::new(name).hide(true));
+    PossibleValuesParser::new(shown.into_iter().chain(others))
+        .try_map(|name| OutputFormat::named(&name).ok_or("there is no such format"))
+}
+
 pub(super) fn run(options: &Options, client: &Client) -> Result<(), Failure> {
     let prefixes = [("", vocab::TYPES), ("e", vocab::IDS), ("s", vocab::STREAMS), ("xsd", vocab::XSD)];
-    let writer = EventWriter::new(options.format.into(), prefixes);
-    let mut output =
-        Output { writer, out: BufWriter::new(io::stdout()), left: options.count.unwrap_or(u64::MAX) };
+    let is_csv = matches!(options.format, OutputFormat::Csv { .. });
+    let known = is_csv
+        .then(|| client.json(client.request(Method::GET, &["streams", &options.stream])).ok())
+        .flatten()
+        .unwrap_or_default();
+    let properties = known["properties"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(Term::iri)
+        .collect();
+    let writer = Writer::new(options.format, prefixes);
+    let mut output = Output {
+        writer,
+        properties,
+        out: BufWriter::new(io::stdout()),
+        left: options.count.unwrap_or(u64::MAX),
+    };
     match &options.durable {
         Some(name) => pull(name, options, client, &mut output),
         None => follow(options, client, &mut output),
@@ -164,6 +189,14 @@ impl Output {
             ..ReadOptions::new("the server's answer", vocab::STREAM.clone())
         };
         for event in EventReader::read_all(EventFormat::NQuads, options, nquads).map_err(Failure::input)? {
+            if !self.properties.is_empty() {
+                self.writer.expect(&event);
+                let others = self
+                    .properties
+                    .drain(..)
+                    .filter(|name| event.triples().iter().all(|triple| triple.predicate != *name));
+                others.for_each(|name| _ = self.writer.expect_column(bdpl_tables::column_name(&name)));
+            }
             self.writer.write(&event, &mut self.out).map_err(Failure::Output)?;
             self.left = self.left.saturating_sub(1);
         }

@@ -2,13 +2,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bdpl_event::printable;
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use bdpl_event::{Decoder, Encoding, printable};
 use flate2::read::MultiGzDecoder;
 
 /// A file named on the command line, or standard input. Every reader of users' files goes through this.
 #[derive(Clone, Debug)]
-pub struct File(PathBuf);
+pub struct File(PathBuf, Option<&'static Encoding>);
 
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 
@@ -22,6 +21,35 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
+struct Decoded {
+    name: String,
+    bytes: Box<dyn Read + Send>,
+    decoder: Decoder,
+    ready: io::Cursor<Vec<u8>>,
+    is_over: bool,
+}
+
+impl Read for Decoded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while !buffer.is_empty()
+            && !self.is_over
+            && self.ready.position() == self.ready.get_ref().len() as u64
+        {
+            let length = self.bytes.read(buffer)?;
+            self.is_over = length == 0;
+            self.ready = io::Cursor::new(self.decoder.decode(&buffer[..length], self.is_over).into_owned());
+            if self.decoder.take_guess() {
+                crate::cli::failure::warn(format_args!(
+                    "{}: {}: save it as UTF-8 if that is wrong, or give --encoding",
+                    self.name,
+                    Decoder::GUESS
+                ));
+            }
+        }
+        self.ready.read(buffer)
+    }
+}
+
 impl File {
     /// Of all files, before unpacking, for a progress bar.
     pub fn bytes_read() -> u64 {
@@ -29,7 +57,18 @@ impl File {
     }
 
     pub fn new(path: &Path) -> Self {
-        Self(path.to_owned())
+        Self(path.to_owned(), None)
+    }
+
+    /// With none, it is told from the bytes.
+    pub fn in_encoding(self, encoding: Option<&'static Encoding>) -> Self {
+        Self(self.0, encoding)
+    }
+
+    /// Whether the pattern, which may have `*` and `?`, fits its path or its name.
+    pub fn fits(&self, glob: &str) -> bool {
+        let names = [self.0.as_os_str(), self.0.file_name().unwrap_or_default()];
+        names.iter().any(|name| wildmatch::WildMatch::new(glob).matches(&name.to_string_lossy()))
     }
 
     pub fn is_standard_input(&self) -> bool {
@@ -53,6 +92,15 @@ impl File {
         self.without_gz().extension().unwrap_or_default().to_string_lossy().to_lowercase()
     }
 
+    pub fn check_extension(&self) -> Result<(), String> {
+        match self.extension().as_str() {
+            name @ ("xlsx" | "xls" | "ods" | "parquet" | "zip") => {
+                Err(format!("{}: .{name} files cannot be read: save it as CSV", self.name()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn without_gz(&self) -> PathBuf {
         let is_gzip = self.0.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         if is_gzip { self.0.with_extension("") } else { self.0.clone() }
@@ -74,8 +122,20 @@ impl File {
         }
     }
 
-    /// Unpacks gzip, drops a byte order mark, and turns UTF-16 that has one into UTF-8.
+    /// Unpacked, and in UTF-8.
     pub fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+        let (decoder, ready) = (Decoder::new(self.1), io::Cursor::default());
+        Ok(Box::new(Decoded {
+            name: self.name(),
+            bytes: self.open_binary()?,
+            decoder,
+            ready,
+            is_over: false,
+        }))
+    }
+
+    /// Unpacks gzip.
+    pub fn open_binary(&self) -> io::Result<Box<dyn Read + Send>> {
         let mut raw: Box<dyn Read + Send> = if self.is_standard_input() {
             Box::new(io::stdin())
         } else {
@@ -85,9 +145,7 @@ impl File {
         raw.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
         let is_gzip = start == GZIP_MAGIC;
         let whole = Counted(io::Cursor::new(start).chain(raw));
-        let plain: Box<dyn Read + Send> =
-            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
+        Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
     }
 
     pub fn read_up_to(&self, most: usize) -> Result<Vec<u8>, String> {

@@ -1,18 +1,25 @@
 //! Events from files and pipes, in the order that was asked for.
 
+mod data;
 mod file;
+mod mapping;
 mod source;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::io::Read;
 use std::path::PathBuf;
 
-use bdpl::{Event, ReadOptions, Time, vocab};
+use bdpl::{Event, InputFormat, Mapping, ReadOptions, Reader, Term, Time, vocab};
+pub use data::read_data;
 pub use file::File;
+use indicatif::ProgressBar;
+pub use mapping::MappingOptions;
 use source::Source;
 
 use super::arguments::{InputOptions, Order};
-use super::failure::Failure;
+use super::failure::{self, Failure};
+use super::limits::Settings;
 
 /// An event and its time of arrival.
 type Arrived = (Event, Time);
@@ -35,25 +42,17 @@ pub struct Events {
 }
 
 impl Events {
-    /// Fails at once for a file that is not there, not after hours spent on the ones before it.
+    /// Fails at once for a file that is not there, not after hours spent on the ones before it. `adjust` gives the settings that the stream keeps.
     pub fn new(
         paths: &[PathBuf],
         options: &InputOptions,
-        adjust: impl Fn(&File, ReadOptions) -> ReadOptions,
+        limits: &Settings,
+        mut adjust: impl FnMut(&File, &mut ReadOptions) -> Result<Mapping, Failure>,
     ) -> Result<Self, Failure> {
         let started = bdpl_storage::now();
         let sources = paths.iter().map(|path| {
-            let file = File::new(path);
-            let stream =
-                options.stream.as_deref().map_or_else(|| vocab::stream_named(&file.stem()), vocab::stream);
-            let read = adjust(
-                &file,
-                ReadOptions {
-                    regroup: options.order == Order::Time,
-                    ..ReadOptions::new(&file.name(), stream)
-                },
-            );
-            Source::new(file, options.input_format.map(Into::into), read, started).map_err(Failure::Input)
+            let (file, reader) = reader_for(File::new(path), options, limits, &mut adjust)?;
+            Source::new(file, reader, started).map_err(Failure::Input)
         });
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         Ok(Self {
@@ -65,6 +64,11 @@ impl Events {
             heads: vec![None; paths.len()],
             sorted: None,
         })
+    }
+
+    /// The bad rows and events so far.
+    pub fn skipped(&self) -> u64 {
+        self.sources.iter().map(|source| source.skipped).sum()
     }
 
     pub fn next(&mut self, before_waiting: &mut BeforeWaiting<'_>) -> Result<Option<Arrived>, Failure> {
@@ -104,5 +108,78 @@ impl Events {
         let Some(Reverse((_, source))) = self.by_time.pop() else { return Ok(None) };
         self.unasked.push(source);
         Ok(self.heads[source].take())
+    }
+}
+
+/// It makes a file's reader when that is opened, since each takes memory.
+type Opener = Box<dyn FnOnce() -> Reader + Send>;
+
+fn reader_for(
+    file: File,
+    options: &InputOptions,
+    limits: &Settings,
+    adjust: &mut dyn FnMut(&File, &mut ReadOptions) -> Result<Mapping, Failure>,
+) -> Result<(File, Opener), Failure> {
+    let (extension, given) = (file.extension(), options.input_format.map(InputFormat::from));
+    file.check_extension().map_err(Failure::Input)?;
+    if given.is_none() && ["xml", "rdf"].contains(&extension.as_str()) {
+        return Err(Failure::Input(format!(
+            "{}: XML holds no events: expected TriG, N-Quads, JSON-LD, CSV or JSON",
+            file.name()
+        )));
+    }
+    // JSON may be JSON-LD, or have an object on each line.
+    let format = given.filter(|_| extension == "json").or(InputFormat::named(&extension)).or(given);
+    let mut read = ReadOptions {
+        regroup: options.order == Order::Time,
+        max_event_bytes: limits.engine.event_bytes,
+        ..ReadOptions::new(&file.name(), stream_of(&file, options))
+    };
+    let (kept, (own, map_name)) = (adjust(&file, &mut read)?, options.mapping.for_file(Some(&file))?);
+    let rules = mapping::compile((own.or(kept), map_name), limits.query)?;
+    Ok((file.in_encoding(rules.encoding), Box::new(move || Reader::new(format, rules, read))))
+}
+
+/// That of its events that name none.
+pub fn stream_of(file: &File, options: &InputOptions) -> Term {
+    options.stream.as_deref().map_or_else(|| vocab::stream_named(&file.stem()), vocab::stream)
+}
+
+/// The id of the row on a line of a file. `None` if there is none, or the file is RDF.
+pub fn id_on_line(
+    file: File,
+    line: u64,
+    options: &InputOptions,
+    limits: &Settings,
+) -> Result<Option<Term>, Failure> {
+    let (file, open) = reader_for(file, options, limits, &mut |_, _| Ok(Mapping::default()))?;
+    let (mut reader, mut text) =
+        (open(), file.open().map_err(|cause| Failure::Input(file.cannot_read(&cause)))?);
+    reader.seek_line(line);
+    let mut buffer = vec![0; 64 << 10];
+    // The run itself tells of any fault.
+    while let Ok(length @ 1..) = text.read(&mut buffer)
+        && reader.found().is_none()
+        && reader.feed(&buffer[..length]).is_ok()
+    {
+        reader.take_events();
+    }
+    let _ = reader.finish();
+    Ok(reader.found().cloned())
+}
+
+/// For reading these files. It shows only on a terminal.
+pub fn progress_bar(paths: &[PathBuf]) -> ProgressBar {
+    let sizes: Option<Vec<u64>> = paths.iter().map(|path| File::new(path).size().ok()?).collect();
+    failure::progress_bar(sizes.map(|sizes| File::bytes_read() + sizes.iter().sum::<u64>()))
+}
+
+fn tell_skipped(file: &File, count: u64) {
+    if count > 0 {
+        failure::warn(format_args!(
+            "{}: {count} bad {} skipped",
+            file.name(),
+            if count == 1 { "row or event was" } else { "rows or events were" }
+        ));
     }
 }

@@ -5,9 +5,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread;
 use std::time::Duration;
 
-use bdpl::{Event, EventFormat, EventReader, Pause, ReadError, ReadOptions, Time};
+use bdpl::{Event, Pause, ReadError, Reader, Time};
+use bdpl_event::Skipped;
 
-use super::{Arrived, BeforeWaiting, File};
+use super::{Arrived, BeforeWaiting, File, Opener};
 use crate::cli::failure::{self, Failure};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -26,11 +27,12 @@ pub(super) struct Source {
     /// What to give once they have been taken.
     end: Option<Result<(), String>>,
     has_given_any: bool,
+    pub skipped: u64,
 }
 
 enum State {
     Unopened {
-        parser: Parser,
+        open: Opener,
         size: Option<u64>,
     },
     File(Parser, Box<dyn Read + Send>),
@@ -46,26 +48,13 @@ enum State {
 struct Batch {
     events: Vec<Event>,
     warnings: Vec<ReadError>,
+    skipped: Skipped,
     end: Option<Result<(), String>>,
 }
 
 impl Source {
-    pub fn new(
-        file: File,
-        format: Option<EventFormat>,
-        options: ReadOptions,
-        started: Time,
-    ) -> Result<Self, String> {
-        let extension = file.extension();
-        if format.is_none() && ["csv", "tsv", "xml", "rdf"].contains(&extension.as_str()) {
-            return Err(format!(
-                "{}: events in .{extension} files are not supported yet: expected TriG, N-Quads or JSON-LD",
-                file.name()
-            ));
-        }
-        let format = EventFormat::from_extension(&extension).or(format);
-        let parser = Parser { file: file.clone(), format, options, start: Vec::new(), reader: None };
-        let state = State::Unopened { parser, size: file.size()? };
+    pub fn new(file: File, open: Opener, started: Time) -> Result<Self, String> {
+        let state = State::Unopened { open, size: file.size()? };
         Ok(Self {
             file,
             state,
@@ -73,6 +62,7 @@ impl Source {
             arrival: started,
             end: None,
             has_given_any: false,
+            skipped: 0,
         })
     }
 
@@ -87,7 +77,8 @@ impl Source {
                 return Ok(Some((event, self.arrival)));
             }
             if let Some(end) = self.end.take() {
-                if end.is_ok() && !self.has_given_any {
+                super::tell_skipped(&self.file, self.skipped);
+                if end.is_ok() && !self.has_given_any && self.skipped == 0 {
                     failure::warn(format_args!(
                         "{}: the input is empty: it holds no event",
                         self.file.name()
@@ -97,6 +88,14 @@ impl Source {
             }
             let batch = self.read(spare_threads, before_waiting)?;
             batch.warnings.iter().for_each(failure::warn);
+            let untold = Skipped::MOST_CAUSES.saturating_sub(self.skipped as usize);
+            batch
+                .skipped
+                .causes
+                .iter()
+                .take(untold)
+                .for_each(|cause| failure::warn(format_args!("skipped: {cause}")));
+            self.skipped += batch.skipped.count;
             // At once, so that thousands of small files can be merged.
             if batch.end.is_some()
                 && matches!(std::mem::replace(&mut self.state, State::Closed), State::Ahead(_))
@@ -146,9 +145,10 @@ impl Source {
     }
 
     fn open(&mut self, spare_threads: &mut usize) -> io::Result<()> {
-        let State::Unopened { mut parser, size } = std::mem::replace(&mut self.state, State::Closed) else {
+        let State::Unopened { open, size } = std::mem::replace(&mut self.state, State::Closed) else {
             return Ok(());
         };
+        let mut parser = Parser { file: self.file.clone(), reader: open() };
         self.state = match size {
             None => State::Live(parser, pump(self.file.clone())?, None),
             Some(size) if size > CHUNK_BYTES as u64 && *spare_threads > 0 => {
@@ -191,14 +191,9 @@ fn pump(file: File) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
     Ok(chunks)
 }
 
-/// An [`EventReader`] that is made once the format is known.
 struct Parser {
     file: File,
-    format: Option<EventFormat>,
-    options: ReadOptions,
-    /// The first bytes, until they tell the format.
-    start: Vec<u8>,
-    reader: Option<Box<EventReader>>,
+    reader: Reader,
 }
 
 impl Parser {
@@ -213,25 +208,11 @@ impl Parser {
 
     /// `end` says that nothing follows these bytes, and why.
     fn feed(&mut self, bytes: &[u8], end: Option<io::Result<()>>) -> Batch {
-        let mut start = std::mem::take(&mut self.start);
-        if self.reader.is_none() {
-            start.extend(bytes);
-            let has_enough = end.is_some() || start.len() > self.options.max_event_bytes;
-            let format = self
-                .format
-                .or_else(|| EventFormat::sniff(&start, has_enough))
-                .or(has_enough.then_some(EventFormat::TriG));
-            let Some(format) = format else {
-                self.start = start;
-                return Batch::default();
-            };
-            self.reader = Some(Box::new(EventReader::new(format, self.options.clone())));
-        }
         let mut batch = self.batch(|reader| {
-            reader.feed(if start.is_empty() { bytes } else { &start })?;
+            reader.feed(bytes)?;
             match end {
                 Some(Ok(())) => reader.finish(),
-                Some(Err(_)) => reader.pause(Pause::Brief),
+                Some(Err(_)) => reader.break_off(),
                 None => Ok(()),
             }
         });
@@ -239,9 +220,14 @@ impl Parser {
         batch
     }
 
-    fn batch(&mut self, work: impl FnOnce(&mut EventReader) -> Result<(), ReadError>) -> Batch {
-        let Some(reader) = &mut self.reader else { return Batch::default() };
+    fn batch(&mut self, work: impl FnOnce(&mut Reader) -> Result<(), ReadError>) -> Batch {
+        let reader = &mut self.reader;
         let end = work(reader).err().map(|error| Err(error.to_string()));
-        Batch { events: reader.take_events(), warnings: reader.take_warnings(), end }
+        Batch {
+            events: reader.take_events(),
+            warnings: reader.take_warnings(),
+            skipped: reader.take_skipped(),
+            end,
+        }
     }
 }

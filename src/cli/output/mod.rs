@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::rc::Rc;
 
-use bdpl::{EventFormat, EventWriter, Outcome, Query, Term, vocab};
+use bdpl::{EventFormat, Outcome, OutputFormat, Query, Term, Writer, vocab};
+use bdpl_tables::{RowFormat, RowWriter};
 use flatten::Flattener;
 use oxrdf::Variable;
-use sparesults::{QueryResultsFormat, QueryResultsSerializer, WriterSolutionsSerializer};
+use sparesults::QueryResultsFormat;
 use table::Table;
 
 use super::arguments::{Format, RunOptions};
@@ -22,17 +23,19 @@ pub struct Printer {
     /// The one query whose results are printed. With none, it is all derived events.
     only: Option<Query>,
     sink: Sink,
+    /// Of the results that it has printed.
+    pub count: u64,
 }
 
 enum Sink {
-    Events(Box<EventWriter>),
+    Events(Box<Writer>),
     /// With a flattener, the rows are events.
     Rows(Rows, Option<Flattener>),
 }
 
 enum Rows {
     Table(Table),
-    Results(Box<WriterSolutionsSerializer<Output>>, Vec<Variable>),
+    Results(RowWriter<Output>),
 }
 
 /// Standard output, which can be flushed while a serializer owns it.
@@ -65,11 +68,14 @@ impl Printer {
         let sink = match (columns, event_format, options.format) {
             (Some(_), Some(_), _) => {
                 return Err(Failure::Usage(
-                    "a SELECT gives rows: expected --format csv, tsv, json or table".to_owned(),
+                    "a SELECT gives rows: expected --format csv, tsv, json, jsonl or table".to_owned(),
                 ));
             }
             (Some(columns), None, format) => {
                 Sink::Rows(Rows::new(format, columns.to_vec(), printed, &out)?, None)
+            }
+            (None, None, Some(Format::Jsonl)) => {
+                Sink::Events(Box::new(Writer::new(OutputFormat::JsonLines, [])))
             }
             (None, None, Some(format)) => {
                 let flattener = Flattener::new(printed);
@@ -78,16 +84,19 @@ impl Printer {
             (None, format, _) => {
                 let prefixes = prefixes(printed);
                 let prefixes = prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()));
-                Sink::Events(Box::new(EventWriter::new(format.unwrap_or(EventFormat::TriG), prefixes)))
+                Sink::Events(Box::new(Writer::new(
+                    OutputFormat::Rdf(format.unwrap_or(EventFormat::TriG)),
+                    prefixes,
+                )))
             }
         };
-        Ok(Self { out, only, sink })
+        Ok(Self { out, only, sink, count: 0 })
     }
 
     /// For rows that a server gave.
     pub fn of_rows(format: Option<Format>, columns: Vec<Variable>) -> Result<Self, Failure> {
         let out = Output::new();
-        Ok(Self { sink: Sink::Rows(Rows::new(format, columns, &[], &out)?, None), out, only: None })
+        Ok(Self { sink: Sink::Rows(Rows::new(format, columns, &[], &out)?, None), out, only: None, count: 0 })
     }
 
     pub fn row(&mut self, values: &[Option<Term>]) -> io::Result<()> {
@@ -96,7 +105,7 @@ impl Printer {
 
     pub fn print(&mut self, outcome: Outcome) -> io::Result<()> {
         let is_chosen = |query: &Query| self.only.as_ref().map(|only| Query::ptr_eq(only, query));
-        match (outcome, &mut self.sink) {
+        let printed = match (outcome, &mut self.sink) {
             (Outcome::Row { query, values }, Sink::Rows(rows, _)) if is_chosen(&query) == Some(true) => {
                 rows.write(&values, &mut self.out)
             }
@@ -106,8 +115,9 @@ impl Printer {
                     .as_ref()
                     .map_or(Ok(()), |flattener| rows.write(&flattener.row(&event), &mut self.out)),
             },
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        printed.map(|()| self.count += 1)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -121,7 +131,7 @@ impl Printer {
         match self.sink {
             Sink::Events(writer) => writer.finish(&mut self.out)?,
             Sink::Rows(Rows::Table(mut table), _) => table.finish(&mut self.out)?,
-            Sink::Rows(Rows::Results(serializer, _), _) => drop(serializer.finish()?),
+            Sink::Rows(Rows::Results(writer), _) => drop(writer.finish()?),
         }
         self.out.flush()
     }
@@ -181,24 +191,19 @@ impl Rows {
         let format =
             match format.unwrap_or(if io::stdout().is_terminal() { Format::Table } else { Format::Csv }) {
                 Format::Table => return Ok(Self::Table(Table::new(&columns, prefixes(queries)))),
-                Format::Tsv => QueryResultsFormat::Tsv,
-                Format::Json => QueryResultsFormat::Json,
-                _ => QueryResultsFormat::Csv,
+                Format::Tsv => RowFormat::Standard(QueryResultsFormat::Tsv),
+                Format::Json => RowFormat::Standard(QueryResultsFormat::Json),
+                Format::Jsonl => RowFormat::JsonLines,
+                Format::CsvExact => RowFormat::Standard(QueryResultsFormat::Csv),
+                _ => RowFormat::SafeCsv,
             };
-        let serializer = QueryResultsSerializer::from_format(format)
-            .serialize_solutions_to_writer(out.clone(), columns.clone());
-        Ok(Self::Results(Box::new(serializer.map_err(Failure::Output)?), columns))
+        RowWriter::new(format, columns, out.clone()).map(Self::Results).map_err(Failure::Output)
     }
 
     fn write(&mut self, values: &[Option<Term>], out: &mut Output) -> io::Result<()> {
         match self {
             Self::Table(table) => table.add(values, out),
-            Self::Results(serializer, columns) => serializer.serialize(
-                columns
-                    .iter()
-                    .zip(values)
-                    .filter_map(|(column, value)| Some((column, value.as_ref()?.to_rdf()))),
-            ),
+            Self::Results(writer) => writer.write(values),
         }
     }
 }

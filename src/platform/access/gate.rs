@@ -106,6 +106,11 @@ impl Node {
         }
     }
 
+    /// For what the server's own settings ask for.
+    pub(in crate::platform) fn as_administrator(self: &Arc<Self>) -> Session {
+        Session { caller: Caller { name: ADMIN.into(), credential: Credential::Folder }, ..self.stranger() }
+    }
+
     /// For a SOAP request with no token, if the settings allow those.
     pub fn guest(self: &Arc<Self>) -> Option<Session> {
         let caller =

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bdpl::{Notice, Outcome, Query, Time};
+use bdpl_engine::{Engine, Observer};
 
 use super::course::Course;
 use super::definition::Start;
@@ -11,13 +12,14 @@ use super::lane::Lane;
 use super::{PATIENCE, Shared};
 use crate::platform::{Code, Problem, Trial};
 
-/// `take` says whether it wants more.
+/// `take` says whether it wants more. Gives the engine, for what its observer has learnt.
 pub fn try_out(
     shared: &Arc<Shared>,
     plan: &Query,
     trial: &Trial,
+    observer: Option<Observer>,
     take: &mut dyn FnMut(Outcome) -> bool,
-) -> Result<(), Problem> {
+) -> Result<Engine, Problem> {
     let (began, desks, logged) = (Instant::now(), shared.desks(), shared.store.end());
     for desk in desks.iter().filter(|desk| desk.stalled().is_none()) {
         desk.wait_for(logged, PATIENCE.saturating_sub(began.elapsed()));
@@ -27,6 +29,7 @@ pub fn try_out(
     lane.cancellation = trial.cancellation.clone();
     let start = Start { after: 0, time: trial.query.since.map(|time| time.0) };
     let mut course = Course::past(&mut lane, plan, start, trial.until.unwrap_or(Time::FOREVER))?;
+    lane.engine.observe(observer.map(Box::new));
     let mut is_wanted = true;
     let mut hand_out = |lane: &mut Lane| {
         trial.cancellation.check()?;
@@ -53,5 +56,5 @@ pub fn try_out(
         }
     }
     lane.drain(end + 1, end + 1)?;
-    hand_out(&mut lane).map(drop)
+    hand_out(&mut lane).map(|_| std::mem::take(&mut lane.engine))
 }

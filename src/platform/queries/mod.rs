@@ -1,21 +1,22 @@
 //! Registering, trying and removing standing queries.
 
 mod showing;
+mod trying;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bdpl::{EventFormat, EventWriter, Outcome, Plan, Term, Time, vocab};
+use bdpl::{Plan, Term, Time, vocab};
 use bdpl_compiler::TimeSource;
 use bdpl_governance::{ADMIN, Mode, Policy, Resource};
-use bdpl_sparql::Cancellation;
 use bdpl_storage::StreamState;
 use serde_json::Value;
 use showing::describe;
 
+pub use trying::Trial;
+
 use super::access::{Viewer, graphs_named, needs_of, over_quota};
-use super::dispatcher::{self, Definition, Origin, QUERIES, Registered, Report};
-use super::results::{Answer, Buffer, Offer, RowWriter, cannot_write};
+use super::dispatcher::{Definition, Origin, QUERIES, Registered, Report};
 use super::{Code, Problem, Session, check_id, fresh_number, lock};
 
 /// Up to this many events, a replacement goes over all since the first query began, while the others wait.
@@ -32,13 +33,6 @@ pub struct Registration {
     /// It first runs over the stored events of this time or later.
     pub since: Option<Time>,
     pub uses_arrival_time: bool,
-}
-
-#[derive(Debug)]
-pub struct Trial {
-    pub query: Registration,
-    pub until: Option<Time>,
-    pub cancellation: Cancellation,
 }
 
 impl Session {
@@ -146,33 +140,6 @@ impl Session {
 
     pub(super) fn queries_of(&self, user: &str) -> Vec<String> {
         self.platform.store.notes(&owned_by(user)).into_iter().map(|note| note.0).collect()
-    }
-
-    /// Runs a query over the stored events. Nothing is published.
-    pub fn try_query(&self, trial: &Trial, offer: &Offer) -> Result<Answer, Problem> {
-        let (plan, policy) =
-            (Arc::new(self.compile("try", &trial.query, self.caller.as_owner())?), self.policy()?);
-        self.check_reads(&policy, &plan, true)?;
-        let most = self.settings().limits.sparql_result_bytes;
-        let run = |take: &mut dyn FnMut(Outcome) -> bool| {
-            dispatcher::try_out(&self.platform.dispatcher.shared(), &plan, trial, take)
-        };
-        if let Some(columns) = plan.columns() {
-            let mut writer = RowWriter::new(offer, columns, most)?;
-            run(&mut |outcome| {
-                if let Outcome::Row { values, .. } = outcome { writer.write(&values) } else { true }
-            })?;
-            return writer.finish();
-        }
-        let format = offer.event_format(EventFormat::NQuads)?;
-        let prefixes = plan.dialect.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()));
-        let (mut writer, mut buffer) = (EventWriter::new(format, prefixes), Buffer::new(most));
-        run(&mut |outcome| match outcome {
-            Outcome::Event { event, .. } => writer.write(&event, &mut buffer).is_ok() && !buffer.is_full(),
-            _ => true,
-        })?;
-        writer.finish(&mut buffer).map_err(cannot_write)?;
-        buffer.into_answer(format.media_type())
     }
 
     fn compile(&self, id: &str, query: &Registration, owner: Option<String>) -> Result<Plan, Problem> {

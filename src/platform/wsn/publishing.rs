@@ -107,6 +107,6 @@ impl Session {
     }
 }
 
-fn accepted(Published { receipt, warnings }: Published) -> Reply {
+fn accepted(Published { receipt, warnings, .. }: Published) -> Reply {
     Reply::Accepted { position: receipt.position, warning: warnings.first().map(ToString::to_string) }
 }

@@ -1,0 +1,130 @@
+//! The options by which rows become events.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bdpl::{Mapping, QueryLimits};
+use bdpl_tables::{Decimal, MappingError, OnError, Rules};
+use clap::Args;
+
+use super::File;
+use crate::cli::failure::Failure;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading CSV and JSON")]
+pub struct MappingOptions {
+    /// A column becomes the property with this IRI before its name [default: http://example.org/]
+    #[arg(long, value_name = "IRI")]
+    vocab: Option<String>,
+
+    /// The class of each row's event: a name in the vocabulary, an IRI, or {COLUMN}
+    #[arg(long = "type", value_name = "CLASS")]
+    class: Option<String>,
+
+    /// The column with the time. Of several, the first that a file has [default: time, timestamp, datetime or date]
+    #[arg(long, value_name = "NAME")]
+    time_column: Option<Vec<String>>,
+
+    /// A pattern such as '%d/%m/%Y %H:%M', or seconds, milliseconds, microseconds, nanoseconds or excel
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<String>,
+
+    /// For times that have none: a name such as Europe/Copenhagen, or an offset [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
+
+    /// Run this CONSTRUCT on each row of the files that fit, with the columns, ?FILENAME and ?ROWNUM as variables
+    #[arg(long, value_name = "[GLOB=]FILE")]
+    map: Vec<String>,
+
+    /// What parts the cells, or `tab` [default: told from the file]
+    #[arg(long, alias = "delimiter", value_name = "CHARACTER")]
+    separator: Option<String>,
+
+    /// The decimal mark: point or comma [default: told from the file]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+
+    /// The line that the header is on [default: told from the file]
+    #[arg(long, value_name = "N")]
+    header_line: Option<u64>,
+
+    /// The names of the columns, for events with no header
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    columns: Option<Vec<String>>,
+
+    /// The key of the array that holds a JSON object's rows
+    #[arg(long, value_name = "KEY")]
+    rows: Option<String>,
+
+    /// The encoding, such as windows-1251 [default: UTF-8, UTF-16 or Windows-1252]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+
+    /// At a bad row or event: stop, or skip it with a warning [default: stop]
+    #[arg(long, value_name = "ACTION")]
+    on_error: Option<OnError>,
+}
+
+impl MappingOptions {
+    /// For this file or, with none, for any. With it comes the name of its map's file.
+    pub fn for_file(&self, file: Option<&File>) -> Result<(Mapping, String), Failure> {
+        let map = self.maps().find(|(glob, _)| file.is_none_or(|file| file.fits(glob))).map(|(_, map)| map);
+        let text = map.as_ref().map(|map| map.read_up_to(1 << 20)).transpose().map_err(Failure::Input)?;
+        let mapping = Mapping {
+            vocab: self.vocab.clone(),
+            class: self.class.clone(),
+            time_columns: self.time_column.clone(),
+            time_format: self.time_format.clone(),
+            time_zone: self.time_zone.clone(),
+            map: text.map(|text| String::from_utf8_lossy(&text).into_owned()),
+            separator: self.separator.clone(),
+            decimal: self.decimal,
+            header_line: self.header_line,
+            columns: self.columns.clone(),
+            rows: self.rows.clone(),
+            encoding: self.encoding.clone(),
+            on_error: self.on_error,
+        };
+        Ok((mapping, map.map_or_else(|| "the stream's map".to_owned(), |map| map.name())))
+    }
+
+    /// Static data has a shape of its own, and takes only a map that names it.
+    pub fn for_data(&self, file: &File) -> Result<(Mapping, String), Failure> {
+        let (mapping, name) = self.for_file(Some(file))?;
+        let is_named =
+            self.map.iter().any(|map| map.split_once('=').is_some_and(|(glob, _)| file.fits(glob)));
+        let map = mapping.map.clone().filter(|_| is_named);
+        Ok((Mapping { class: None, header_line: None, columns: None, rows: None, map, ..mapping }, name))
+    }
+
+    /// A map that fits no file would otherwise be passed over in silence.
+    pub fn check_maps<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a std::path::PathBuf> + Clone,
+    ) -> Result<(), Failure> {
+        match self.maps().find(|(glob, _)| !paths.clone().any(|path| File::new(path).fits(glob))) {
+            Some((glob, _)) => {
+                Err(Failure::Usage(format!("--map: no file fits `{}`", bdpl_event::printable(glob))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Those with a pattern come first.
+    fn maps(&self) -> impl Iterator<Item = (&str, File)> {
+        let others = self.map.iter().filter(|map| !map.contains('=')).map(|path| ("*", path.as_str()));
+        self.map
+            .iter()
+            .filter_map(|map| map.split_once('='))
+            .chain(others)
+            .map(|(glob, path)| (glob, File::new(Path::new(path))))
+    }
+}
+
+pub fn compile((mapping, map_name): (Mapping, String), limits: QueryLimits) -> Result<Arc<Rules>, Failure> {
+    mapping.compile(&map_name, limits).map_err(|error| match error {
+        MappingError::Setting(message) => Failure::Usage(message),
+        MappingError::Map(error) => Failure::input(error),
+    })
+}

@@ -1,0 +1,98 @@
+//! Runs a query over the stored events. Nothing is published.
+
+use std::sync::Arc;
+
+use bdpl::{EventFormat, Outcome, OutputFormat, Query, Time, Writer, vocab};
+use bdpl_compiler::Operator;
+use bdpl_engine::{Observer, unknown_stream};
+use bdpl_sparql::Cancellation;
+
+use super::Registration;
+use crate::platform::results::{Answer, Buffer, Offer, RowWriter, cannot_write};
+use crate::platform::{Problem, Session, dispatcher};
+
+#[derive(Debug)]
+pub struct Trial {
+    pub query: Registration,
+    pub until: Option<Time>,
+    pub cancellation: Cancellation,
+}
+
+impl Session {
+    pub fn try_query(&self, trial: &Trial, offer: &Offer) -> Result<Answer, Problem> {
+        let (plan, most) = (self.plan_for(trial)?, self.settings().limits.sparql_result_bytes);
+        let run = |take: &mut dyn FnMut(Outcome) -> bool| {
+            dispatcher::try_out(&self.platform.dispatcher.shared(), &plan, trial, None, take).map(drop)
+        };
+        if let Some(columns) = plan.columns() {
+            let mut writer = RowWriter::new(offer, columns, most)?;
+            run(&mut |outcome| {
+                if let Outcome::Row { values, .. } = outcome { writer.write(&values) } else { true }
+            })?;
+            return writer.finish();
+        }
+        let format = offer.event_format(OutputFormat::Rdf(EventFormat::NQuads))?;
+        let prefixes = plan.dialect.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()));
+        let (mut writer, mut buffer) = (Writer::new(format, prefixes), Buffer::new(most));
+        // CSV's header has the columns of all, so its events are held until the end.
+        let (mut held, mut held_bytes) = (Vec::new(), 0);
+        run(&mut |outcome| match outcome {
+            Outcome::Event { event, .. } if matches!(format, OutputFormat::Csv { .. }) => {
+                held_bytes += event.text_len();
+                writer.expect(held.push_mut(event));
+                held_bytes <= 4 * most
+            }
+            Outcome::Event { event, .. } => writer.write(&event, &mut buffer).is_ok() && !buffer.is_full(),
+            _ => true,
+        })?;
+        if held_bytes > 4 * most {
+            return Err(buffer.too_large());
+        }
+        held.iter()
+            .try_for_each(|event| writer.write(event, &mut buffer))
+            .and_then(|()| writer.finish(&mut buffer))
+            .map_err(cannot_write)?;
+        buffer.into_answer(format.media_type())
+    }
+
+    /// Says in words what becomes of the event `id` and, if there is no result, what stopped everything. With `why`, it says just that.
+    pub fn trace_query(&self, trial: &Trial, id: &str) -> Result<Answer, Problem> {
+        let (plan, mut results) = (self.plan_for(trial)?, 0_u64);
+        let target = (id != "why").then(|| plan.event_named(id));
+        let (observer, shared) = (Observer::new(target.clone(), true), self.platform.dispatcher.shared());
+        let mut engine = dispatcher::try_out(&shared, &plan, trial, Some(observer), &mut |_| {
+            results += 1;
+            true
+        })?;
+        let mut lines = engine.observer().map(Observer::take_lines).unwrap_or_default();
+        if let Some(target) = target.filter(|_| lines.is_empty()) {
+            lines.push(format!("the streams that the query reads have no event {target} in this time"));
+        }
+        if results == 0 {
+            lines.push("the query gave no result".to_owned());
+            // The engine has been given only the streams that the query names.
+            let streams = self.stream_names()?;
+            let unknown = plan.nodes.iter().filter_map(|node| match &node.operator {
+                Operator::Block(block) if !block.streams.contains(&vocab::stream_named(&plan.id)) => {
+                    unknown_stream(&block.streams, streams.iter())
+                }
+                _ => None,
+            });
+            let mut causes = Vec::from_iter(unknown);
+            causes.dedup();
+            lines.extend(
+                if causes.is_empty() { engine.diagnose(&plan.id) } else { causes }
+                    .iter()
+                    .map(|line| format!("  {line}")),
+            );
+        } else {
+            lines.push(format!("the query gave {results} result{}", if results == 1 { "" } else { "s" }));
+        }
+        Ok(Answer { media_type: "text/plain", body: (lines.join("\n") + "\n").into() })
+    }
+
+    fn plan_for(&self, trial: &Trial) -> Result<Query, Problem> {
+        let plan = Arc::new(self.compile("try", &trial.query, self.caller.as_owner())?);
+        self.check_reads(&*self.policy()?, &plan, true).map(|()| plan)
+    }
+}

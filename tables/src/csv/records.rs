@@ -1,0 +1,73 @@
+//! Cuts text into cells. The `csv` crate takes a quote after a space for text, and passes over a quote that is never closed.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+pub(super) struct Cell {
+    /// Without its quotes.
+    pub at: Range<usize>,
+    is_quoted: bool,
+}
+
+pub(super) enum Scan {
+    /// With its length, the line's end included.
+    Record(usize),
+    Incomplete,
+    /// Where the quote stands.
+    OpenQuote(usize),
+}
+
+impl Cell {
+    /// Without the spaces around it. `None` if it is not UTF-8.
+    pub fn text<'a>(&self, record: &'a [u8]) -> Option<Cow<'a, str>> {
+        let text = str::from_utf8(&record[self.at.clone()]).ok()?.trim();
+        Some(if self.is_quoted && text.contains(['"', '\r']) {
+            text.replace("\"\"", "\"").replace("\r\n", "\n").into()
+        } else {
+            text.into()
+        })
+    }
+}
+
+/// Reads the record that `bytes` begin with. CRLF ends one, and then an empty one.
+pub(super) fn scan(bytes: &[u8], separator: u8, is_last: bool, cells: &mut Vec<Cell>) -> Scan {
+    let next_end = |from: usize| {
+        memchr::memchr3(separator, b'\n', b'\r', &bytes[from..]).map_or(bytes.len(), |length| from + length)
+    };
+    cells.clear();
+    let mut start = 0;
+    loop {
+        let quote =
+            start + bytes[start..].iter().take_while(|byte| **byte == b' ' && separator != b' ').count();
+        let mut end = next_end(start);
+        let mut cell = Cell { at: start..end, is_quoted: false };
+        if bytes.get(quote) == Some(&b'"') {
+            let Some(closing) = closing_quote(bytes, quote + 1) else {
+                return if is_last { Scan::OpenQuote(quote) } else { Scan::Incomplete };
+            };
+            let after = next_end(closing);
+            if bytes[closing + 1..after].trim_ascii().is_empty() {
+                (cell, end) = (Cell { at: quote + 1..closing, is_quoted: true }, after);
+            } else if closing > end {
+                return Scan::OpenQuote(quote);
+            }
+        }
+        cells.push(cell);
+        match bytes.get(end) {
+            Some(byte) if *byte == separator => start = end + 1,
+            Some(_) => return Scan::Record(end + 1),
+            None => return if is_last { Scan::Record(end) } else { Scan::Incomplete },
+        }
+    }
+}
+
+fn closing_quote(bytes: &[u8], mut from: usize) -> Option<usize> {
+    loop {
+        let quote = from + memchr::memchr(b'"', &bytes[from..])?;
+        if bytes.get(quote + 1) != Some(&b'"') {
+            return Some(quote);
+        }
+        from = quote + 2;
+    }
+}

@@ -1,0 +1,22 @@
+//! CSV, TSV and JSON as events and as static data, and events as CSV and JSON.
+//!
+//! A [`Reader`] takes these and RDF alike, so that files, request bodies and messages are all read in one way.
+
+mod csv;
+mod flat;
+mod format;
+mod json;
+mod map;
+mod mapping;
+mod reader;
+mod rows;
+mod solutions;
+mod times;
+mod write;
+
+pub use flat::column_name;
+pub use format::{InputFormat, TableFormat};
+pub use mapping::{Decimal, Mapping, MappingError, OnError, Rules};
+pub use reader::{Data, Reader, read_data};
+pub use solutions::{RowFormat, RowWriter};
+pub use write::{OutputFormat, Writer};

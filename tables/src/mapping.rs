@@ -1,0 +1,220 @@
+//! The settings by which rows become events.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use bdpl_compiler::{Diagnostic, QueryLimits};
+use bdpl_event::{Encoding, Term, vocab};
+use oxrdf::NamedNodeRef;
+use serde::{Deserialize, Serialize};
+
+use crate::map::Map;
+use crate::times::{TimeFormat, Zone};
+
+/// As a user gives them, and as a stream keeps them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mapping {
+    pub vocab: Option<String>,
+    /// A name in the vocabulary, an IRI, or `{column}`.
+    #[serde(rename = "type")]
+    pub class: Option<String>,
+    #[serde(alias = "time_column", deserialize_with = "one_or_many")]
+    pub time_columns: Option<Vec<String>>,
+    pub time_format: Option<String>,
+    pub time_zone: Option<String>,
+    /// The text of a CONSTRUCT.
+    pub map: Option<String>,
+    pub separator: Option<String>,
+    pub decimal: Option<Decimal>,
+    pub header_line: Option<u64>,
+    /// For a file with no header.
+    pub columns: Option<Vec<String>>,
+    /// The key of the array that holds the rows of a JSON object.
+    pub rows: Option<String>,
+    pub encoding: Option<String>,
+    pub on_error: Option<OnError>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decimal {
+    #[serde(alias = ".")]
+    Point,
+    #[serde(alias = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnError {
+    Stop,
+    Skip,
+}
+
+#[derive(Debug)]
+pub enum MappingError {
+    Setting(String),
+    Map(Diagnostic),
+}
+
+/// A [`Mapping`] that has been checked, and is ready for use.
+#[derive(Debug)]
+pub struct Rules {
+    pub encoding: Option<&'static Encoding>,
+    pub(crate) given: Mapping,
+    pub(crate) class: Option<Class>,
+    pub(crate) time_format: Option<TimeFormat>,
+    pub(crate) zone: Zone,
+    pub(crate) separator: Option<u8>,
+    pub(crate) map: Option<Map>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Class {
+    Fixed(Term),
+    InColumn(String),
+}
+
+impl Mapping {
+    /// What this leaves open is as in `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            vocab: self.vocab.or(other.vocab),
+            class: self.class.or(other.class),
+            time_columns: self.time_columns.or(other.time_columns),
+            time_format: self.time_format.or(other.time_format),
+            time_zone: self.time_zone.or(other.time_zone),
+            map: self.map.or(other.map),
+            separator: self.separator.or(other.separator),
+            decimal: self.decimal.or(other.decimal),
+            header_line: self.header_line.or(other.header_line),
+            columns: self.columns.or(other.columns),
+            rows: self.rows.or(other.rows),
+            encoding: self.encoding.or(other.encoding),
+            on_error: self.on_error.or(other.on_error),
+        }
+    }
+
+    /// With just the settings that are given.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut fields = serde_json::json!(self);
+        fields.as_object_mut().iter_mut().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        fields
+    }
+
+    /// Messages name `map_name` as the place of the map's text.
+    pub fn compile(self, map_name: &str, limits: QueryLimits) -> Result<Arc<Rules>, MappingError> {
+        let wrong = |name: &str, expected: &str, found: &str| {
+            MappingError::Setting(format!(
+                "expected {expected} as the {name}, found `{}`",
+                bdpl_event::printable(found)
+            ))
+        };
+        if NamedNodeRef::new(&format!("{}a", self.vocab())).is_err() {
+            return Err(wrong("vocab", "the start of an IRI, such as http://example.org/,", self.vocab()));
+        } else if self.header_line == Some(0) {
+            return Err(wrong("header line", "1 or more, or else the names of the columns,", "0"));
+        }
+        let separator = self.separator.as_deref().map(|text| match text.as_bytes() {
+            b"tab" | b"\\t" => Ok(b'\t'),
+            [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+            _ => Err(wrong("separator", "one ASCII character or `tab`", text)),
+        });
+        let class = self.class.as_deref().map(|name| {
+            match name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                Some(column) => Ok(Class::InColumn(column.to_owned())),
+                None if name.is_empty() => Err(wrong("type", "a name, an IRI or {column}", name)),
+                None => Ok(Class::Fixed(self.class_named(name))),
+            }
+        });
+        let encoding = self.encoding.as_deref().map(|label| {
+            Encoding::for_label_no_replacement(label.as_bytes())
+                .ok_or_else(|| wrong("encoding", "a name such as utf-8, windows-1251 or shift_jis", label))
+        });
+        let time_format = self.time_format.as_deref().map(|text| {
+            TimeFormat::new(text).ok_or_else(|| {
+                wrong("time format", "seconds, milliseconds, microseconds, nanoseconds, excel, or a pattern such as %d/%m/%Y %H:%M", text)
+            })
+        });
+        let zone = self.time_zone.as_deref().map(|name| {
+            Zone::named(name).ok_or_else(|| {
+                wrong("time zone", "a name such as Europe/Copenhagen, or an offset such as +01:00,", name)
+            })
+        });
+        Ok(Arc::new(Rules {
+            encoding: encoding.transpose()?,
+            class: class.transpose()?,
+            time_format: time_format.transpose()?,
+            zone: zone.transpose()?.unwrap_or_default(),
+            separator: separator.transpose()?,
+            map: self
+                .map
+                .as_deref()
+                .map(|text| Map::new(map_name, text, limits))
+                .transpose()
+                .map_err(MappingError::Map)?,
+            given: self,
+        }))
+    }
+
+    fn vocab(&self) -> &str {
+        self.vocab.as_deref().unwrap_or("http://example.org/")
+    }
+
+    pub(crate) fn term_named(&self, name: &str) -> Term {
+        Term::iri(&[self.vocab(), &vocab::escape(name)].concat())
+    }
+
+    pub(crate) fn class_named(&self, name: &str) -> Term {
+        let bare = name.trim_start_matches('<').trim_end_matches('>');
+        if NamedNodeRef::new(bare).is_ok() { Term::iri(bare) } else { self.term_named(name) }
+    }
+}
+
+impl Rules {
+    pub fn skips_errors(&self) -> bool {
+        self.given.on_error == Some(OnError::Skip)
+    }
+}
+
+fn one_or_many<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a name, or a list of names")]
+    enum Names {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(Option::deserialize(deserializer)?.map(|names| match names {
+        Names::One(name) => vec![name],
+        Names::Many(names) => names,
+    }))
+}
+
+impl FromStr for Decimal {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(text.into()).map_err(|_| "expected point or comma")
+    }
+}
+
+impl FromStr for OnError {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(text.into()).map_err(|_| "expected stop or skip")
+    }
+}
+
+impl fmt::Display for MappingError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Setting(message) => f.write_str(message),
+            Self::Map(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for MappingError {}

@@ -1,0 +1,197 @@
+use std::sync::Arc;
+
+use bdpl_event::{DataFormat, Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skipped, Term};
+
+use crate::csv::{Csv, Rest};
+use crate::json::Json;
+use crate::rows::{Field, Rows};
+use crate::{InputFormat, Rules, TableFormat};
+
+/// Reads events in any format from UTF-8 that comes in pieces, as an [`EventReader`] does for RDF.
+///
+/// ```
+/// use bdpl_event::{ReadOptions, vocab};
+/// use bdpl_tables::{Mapping, Reader};
+///
+/// let rules = Mapping::default().compile("", Default::default())?;
+/// let mut reader = Reader::new(None, rules, ReadOptions::new("a.csv", vocab::stream("Readings")));
+/// reader.feed(b"time;celsius\n31.01.2024 12:00;21,5\n")?;
+/// reader.finish()?;
+/// let event = &reader.take_events()[0];
+/// assert_eq!(event.time().to_string(), "2024-01-31T12:00:00Z");
+/// assert_eq!(event.triples()[1].object.text(), "21.5");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Reader {
+    syntax: Syntax,
+    rows: Box<Rows>,
+}
+
+enum Syntax {
+    /// With the bytes so far.
+    Unsettled(Option<InputFormat>, Vec<u8>),
+    Rdf(Box<EventReader>),
+    Csv(Csv),
+    Json(Json),
+}
+
+/// A whole text is taken in pieces of this size, which keeps the search for a fault's line short.
+const PIECE_BYTES: usize = 64 << 10;
+
+impl Reader {
+    /// With no format, the first bytes tell.
+    pub fn new(format: Option<InputFormat>, rules: Arc<Rules>, options: ReadOptions) -> Self {
+        let options = ReadOptions { skips_errors: options.skips_errors || rules.skips_errors(), ..options };
+        Self { syntax: Syntax::Unsettled(format, Vec::new()), rows: Box::new(Rows::new(rules, options)) }
+    }
+
+    /// Gives each row that has no such column this one.
+    pub fn add_column(&mut self, name: &str, text: &str) {
+        let field =
+            Field { name: self.rows.name(None, name), owner: None, value: Term::string(text), at: 0..0 };
+        self.rows.extra.push(field);
+    }
+
+    /// Makes it look for the row on this line.
+    pub fn seek_line(&mut self, line: u64) {
+        self.rows.sought = Some((line, None));
+    }
+
+    /// The id of that row's event, once it has been read.
+    pub fn found(&self) -> Option<&Term> {
+        self.rows.sought.as_ref()?.1.as_ref()
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), ReadError> {
+        match &mut self.syntax {
+            Syntax::Rdf(reader) => reader.feed(bytes),
+            Syntax::Unsettled(_, start) => {
+                let (first, rest) = bytes.split_at(bytes.len().min(16 * PIECE_BYTES));
+                start.extend(first);
+                let is_enough = start.len() >= 16 * PIECE_BYTES;
+                self.settle(is_enough)?;
+                if rest.is_empty() { Ok(()) } else { self.feed(rest) }
+            }
+            _ => bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
+                self.rows.text.push(piece);
+                self.read(Rest::More)
+            }),
+        }
+    }
+
+    pub fn pause(&mut self, pause: Pause) -> Result<(), ReadError> {
+        match &mut self.syntax {
+            Syntax::Rdf(reader) => reader.pause(pause),
+            // The first lines may tell how the rest is to be read, so they get a moment to come.
+            _ if pause == Pause::Long => self.read(Rest::NoneForNow),
+            _ => Ok(()),
+        }
+    }
+
+    /// The input has failed. What is known to be whole can still be taken.
+    pub fn break_off(&mut self) -> Result<(), ReadError> {
+        self.settle(true)?;
+        self.pause(if matches!(self.syntax, Syntax::Rdf(_)) { Pause::Brief } else { Pause::Long })
+    }
+
+    pub fn finish(&mut self) -> Result<(), ReadError> {
+        self.settle(true)?;
+        match &mut self.syntax {
+            Syntax::Rdf(reader) => reader.finish(),
+            _ => self.read(Rest::None).map(|()| self.rows.finish()),
+        }
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        if let Syntax::Rdf(reader) = &mut self.syntax {
+            reader.take_events()
+        } else {
+            std::mem::take(&mut self.rows.events)
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<ReadError> {
+        if let Syntax::Rdf(reader) = &mut self.syntax {
+            reader.take_warnings()
+        } else {
+            std::mem::take(&mut self.rows.warnings)
+        }
+    }
+
+    pub fn take_skipped(&mut self) -> Skipped {
+        if let Syntax::Rdf(reader) = &mut self.syntax {
+            reader.take_skipped()
+        } else {
+            std::mem::take(&mut self.rows.skipped)
+        }
+    }
+
+    pub fn rows_without_time(&self) -> u64 {
+        self.rows.timeless
+    }
+
+    fn settle(&mut self, is_enough: bool) -> Result<(), ReadError> {
+        let Syntax::Unsettled(known, start) = &mut self.syntax else { return Ok(()) };
+        let Some(format) = InputFormat::settle(*known, start, is_enough) else { return Ok(()) };
+        let start = std::mem::take(start);
+        self.syntax = match format {
+            InputFormat::Rdf(format) => {
+                Syntax::Rdf(Box::new(EventReader::new(format, self.rows.options.clone())))
+            }
+            InputFormat::Table(format) => Syntax::of(format),
+        };
+        self.feed(&start)
+    }
+
+    fn read(&mut self, rest: Rest) -> Result<(), ReadError> {
+        let offset = match &mut self.syntax {
+            Syntax::Csv(csv) => csv.read(rest, &mut self.rows).map(|()| csv.offset),
+            Syntax::Json(json) => json.read(rest, &mut self.rows).map(|()| json.offset),
+            _ => return Ok(()),
+        };
+        offset.map(|offset| self.rows.text.trim(offset))
+    }
+}
+
+impl Syntax {
+    fn of(format: TableFormat) -> Self {
+        match format.is_json() {
+            true => Self::Json(Json::new(format == TableFormat::JsonLines)),
+            false => Self::Csv(Csv::new(format == TableFormat::Tsv)),
+        }
+    }
+}
+
+/// Static data, with what was odd in it.
+#[derive(Debug)]
+pub struct Data {
+    pub quads: Vec<Quad>,
+    pub warnings: Vec<ReadError>,
+    pub skipped: Skipped,
+}
+
+/// Reads static data in any format. `other` is for those that events never come in. In a table, each row is a blank node.
+pub fn read_data(
+    format: Option<InputFormat>,
+    other: Option<DataFormat>,
+    rules: Arc<Rules>,
+    options: ReadOptions,
+    text: &[u8],
+) -> Result<Data, ReadError> {
+    let rdf = match InputFormat::settle(format, text, true).filter(|_| other.is_none()) {
+        Some(InputFormat::Table(table)) => {
+            let mut reader = Reader { syntax: Syntax::of(table), ..Reader::new(None, rules, options) };
+            reader.rows.quads = Some(Vec::new());
+            reader.feed(text).and_then(|()| reader.finish())?;
+            return Ok(Data {
+                quads: reader.rows.quads.take().unwrap_or_default(),
+                warnings: reader.take_warnings(),
+                skipped: reader.take_skipped(),
+            });
+        }
+        Some(InputFormat::Rdf(rdf)) if format.is_some() => rdf.into(),
+        _ => other.unwrap_or_else(|| DataFormat::sniff(text)),
+    };
+    let quads = bdpl_event::read_data_within(&options.name, rdf, text, options.max_total_bytes)?;
+    Ok(Data { quads, warnings: Vec::new(), skipped: Skipped::default() })
+}

@@ -1,0 +1,372 @@
+//! From a row to an event, or to static data.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bdpl_event::{
+    Defaults, Digest, Draft, Event, MissingTime, Quad, ReadError, ReadOptions, Recent, Skipped, Term,
+    TermCache, Time, Triple, vocab,
+};
+use foldhash::{HashMap, HashSet};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::Rules;
+use crate::mapping::Class;
+use crate::times::{Times, is_clock};
+
+/// In the order in which they are preferred.
+const TIME_NAMES: [&str; 5] = ["time", "timestamp", "datetime", "@timestamp", "date"];
+/// What a triple, and an event, take in memory beside their text.
+const OVERHEAD: [usize; 2] = [64, 512];
+
+/// A column, or a key of JSON.
+#[derive(Debug)]
+pub(crate) struct Name {
+    /// With the keys around it, as in `position.lat`.
+    pub path: String,
+    pub property: Term,
+    /// Of those that may hold the time, the one with the lowest does.
+    pub time_rank: Option<usize>,
+}
+
+/// One value of a row. Those of a nested object follow its own, which is a blank node.
+#[derive(Clone)]
+pub(crate) struct Field {
+    pub name: Arc<Name>,
+    /// The blank node of the object that it is in, unless that is the row.
+    pub owner: Option<Term>,
+    pub value: Term,
+    pub at: Range<u64>,
+}
+
+pub(crate) struct Row<'a> {
+    pub fields: &'a [Field],
+    pub at: Range<u64>,
+    /// The time column of a table, in which every row must have a value.
+    pub timed_by: Option<&'a Name>,
+    pub is_json: bool,
+}
+
+/// Takes the rows of one input, and holds what has come of them.
+pub(crate) struct Rows {
+    pub rules: Arc<Rules>,
+    pub options: ReadOptions,
+    pub text: Recent,
+    pub terms: TermCache,
+    pub times: Times,
+    /// Fields that every row gets, unless it has them.
+    pub extra: Vec<Field>,
+    /// With this, it is static data and gives no events.
+    pub quads: Option<Vec<Quad>>,
+    pub events: Vec<Event>,
+    pub warnings: Vec<ReadError>,
+    pub skipped: Skipped,
+    /// A line that was asked about, and the id of the first event that it is part of.
+    pub sought: Option<(u64, Option<Term>)>,
+    /// How many rows had no time.
+    pub timeless: u64,
+    names: HashMap<String, Arc<Name>>,
+    told: HashSet<String>,
+    /// Bad ones count too, so that mending one changes no other's id.
+    count: u64,
+    bytes: usize,
+}
+
+/// macOS stores an accent apart from its letter, and such a text would equal none that is typed.
+pub(crate) fn composed(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
+}
+
+impl Rows {
+    pub fn new(rules: Arc<Rules>, options: ReadOptions) -> Self {
+        Self {
+            text: Recent::new(&options.name),
+            rules,
+            options,
+            terms: TermCache::default(),
+            times: Times::default(),
+            extra: Vec::new(),
+            quads: None,
+            events: Vec::new(),
+            warnings: Vec::new(),
+            skipped: Skipped::default(),
+            sought: None,
+            timeless: 0,
+            names: HashMap::default(),
+            told: HashSet::default(),
+            count: 0,
+            bytes: 0,
+        }
+    }
+
+    pub fn name(&mut self, owner: Option<&Name>, key: &str) -> Arc<Name> {
+        const MOST_KEPT: usize = 4096;
+        let key = composed(key.trim());
+        // No key has this between its parts, though it may have a dot.
+        let lookup = owner.map_or(key.clone(), |owner| format!("{}\0{key}", owner.path).into());
+        if let Some(known) = self.names.get(&*lookup) {
+            return known.clone();
+        }
+        let path = lookup.replace('\0', ".");
+        let name = Arc::new(Name {
+            property: self.rules.given.term_named(&key),
+            time_rank: self.time_rank(&path),
+            path,
+        });
+        if self.names.len() < MOST_KEPT && lookup.len() < 256 {
+            self.names.insert(lookup.into_owned(), name.clone());
+        }
+        name
+    }
+
+    pub fn time_rank(&self, path: &str) -> Option<usize> {
+        let given = self.rules.given.time_columns.iter().flatten().map(String::as_str);
+        given.chain(TIME_NAMES).position(|name| name.eq_ignore_ascii_case(path))
+    }
+
+    pub fn error(&self, at: Range<u64>, message: impl std::fmt::Display) -> ReadError {
+        ReadError::new(self.text.place(at), message)
+    }
+
+    /// Only the first of each `topic` is told.
+    pub fn warn(&mut self, topic: &str, at: Range<u64>, message: impl FnOnce() -> String) {
+        const MOST_TOLD: usize = 50;
+        if self.told.len() < MOST_TOLD && !self.told.contains(topic) {
+            self.told.insert(topic.to_owned());
+            self.warnings.push(self.error(at, message()));
+        }
+    }
+
+    /// Takes the next row, or why that cannot be read.
+    pub fn take(&mut self, row: Result<Row<'_>, ReadError>) -> Result<(), ReadError> {
+        self.count += 1;
+        let at = row.as_ref().map_or(0..0, |row| row.at.clone());
+        match row.and_then(|row| self.convert(&row)) {
+            Ok(()) if self.bytes > self.options.max_total_bytes => {
+                let message = format!(
+                    "as RDF, the input is larger than the limit of {} bytes",
+                    self.options.max_total_bytes
+                );
+                Err(ReadError::too_large(self.text.place(at), message))
+            }
+            Err(fault) if self.options.skips_errors => {
+                self.skipped.add(fault);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn finish(&mut self) {
+        if self.rules.map.is_some() && self.bytes == 0 && self.count > self.skipped.count {
+            self.warnings.push(ReadError::new(
+                bdpl_event::Place::at(&self.options.name, 1, 1),
+                "the map gives no triple for any row",
+            ));
+        }
+    }
+
+    fn convert(&mut self, row: &Row<'_>) -> Result<(), ReadError> {
+        let with_extra;
+        let mut fields = row.fields;
+        if !self.extra.is_empty() {
+            let lacking =
+                self.extra.iter().filter(|extra| fields.iter().all(|own| own.name.path != extra.name.path));
+            with_extra = Vec::from_iter(fields.iter().chain(lacking).cloned());
+            fields = &with_extra;
+        }
+        let rules = self.rules.clone();
+        let needs_time = self.quads.is_none() && rules.map.as_ref().is_none_or(|map| !map.sets_time);
+        let time = if needs_time { self.time_of(row)? } else { None };
+        let digest = self.digest(fields, needs_time && time.is_none());
+        let id = Term::iri(&format!("{}{digest:032x}", vocab::IDS));
+        let node = if self.quads.is_some() {
+            Term::blank(&format!("r{digest:032x}"))
+        } else {
+            Term::iri(&[id.text(), "#event"].concat())
+        };
+
+        let mut triples = Vec::with_capacity(fields.len() + 3);
+        triples.extend(self.class_of(row)?.map(|class| Triple::new(&node, &vocab::RDF_TYPE, &class)));
+        triples.extend(fields.iter().map(|field| {
+            Triple::new(field.owner.as_ref().unwrap_or(&node), &field.name.property, &field.value)
+        }));
+        if let Some(map) = &rules.map {
+            let plain = Event::from_parts(
+                id.clone(),
+                node.clone(),
+                self.options.stream.clone(),
+                time.unwrap_or_default(),
+                triples,
+            );
+            if self.count == 1 && !row.is_json {
+                self.check_columns(map, row);
+            }
+            let mapped = map.apply(
+                &plain,
+                fields,
+                (&self.options.name, self.count),
+                row.is_json,
+                self.options.max_event_bytes,
+            );
+            triples = mapped
+                .map_err(|cause| self.error(row.at.clone(), format!("the map fails on this row: {cause}")))?;
+            if triples.is_empty() {
+                return Ok(());
+            }
+        }
+        let size: usize = triples.iter().map(Triple::text_len).sum();
+        if size > self.options.max_event_bytes {
+            return Err(self.too_large(row.at.start));
+        }
+        self.bytes = self.bytes.saturating_add(size + OVERHEAD[0] * triples.len() + OVERHEAD[1]);
+        match &mut self.quads {
+            Some(quads) => {
+                quads.extend(triples.into_iter().map(|triple| as_data(triple, digest)));
+                Ok(())
+            }
+            None => self.add_event(Draft { name: Some(id), triples }, node, time, row),
+        }
+    }
+
+    pub fn too_large(&self, start: u64) -> ReadError {
+        let message = format!(
+            "the row that begins here is larger than the limit of {} bytes for an event",
+            self.options.max_event_bytes
+        );
+        ReadError::too_large(self.text.place(start..start + 1), message)
+    }
+
+    fn add_event(
+        &mut self,
+        draft: Draft,
+        node: Term,
+        time: Option<Time>,
+        row: &Row<'_>,
+    ) -> Result<(), ReadError> {
+        let missing = match self.options.missing_time {
+            MissingTime::Previous(first) => first.unwrap_or_default(),
+            MissingTime::Fixed(time) => time,
+        };
+        let defaults =
+            Defaults { stream: &self.options.stream, time: time.unwrap_or(missing), serial: 0, seed: None };
+        let event = match draft.name.clone().filter(|_| self.rules.map.is_none()) {
+            Some(id) => draft.finish_derived(id, node, defaults),
+            None => draft.finish(defaults),
+        };
+        let event = event.map_err(|cause| self.error(row.at.clone(), cause))?;
+        if let Some((line, found @ None)) = &mut self.sought
+            && (self.text.place(row.at.start..row.at.start).line
+                ..=self.text.place(row.at.end..row.at.end).line)
+                .contains(line)
+        {
+            *found = Some(event.id().clone());
+        }
+        self.events.push(event);
+        Ok(())
+    }
+
+    /// The order of the columns makes no difference. A row with no time may be the same as another by chance, so it takes the seed.
+    fn digest(&self, fields: &[Field], is_timeless: bool) -> u128 {
+        let (mut digest, mut sorted) = (Digest::new(), Vec::from_iter(fields));
+        match self.quads {
+            Some(_) => digest.bytes(self.options.name.as_bytes()),
+            None => digest.term(&self.options.stream),
+        };
+        digest
+            .number(self.count)
+            .number(self.options.id_seed.filter(|_| is_timeless).unwrap_or_default() as i128);
+        sorted.sort_by(|a, b| a.name.path.cmp(&b.name.path));
+        for field in sorted {
+            digest.bytes(field.name.path.as_bytes());
+            digest.bytes(if field.value.is_literal() { field.value.text().as_bytes() } else { b"" });
+        }
+        digest.finish()
+    }
+
+    fn class_of(&self, row: &Row<'_>) -> Result<Option<Term>, ReadError> {
+        match &self.rules.class {
+            None => Ok(None),
+            Some(Class::Fixed(class)) => Ok(Some(class.clone())),
+            Some(Class::InColumn(column)) => {
+                match row.fields.iter().find(|field| field.name.path == *column && field.value.is_literal()) {
+                    Some(field) => Ok(Some(self.rules.given.class_named(field.value.text()))),
+                    None => Err(self.error(
+                        row.at.clone(),
+                        format!("this row has nothing in `{column}`, which --type names"),
+                    )),
+                }
+            }
+        }
+    }
+
+    fn time_of(&mut self, row: &Row<'_>) -> Result<Option<Time>, ReadError> {
+        let timed =
+            || row.fields.iter().filter(|field| field.name.time_rank.is_some() && field.value.is_literal());
+        let best = timed().min_by_key(|field| field.name.time_rank);
+        let Some(field) =
+            best.filter(|best| row.timed_by.is_none_or(|column| column.time_rank == best.name.time_rank))
+        else {
+            return self.without_time(row).map(|()| None);
+        };
+        let (column, given) = (&field.name.path, self.rules.given.time_columns.as_ref().map_or(0, Vec::len));
+        if given > 0 && field.name.time_rank >= Some(given) {
+            self.warn("time column", field.at.clone(), || {
+                format!("there is no column that --time-column names, so the time is taken from `{column}`")
+            });
+        }
+        let day = timed()
+            .find(|other| other.name.path.eq_ignore_ascii_case("date"))
+            .filter(|_| is_clock(field.value.text()));
+        let text = day.map_or(field.value.text().trim().into(), |day| {
+            std::borrow::Cow::from(format!("{} {}", day.value.text(), field.value.text()))
+        });
+        let time = self.times.read(&text, column, &self.rules).map_err(|cause| {
+            self.error(field.at.clone(), format!("the time `{text}` in `{column}` {cause}"))
+        })?;
+        if let Some(doubt) = self.times.doubt.take() {
+            self.warn(doubt, field.at.clone(), || format!("the time `{text}` {doubt}"));
+        }
+        Ok(Some(time))
+    }
+
+    fn without_time(&mut self, row: &Row<'_>) -> Result<(), ReadError> {
+        if row.timed_by.is_some() || self.times.last.is_some() {
+            let column = row.timed_by.map(|column| format!(" in `{}`", column.path)).unwrap_or_default();
+            return Err(self.error(row.at.clone(), format!("this row has no time{column}")));
+        }
+        self.timeless += 1;
+        let outcome = match self.options.missing_time {
+            MissingTime::Previous(None) => "it is at 1970-01-01T00:00:00Z",
+            _ => "it gets the time of its arrival",
+        };
+        self.warn("no time", row.at.clone(), || {
+            let names = Vec::from_iter(row.fields.iter().take(20).map(|field| field.name.path.as_str())).join(", ");
+            format!("this row has no column called time, timestamp, datetime or date, so {outcome}: name one of {names} with --time-column")
+        });
+        Ok(())
+    }
+
+    fn check_columns(&mut self, map: &crate::map::Map, row: &Row<'_>) {
+        let columns =
+            Vec::from_iter(self.names.values().map(|name| Term::iri(&crate::map::variable_name(&name.path))));
+        for wanted in map.unbound().filter(|wanted| columns.iter().all(|column| column.text() != *wanted)) {
+            let near = bdpl_event::nearest(&Term::iri(wanted), &columns)
+                .map(|near| format!(": did you mean ?{}?", near.text()));
+            self.warn(wanted, row.at.clone(), || {
+                format!("the map uses ?{wanted}, which is no column{}", near.unwrap_or_default())
+            });
+        }
+    }
+}
+
+/// Blank nodes are local to their row.
+fn as_data(mut triple: Triple, row: u128) -> Quad {
+    for term in [&mut triple.subject, &mut triple.object]
+        .into_iter()
+        .filter(|term| term.kind() == bdpl_event::Kind::Blank)
+    {
+        *term = Term::blank(&format!("dn{:032x}", Digest::new().number(row as i128).term(term).finish()));
+    }
+    Quad { triple, graph: None }
+}
