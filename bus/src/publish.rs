@@ -98,7 +98,10 @@ impl Publication {
         if events.is_empty() {
             warnings.extend(causes.first().cloned());
         }
-        self.add_all(events, warnings, destined)?;
+        match events.is_empty() && reader.rows_left_out() > 0 {
+            true => self.warnings.append(&mut warnings),
+            false => self.add_all(events, warnings, destined)?,
+        }
         self.skipped.count += count;
         self.skipped.causes.append(&mut causes);
         Ok(())

@@ -34,4 +34,4 @@ pub use results::{HistoricAnswer, HistoricRequest};
 pub use sieve::{EventTest, Sieve};
 pub use snapshot::SnapshotError;
 pub use statics::Statics;
-pub use why::{Observer, unknown_stream};
+pub use why::{NO_EVENT_ON, Observer, unknown_stream};

@@ -66,7 +66,11 @@ impl Why {
 fn target(name: &str, query: &Query, options: &RunOptions, limits: &Settings) -> Result<Term, Failure> {
     let row = name.rsplit_once(':').and_then(|(glob, line)| {
         Some((
-            options.events.iter().map(|path| File::new(path)).find(|file| file.fits(glob))?,
+            options
+                .events
+                .iter()
+                .map(|path| File::new(path))
+                .find(|file| file.fits(glob.trim_start_matches("./")))?,
             line.parse().ok()?,
         ))
     });

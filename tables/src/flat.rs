@@ -28,8 +28,12 @@ pub fn column_name(property: &Term) -> String {
 /// The id, the time, the stream, and the other properties of the event's node.
 pub(crate) fn fields_of(event: &Event) -> Fields<'_> {
     let mut fields = about(event, event.node(), &mut HashSet::from_iter([event.node()]), 0);
-    let name = if fields.iter().any(|(name, _)| name == "id") { "eventId" } else { "id" };
-    fields.insert(0, (name.to_owned(), vec![Value::Term(event.id())]));
+    let mut names = ["id", "eventId"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain((2..).map(|number| format!("eventId_{number}")));
+    let name = names.find(|name| fields.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
+    fields.insert(0, (name, vec![Value::Term(event.id())]));
     fields
 }
 

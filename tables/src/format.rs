@@ -90,10 +90,13 @@ impl InputFormat {
 /// RDF begins in few ways, since a prefix must be declared before it is used.
 fn is_csv(start: &[u8], is_enough: bool) -> Option<bool> {
     static OTHER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^([<\[{(#]|_:|(?i)@?(prefix|base|version|graph)[ <:]|[\w-]*:\S+\s+[{a-zA-Z<:])")
+        Regex::new(r"^([<\[{(]|_:|@(prefix|base|version)|(?i)prefix\s+\S*:|base\s*<|graph\s+\S+\s*\{|[\w-]*:\S+\s+[{a-zA-Z<:])")
             .expect("it is a regular expression")
     });
-    let start = start.trim_ascii_start();
+    let comments = start
+        .split_inclusive(|byte| *byte == b'\n')
+        .take_while(|line| matches!(line.trim_ascii_start(), [] | [b'#', ..]));
+    let start = start[comments.map(<[u8]>::len).sum()..].trim_ascii_start();
     if OTHER.is_match(start) {
         return Some(false);
     }

@@ -38,6 +38,8 @@ struct Level {
     name: Option<Arc<Name>>,
     /// The one whose value comes next.
     key: Option<Arc<Name>>,
+    /// Whether that is an array.
+    is_list: bool,
 }
 
 impl Json {
@@ -152,7 +154,11 @@ fn parse(at: Range<u64>, rows: &mut Rows) -> Result<Vec<Field>, ReadError> {
             (JsonEvent::StartObject, None) => None,
             (JsonEvent::StartObject, _) => Some(Term::blank(&format!("j{}", fields.len()))),
             (JsonEvent::ObjectKey(key), Some(level)) => {
-                level.key = Some(rows.name(level.name.as_deref(), key));
+                (level.key, level.is_list) = (Some(rows.name(level.name.as_deref(), key)), false);
+                None
+            }
+            (JsonEvent::StartArray, Some(level)) => {
+                level.is_list = true;
                 None
             }
             (JsonEvent::EndObject, _) => open.pop().and(None),
@@ -169,7 +175,13 @@ fn parse(at: Range<u64>, rows: &mut Rows) -> Result<Vec<Field>, ReadError> {
             open.last().map(|level| (level.node.clone(), level.key.clone())).unwrap_or_default();
         if let Some((name, value)) = name.clone().zip(value.clone()) {
             bytes += size_of::<Field>() + name.path.len();
-            fields.push(Field { name, owner, value, at: at.clone() });
+            fields.push(Field {
+                name,
+                owner,
+                value,
+                is_listed: open.last().is_some_and(|level| level.is_list),
+                at: at.clone(),
+            });
         }
         if bytes > rows.options.max_total_bytes.min(16 * MOST_OBJECT_BYTES as usize) {
             return Err(rows.too_large(offset));
@@ -178,12 +190,13 @@ fn parse(at: Range<u64>, rows: &mut Rows) -> Result<Vec<Field>, ReadError> {
             node: value,
             name,
             key: None,
+            is_list: false,
         }));
     }
 }
 
 fn take_object(fields: &[Field], at: Range<u64>, rows: &mut Rows) -> Result<(), ReadError> {
-    let Some(key) = key_of_rows(fields, rows) else {
+    let Some(key) = key_of_rows(fields, &at, rows) else {
         return if fields.is_empty() {
             Ok(())
         } else {
@@ -197,11 +210,21 @@ fn take_object(fields: &[Field], at: Range<u64>, rows: &mut Rows) -> Result<(), 
     if starts.is_empty() {
         rows.warn("rows", at.clone(), || format!("this has no objects under `{key}`, which --rows names"));
     }
+    let is_around = |path: &str| prefix.starts_with(&format!("{path}."));
+    let beside = Vec::from_iter(
+        fields.iter().filter(|field| !is_around(&field.name.path) && !field.name.path.starts_with(&prefix)),
+    );
+    let wrappers = Vec::from_iter(
+        fields
+            .iter()
+            .filter(|field| field.name.path != key && is_around(&field.name.path))
+            .map(|field| &field.value),
+    );
     for start in starts {
         let inside = fields[start + 1..]
             .iter()
             .map_while(|field| Some((field, field.name.path.strip_prefix(&prefix)?)));
-        let own = Vec::from_iter(inside.map(|(field, path)| Field {
+        let mut own = Vec::from_iter(inside.map(|(field, path)| Field {
             name: Arc::new(Name {
                 path: path.to_owned(),
                 property: field.name.property.clone(),
@@ -210,20 +233,41 @@ fn take_object(fields: &[Field], at: Range<u64>, rows: &mut Rows) -> Result<(), 
             owner: field.owner.clone().filter(|owner| *owner != fields[start].value),
             ..field.clone()
         }));
+        // What stands beside the rows, such as a device's name, is said of each. Their own values and times win.
+        let (count, has_time) = (own.len(), own.iter().any(|field| field.name.time_rank.is_some()));
+        for field in beside.iter().filter(|field| !has_time || field.name.time_rank.is_none()) {
+            let owner = field.owner.clone().filter(|owner| !wrappers.contains(&owner));
+            if owner.is_some() || own[..count].iter().all(|other| other.name.property != field.name.property)
+            {
+                own.push(Field { owner, ..(*field).clone() });
+            }
+        }
         rows.take(Ok(Row { fields: &own, at: at.clone(), timed_by: None, is_json: true }))?;
     }
     Ok(())
 }
 
-/// What `--rows` says. Or else, for an object with no time as an API gives it, the one key that has several objects with a time.
-fn key_of_rows(fields: &[Field], rows: &Rows) -> Option<String> {
-    if rows.rules.given.rows.is_some() || fields.iter().any(|field| field.name.time_rank.is_some()) {
+/// What `--rows` says. Or else, for an object with no time as an API gives it, the one array of objects that have a time.
+fn key_of_rows(fields: &[Field], at: &Range<u64>, rows: &mut Rows) -> Option<String> {
+    if rows.rules.given.rows.is_some() {
         return rows.rules.given.rows.clone();
     }
-    let mut keys = fields
-        .iter()
-        .filter_map(|field| field.name.path.split_once('.').filter(|(_, own)| rows.time_rank(own).is_some()))
+    let mut listed = Vec::from_iter(
+        fields
+            .iter()
+            .filter(|field| field.is_listed && !field.value.is_literal())
+            .map(|field| field.name.path.as_str()),
+    );
+    listed.sort_unstable();
+    listed.dedup();
+    let timed = fields.iter().filter_map(|field| field.name.path.rsplit_once('.'));
+    let mut keys = timed
+        .filter(|(key, own)| listed.binary_search(key).is_ok() && rows.time_rank(own).is_some())
         .map(|(key, _)| key);
-    let first = keys.next()?;
-    (keys.clone().next().is_some() && keys.all(|key| key == first)).then(|| first.to_owned())
+    let first = keys.next()?.to_owned();
+    if keys.all(|key| key == first) && fields.iter().all(|field| field.name.time_rank.is_none()) {
+        return Some(first);
+    }
+    rows.warn("rows", at.clone(), || format!("this is one event, although the objects in `{first}` have times: `--rows {first}` makes an event of each"));
+    None
 }

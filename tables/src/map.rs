@@ -64,6 +64,12 @@ impl Map {
         if endpoints(&pattern).next().is_some() {
             return Err(wrong("a map reads one row: expected no SERVICE"));
         }
+        let is_rebound = |part| matches!(part, Part::Pattern(GraphPattern::Extend { variable, expression, .. }) if mentioned(expression).contains(variable));
+        if parts(&pattern).any(is_rebound) {
+            return Err(wrong(
+                "a BIND of this map gives a column's variable another value: expected a new variable after AS",
+            ));
+        }
         let computed = parts(&pattern).filter_map(|part| match part {
             Part::Pattern(GraphPattern::Extend { variable, .. }) => Some(variable.clone()),
             _ => None,
@@ -108,7 +114,7 @@ impl Map {
             .filter(|name| !OWN_VARIABLES.contains(name))
     }
 
-    /// Its triple patterns read `plain`, the row in the default mapping. A table's cells are strings, and JSON's values keep their types.
+    /// `None` if there is no solution. Its triple patterns read `plain`, the row in the default mapping. A table's cells are strings, and JSON's values keep their types.
     pub fn apply(
         &self,
         plain: &Event,
@@ -116,7 +122,7 @@ impl Map {
         (file, number): (&str, u64),
         is_json: bool,
         most_bytes: usize,
-    ) -> Result<Vec<Triple>, String> {
+    ) -> Result<Option<Vec<Triple>>, String> {
         let input = |variable: &Variable| match variable.as_str() {
             "ROWNUM" => Some(Term::typed(&number.to_string(), &vocab::XSD_INTEGER)),
             "FILENAME" => Some(Term::string(file)),
@@ -163,6 +169,6 @@ impl Map {
             .match_event(Some(plain), &inputs, &mut context, &mut emit)
             .and_then(|()| context.spend(0))
             .map_err(|fault| fault.to_string())?;
-        Ok(triples)
+        Ok((solutions > 0).then_some(triples))
     }
 }

@@ -135,7 +135,7 @@ impl Mapping {
         });
         let time_format = self.time_format.as_deref().map(|text| {
             TimeFormat::new(text).ok_or_else(|| {
-                wrong("time format", "seconds, milliseconds, microseconds, nanoseconds, excel, or a pattern such as %d/%m/%Y %H:%M", text)
+                wrong("time format", "seconds, milliseconds, microseconds, nanoseconds, excel, or a pattern such as %d/%m/%Y %H:%M (with no %Z: give the zone as --time-zone)", text)
             })
         });
         let zone = self.time_zone.as_deref().map(|name| {

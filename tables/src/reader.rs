@@ -47,8 +47,13 @@ impl Reader {
 
     /// Gives each row that has no such column this one.
     pub fn add_column(&mut self, name: &str, text: &str) {
-        let field =
-            Field { name: self.rows.name(None, name), owner: None, value: Term::string(text), at: 0..0 };
+        let field = Field {
+            name: self.rows.name(None, name),
+            owner: None,
+            value: Term::string(text),
+            is_listed: false,
+            at: 0..0,
+        };
         self.rows.extra.push(field);
     }
 
@@ -98,7 +103,7 @@ impl Reader {
         self.settle(true)?;
         match &mut self.syntax {
             Syntax::Rdf(reader) => reader.finish(),
-            _ => self.read(Rest::None).map(|()| self.rows.finish()),
+            _ => self.read(Rest::None).map(|()| self.rows.finish(matches!(self.syntax, Syntax::Csv(_)))),
         }
     }
 
@@ -124,6 +129,11 @@ impl Reader {
         } else {
             std::mem::take(&mut self.rows.skipped)
         }
+    }
+
+    /// Those for which the map gave nothing.
+    pub fn rows_left_out(&self) -> u64 {
+        self.rows.left_out
     }
 
     pub fn rows_without_time(&self) -> u64 {

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bdpl_event::{
-    Defaults, Digest, Draft, Event, MissingTime, Quad, ReadError, ReadOptions, Recent, Skipped, Term,
-    TermCache, Time, Triple, vocab,
+    Defaults, Digest, Draft, Event, Kind, MissingTime, Place, Quad, ReadError, ReadOptions, Recent, Skipped,
+    Term, TermCache, Time, Triple, vocab,
 };
 use foldhash::{HashMap, HashSet};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::Rules;
+use crate::map::{Map, variable_name};
 use crate::mapping::Class;
 use crate::times::{Times, is_clock};
 
@@ -36,6 +37,8 @@ pub(crate) struct Field {
     /// The blank node of the object that it is in, unless that is the row.
     pub owner: Option<Term>,
     pub value: Term,
+    /// Whether it is in an array.
+    pub is_listed: bool,
     pub at: Range<u64>,
 }
 
@@ -65,6 +68,8 @@ pub(crate) struct Rows {
     pub sought: Option<(u64, Option<Term>)>,
     /// How many rows had no time.
     pub timeless: u64,
+    /// For how many the map gave nothing.
+    pub left_out: u64,
     names: HashMap<String, Arc<Name>>,
     told: HashSet<String>,
     /// Bad ones count too, so that mending one changes no other's id.
@@ -92,6 +97,7 @@ impl Rows {
             skipped: Skipped::default(),
             sought: None,
             timeless: 0,
+            left_out: 0,
             names: HashMap::default(),
             told: HashSet::default(),
             count: 0,
@@ -157,11 +163,17 @@ impl Rows {
         }
     }
 
-    pub fn finish(&mut self) {
-        if self.rules.map.is_some() && self.bytes == 0 && self.count > self.skipped.count {
+    pub fn finish(&mut self, is_table: bool) {
+        let (rules, start) = (self.rules.clone(), Place::at(&self.options.name, 1, 1));
+        if let Some(map) = rules.map.as_ref().filter(|_| self.count > 0) {
+            self.check_columns(map);
+        }
+        if self.left_out > 0 && self.bytes == 0 {
+            self.warnings.push(ReadError::new(start, "the map gives no triple for any row"));
+        } else if is_table && self.count == 0 && !self.names.is_empty() {
             self.warnings.push(ReadError::new(
-                bdpl_event::Place::at(&self.options.name, 1, 1),
-                "the map gives no triple for any row",
+                start,
+                "there is a header, and no row: were the line breaks lost, as they are with curl -d?",
             ));
         }
     }
@@ -177,8 +189,8 @@ impl Rows {
         }
         let rules = self.rules.clone();
         let needs_time = self.quads.is_none() && rules.map.as_ref().is_none_or(|map| !map.sets_time);
-        let time = if needs_time { self.time_of(row)? } else { None };
-        let digest = self.digest(fields, needs_time && time.is_none());
+        let mut time = if needs_time { self.time_of(row)? } else { None };
+        let digest = self.digest(row.fields, needs_time && time.is_none());
         let id = Term::iri(&format!("{}{digest:032x}", vocab::IDS));
         let node = if self.quads.is_some() {
             Term::blank(&format!("r{digest:032x}"))
@@ -199,20 +211,10 @@ impl Rows {
                 time.unwrap_or_default(),
                 triples,
             );
-            if self.count == 1 && !row.is_json {
-                self.check_columns(map, row);
-            }
-            let mapped = map.apply(
-                &plain,
-                fields,
-                (&self.options.name, self.count),
-                row.is_json,
-                self.options.max_event_bytes,
-            );
-            triples = mapped
-                .map_err(|cause| self.error(row.at.clone(), format!("the map fails on this row: {cause}")))?;
-            if triples.is_empty() {
-                return Ok(());
+            let Some(mapped) = self.apply(map, &plain, fields, row)? else { return Ok(()) };
+            triples = mapped;
+            if self.quads.is_none() && map.sets_time {
+                time = self.time_after_map(&mut triples, row)?;
             }
         }
         let size: usize = triples.iter().map(Triple::text_len).sum();
@@ -268,7 +270,7 @@ impl Rows {
 
     /// The order of the columns makes no difference. A row with no time may be the same as another by chance, so it takes the seed.
     fn digest(&self, fields: &[Field], is_timeless: bool) -> u128 {
-        let (mut digest, mut sorted) = (Digest::new(), Vec::from_iter(fields));
+        let (mut digest, mut sorted) = (Digest::new(), Vec::from_iter(fields.iter().chain(&self.extra)));
         match self.quads {
             Some(_) => digest.bytes(self.options.name.as_bytes()),
             None => digest.term(&self.options.stream),
@@ -309,6 +311,13 @@ impl Rows {
         else {
             return self.without_time(row).map(|()| None);
         };
+        if field.is_listed && timed().filter(|other| other.name.path == field.name.path).nth(1).is_some() {
+            let message = format!(
+                "`{}` holds several times: expected an object for each row, as pandas writes with orient='records'",
+                field.name.path
+            );
+            return Err(self.error(row.at.clone(), message));
+        }
         let (column, given) = (&field.name.path, self.rules.given.time_columns.as_ref().map_or(0, Vec::len));
         if given > 0 && field.name.time_rank >= Some(given) {
             self.warn("time column", field.at.clone(), || {
@@ -321,9 +330,9 @@ impl Rows {
         let text = day.map_or(field.value.text().trim().into(), |day| {
             std::borrow::Cow::from(format!("{} {}", day.value.text(), field.value.text()))
         });
-        let time = self.times.read(&text, column, &self.rules).map_err(|cause| {
-            self.error(field.at.clone(), format!("the time `{text}` in `{column}` {cause}"))
-        })?;
+        let time = self.times.read(&text, column, self.rules.time_format.as_ref(), self.rules.zone).map_err(
+            |cause| self.error(field.at.clone(), format!("the time `{text}` in `{column}` {cause}")),
+        )?;
         if let Some(doubt) = self.times.doubt.take() {
             self.warn(doubt, field.at.clone(), || format!("the time `{text}` {doubt}"));
         }
@@ -347,24 +356,79 @@ impl Rows {
         Ok(())
     }
 
-    fn check_columns(&mut self, map: &crate::map::Map, row: &Row<'_>) {
-        let columns =
-            Vec::from_iter(self.names.values().map(|name| Term::iri(&crate::map::variable_name(&name.path))));
+    /// `None` if the map gives nothing for this row.
+    fn apply(
+        &mut self,
+        map: &Map,
+        plain: &Event,
+        fields: &[Field],
+        row: &Row<'_>,
+    ) -> Result<Option<Vec<Triple>>, ReadError> {
+        if self.count == 1 && !row.is_json {
+            self.check_columns(map);
+        }
+        let mapped = map.apply(
+            plain,
+            fields,
+            (&self.options.name, self.count),
+            row.is_json,
+            self.options.max_event_bytes,
+        );
+        let triples = mapped
+            .map_err(|cause| self.error(row.at.clone(), format!("the map fails on this row: {cause}")))?;
+        if triples.as_ref().is_some_and(Vec::is_empty) {
+            self.warn("unbound", row.at.clone(), || {
+                "this row is left out, as each triple of the map's template has a variable with no value here"
+                    .to_owned()
+            });
+        }
+        let triples = triples.filter(|triples| !triples.is_empty());
+        self.left_out += u64::from(triples.is_none());
+        Ok(triples)
+    }
+
+    /// Reads the map's own time as a column's is read. If it has given none, the time column counts.
+    fn time_after_map(&mut self, triples: &mut [Triple], row: &Row<'_>) -> Result<Option<Time>, ReadError> {
+        let Some(Triple { object, .. }) =
+            triples.iter_mut().find(|triple| triple.predicate == *vocab::END_TIME)
+        else {
+            let unbound = "the map's :endTime has no value for this row: xsd:dateTime takes only 2024-01-31T12:00:00, but the plain cell may be given";
+            if row.fields.iter().all(|field| field.name.time_rank.is_none()) {
+                return Err(self.error(row.at.clone(), unbound));
+            }
+            return self.time_of(row);
+        };
+        let format = self.rules.time_format.as_ref().filter(|_| object.kind() != Kind::DateTime);
+        let time = self.times.read(object.text(), "", format, self.rules.zone);
+        *object = time
+            .map_err(|cause| {
+                self.error(row.at.clone(), format!("the map's time `{}` {cause}", object.text()))
+            })?
+            .to_term();
+        Ok(None)
+    }
+
+    fn check_columns(&mut self, map: &Map) {
+        let columns = Vec::from_iter(
+            self.names.values().map(|name| &name.path).map(|path| Term::iri(&variable_name(path))),
+        );
         for wanted in map.unbound().filter(|wanted| columns.iter().all(|column| column.text() != *wanted)) {
             let near = bdpl_event::nearest(&Term::iri(wanted), &columns)
                 .map(|near| format!(": did you mean ?{}?", near.text()));
-            self.warn(wanted, row.at.clone(), || {
-                format!("the map uses ?{wanted}, which is no column{}", near.unwrap_or_default())
-            });
+            let message = format!("the map uses ?{wanted}, which is no column{}", near.unwrap_or_default());
+            self.warnings.extend(
+                self.told
+                    .insert(format!("?{wanted}"))
+                    .then(|| ReadError::new(Place::at(&self.options.name, 1, 1), message)),
+            );
         }
     }
 }
 
 /// Blank nodes are local to their row.
 fn as_data(mut triple: Triple, row: u128) -> Quad {
-    for term in [&mut triple.subject, &mut triple.object]
-        .into_iter()
-        .filter(|term| term.kind() == bdpl_event::Kind::Blank)
+    for term in
+        [&mut triple.subject, &mut triple.object].into_iter().filter(|term| term.kind() == Kind::Blank)
     {
         *term = Term::blank(&format!("dn{:032x}", Digest::new().number(row as i128).term(term).finish()));
     }

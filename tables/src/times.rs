@@ -9,8 +9,6 @@ use chrono::{
 };
 use chrono_tz::Tz;
 
-use crate::Rules;
-
 const SECOND: i128 = 1_000_000_000;
 
 #[derive(Clone, Debug)]
@@ -38,6 +36,8 @@ pub(crate) struct Times {
     /// Of numbers that are too small to tell their unit by.
     small_unit: Option<i128>,
     pub last: Option<Time>,
+    /// Whether two rows in a row have had one time.
+    has_ties: bool,
     /// What was guessed, until it is taken.
     pub doubt: Option<&'static str>,
 }
@@ -76,6 +76,7 @@ static CLOCKS: Patterns = LazyLock::new(|| {
 static OFFSET: Patterns = LazyLock::new(|| patterns(&["%#z"]));
 
 impl TimeFormat {
+    /// `%Z` is refused, since the library reads a zone's name only to pass over it.
     pub fn new(text: &str) -> Option<Self> {
         Some(match text.to_ascii_lowercase().trim_start_matches("epoch").trim_start_matches(['-', '_']) {
             "" | "s" | "seconds" => Self::Count(SECOND),
@@ -83,7 +84,7 @@ impl TimeFormat {
             "us" | "micros" | "microseconds" => Self::Count(1000),
             "ns" | "nanos" | "nanoseconds" => Self::Count(1),
             "excel" => Self::Spreadsheet,
-            _ => Self::Pattern(items(text).filter(|_| text.contains('%'))?),
+            _ => Self::Pattern(items(text).filter(|_| text.contains('%') && !text.contains("%Z"))?),
         })
     }
 }
@@ -104,9 +105,15 @@ impl Times {
     }
 
     /// `Err` goes on from "this time".
-    pub fn read(&mut self, text: &str, column: &str, rules: &Rules) -> Result<Time, &'static str> {
+    pub fn read(
+        &mut self,
+        text: &str,
+        column: &str,
+        format: Option<&TimeFormat>,
+        zone: Zone,
+    ) -> Result<Time, &'static str> {
         const NO_FIT: &str = "does not fit --time-format";
-        let time = match &rules.time_format {
+        let time = match format {
             Some(TimeFormat::Count(unit)) => Time(scaled(text, *unit).ok_or(NO_FIT)?),
             Some(TimeFormat::Spreadsheet) => {
                 const DAYS_BEFORE_EPOCH: i128 = 25_569;
@@ -115,20 +122,21 @@ impl Times {
                     - DAYS_BEFORE_EPOCH * 86_400_000;
                 let local =
                     i64::try_from(millis).ok().and_then(DateTime::from_timestamp_millis).ok_or(NO_FIT)?;
-                self.place(local.naive_utc(), None, rules.zone)?
+                self.place(local.naive_utc(), None, zone)?
             }
             Some(TimeFormat::Pattern(items)) => {
                 let (local, offset) = by_pattern(text, items).ok_or(NO_FIT)?;
-                self.place(local, offset, rules.zone)?
+                self.place(local, offset, zone)?
             }
-            None if scaled(text, 1).is_some() => self.by_size(text, column, rules.zone)?,
-            None => self.by_spelling(text, rules.zone)?,
+            None if scaled(text, 1).is_some() => self.by_size(text, column, zone)?,
+            None => self.by_spelling(text, zone)?,
         };
         const YEARS_1_TO_9999: std::ops::Range<i128> = -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
         if !YEARS_1_TO_9999.contains(&time.0) {
             return Err("is not in the years 1 to 9999: give its unit with --time-format");
         }
-        Ok(*self.last.insert(time))
+        self.has_ties |= self.last.replace(time) == Some(time);
+        Ok(time)
     }
 
     fn by_size(&mut self, text: &str, column: &str, zone: Zone) -> Result<Time, &'static str> {
@@ -148,7 +156,9 @@ impl Times {
             (_, 8 | 14) if is_calendar(text) => return self.by_spelling(text, zone),
             (_, 10 | 12) if is_first && is_calendar(text) => return Err(UNCLEAR),
             (_, ..=3) if is_first => {
-                self.doubt = Some("is read as seconds since 1970: --time-format gives another unit");
+                self.doubt = Some(
+                    "is read as seconds since 1970: --time-format gives another unit, and --time-column another column",
+                );
                 *self.small_unit.insert(SECOND)
             }
             (_, 9..=10) => SECOND,
@@ -210,9 +220,13 @@ impl Times {
             MappedLocalTime::Single(time) => Ok(time),
             MappedLocalTime::Ambiguous(first, second) => {
                 self.doubt = Some(
-                    "comes twice in its --time-zone, as summer time ends: it is taken as the first that is not before the last row",
+                    "comes twice in its --time-zone, as summer time ends: it is taken as the first that keeps the rows in order",
                 );
-                Ok(if self.last.is_some_and(|last| last > first) { second } else { first })
+                Ok(if self.last.is_some_and(|last| last > first || (last == first && !self.has_ties)) {
+                    second
+                } else {
+                    first
+                })
             }
             MappedLocalTime::None => Err("does not exist in its --time-zone, as summer time begins"),
         }

@@ -237,7 +237,7 @@ fn json_comes_as_lines_an_array_or_an_apis_answer() {
     for text in [
         format!("[\n{one},\n{two},\n]"),
         format!("{one}{two}").replace(", ", ",\n  "),
-        format!(r#"{{"total": 2, "data": [{one}, {two}]}}"#),
+        format!(r#"{{"data": {{"items": [{one}, {two}]}}}}"#),
     ] {
         for found in [read("json", "", &text), read("", "", &text)] {
             found.assert(shown, &[]);
@@ -259,6 +259,50 @@ fn json_comes_as_lines_an_array_or_an_apis_answer() {
         read("jsonl", r#""on_error": "skip""#, &text).assert(shown, &["2: "]);
     }
     read("json", "", &format!("[{one}, {two}")).assert(shown, &["cut short"]);
+}
+
+#[test]
+fn nothing_in_an_odd_shape_is_dropped_in_silence() {
+    let batch = r#"{"device": "d1", "v": 0, "readings": [{"time": "2024-01-01", "v": 1}]}"#;
+    read("json", "", batch).assert("01-01T00:00:00 v=1 device='d1'", &[]);
+    assert!(
+        read("json", "", &batch.replace("\"v\": 0", "\"timestamp\": \"2024-01-02\"")).said[0]
+            .contains("--rows readings")
+    );
+    read("json", "", r#"{"time": ["2024-01-01", "2024-01-02"], "v": [1, 2]}"#)
+        .assert("", &["holds several times"]);
+    read("json", "", r#"{"time": "2024-01-01", "at": {"@id": 1}}"#)
+        .assert("01-01T00:00:00 at=[] %40id=1", &[]);
+    read("csv", "", "word,meaning\nhus,house\ndato,date\n").assert(
+        "1970-01-01T00:00:00 word='hus' meaning='house'|1970-01-01T00:00:00 word='dato' meaning='date'",
+        &["--time-column"],
+    );
+    read("", "", "# logger\nBase station,time\n1,2024-01-01\n")
+        .assert("01-01T00:00:00 Base%20station=1", &["the header"]);
+    read("csv", "", "time,v2024-01-01,a").assert("", &["no row"]);
+    read("csv", r#""time_zone": "Europe/Berlin""#, "time\n2024-10-27 02:00\n2024-10-27 02:00\n")
+        .assert("10-27T00:00:00|10-27T01:00:00", &["twice"]);
+
+    let map = |text: &str| {
+        format!(
+            "\"time_zone\": \"+01:00\", \"map\": \"CONSTRUCT {{ ?s <{}endTime> ?t ; <x:v> ?v }} {{ {text} }}\"",
+            vocab::TYPES
+        )
+    };
+    let cast = map("BIND (IRI(CONCAT('x:', ?v)) AS ?s) BIND (xsd:dateTime(?time) AS ?t)");
+    let rows = "time,v\n2024-01-01T10:00:00,1\n2024-01-01 11:00,2\n2024-01-01 12:00,a b\n";
+    read("csv", &cast, rows)
+        .assert("01-01T09:00:00 v='1'|01-01T10:00:00 v='2'", &["4: this row is left out"]);
+    read("csv", &cast.replace("?time", "?at"), &rows.replace("time,", "at,"))
+        .assert("01-01T09:00:00 v='1'", &["3: the map's :endTime has no value"]);
+    for settings in [map("BIND (1 + ?v AS ?v)"), r#""time_format": "%F %Z""#.to_owned()] {
+        assert!(
+            serde_json::from_str::<Mapping>(&format!("{{{settings}}}"))
+                .unwrap()
+                .compile("", Default::default())
+                .is_err()
+        );
+    }
 }
 
 #[test]

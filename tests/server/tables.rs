@@ -71,10 +71,19 @@ fn a_stream_keeps_its_settings_and_a_request_can_change_them() {
     );
     server
         .folder
-        .write("m.rq", with_prefixes("CONSTRUCT { :e x:name ?name } WHERE { BIND (UCASE(?n) AS ?name) }"))
+        .write(
+            "m.rq",
+            with_prefixes(
+                "CONSTRUCT { :e x:name ?name } WHERE { BIND (UCASE(?n) AS ?name) FILTER (?n < 'x') }",
+            ),
+        )
         .write("M.csv", "time,n\n2024-01-01,a\n");
     server.cli("publish M.csv --map *.csv=m.rq --keep").output();
     server.post("/streams/M/events", "text/csv", "time,n\n2024-01-02,b\n").expect(200);
+    assert_eq!(
+        counts(&server.post("/streams/M/events", "text/csv", "time,n\n2024-01-03,z\n").expect(200).json()),
+        [0, 0]
+    );
     assert_eq!(values(&server.events("M"), "name"), ["A", "B"]);
 }
 
@@ -180,6 +189,14 @@ fn a_trial_is_traced_and_tells_nothing_of_others_streams() {
         let told = trace(id, "SELECT ?a { EVENT ?a { ?x x:amounts ?v } }");
         assert!(told.contains(wanted) && !told.contains("hidden"), "{told}");
     }
+    ada.put("/streams/Quiet", "{}").expect(201);
+    let told = trace(
+        "why",
+        "SELECT ?a { EVENT ?a { ?x x:amont ?v } SEQ NOT EVENT ?n { ?y :stream s:Quiet\\#stream } FOR 'PT1S' }",
+    );
+    assert!(told.contains("did you mean x:amount?"), "{told}");
+    let told = trace("why", "SELECT ?a { EVENT ?a { ?x x:amount ?v } [] x:limit ?v }");
+    assert!(told.contains("not what was loaded later"), "{told}");
     server.folder.write("q.bdpl", with_prefixes("SELECT ?a { EVENT ?a { ?x :stream x:hiden } }"));
     server.cli("query try q.bdpl").assert_says(0, "did you mean <http://example.org/hidden>?");
 }

@@ -23,6 +23,9 @@ fn stream_name(stream: &Term) -> String {
     format!("`{}`", bdpl_event::printable(&vocab::name_of_stream(stream)))
 }
 
+/// What the words of [`unknown_stream`] begin with.
+pub const NO_EVENT_ON: &str = "no event is on the stream";
+
 /// `None` if it is among them.
 pub fn unknown_stream<'a>(wanted: &Streams, known: impl Iterator<Item = &'a Term> + Clone) -> Option<String> {
     let wanted = wanted.listed().filter(|_| !known.clone().any(|stream| wanted.contains(stream)))?;
@@ -37,7 +40,7 @@ pub fn unknown_stream<'a>(wanted: &Streams, known: impl Iterator<Item = &'a Term
         None if names.is_empty() => String::new(),
         None => format!(": the events are on {}", list(known.take(10).map(Term::to_string))),
     };
-    Some(format!("no event is on the stream {}{advice}", list(wanted.iter().map(stream_name))))
+    Some(format!("{NO_EVENT_ON} {}{advice}", list(wanted.iter().map(stream_name))))
 }
 
 impl<'a> Examiner<'a> {

@@ -11,7 +11,7 @@ mod words;
 use bdpl_compiler::{NodeId, Operator, Pairing};
 use bdpl_event::{Event, Survey, Term, vocab};
 use blocks::Examiner;
-pub use blocks::unknown_stream;
+pub use blocks::{NO_EVENT_ON, unknown_stream};
 use foldhash::HashMap;
 use oxrdf::Variable;
 use pairs::{Nearness, misfit};

@@ -27,6 +27,7 @@ pub(crate) enum Data<'a> {
 /// The first step that has no solution.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
+    /// Twice its number, and one more if it fails by a hair.
     pub step: usize,
     pub text: String,
 }
@@ -52,6 +53,7 @@ struct Probe<'a> {
     data: Data<'a>,
     values: &'a [Option<Term>],
     context: &'a Context,
+    is_by_a_hair: std::cell::Cell<bool>,
 }
 
 impl<'a> Steps<'a> {
@@ -68,7 +70,7 @@ impl<'a> Steps<'a> {
 
     /// `None` if there is a solution, or no way to tell.
     pub fn fail(&self, data: Data<'_>, values: &[Option<Term>], context: &Context) -> Option<Failure> {
-        let probe = Probe { steps: self, data, values, context };
+        let probe = Probe { steps: self, data, values, context, is_by_a_hair: false.into() };
         let mut known = Vec::from_iter(
             self.inputs.iter().zip(values).filter_map(|(name, value)| Some((name.clone(), value.clone()?))),
         );
@@ -84,7 +86,7 @@ impl<'a> Steps<'a> {
                 }
                 Step::Other(text) => format!("nothing fits {}", self.words.sparql(text)),
             };
-            return Some(Failure { step: number, text });
+            return Some(Failure { step: 2 * number + usize::from(probe.is_by_a_hair.get()), text });
         }
         None
     }
@@ -190,6 +192,7 @@ impl Probe<'_> {
         let contrast = |wanted: &Option<Term>, found: &[Term]| {
             let wanted = wanted.as_ref()?;
             let alike = found.iter().find_map(|other| Some((other, look_alike(wanted, other)?)));
+            self.is_by_a_hair.set(alike.is_some());
             let near = nearest(wanted, found)
                 .filter(|_| !wanted.is_literal())
                 .map(|near| format!(": did you mean {}?", words.term(near)));
@@ -211,7 +214,12 @@ impl Probe<'_> {
             );
         }
         let subjects = self.others(&start, [true, false, true], 0, most)?;
-        if !subjects.is_empty() {
+        if let Some(value) = subject.as_ref().filter(|subject| subject.is_literal()) {
+            return Some(format!(
+                "{head}: {} is a value, and only a node has properties: find the row by it, as in `[] x:id ?id ; x:name ?name`",
+                words.term(value)
+            ));
+        } else if !subjects.is_empty() {
             return Some(
                 contrast(&subject, &subjects)
                     .map_or(head.clone(), |text| format!("{head}: {holder} has that property for {text}")),
@@ -308,5 +316,16 @@ pub(super) fn explain_condition(
         };
         Some(format!("{text}, which never holds{advice}"))
     });
-    format!("the filter `{}` fails{values}{}", words.sparql(condition), mismatch.unwrap_or_default())
+    let has_no_value = |call: &&Expression| {
+        matches!(call, E::FunctionCall(_, arguments) if arguments.iter().all(|argument| evaluate(argument, known, dialect, context).is_some()))
+            && evaluate(call, known, dialect, context).is_none()
+    };
+    let mut calls =
+        parts(condition).filter_map(|part| if let Part::Expression(call) = part { Some(call) } else { None });
+    let cause = mismatch.or_else(|| {
+        calls
+            .find(has_no_value)
+            .map(|call| format!(": `{}` is an error for such a value", words.sparql(call)))
+    });
+    format!("the filter `{}` fails{values}{}", words.sparql(condition), cause.unwrap_or_default())
 }

@@ -118,8 +118,10 @@ impl Session {
 
     fn publish_messages(&self, messages: &[Publish], source: &Source) -> Result<(), Problem> {
         let (stream, mut publication) = (vocab::stream(&source.stream), Publication::arriving_now());
-        let rules = self
-            .rules_of(Mapping { on_error: None, ..catalogue::mapping_of(&self.platform.store, &stream) })?;
+        // Skipping a bad row would lose it, where rejecting its message keeps all.
+        let mapping = Mapping { on_error: None, ..catalogue::mapping_of(&self.platform.store, &stream) };
+        let (takes_values, rules) =
+            (source.format.is_none() && mapping.columns.is_none(), self.rules_of(mapping)?);
         let most = self.settings().limits.body_bytes;
         for message in messages {
             if message.payload.len() > most {
@@ -130,7 +132,7 @@ impl Session {
                 ));
             }
             let text = decode("message", &message.payload, &rules).0;
-            let value = source.format.is_none().then(|| as_value(&text)).flatten();
+            let value = takes_values.then(|| as_value(&text)).flatten();
             let options = ReadOptions {
                 max_total_bytes: self.most_expanded(usize::MAX),
                 ..self.read_options("message", 0, None)
@@ -143,7 +145,7 @@ impl Session {
             reader.add_column("topic", &message.topic);
             publication.add_read(&mut reader, value.as_deref().unwrap_or(&text), Destined::Only(&stream))?;
         }
-        if messages.is_empty() { Ok(()) } else { self.commit_publication(publication).map(drop) }
+        if publication.events().is_empty() { Ok(()) } else { self.commit_publication(publication).map(drop) }
     }
 
     fn reject(&self, message: &Publish, problem: &Problem, rejects: &Term) -> Result<(), Problem> {

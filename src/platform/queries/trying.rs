@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use bdpl::{EventFormat, Outcome, OutputFormat, Query, Time, Writer, vocab};
+use bdpl::{EventFormat, Outcome, OutputFormat, Query, Time, Writer};
 use bdpl_compiler::Operator;
-use bdpl_engine::{Observer, unknown_stream};
+use bdpl_engine::{NO_EVENT_ON, Observer, unknown_stream};
 use bdpl_sparql::Cancellation;
 
 use super::Registration;
@@ -70,25 +70,37 @@ impl Session {
         }
         if results == 0 {
             lines.push("the query gave no result".to_owned());
-            // The engine has been given only the streams that the query names.
-            let streams = self.stream_names()?;
-            let unknown = plan.nodes.iter().filter_map(|node| match &node.operator {
-                Operator::Block(block) if !block.streams.contains(&vocab::stream_named(&plan.id)) => {
-                    unknown_stream(&block.streams, streams.iter())
-                }
-                _ => None,
-            });
-            let mut causes = Vec::from_iter(unknown);
-            causes.dedup();
             lines.extend(
-                if causes.is_empty() { engine.diagnose(&plan.id) } else { causes }
-                    .iter()
-                    .map(|line| format!("  {line}")),
+                self.causes(&plan, trial, engine.diagnose(&plan.id))?.iter().map(|line| format!("  {line}")),
             );
         } else {
             lines.push(format!("the query gave {results} result{}", if results == 1 { "" } else { "s" }));
         }
         Ok(Answer { media_type: "text/plain", body: (lines.join("\n") + "\n").into() })
+    }
+
+    /// Adds what the engine cannot know, since it is given only the events that the query reads.
+    fn causes(&self, plan: &Query, trial: &Trial, mut causes: Vec<String>) -> Result<Vec<String>, Problem> {
+        let streams = self.stream_names()?;
+        let unknown = plan.nodes.iter().enumerate().find_map(|(id, node)| match &node.operator {
+            Operator::Block(block) if plan.forbidding(id).next().is_none() => {
+                unknown_stream(&block.streams, streams.iter())
+            }
+            _ => None,
+        });
+        let is_limited = trial.query.since.is_some() || trial.until.is_some_and(|time| time < Time::FOREVER);
+        for cause in causes.iter_mut().filter(|cause| cause.trim_start().starts_with(NO_EVENT_ON)) {
+            match &unknown {
+                Some(unknown) => *cause = format!("  {unknown}"),
+                None if is_limited => cause.push_str(", between `since` and `until`"),
+                None => {}
+            }
+        }
+        let reads_statics = plan.reads_statics || causes.iter().any(|cause| cause.contains("static data"));
+        causes.extend(reads_statics.then(|| {
+            "a trial sees the static data as it was at each event, so not what was loaded later".to_owned()
+        }));
+        Ok(causes)
     }
 
     fn plan_for(&self, trial: &Trial) -> Result<Query, Problem> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::numbers::Spelling;
 use super::records::{Scan, scan};
 use crate::rows::Rows;
-use crate::times::is_date;
+use crate::times::{is_clock, is_date};
 
 /// A header lies among so many records.
 const MOST_ABOVE: usize = 30;
@@ -60,7 +60,7 @@ pub(super) fn separator(sample: &[u8], is_last: bool) -> u8 {
     b"\t;|,".iter().copied().min_by_key(score).filter(|best| score(best).0.0 > 0).unwrap_or(b',')
 }
 
-/// The first that has only names, and about as many as the rows have cells. One that names a time column is preferred.
+/// The first that has only names, and about as many as the rows have cells. One with a time column's name above times is preferred.
 pub(super) fn header(records: &[Record], rows: &Rows) -> usize {
     let mut widths = Vec::from_iter(records.iter().skip(1).map(Record::width));
     widths.sort_unstable();
@@ -69,8 +69,16 @@ pub(super) fn header(records: &[Record], rows: &Rows) -> usize {
     let mut fitting = above_data.filter(|(_, record)| {
         record.width() >= usual && 2 * record.filled().count() > usual && !record.is_data()
     });
-    let has_time = |record: &Record| record.filled().any(|name| rows.time_rank(name).is_some());
-    let timed = fitting.clone().find(|(_, record)| has_time(record));
+    let has_time = |(at, record): &(usize, &Record)| {
+        let is_time = |cell: &String| {
+            is_date(cell) || is_clock(cell) || cell.starts_with(|letter: char| letter.is_ascii_digit())
+        };
+        let mut columns = record.cells.iter().enumerate().filter(|(_, name)| rows.time_rank(name).is_some());
+        columns.any(|(column, _)| {
+            records[at + 1..].iter().take(3).any(|below| below.cells.get(column).is_some_and(is_time))
+        })
+    };
+    let timed = fitting.clone().find(has_time);
     // A first line that is as wide as the rows, with nothing but data below it, is no title.
     let is_first = |at: usize| {
         at == 0 || records[..at].iter().all(|above| above.filled().count() < records[at].filled().count())

@@ -253,7 +253,7 @@ impl Table {
                 .ok_or_else(|| rows.error(at.clone(), "this is not UTF-8: give the file's --encoding"))?;
             if !text.is_empty() {
                 let value = column.value_of(&text, &at, &self.convention, rows)?;
-                fields.push(Field { name: column.name.clone(), owner: None, value, at });
+                fields.push(Field { name: column.name.clone(), owner: None, value, is_listed: false, at });
             }
         }
         Ok(())
