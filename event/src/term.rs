@@ -264,6 +264,21 @@ impl TermCache {
         self.share_parts(Parts::typed(text, datatype))
     }
 
+    /// `None` unless it `is_valid`, which is not asked of one that is known.
+    #[inline]
+    pub(crate) fn iri(&mut self, iri: &str, is_valid: impl FnOnce(&str) -> bool) -> Option<Term> {
+        let parts = Parts::new(Kind::Iri, iri, None);
+        match &self.slots[parts.hash as usize % Self::SLOTS] {
+            Some(known) if parts.is(known) => Some(known.clone()),
+            _ => is_valid(iri).then(|| self.share_parts(parts)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, text: &str) -> Term {
+        self.share_parts(Parts::new(Kind::String, text, None))
+    }
+
     #[inline]
     fn share_parts(&mut self, parts: Parts<'_>) -> Term {
         if parts.text.len() > Self::LONGEST_TEXT {

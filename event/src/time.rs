@@ -3,6 +3,7 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
+use chrono::{Datelike, NaiveDate, Timelike};
 use oxsdatatypes::{DateTime, DayTimeDuration, Decimal, Duration};
 
 use crate::{Kind, Term, vocab};
@@ -104,10 +105,46 @@ fn duration_of(nanos: i128) -> DayTimeDuration {
     DayTimeDuration::new(Decimal::from_be_bytes(units.to_be_bytes()))
 }
 
+/// Reads one with a year of four digits and no more than nanoseconds, ten times as fast as the library.
+fn usual_time(text: &[u8]) -> Option<Time> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |number, digit| {
+            digit.is_ascii_digit().then(|| 10 * number + u32::from(digit - b'0'))
+        })
+    };
+    let (head, rest) = text
+        .split_first_chunk::<19>()
+        .filter(|(head, _)| [4, 7, 10, 13, 16].map(|at| head[at]) == *b"--T::")?;
+    let [month, day, hour, minute, second] = [5, 8, 11, 14, 17].map(|at| number(&head[at..at + 2]));
+    let local = NaiveDate::from_ymd_opt(number(&head[..4])? as i32, month?, day?)?
+        .and_hms_opt(hour?, minute?, second?)?;
+    let (nanos, zone) = match rest.strip_prefix(b".") {
+        Some(rest) => {
+            let length = Some(rest.iter().take_while(|byte| byte.is_ascii_digit()).count())
+                .filter(|length| (1..=9).contains(length))?;
+            (number(&rest[..length])? * 10_u32.pow(9 - length as u32), &rest[length..])
+        }
+        None => (0, rest),
+    };
+    let ahead = match *zone {
+        [] | [b'Z'] => 0,
+        [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
+            let minutes = 60 * number(&[h1, h2]).filter(|hours| *hours < 14)?
+                + number(&[m1, m2]).filter(|minutes| *minutes < 60)?;
+            i64::from(minutes) * if sign == b'+' { 60 } else { -60 }
+        }
+        _ => return None,
+    };
+    Some(Time(i128::from(local.and_utc().timestamp() - ahead) * NANOS_PER_SECOND + i128::from(nanos)))
+}
+
 impl FromStr for Time {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
+        if let Some(time) = usual_time(text.as_bytes()) {
+            return Ok(time);
+        }
         // The library overflows on years of many digits, so those never reach it.
         let year_digits = text.trim_start_matches('-').bytes().take_while(u8::is_ascii_digit).count();
         if year_digits > 7 {
@@ -126,9 +163,32 @@ impl FromStr for Span {
     }
 }
 
+/// The library takes longer to spell a time than the engine to match an event, so the years 1678 to 2262 are spelled here.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_date_time().fmt(f)
+        let Ok(time) =
+            i64::try_from(self.0).map(|nanos| chrono::DateTime::from_timestamp_nanos(nanos).naive_utc())
+        else {
+            return self.to_date_time().fmt(f);
+        };
+        let mut text = *b"0000-00-00T00:00:00.000000000Z";
+        let parts = [
+            (4, time.year() as u32),
+            (7, time.month()),
+            (10, time.day()),
+            (13, time.hour()),
+            (16, time.minute()),
+            (19, time.second()),
+            (29, time.nanosecond()),
+        ];
+        for (mut end, mut number) in parts {
+            while number > 0 {
+                (text[end - 1], end, number) = (b'0' + (number % 10) as u8, end - 1, number / 10);
+            }
+        }
+        let end = text[20..29].iter().rposition(|digit| *digit != b'0').map_or(19, |last| 21 + last);
+        text[end] = b'Z';
+        f.write_str(str::from_utf8(&text[..=end]).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -180,6 +240,30 @@ mod tests {
             assert_eq!(text.parse::<Time>().unwrap().to_string(), shown);
         }
         assert_eq!("1970-01-01T00:00:01".parse(), Ok(Time(NANOS_PER_SECOND)));
+    }
+
+    #[test]
+    fn usual_times_are_read_and_spelled_as_the_library_does() {
+        let (mut random, mut read) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..50_000 {
+            let time = Time(
+                i128::from(random.i64(..) / 10_i64.pow(random.u32(0..12))) * 10_i128.pow(random.u32(0..10)),
+            );
+            let spelled = time.to_date_time().to_string();
+            assert_eq!(time.to_string(), spelled);
+            let mut text = spelled
+                .replace('Z', ["Z", "", "+01:30", "-13:59", "+14:00"][random.usize(0..5)])
+                .into_bytes();
+            let at = random.usize(..2 * text.len());
+            text.get_mut(at)
+                .into_iter()
+                .for_each(|byte| *byte = *random.choice(b"0123456789:.-+ZT ").unwrap());
+            if let Some(time) = usual_time(&text) {
+                assert_eq!(Time::from_date_time(str::from_utf8(&text).unwrap().parse().unwrap()), Ok(time));
+                read += 1;
+            }
+        }
+        assert!(read > 10_000);
     }
 
     #[test]

@@ -291,8 +291,10 @@ fn nothing_in_an_odd_shape_is_dropped_in_silence() {
     };
     let cast = map("BIND (IRI(CONCAT('x:', ?v)) AS ?s) BIND (xsd:dateTime(?time) AS ?t)");
     let rows = "time,v\n2024-01-01T10:00:00,1\n2024-01-01 11:00,2\n2024-01-01 12:00,a b\n";
-    read("csv", &cast, rows)
-        .assert("01-01T09:00:00 v='1'|01-01T10:00:00 v='2'", &["4: this row is left out"]);
+    read("csv", &cast, rows).assert(
+        "01-01T09:00:00 v='1'|01-01T10:00:00 v='2'",
+        &["4: `v` has numbers", "4: this row is left out"],
+    );
     read("csv", &cast.replace("?time", "?at"), &rows.replace("time,", "at,"))
         .assert("01-01T09:00:00 v='1'", &["3: the map's :endTime has no value"]);
     for settings in [map("BIND (1 + ?v AS ?v)"), r#""time_format": "%F %Z""#.to_owned()] {
@@ -322,7 +324,12 @@ fn a_bad_event_in_rdf_is_skipped_whole() {
         read("trig", r#""on_error": "skip""#, &text)
             .assert("01-01T00:00:00 v=1|01-01T00:00:00 v=3", &["3: "]);
     }
-    for text in ["<x:2> <x:v> 2 <x:2> .", "rubbish"].map(quads) {
+    for open in ["'2", "<x:2"] {
+        let text = trig("x:v @").replace("@ ; x:u 0", open);
+        read("trig", r#""on_error": "skip""#, &text)
+            .assert("01-01T00:00:00 v=1|01-01T00:00:00 v=3", &["3: "]);
+    }
+    for text in ["<x:2> <x:v> 2 <x:2> .", "rubbish", "<x:2> <x:v> \"2 <x:2> ."].map(quads) {
         read("nq", r#""on_error": "skip""#, &text)
             .assert("01-01T00:00:00 v='1'|01-01T00:00:00 v='3'", &["4: "]);
     }

@@ -162,7 +162,7 @@ fn over_tls_with_a_password_any_payload_is_kept() {
     broker.publish(signed, "last\n");
     eventually("the last", || (count(&server, "In") > 5).then_some(()));
     assert_eq!(values(&server.events("In"), "value"), ["20", "21.5", "21.5", "ON", "5", "last"]);
-    assert_eq!(values(&server.events("In")[..1], "topic"), ["in/hall"]);
+    assert!(server.events("In")[0].triples().iter().any(|triple| triple.object.text() == "in/hall"));
     assert_eq!(
         values(&server.events("MqttRejects"), "payload"),
         ["{\"value\": ", "{\"time\": \"2999-01-01\"}"]

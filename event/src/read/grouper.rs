@@ -1,16 +1,19 @@
 use foldhash::HashMap;
-use oxrdf::{GraphName, Quad, TermRef};
+use oxrdf::{Quad, TermRef};
 
 use super::recent::{Origin, Recent};
 use super::{MissingTime, ReadError, ReadOptions, Skipped, TRIPLE_BYTES, too_much};
 use crate::term::TermCache;
 use crate::vocab::END_TIME;
-use crate::{Defaults, Draft, Event, Term, Time, Triple};
+use crate::{Defaults, Draft, Event, Kind, Term, Time, Triple};
+
+/// `None` is the default graph.
+pub(super) type GraphName = Option<Term>;
 
 /// Gathers quads into events: a run of quads in one graph is an event.
 pub(super) struct Grouper {
     options: ReadOptions,
-    terms: TermCache,
+    pub terms: TermCache,
     open: Option<Graph>,
     /// With `regroup`: every graph so far, and where each name is among them.
     held: Vec<Graph>,
@@ -63,7 +66,7 @@ impl Grouper {
     }
 
     pub fn is_in_named_graph(&self) -> bool {
-        self.open.as_ref().is_some_and(|graph| !graph.name.is_default_graph())
+        self.open.as_ref().is_some_and(|graph| graph.name.is_some())
     }
 
     /// Counts a fault, or gives it back if faults end the reading.
@@ -92,57 +95,77 @@ impl Grouper {
         self.bad_line = Some((line, open));
     }
 
-    pub fn add(&mut self, quad: Quad, origin: Origin, recent: &Recent) -> Result<(), ReadError> {
-        match self.bad_line.take() {
-            Some((_, Some(around))) if around == quad.graph_name && self.open.is_some() => self.spoil(),
-            Some((line, _)) if is_named_in(&quad.graph_name, &line) => {
-                self.spoiled = Some(quad.graph_name.clone())
-            }
-            _ => {}
-        }
-        self.spoiled.take_if(|name| *name != quad.graph_name);
-        if self.spoiled.is_some() {
-            return Ok(());
-        }
-        if self.open.as_ref().is_some_and(|graph| graph.name != quad.graph_name) {
-            self.end_graph(recent)?;
-        }
-        if self.ended_early.take().is_some_and(|name| name == quad.graph_name) {
-            let message = "this graph goes on after a pause in the input, and so is two events: write each event at once";
-            self.warnings.push(ReadError::new(recent.place_in_event(origin, ""), message));
-        }
-        // Most triples have the subject of the one before.
-        let subject = TermRef::from(&quad.subject);
-        let known = self.open.as_ref().and_then(|graph| graph.triples.last()).map(|triple| &triple.subject);
+    /// Takes one that the library has parsed.
+    pub fn add_quad(&mut self, quad: Quad, origin: Origin, recent: &Recent) -> Result<(), ReadError> {
+        // Most have the graph and the subject of the one before.
+        let known = self
+            .open
+            .as_ref()
+            .map(|graph| (graph.name.as_ref(), graph.triples.last().map(|triple| &triple.subject)))
+            .unwrap_or_default();
+        let again = |known: Option<&Term>, term: TermRef<'_>| {
+            known.filter(|known| known.to_rdf() == term).cloned().unwrap_or_else(|| Term::from_rdf(term))
+        };
+        let name = match &quad.graph_name {
+            oxrdf::GraphName::NamedNode(node) => Some(again(known.0, node.into())),
+            oxrdf::GraphName::BlankNode(node) => Some(again(known.0, node.into())),
+            oxrdf::GraphName::DefaultGraph => None,
+        };
+        let subject = again(known.1, (&quad.subject).into());
         let triple = Triple {
-            subject: known
-                .filter(|known| known.to_rdf() == subject)
-                .cloned()
-                .unwrap_or_else(|| self.terms.share(subject)),
+            subject,
             predicate: self.terms.share(&quad.predicate),
             object: self.terms.share(&quad.object),
         };
+        self.add(&name, triple.text_len(), [triple].into_iter(), origin, recent)
+    }
+
+    /// `bytes` is the length of the triples' text.
+    #[inline]
+    pub fn add(
+        &mut self,
+        name: &GraphName,
+        bytes: usize,
+        triples: impl ExactSizeIterator<Item = Triple>,
+        origin: Origin,
+        recent: &Recent,
+    ) -> Result<(), ReadError> {
+        match self.bad_line.take() {
+            Some((_, Some(around))) if around == *name && self.open.is_some() => self.spoil(),
+            Some((line, _)) if is_named_in(name, &line) => self.spoiled = Some(name.clone()),
+            _ => {}
+        }
+        self.spoiled.take_if(|spoiled| spoiled != name);
+        if self.spoiled.is_some() {
+            return Ok(());
+        }
+        if self.open.as_ref().is_some_and(|graph| graph.name != *name) {
+            self.end_graph(recent)?;
+        }
+        if self.ended_early.take().is_some_and(|ended| ended == *name) {
+            let message = "this graph goes on after a pause in the input, and so is two events: write each event at once";
+            self.warnings.push(ReadError::new(recent.place_in_event(origin, ""), message));
+        }
         const EVENT_BYTES: usize = 512;
-        let name_bytes =
-            if let GraphName::NamedNode(name) = &quad.graph_name { name.as_str().len() } else { 0 };
-        let added = triple.text_len()
-            + TRIPLE_BYTES
-            + if self.open.is_none() { EVENT_BYTES + 3 * name_bytes } else { 0 };
-        self.total_bytes = self.total_bytes.saturating_add(added);
+        let own =
+            if self.open.is_none() { EVENT_BYTES + 3 * name.as_ref().map_or(0, Term::text_len) } else { 0 };
+        self.total_bytes = self.total_bytes.saturating_add(bytes + TRIPLE_BYTES * triples.len() + own);
         if self.total_bytes > self.options.max_total_bytes {
             return Err(ReadError::too_large(
                 recent.place_in_event(origin, ""),
                 too_much(self.options.max_total_bytes),
             ));
         }
+        // A whole graph gets just the room that it needs, and one that comes triple by triple a guess.
+        let room = if triples.len() > 1 { triples.len() } else { 8 };
         let graph = self.open.get_or_insert_with(|| Graph {
-            name: quad.graph_name,
+            name: name.clone(),
             origin,
-            triples: Vec::with_capacity(8),
+            triples: Vec::with_capacity(room),
             bytes: 0,
         });
-        graph.bytes += triple.text_len();
-        graph.triples.push(triple);
+        graph.bytes += bytes;
+        graph.triples.extend(triples);
         graph
             .check_size(self.options.max_event_bytes, recent)
             .or_else(|fault| self.skip(fault).map(|()| self.spoil()))
@@ -162,7 +185,7 @@ impl Grouper {
     /// Ends the open graph, and the scope of every name that is no IRI.
     pub fn end_document(&mut self, recent: &Recent) -> Result<(), ReadError> {
         self.end_graph(recent)?;
-        self.held_by_name.remove(&GraphName::DefaultGraph);
+        self.held_by_name.remove(&None);
         self.spoiled = None;
         Ok(())
     }
@@ -190,12 +213,8 @@ impl Grouper {
     }
 
     fn emit(&mut self, graph: Graph, recent: &Recent) -> Result<(), ReadError> {
-        let name = match &graph.name {
-            GraphName::NamedNode(node) => Some(Term::from_rdf(node)),
-            GraphName::BlankNode(node) => Some(Term::from_rdf(node)),
-            GraphName::DefaultGraph => self.options.default_graph.clone(),
-        };
-        let draft = Draft { name, triples: graph.triples };
+        let draft =
+            Draft { name: graph.name.or_else(|| self.options.default_graph.clone()), triples: graph.triples };
         let time = match self.options.missing_time {
             MissingTime::Previous(first) => self.last_time.or(first),
             MissingTime::Fixed(time) => Some(time),
@@ -232,7 +251,8 @@ impl Grouper {
 }
 
 fn is_named_in(graph: &GraphName, line: &str) -> bool {
-    matches!(graph, GraphName::NamedNode(name) if ['>', '#'].iter().any(|end| line.contains(&format!("<{}{end}", name.as_str()))))
+    let iri = graph.as_ref().filter(|name| name.kind() == Kind::Iri);
+    iri.is_some_and(|name| ['>', '#'].iter().any(|end| line.contains(&format!("<{}{end}", name.text()))))
 }
 
 impl Graph {
@@ -240,11 +260,7 @@ impl Graph {
         if self.bytes <= limit {
             return Ok(());
         }
-        let hint = if self.name.is_default_graph() {
-            " (all that is outside named graphs is one event)"
-        } else {
-            ""
-        };
+        let hint = if self.name.is_none() { " (all that is outside named graphs is one event)" } else { "" };
         let message = format!("the event that begins here is larger than the limit of {limit} bytes{hint}");
         Err(ReadError::too_large(recent.place_in_event(self.origin, ""), message))
     }

@@ -6,6 +6,7 @@ mod decode;
 mod format;
 mod grouper;
 mod json_frames;
+mod quick;
 mod reader;
 mod recent;
 mod trig_braces;

@@ -5,6 +5,7 @@ use oxttl::{NQuadsParser, TriGParser, TurtleSyntaxError};
 
 use super::grouper::Grouper;
 use super::json_frames::{Edge, JsonFrames};
+use super::quick::{Quick, Unit};
 use super::recent::{Origin, Recent};
 use super::trig_braces::TriGBraces;
 use super::{EventFormat, ReadError, ReadOptions, Skipped, cause_of};
@@ -35,7 +36,10 @@ pub struct EventReader {
     origin: Origin,
     /// Whether the text so far shows that the open graph is whole.
     is_graph_closed: bool,
-    /// Where the parser began, which is anew after each fault that is skipped.
+    quick: Option<Box<Quick>>,
+    /// Whether the parser has nothing left over from what it was fed, so that it need not get what comes next.
+    is_at_rest: bool,
+    /// The bytes so far that the parser has not had. It is made anew after each fault that is skipped.
     parser_start: u64,
     /// After such a fault in TriG, until the next `}`.
     is_passing_over: bool,
@@ -75,9 +79,17 @@ impl EventReader {
             position: Origin::default(),
             origin: Origin::default(),
             is_graph_closed: false,
+            quick: Some(Box::default()),
+            is_at_rest: format != EventFormat::JsonLd,
             parser_start: 0,
             is_passing_over: false,
         }
+    }
+
+    /// Leaves everything to the library. For holding the two ways equal.
+    #[doc(hidden)]
+    pub fn without_quick_path(self) -> Self {
+        Self { quick: None, ..self }
     }
 
     /// Reads a whole document, and passes over warnings.
@@ -91,9 +103,25 @@ impl EventReader {
     pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), ReadError> {
         self.recent.trim(self.origin.offset);
         self.recent.push(bytes);
-        while !bytes.is_empty() {
+        // The piece may begin or end in the middle of a letter.
+        let (whole, start) =
+            (bytes.len(), bytes.iter().take(3).take_while(|byte| **byte & 0xC0 == 0x80).count());
+        let text = str::from_utf8(&bytes[start..])
+            .or_else(|fault| str::from_utf8(&bytes[start..start + fault.valid_up_to()]))
+            .unwrap_or_default();
+        loop {
+            if let Some(rest) = (whole - bytes.len())
+                .checked_sub(start)
+                .and_then(|at| text.get(at..))
+                .filter(|_| self.is_at_rest)
+            {
+                bytes = &bytes[self.read_quickly(rest)?..];
+            }
+            if bytes.is_empty() {
+                return self.check_progress();
+            }
+            self.is_at_rest = false;
             let (length, edge) = match &mut self.syntax {
-                Syntax::TriG(..) if self.is_passing_over => (memchr::memchr(b'}', bytes), None),
                 Syntax::TriG(_, braces) => (braces.next_brace(bytes), None),
                 Syntax::NQuads(_) => (memchr::memchr2(b'\n', b'\r', bytes), None),
                 Syntax::JsonLd(frames) => {
@@ -106,7 +134,40 @@ impl EventReader {
             self.position.lines_before += count_lines(piece.strip_suffix(b"\r").unwrap_or(piece));
             self.read_piece(piece, length.is_some(), edge)?;
         }
-        self.check_progress()
+    }
+
+    /// Takes graphs or lines for as long as it can, and gives their length.
+    fn read_quickly(&mut self, text: &str) -> Result<usize, ReadError> {
+        let (Some(quick), grouper, mut at) = (self.quick.as_deref_mut(), &mut self.grouper, 0) else {
+            return Ok(0);
+        };
+        let (is_trig, most_bytes) = (matches!(self.syntax, Syntax::TriG(..)), grouper.max_event_bytes());
+        if matches!(&self.syntax, Syntax::TriG(parser, _) if !quick.follow(parser)) {
+            return Ok(0);
+        }
+        while let Some(Unit { origin, length }) = if is_trig {
+            quick.graph(&text[at..], &mut grouper.terms, most_bytes)
+        } else {
+            quick.line(&text[at..], &mut grouper.terms)
+        } {
+            let (before, own) = text.as_bytes()[at..at + length].split_at(origin);
+            let start = self.position.after(before);
+            self.position = if is_trig {
+                start.after(own)
+            } else {
+                Origin { offset: start.offset + length as u64, lines_before: start.lines_before + 1 }
+            };
+            (self.origin, self.is_graph_closed, at) = (self.position, is_trig, at + length);
+            if !quick.triples.is_empty() {
+                grouper.add(&quick.name, quick.bytes, quick.triples.drain(..), start, &self.recent)?;
+            }
+        }
+        // A live input's last event ends in a line break, which must not keep the next from being read here.
+        if is_trig && text[at..].bytes().all(|byte| b" \n".contains(&byte)) {
+            (self.position, at) = (self.position.after(&text.as_bytes()[at..]), text.len());
+        }
+        self.parser_start += at as u64;
+        Ok(at)
     }
 
     /// Says that a live input has nothing more for now, so that its last event need not wait for the next.
@@ -124,8 +185,12 @@ impl EventReader {
     /// Ends the input.
     pub fn finish(&mut self) -> Result<(), ReadError> {
         match &mut self.syntax {
+            Syntax::TriG(_, braces) if self.is_passing_over && braces.is_in_long_string() => {
+                let fault = self.cut_short("a string in three quotes");
+                self.grouper.skip(fault)?;
+            }
             Syntax::TriG(parser, _) => parser.end(),
-            Syntax::NQuads(parser) => parser.end(),
+            Syntax::NQuads(_) => self.begin_line(),
             Syntax::JsonLd(frames) if frames.is_in_document() => {
                 let fault = self.cut_short("a JSON document");
                 self.grouper.skip(fault)?;
@@ -156,27 +221,40 @@ impl EventReader {
     /// A piece runs up to a brace, a line's end or a JSON edge if `is_whole`, else to the end of the bytes.
     fn read_piece(&mut self, piece: &[u8], is_whole: bool, edge: Option<Edge>) -> Result<(), ReadError> {
         match &mut self.syntax {
-            _ if self.is_passing_over => {
-                (self.is_passing_over, self.parser_start, self.origin) =
-                    (!is_whole, self.position.offset, self.position);
+            Syntax::TriG(_, braces) if self.is_passing_over => {
+                braces.take_lacking();
+                self.is_passing_over = !(is_whole && self.ends_with_closing_brace());
+                self.parser_start = self.position.offset;
+                self.origin = if is_whole { self.position } else { self.origin };
                 return Ok(());
             }
-            Syntax::TriG(parser, _) => parser.extend_from_slice(piece),
-            Syntax::NQuads(parser) => parser.extend_from_slice(piece),
+            Syntax::TriG(parser, braces) => {
+                parser.extend_from_slice(piece);
+                // The line may end in the middle of an escape, which is up to ten bytes long.
+                braces.take_lacking().into_iter().for_each(|byte| parser.extend_from_slice(&[byte; 10]));
+            }
+            Syntax::NQuads(_) if is_whole => self.begin_line(),
+            Syntax::NQuads(_) => return Ok(()),
             Syntax::JsonLd(_) => return edge.map_or(Ok(()), |edge| self.read_json_edge(edge)),
         }
         if let Some(error) = self.drain_parser()? {
             let [start, end] =
                 [error.location().start, error.location().end].map(|at| self.parser_start + at.offset);
-            let fault = self.fault(ReadError::new(self.recent.place(start..end), error.message()));
+            let message = match error.message() {
+                "Unexpected end of file" => "the line ends in the middle of a string or an IRI",
+                message => message,
+            };
+            let fault = self.fault(ReadError::new(self.recent.place(start..end), message));
             self.grouper.skip(fault)?;
             self.spoil();
-            self.restart(piece, is_whole);
+            self.restart(is_whole);
             return Ok(());
         }
         if is_whole {
             let is_empty_line = || piece.ends_with(b"\n") && self.ends_with_empty_line();
             self.is_graph_closed |= piece.ends_with(b"}") || is_empty_line();
+            self.is_at_rest =
+                piece.ends_with(if matches!(self.syntax, Syntax::TriG(..)) { b"}" } else { b"\n" });
             self.origin = self.position;
             if piece.ends_with(b"{") {
                 self.origin.offset -= 1;
@@ -185,30 +263,47 @@ impl EventReader {
         Ok(())
     }
 
+    /// Each line of N-Quads gets a parser of its own, so that a quote left open swallows no other line.
+    fn begin_line(&mut self) {
+        let mut parser = NQuadsParser::new().low_level();
+        parser.extend_from_slice(self.unsettled());
+        parser.end();
+        (self.syntax, self.parser_start) = (Syntax::NQuads(Box::new(parser)), self.origin.offset);
+    }
+
     /// Drops the event that a fault lies in.
     fn spoil(&mut self) {
-        let line =
-            &self.recent.since(self.origin.offset)[..(self.position.offset - self.origin.offset) as usize];
         match self.syntax {
-            Syntax::NQuads(_) => self.grouper.spoil_line(String::from_utf8_lossy(line).into_owned()),
+            Syntax::NQuads(_) => {
+                self.grouper.spoil_line(String::from_utf8_lossy(self.unsettled()).into_owned())
+            }
             _ => self.grouper.spoil(),
         }
     }
 
     /// The library's own recovery would give the rest of a bad graph as if it were whole.
-    fn restart(&mut self, piece: &[u8], is_whole: bool) {
-        (self.parser_start, self.origin) = (self.position.offset, self.position);
-        self.syntax = match &self.syntax {
-            Syntax::TriG(old, _) => {
-                let with_prefix =
-                    |new: TriGParser, (name, iri)| new.clone().with_prefix(name, iri).unwrap_or(new);
-                let new = old.prefixes().fold(TriGParser::new(), with_prefix);
-                let new = old.base_iri().and_then(|base| new.clone().with_base_iri(base).ok()).unwrap_or(new);
-                self.is_passing_over = !(is_whole && piece.ends_with(b"}"));
-                Syntax::TriG(Box::new(new.low_level()), TriGBraces::default())
-            }
-            _ => Syntax::NQuads(Box::new(NQuadsParser::new().low_level())),
-        };
+    fn restart(&mut self, is_whole: bool) {
+        self.is_passing_over =
+            matches!(self.syntax, Syntax::TriG(..)) && !(is_whole && self.ends_with_closing_brace());
+        self.parser_start = self.position.offset;
+        self.origin = if self.is_passing_over && !is_whole { self.origin } else { self.position };
+        if let Syntax::TriG(old, _) = &mut self.syntax {
+            let with_prefix =
+                |new: TriGParser, (name, iri)| new.clone().with_prefix(name, iri).unwrap_or(new);
+            let new = old.prefixes().fold(TriGParser::new(), with_prefix);
+            let new = old.base_iri().and_then(|base| new.clone().with_base_iri(base).ok()).unwrap_or(new);
+            **old = new.low_level();
+        }
+    }
+
+    /// Also one at the end of a line that a stray quote has made into a string.
+    fn ends_with_closing_brace(&self) -> bool {
+        self.unsettled().trim_ascii_end().ends_with(b"}")
+    }
+
+    /// What has been fed since the origin.
+    fn unsettled(&self) -> &[u8] {
+        &self.recent.since(self.origin.offset)[..(self.position.offset - self.origin.offset) as usize]
     }
 
     fn ends_with_empty_line(&self) -> bool {
@@ -226,7 +321,7 @@ impl EventReader {
                 Syntax::JsonLd(_) => None,
             };
             match next {
-                Some(Ok(quad)) => self.grouper.add(quad, self.origin, &self.recent)?,
+                Some(Ok(quad)) => self.grouper.add_quad(quad, self.origin, &self.recent)?,
                 Some(Err(error)) => return Ok(Some(error)),
                 None => return Ok(None),
             }
@@ -262,7 +357,7 @@ impl EventReader {
         let mut is_empty = true;
         for quad in parser.for_slice(text) {
             match quad {
-                Ok(quad) => self.grouper.add(quad, self.origin, &self.recent)?,
+                Ok(quad) => self.grouper.add_quad(quad, self.origin, &self.recent)?,
                 Err(error) => {
                     let fault = error.location().map_or(0..1, |fault| fault.start.offset..fault.end.offset);
                     let place = self.recent.place(start + fault.start..start + fault.end);

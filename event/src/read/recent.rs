@@ -20,6 +20,13 @@ pub(super) struct Origin {
     pub lines_before: u64,
 }
 
+impl Origin {
+    #[inline]
+    pub fn after(self, text: &[u8]) -> Self {
+        Self { offset: self.offset + text.len() as u64, lines_before: self.lines_before + count_lines(text) }
+    }
+}
+
 const KEPT_BYTES: usize = 128 << 10;
 
 impl Recent {

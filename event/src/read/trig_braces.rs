@@ -5,6 +5,7 @@
 pub(super) struct TriGBraces {
     state: State,
     is_escaped: bool,
+    lacking: Option<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -28,15 +29,24 @@ enum State {
 }
 
 impl TriGBraces {
-    /// Reads up to and including the next brace, and gives its index.
+    /// Reads up to and including the next brace, or the end of a line that leaves a string or an IRI open, and gives its index.
     pub fn next_brace(&mut self, bytes: &[u8]) -> Option<usize> {
         bytes.iter().position(|byte| self.is_brace(*byte))
+    }
+
+    /// The quote or `>` that the line just read lacks. The parser waits for one before it tells of the fault.
+    pub fn take_lacking(&mut self) -> Option<u8> {
+        self.lacking.take()
+    }
+
+    pub fn is_in_long_string(&self) -> bool {
+        matches!(self.state, State::LongString { .. })
     }
 
     #[inline]
     fn is_brace(&mut self, byte: u8) -> bool {
         use State::{Between, Comment, Iri, LongString, Opening, ShortString};
-        if std::mem::take(&mut self.is_escaped) {
+        if std::mem::take(&mut self.is_escaped) && byte != b'\n' {
             return false;
         }
         if let Opening { quote, count } = self.state
@@ -51,8 +61,11 @@ impl TriGBraces {
             (Between, b'#') => Comment,
             (Between, b'"' | b'\'') => Opening { quote: byte, count: 1 },
             (Iri, b'>') | (Comment, b'\n' | b'\r') => Between,
-            // It is a fault, which must not hide the braces of the events after it.
-            (Iri | ShortString { .. }, b'\n') => Between,
+            (open @ (Iri | ShortString { .. }), b'\n') => {
+                (self.state, self.lacking) =
+                    (Between, Some(if let ShortString { quote } = open { quote } else { b'>' }));
+                return true;
+            }
             (Opening { quote, count: 1 }, _) => Opening { quote, count: 2 },
             (Opening { quote, .. }, _) => LongString { quote, closing: 0 },
             (ShortString { quote } | LongString { quote, closing: 2 }, _) if byte == quote => Between,

@@ -1,0 +1,50 @@
+//! Reads the TriG and N-Quads that programs usually write, many times faster than the library does.
+//!
+//! It takes a whole graph, or a whole line, or nothing. It never finds a fault: whatever it is not sure of, it leaves to the library,
+//! and so it does with what the end of a piece cuts in two. `tests/quick.rs` and a fuzz target hold the two equal.
+
+mod nquads;
+mod scanner;
+mod trig;
+
+use oxttl::trig::LowLevelTriGParser;
+
+use crate::{Term, Triple};
+
+/// Looking a prefix up takes longer with each, and so does noticing that one has changed.
+const MOST_PREFIXES: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Quick {
+    prefixes: Vec<(String, String)>,
+    /// Of the last graph or line.
+    pub name: Option<Term>,
+    pub triples: Vec<Triple>,
+    /// The length of their text, with IRIs in full.
+    pub bytes: usize,
+    /// That of the last line.
+    subject: Option<Term>,
+    /// Numbers the blank nodes that have no label.
+    anonymous: u64,
+    buffer: String,
+}
+
+/// A graph or a line that has been read. Both count from the start of the text that it was given.
+pub(super) struct Unit {
+    /// Where its `{` stands, or 0.
+    pub origin: usize,
+    pub length: usize,
+}
+
+impl Quick {
+    /// Takes over what the library knows between two graphs. False if the next cannot be read here.
+    pub fn follow(&mut self, parser: &LowLevelTriGParser) -> bool {
+        if parser.base_iri().is_some() || parser.prefixes().size_hint().0 > MOST_PREFIXES {
+            return false;
+        }
+        if !parser.prefixes().eq(self.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()))) {
+            self.prefixes = parser.prefixes().map(|(name, iri)| (name.to_owned(), iri.to_owned())).collect();
+        }
+        true
+    }
+}

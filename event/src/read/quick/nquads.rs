@@ -1,0 +1,51 @@
+//! A line of N-Quads.
+
+use super::scanner::{Scanner, is_iri};
+use super::{Quick, Unit};
+use crate::term::TermCache;
+use crate::{Kind, Term, Triple};
+
+impl Quick {
+    pub fn line(&mut self, text: &str, terms: &mut TermCache) -> Option<Unit> {
+        let mut scanner = Scanner { text, at: 0, terms, prefixes: &[], buffer: &mut self.buffer };
+        let subject = node(&mut scanner, &mut self.subject)?.clone();
+        let predicate = (after_spaces(&mut scanner)? == b'<').then(|| scanner.iri(true))??;
+        let object = match after_spaces(&mut scanner)? {
+            b'"' => scanner.literal(),
+            b'_' => scanner.labelled(),
+            _ => scanner.iri(true),
+        }?;
+        match after_spaces(&mut scanner)? {
+            b'.' => self.name = None,
+            _ => _ = node(&mut scanner, &mut self.name)?,
+        }
+        (after_spaces(&mut scanner)? == b'.').then(|| scanner.at += 1)?;
+        (scanner.eat("\n") || scanner.eat("\r\n")).then_some(())?;
+        let triple = Triple { subject, predicate, object };
+        self.bytes = triple.text_len();
+        self.triples.clear();
+        self.triples.push(triple);
+        Some(Unit { origin: 0, length: scanner.at })
+    }
+}
+
+#[inline]
+fn after_spaces(scanner: &mut Scanner<'_>) -> Option<u8> {
+    while matches!(scanner.peek()?, b' ' | b'\t') {
+        scanner.at += 1;
+    }
+    scanner.peek()
+}
+
+/// A subject or a graph's name, which most lines have the same as the `last`.
+#[inline]
+fn node<'t>(scanner: &mut Scanner<'_>, last: &'t mut Option<Term>) -> Option<&'t Term> {
+    if scanner.peek()? != b'<' {
+        return Some(last.insert(scanner.labelled()?));
+    }
+    let iri = scanner.bracketed()?;
+    if !last.as_ref().is_some_and(|last| last.kind() == Kind::Iri && last.text() == iri) {
+        *last = Some(is_iri(iri).then(|| Term::iri(iri))?);
+    }
+    last.as_ref()
+}

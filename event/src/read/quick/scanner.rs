@@ -1,0 +1,235 @@
+//! The terms of TriG and N-Quads. Each method gives `None` for what it does not know, and the scanner is then of no more use.
+
+use crate::term::TermCache;
+use crate::{Term, vocab};
+
+pub(super) struct Scanner<'a> {
+    pub text: &'a str,
+    pub at: usize,
+    pub terms: &'a mut TermCache,
+    pub prefixes: &'a [(String, String)],
+    pub buffer: &'a mut String,
+}
+
+/// What a byte may be part of.
+const NAME: u8 = 1;
+const HOST: u8 = 2;
+const PATH: u8 = 4;
+
+static CLASSES: [u8; 256] = {
+    let (mut classes, mut byte) = ([0; 256], 0_u8);
+    while byte < 128 {
+        classes[byte as usize] = match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' => NAME | HOST | PATH,
+            b'_' => NAME | PATH,
+            b'.' => HOST | PATH,
+            b'/' | b':' | b'~' | b'=' | b'&' | b'?' | b'+' | b',' | b'@' => PATH,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    classes
+};
+
+#[inline]
+fn run_of(class: u8, bytes: &[u8]) -> usize {
+    bytes.iter().position(|byte| CLASSES[*byte as usize] & class == 0).unwrap_or(bytes.len())
+}
+
+/// The usual ones are told without the library.
+pub(super) fn is_iri(iri: &str) -> bool {
+    // With no early exit, this is vectorised.
+    let is_path = |part: &[u8]| part.iter().fold(PATH, |class, byte| class & CLASSES[*byte as usize]) != 0;
+    let is_usual = iri.strip_prefix("http://").or(iri.strip_prefix("https://")).is_some_and(|rest| {
+        let rest = &rest.as_bytes()[run_of(HOST, rest.as_bytes())..];
+        let (path, fragment) =
+            memchr::memrchr(b'#', rest).map_or((rest, &[][..]), |at| (&rest[..at], &rest[at + 1..]));
+        path.first().is_none_or(|byte| *byte == b'/') && is_path(path) && is_path(fragment)
+    });
+    is_usual || oxrdf::NamedNodeRef::new(iri).is_ok()
+}
+
+impl<'a> Scanner<'a> {
+    #[inline]
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<u8> {
+        self.rest().first().copied()
+    }
+
+    /// Passes over white space and comments, and gives the next byte.
+    #[inline]
+    pub fn next_token(&mut self) -> Option<u8> {
+        loop {
+            match self.peek()? {
+                b' ' | b'\n' | b'\t' | b'\r' => self.at += 1,
+                b'#' => self.at += memchr::memchr2(b'\n', b'\r', self.rest())?,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn eat(&mut self, word: &str) -> bool {
+        let is_there = self.rest().starts_with(word.as_bytes());
+        self.at += if is_there { word.len() } else { 0 };
+        is_there
+    }
+
+    /// A word or a number must not go on in a way that only the library knows.
+    #[inline]
+    fn end_word(&self) -> Option<()> {
+        matches!(
+            self.rest(),
+            [b' ' | b'\n' | b'\t' | b'\r' | b';' | b',' | b']' | b'}' | b'{', ..]
+                | [b'.', b' ' | b'\n' | b'\t' | b'\r' | b'}', ..]
+        )
+        .then_some(())
+    }
+
+    #[inline]
+    fn take(&mut self, length: usize) -> Option<&'a str> {
+        self.at += length;
+        self.text.get(self.at - length..self.at)
+    }
+
+    /// What lies between `<` and `>`, unchecked.
+    #[inline]
+    pub fn bracketed(&mut self) -> Option<&'a str> {
+        self.at += 1;
+        let iri = self.take(memchr::memchr(b'>', self.rest())?)?;
+        self.at += 1;
+        Some(iri)
+    }
+
+    /// One that `recurs` is shared. Ids seldom do, and would only push others out.
+    #[inline]
+    pub fn iri(&mut self, recurs: bool) -> Option<Term> {
+        let iri = if self.peek()? == b'<' {
+            self.bracketed()?
+        } else {
+            self.prefixed_name().map(|()| self.buffer.as_str())?
+        };
+        if recurs { self.terms.iri(iri, is_iri) } else { is_iri(iri).then(|| Term::iri(iri)) }
+    }
+
+    /// Leaves it in the buffer, in full.
+    #[inline]
+    fn prefixed_name(&mut self) -> Option<()> {
+        let prefix = self.take(run_of(NAME, self.rest()))?;
+        let (_, namespace) = self.prefixes.iter().find(|(name, _)| name == prefix)?;
+        self.eat(":").then_some(()).filter(|()| !matches!(self.peek(), Some(b'-' | b'.')))?;
+        self.buffer.clear();
+        self.buffer.push_str(namespace);
+        loop {
+            let part = self.take(run_of(NAME, self.rest()))?;
+            self.buffer.push_str(part);
+            match self.rest() {
+                [b'\\', letter @ (b'#' | b'/'), ..] => {
+                    self.buffer.push(char::from(*letter));
+                    self.at += 2;
+                }
+                [b'.', next, ..] if next.is_ascii_alphanumeric() => {
+                    self.buffer.push('.');
+                    self.at += 1;
+                }
+                _ => return self.end_word(),
+            }
+        }
+    }
+
+    pub fn labelled(&mut self) -> Option<Term> {
+        self.eat("_:")
+            .then_some(())
+            .filter(|()| self.peek().is_some_and(|byte| byte.is_ascii_alphanumeric()))?;
+        let label = self.take(run_of(NAME, self.rest()))?;
+        self.end_word().map(|()| Term::blank(label))
+    }
+
+    /// At its opening quote.
+    #[inline]
+    pub fn literal(&mut self) -> Option<Term> {
+        let quote = self.peek().filter(|quote| !self.rest().starts_with(&[*quote; 3]))?;
+        self.at += 1;
+        let plain = self.unescaped_part(quote)?;
+        let unescaped = if self.peek()? == quote { None } else { Some(self.unescape(plain, quote)?) };
+        let text = unescaped.as_deref().unwrap_or(plain);
+        self.at += 1;
+        if self.eat("^^") {
+            let datatype = self.iri(true).filter(|datatype| *datatype != *vocab::RDF_LANG_STRING)?;
+            Some(if datatype == *vocab::XSD_DATE_TIME {
+                Term::typed(text, &datatype)
+            } else {
+                self.terms.typed(text, &datatype)
+            })
+        } else if self.eat("@") {
+            let length = self.rest().iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+            let language = self.take(length).filter(|language| (2..=3).contains(&language.len()))?;
+            self.end_word().map(|()| {
+                self.terms.share(oxrdf::LiteralRef::new_language_tagged_literal_unchecked(text, language))
+            })
+        } else {
+            // Two quotes at the end of a piece may yet become three.
+            self.peek().map(|_| self.terms.string(text))
+        }
+    }
+
+    #[inline]
+    fn unescaped_part(&mut self, quote: u8) -> Option<&'a str> {
+        let part = self.take(memchr::memchr2(quote, b'\\', self.rest())?)?;
+        memchr::memchr2(b'\n', b'\r', part.as_bytes()).is_none().then_some(part)
+    }
+
+    fn unescape(&mut self, start: &str, quote: u8) -> Option<String> {
+        let mut text = start.to_owned();
+        while self.eat("\\") {
+            text.push(match self.take(1)? {
+                "n" => '\n',
+                "r" => '\r',
+                "t" => '\t',
+                "u" => char::from_u32(
+                    self.take(4)?.chars().try_fold(0, |code, digit| Some(16 * code + digit.to_digit(16)?))?,
+                )?,
+                same @ ("\"" | "'" | "\\") => same.chars().next()?,
+                _ => return None,
+            });
+            text.push_str(self.unescaped_part(quote)?);
+        }
+        Some(text)
+    }
+
+    #[inline]
+    pub fn number(&mut self) -> Option<Term> {
+        let (start, mut datatype) = (self.at, &vocab::XSD_INTEGER);
+        self.signed_digits()?;
+        if matches!(self.rest(), [b'.', b'0'..=b'9', ..]) {
+            (self.at, datatype) = (self.at + 1, &vocab::XSD_DECIMAL);
+            self.signed_digits()?;
+        }
+        if self.eat("e") || self.eat("E") {
+            datatype = &vocab::XSD_DOUBLE;
+            self.signed_digits()?;
+        }
+        self.end_word().map(|()| self.terms.typed(&self.text[start..self.at], datatype))
+    }
+
+    #[inline]
+    fn signed_digits(&mut self) -> Option<()> {
+        self.at += usize::from(matches!(self.peek()?, b'+' | b'-'));
+        let length = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += length;
+        (length > 0).then_some(())
+    }
+
+    /// Unlike the others, it leaves the scanner as it was if the word is not there.
+    #[inline]
+    pub fn keyword(&mut self, word: &str) -> bool {
+        let start = self.at;
+        let is_there = self.eat(word) && self.end_word().is_some();
+        self.at = if is_there { self.at } else { start };
+        is_there
+    }
+}
