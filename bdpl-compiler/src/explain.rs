@@ -13,6 +13,12 @@ use crate::{
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.written().explain(f)
+    }
+}
+
+impl Plan {
+    fn explain(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "query {}", printable(&self.id))?;
         writeln!(f, "  reads   {}", self.reads)?;
         if let Some(historic) = self.historic.as_ref().filter(|historic| historic.streams != Streams::NONE) {

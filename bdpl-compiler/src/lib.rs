@@ -7,6 +7,7 @@ mod diagnostic;
 mod explain;
 mod plain;
 mod plan;
+mod sharing;
 mod syntax;
 
 pub use analysis::Mention;
@@ -15,8 +16,9 @@ pub use plain::{ContentFilter, is_update, parse_filter, parse_query, parse_updat
 pub use plan::{
     Block, Calendar, Case, Change, Deadline, Effect, End, Filter, Forbidden, Form, Frame, Grouping, Historic,
     Length, Node, NodeId, Operator, Options, Output, Pairing, Piece, Plan, Policy, Quantifier, Regex, Repeat,
-    Stage, Streams, Summary, TimeSource, Window,
+    Shape, Stage, Streams, Summary, TimeSource, Window,
 };
+pub use sharing::Pool;
 
 /// What a query's text may hold. Anything more is refused before it is parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,11 @@ pub struct QueryLimits {
     pub depth: usize,
     /// BDPL's and SPARQL's together.
     pub operators: usize,
+}
+
+impl QueryLimits {
+    /// For a text that has been within the limits once.
+    pub const NONE: Self = Self { bytes: usize::MAX, depth: usize::MAX, operators: usize::MAX };
 }
 
 impl Default for QueryLimits {
@@ -43,10 +50,21 @@ impl Default for QueryLimits {
 /// assert!(error.to_string().starts_with("q.bdpl:1:26: the prefix `dc:` is not declared"));
 /// ```
 pub fn compile(id: &str, file: &str, text: &str, limits: QueryLimits) -> Result<Plan, Diagnostic> {
+    compile_and(id, file, text, limits, |plan| sharing::share(plan, text))
+}
+
+/// `finish` runs on a stack that is large enough for the plan.
+fn compile_and(
+    id: &str,
+    file: &str,
+    text: &str,
+    limits: QueryLimits,
+    finish: impl FnOnce(Plan) -> Plan,
+) -> Result<Plan, Diagnostic> {
     let source = syntax::Source::scan(file, text.strip_prefix('\u{FEFF}').unwrap_or(text), limits)?;
     bdpl_sparql::algebra::with_stack_for(256 + source.tokens.len(), || {
         let (fragments, query) = syntax::parse(&source)?;
-        analysis::analyse(id, &fragments, query)
+        analysis::analyse(id, &fragments, query).map(finish)
     })
 }
 

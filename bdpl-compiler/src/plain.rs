@@ -1,17 +1,21 @@
 //! SPARQL with no event pattern around it, under the same limits and with the same messages as BDPL.
 
 use bdpl_sparql::algebra::with_stack_for;
-use bdpl_sparql::{Dialect, Typing};
+use bdpl_sparql::{Constants, Dialect, Typing};
+use spargebra::algebra::GraphPattern;
 use spargebra::{Query, Update};
 
 use crate::analysis::confine_graphs;
+use crate::sharing::Lifter;
 use crate::syntax::{Fragments, Source, Text, Tokens, prologue};
-use crate::{Block, Diagnostic, QueryLimits, Streams};
+use crate::{Diagnostic, QueryLimits};
 
 /// A group pattern to test events with.
 #[derive(Clone, Debug)]
 pub struct ContentFilter {
-    pub block: Block,
+    /// With [parameters](bdpl_sparql::algebra::parameter) for the `constants`, as in a [`Shape`](crate::Shape).
+    pub pattern: GraphPattern,
+    pub constants: Constants,
     pub dialect: Dialect,
 }
 
@@ -57,15 +61,9 @@ pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<Conte
         if let Some(at) = source.find(tokens.clone(), &["GRAPH", "HISTORIC", "SERVICE"]) {
             return Err(source.error(at, "a filter reads one event: expected no GRAPH, HISTORIC or SERVICE"));
         }
-        let pattern = fragments.group(tokens.clone(), false)?;
-        let block = Block {
-            id: None,
-            pattern,
-            streams: Streams::All,
-            previous: Vec::new(),
-            text: source.excerpt(tokens),
-        };
-        Ok(ContentFilter { block, dialect: fragments.dialect.clone() })
+        let (mut pattern, mut lifter) = (fragments.group(tokens, false)?, Lifter::default());
+        lifter.block(&mut pattern, &fragments.dialect);
+        Ok(ContentFilter { pattern, constants: lifter.finish(&[]), dialect: fragments.dialect.clone() })
     })
 }
 

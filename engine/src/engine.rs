@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use bdpl_compiler::{Operator, Plan, Streams, TimeSource};
+use bdpl_compiler::{Operator, Plan, Pool, Streams, TimeSource};
 use bdpl_event::{Event, Firing, Lineage, Span, Time};
 use bdpl_sparql::Context;
 use foldhash::HashMap;
@@ -12,7 +12,7 @@ use crate::agenda::{Agenda, Cause, Delivery, Task, Way};
 use crate::clocks::{Clocks, Drive, Reading};
 use crate::index::{BlockIndex, Candidate};
 use crate::program::Program;
-use crate::query::{Query, Scratch, Sighting, State, Tally, Turn};
+use crate::query::{Filed, Query, Scratch, Sighting, State, Tally, Turn};
 use crate::statics::Knowledge;
 use crate::timers::MOMENT;
 use crate::{Guard, Limits, Notice, Observer, Output, Statics, Suspension};
@@ -37,6 +37,8 @@ pub struct Engine {
     pub(crate) conduct: Conduct,
     pub(crate) queries: Slab<Query>,
     by_id: HashMap<String, usize>,
+    /// By the address of the shape.
+    programs: Pool<Program>,
     index: BlockIndex,
     pub(crate) clocks: Clocks,
     agenda: Agenda,
@@ -124,10 +126,7 @@ impl Engine {
 
     /// Those of the queries that are not suspended.
     pub fn running(&self) -> impl Iterator<Item = &Arc<Plan>> {
-        self.queries
-            .iter()
-            .filter(|(_, query)| query.suspension.is_none())
-            .map(|(_, query)| &query.program.plan)
+        self.queries.iter().filter(|(_, query)| query.suspension.is_none()).map(|(_, query)| &query.plan)
     }
 
     /// Suspends a query, unless it is already. The next poll tells of it.
@@ -158,20 +157,12 @@ impl Engine {
         }
         self.tally.last_serial += 1;
         let (slot, serial) = (self.queries.vacant_key(), rank.unwrap_or(self.tally.last_serial));
-        let program = Arc::new(Program::new(plan.clone()));
-        let anchors = (0..).zip(&plan.nodes).filter_map(|(node, planned)| {
-            let candidate = Candidate { serial, node, query: slot as u32 };
-            match &planned.operator {
-                // What a block asks for may only be entailed.
-                Operator::Block(block) if plan.options.reasons => {
-                    Some((node, self.index.insert_on(&block.streams, candidate)))
-                }
-                Operator::Block(block) => Some((node, self.index.insert(block, candidate))),
-                Operator::Every(_) => Some((node, self.index.insert_on(&Streams::All, candidate))),
-                _ => None,
-            }
-        });
-        let anchors = anchors.collect();
+        let address = Arc::as_ptr(&plan.shape) as u64;
+        let known = self.programs.find(address, |known| Arc::ptr_eq(&known.shape, &plan.shape));
+        let program = known.unwrap_or_else(|| self.programs.add(address, Program::new(plan.shape.clone())));
+        for (node, demands) in program.entrances() {
+            self.index.insert(demands, &plan.constants, Candidate { serial, node, query: slot as u32 });
+        }
         let (results, cases) = (&program.results, &program.results.cases);
         let could_hear_itself = plan.reads == Streams::All
             && cases.iter().any(|(template, _)| results.is_grouped || template.may_set_time());
@@ -193,10 +184,12 @@ impl Engine {
         );
         self.by_id.insert(plan.id.clone(), slot);
         Ok(self.queries.insert(Query {
-            state: State::new(&program),
+            state: State::new(&program, &plan),
+            plan,
             program,
             serial,
-            anchors,
+            filed: Filed::All,
+            names: None,
             suspension: None,
         }))
     }
@@ -207,7 +200,7 @@ impl Engine {
         self.completed.retain(|completed| completed.query != slot);
         self.stop(slot);
         self.clocks.leave(slot);
-        self.static_readers -= usize::from(self.queries.remove(slot).program.plan.reads_statics);
+        self.static_readers -= usize::from(self.queries.remove(slot).plan.reads_statics);
         true
     }
 
@@ -320,7 +313,7 @@ impl Engine {
         }
         for blocks in candidates.chunk_by(|a, b| a.serial == b.serial) {
             let query = blocks[0].query as usize;
-            let Program { plan, leaves, .. } = &*self.queries[query].program;
+            let Query { plan, program, .. } = &self.queries[query];
             let serial = Some(blocks[0].serial);
             let must_name = is_named_only || author == serial;
             if seen_by == serial
@@ -335,7 +328,7 @@ impl Engine {
                 position,
             };
             let occasion = Occasion { cause, arrival, ..Occasion::default() };
-            if leaves.is_empty() {
+            if program.leaves.is_empty() {
                 self.take_turn(query, occasion, |turn| {
                     blocks.iter().try_for_each(|block| turn.offer(block.node as usize, sighting))
                 });
@@ -363,14 +356,26 @@ impl Engine {
                 blocks.binary_search_by_key(&node, |block| block.node as usize).is_ok()
             }),
         });
-        // EVERY needs just the first event.
-        let Query { anchors, state, program, serial, .. } = &mut self.queries[slot];
-        let is_done = |(node, _): &mut (u32, _)| {
-            state.has_begun && matches!(program.plan.nodes[*node as usize].operator, Operator::Every(_))
-        };
-        for (node, anchor) in anchors.extract_if(.., is_done) {
-            self.index.remove(&anchor, Candidate { serial: *serial, node, query: slot as u32 });
+        if self.queries[slot].state.has_begun && self.queries[slot].filed == Filed::All {
+            self.unfile(slot, Filed::Blocks);
         }
+    }
+
+    /// Takes a query's entrances out of the index, but for those that are to be `left`.
+    fn unfile(&mut self, slot: usize, left: Filed) {
+        let Query { plan, program, serial, filed, .. } = &mut self.queries[slot];
+        for (node, demands) in program.entrances() {
+            let is_block = matches!(plan.nodes[node as usize].operator, Operator::Block(_));
+            let is_in = |filed: Filed| filed == Filed::All || (filed == Filed::Blocks && is_block);
+            if is_in(*filed) && !is_in(left) {
+                self.index.remove(
+                    demands,
+                    &plan.constants,
+                    Candidate { serial: *serial, node, query: slot as u32 },
+                );
+            }
+        }
+        *filed = left;
     }
 
     /// Lets a query match, and queues what it completes. One that goes past a budget is suspended.
@@ -391,23 +396,25 @@ impl Engine {
             );
         }
         while let Some(notice) = self.scratch.notices.pop() {
-            self.outbox.push_back(Output::Notice { query: self.queries[query].program.plan.clone(), notice });
+            self.outbox.push_back(Output::Notice { query: self.queries[query].plan.clone(), notice });
         }
     }
 
     #[inline]
     pub(crate) fn turn(&mut self, query: usize, occasion: Occasion) -> Turn<'_> {
-        let Query { program, state, serial, .. } = &mut self.queries[query];
+        let Query { plan, program, state, serial, .. } = &mut self.queries[query];
         let clock = self.clocks.of(query);
         let now = state.fired_until.map_or(clock.reading.time, |fired| fired.max(clock.reading.time));
         let (mut context, mut schema) = (Context::new(now, state.entropy, self.limits.steps), None);
         if self.static_readers > 0
-            && program.plan.reads_statics
-            && let Some(known) = self.knowledge.of(&program.plan)
+            && plan.reads_statics
+            && let Some(known) = self.knowledge.of(plan)
         {
             (context.statics, schema) = (Some(known.0), known.1);
         }
+        context.constants = plan.constants.clone();
         Turn {
+            plan,
             context,
             schema,
             position: if program.has_own_positions { state.own_position } else { self.tally.position },
@@ -431,19 +438,14 @@ impl Engine {
         self.stop(slot);
         let query = &mut self.queries[slot];
         query.suspension = Some(suspension.clone());
-        self.outbox.push_back(Output::Notice {
-            query: query.program.plan.clone(),
-            notice: Notice::Suspended(suspension),
-        });
+        self.outbox
+            .push_back(Output::Notice { query: query.plan.clone(), notice: Notice::Suspended(suspension) });
     }
 
     /// Frees a query's state, and keeps events from reaching it.
     pub(crate) fn stop(&mut self, slot: usize) {
         self.turn(slot, Occasion::default()).clear();
-        let query = &mut self.queries[slot];
-        for (node, anchor) in std::mem::take(&mut query.anchors) {
-            self.index.remove(&anchor, Candidate { serial: query.serial, node, query: slot as u32 });
-        }
+        self.unfile(slot, Filed::None);
     }
 }
 

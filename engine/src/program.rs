@@ -1,20 +1,21 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use bdpl_compiler::{Deadline, Filter, Node, NodeId, Operator, Plan, Summary};
+use bdpl_compiler::{Deadline, Filter, Node, NodeId, Operator, Shape, Streams, Summary};
 use bdpl_sparql::Expr;
 use bdpl_sparql::algebra::{Variables, mentioned, with_stack_for};
 use oxrdf::Variable;
 use spargebra::algebra::Expression;
 
+use crate::index::Demands;
 use crate::results::Results;
 use crate::rules::{Rule, Switch};
 use crate::store::Key;
 use crate::timers::Rank;
 
-/// All of a query that never changes: its plan, with variables turned into slots and expressions into code.
+/// What runs the queries of one shape: that, with variables turned into slots and expressions into code.
 #[derive(Debug)]
 pub(crate) struct Program {
-    pub plan: Arc<Plan>,
+    pub shape: Arc<Shape>,
     /// By node.
     pub rules: Vec<Rule>,
     pub stores: Vec<StoreSpec>,
@@ -68,36 +69,46 @@ pub(crate) struct Horizon {
 }
 
 impl Program {
-    pub fn new(plan: Arc<Plan>) -> Self {
+    pub fn new(shape: Arc<Shape>) -> Self {
         with_stack_for(1024, || {
-            let variables = carried_variables(&plan);
-            let mut builder = Builder { plan: &plan, variables, stores: Vec::new(), switches: Vec::new() };
-            let rules: Vec<Rule> = (0..plan.nodes.len()).map(|node| Rule::new(node, &mut builder)).collect();
-            let root = plan.nodes.len() - 1;
-            let held = plan
+            let variables = carried_variables(&shape);
+            let mut builder = Builder { shape: &shape, variables, stores: Vec::new(), switches: Vec::new() };
+            let rules: Vec<Rule> = (0..shape.nodes.len()).map(|node| Rule::new(node, &mut builder)).collect();
+            let root = shape.nodes.len() - 1;
+            let held = shape
                 .options
                 .lateness
                 .map(|_| builder.add_store(root, Key::default(), Rank::RELEASE, Role::Lasting));
             Self {
                 results: Results::new(&mut builder),
-                horizons: horizons(&plan, &rules, &builder.stores),
+                horizons: horizons(&shape, &rules, &builder.stores),
                 width: builder.variables.len() + 1,
                 partition: builder.partition(),
-                leaves: leaves(&plan),
+                leaves: leaves(&shape),
                 has_own_positions: held.is_some() || rules.iter().any(|rule| matches!(rule, Rule::Every(_))),
-                drops_partitions: plan.options.resets || !builder.switches.is_empty(),
+                drops_partitions: shape.options.resets || !builder.switches.is_empty(),
                 stores: builder.stores,
-                plan: plan.clone(),
+                shape: shape.clone(),
                 rules,
                 held,
             }
+        })
+    }
+
+    /// The blocks and EVERYs, each with what an event must have to reach it.
+    pub fn entrances(&self) -> impl Iterator<Item = (u32, &Demands)> {
+        static ANY_EVENT: LazyLock<Demands> = LazyLock::new(|| Demands::of_streams(Streams::All));
+        (0..).zip(&self.rules).filter_map(|(node, rule)| match rule {
+            Rule::Block(block) => Some((node, &block.demands)),
+            Rule::Every(_) => Some((node, &*ANY_EVENT)),
+            _ => None,
         })
     }
 }
 
 /// What the rules of one query are built with.
 pub(crate) struct Builder<'a> {
-    pub plan: &'a Plan,
+    pub shape: &'a Shape,
     /// Sorted. The slot after them is never bound, and stands for every other variable.
     pub variables: Vec<Variable>,
     stores: Vec<StoreSpec>,
@@ -115,46 +126,46 @@ impl Builder<'_> {
     }
 
     pub fn partition(&self) -> Key {
-        Key::on(self.slots(&self.plan.options.partition))
+        Key::on(self.slots(&self.shape.options.partition))
     }
 
     pub fn expression(&self, expression: &Expression) -> Expr {
-        Expr::new(expression, &self.plan.dialect, &mut |variable| {
+        Expr::new(expression, &self.shape.dialect, &mut |variable| {
             self.slot(variable).unwrap_or(self.variables.len())
         })
     }
 
     /// The slots on which the two nodes' solutions must agree.
     pub fn shared(&self, a: NodeId, b: NodeId) -> Vec<usize> {
-        let (a, b) = (&self.plan.nodes[a], &self.plan.nodes[b]);
+        let (a, b) = (&self.shape.nodes[a], &self.shape.nodes[b]);
         self.slots((&a.possible & &b.possible).difference(&(&a.lists | &b.lists)))
     }
 
     /// The slots to hash on: the shared ones that are always bound or, with none such, all the shared ones.
     pub fn key(&self, a: NodeId, b: NodeId) -> Vec<usize> {
-        let always = self.slots(self.plan.nodes[a].certain.intersection(&self.plan.nodes[b].certain));
+        let always = self.slots(self.shape.nodes[a].certain.intersection(&self.shape.nodes[b].certain));
         if always.is_empty() { self.shared(a, b) } else { always }
     }
 
     pub fn add_store(&mut self, node: NodeId, key: Key, rank: Rank, role: Role) -> StoreId {
-        let mut nots = std::iter::once(node).chain(self.plan.forbidding(node));
+        let mut nots = std::iter::once(node).chain(self.shape.forbidding(node));
         let is_before_match =
-            nots.any(|not| matches!(self.plan.nodes[not].operator, Operator::Unpreceded { .. }));
+            nots.any(|not| matches!(self.shape.nodes[not].operator, Operator::Unpreceded { .. }));
         self.stores.push(StoreSpec { node, key, rank, role, is_before_match });
         self.stores.len() - 1
     }
 }
 
 /// The variables that leave their block. The others take no room in a match.
-pub(crate) fn carried_variables(plan: &Plan) -> Vec<Variable> {
-    let (mut bound, mut needed) = (Variables::new(), Results::used_variables(plan));
+pub(crate) fn carried_variables(shape: &Shape) -> Vec<Variable> {
+    let (mut bound, mut needed) = (Variables::new(), Results::used_variables(shape));
     let used_by = |filters: &[Filter]| {
         filters.iter().flat_map(|filter| mentioned(&filter.expression)).collect::<Vec<_>>()
     };
-    needed.extend(plan.options.partition.iter().cloned());
+    needed.extend(shape.options.partition.iter().cloned());
     // Solutions that merge are told apart by all that they bind.
-    needed.extend(plan.root().possible.iter().filter(|_| plan.options.resets).cloned());
-    for node in &plan.nodes {
+    needed.extend(shape.root().possible.iter().filter(|_| shape.options.resets).cloned());
+    for node in &shape.nodes {
         if let Operator::Block(block) = &node.operator {
             needed
                 .extend(node.possible.iter().filter(|variable| !bound.insert((*variable).clone())).cloned());
@@ -175,29 +186,29 @@ pub(crate) fn carried_variables(plan: &Plan) -> Vec<Variable> {
     bound.intersection(&needed).cloned().collect()
 }
 
-fn leaves(plan: &Plan) -> Vec<NodeId> {
+fn leaves(shape: &Shape) -> Vec<NodeId> {
     let needs_care = |node: &Node| {
         matches!(node.operator, Operator::Switched { .. } | Operator::Consecutive { .. } | Operator::Every(_))
     };
-    if !plan.options.reasons && plan.options.lateness.is_none() && !plan.nodes.iter().any(needs_care) {
+    if !shape.options.reasons && shape.options.lateness.is_none() && !shape.nodes.iter().any(needs_care) {
         return Vec::new();
     }
     let mut leaves = Vec::from_iter(
-        (0..plan.nodes.len())
-            .filter(|node| matches!(plan.nodes[*node].operator, Operator::Block(_) | Operator::Every(_))),
+        (0..shape.nodes.len())
+            .filter(|node| matches!(shape.nodes[*node].operator, Operator::Block(_) | Operator::Every(_))),
     );
     leaves.sort_by_key(|leaf| {
-        !plan.nodes[*leaf].parent.is_some_and(|parent| plan.nodes[parent].operator.is_switched_by(*leaf))
+        !shape.nodes[*leaf].parent.is_some_and(|parent| shape.nodes[parent].operator.is_switched_by(*leaf))
     });
     leaves
 }
 
-fn horizons(plan: &Plan, rules: &[Rule], stores: &[StoreSpec]) -> Vec<Horizon> {
+fn horizons(shape: &Shape, rules: &[Rule], stores: &[StoreSpec]) -> Vec<Horizon> {
     let mut dependents = vec![Vec::new(); rules.len()];
     for (id, store) in stores.iter().enumerate() {
         let not = match store.role {
             Role::Between => Some(store.node),
-            Role::Waiting => plan.forbidding(store.node).next(),
+            Role::Waiting => shape.forbidding(store.node).next(),
             Role::Rows | Role::Lasting => None,
         };
         not.into_iter().for_each(|not| dependents[not].push(id));

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use bdpl_compiler::{NodeId, Window};
+use bdpl_compiler::{NodeId, Plan, Window};
 use bdpl_event::{Event, Time};
 use bdpl_sparql::{Context, Schema};
 
 use crate::agenda::Cause;
-use crate::index::Anchor;
 use crate::ledger::Ledger;
 use crate::matches::Match;
 use crate::partition::PartitionIndex;
 use crate::program::{Program, Role, StoreId};
-use crate::results::WindowSlot;
+use crate::results::{Names, WindowSlot};
 use crate::rules::{Forgotten, Progress, Rule};
 use crate::store::{Entry, Keys, Store};
 use crate::timers::{Due, Rank, Timer, Timers};
@@ -20,13 +19,24 @@ use crate::{Limits, Notice, Observer, Suspension};
 
 #[derive(Debug)]
 pub(crate) struct Query {
+    pub plan: Arc<Plan>,
     pub program: Arc<Program>,
     /// Its place in the order of registration.
     pub serial: u64,
-    /// By block.
-    pub anchors: Vec<(u32, Anchor)>,
+    pub filed: Filed,
+    /// Once it has derived an event.
+    pub names: Option<Box<Names>>,
     pub state: State,
     pub suspension: Option<Suspension>,
+}
+
+/// Which of a query's [entrances](Program::entrances) are in the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Filed {
+    All,
+    /// EVERY needs just the first event.
+    Blocks,
+    None,
 }
 
 #[derive(Debug, Default)]
@@ -74,10 +84,10 @@ pub(crate) struct Tally {
 }
 
 impl State {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &Program, plan: &Plan) -> Self {
         let stores = program.stores.iter().map(|_| Store::default()).collect();
         let counts = Counts { matches: vec![0; program.rules.len()], ..Counts::default() };
-        Self { stores, counts, entropy: program.plan.fingerprint as u64, ..Self::default() }
+        Self { stores, counts, entropy: plan.fingerprint as u64, ..Self::default() }
     }
 }
 
@@ -99,6 +109,7 @@ pub(crate) struct Scratch {
 
 /// One query at work on one event or timer.
 pub(crate) struct Turn<'a> {
+    pub plan: &'a Plan,
     pub program: &'a Program,
     pub state: &'a mut State,
     pub timers: &'a mut Timers,
@@ -222,7 +233,7 @@ impl Turn<'_> {
         while !self.scratch.outgoing.is_empty() {
             self.tell(|observer, turn| observer.made(node, turn));
             self.state.counts.matches[node] += self.scratch.outgoing.len() as u64;
-            let Some(parent) = self.program.plan.nodes[node].parent else {
+            let Some(parent) = self.program.shape.nodes[node].parent else {
                 self.scratch.completed.append(&mut self.scratch.outgoing);
                 break;
             };
@@ -247,7 +258,7 @@ impl Turn<'_> {
         if !self.scratch.deferred.is_empty() {
             let mut deferred = std::mem::take(&mut self.scratch.deferred);
             for (node, found) in deferred.drain(..) {
-                if let Some(parent) = self.program.plan.nodes[node].parent {
+                if let Some(parent) = self.program.shape.nodes[node].parent {
                     self.tell(|observer, turn| observer.arrives(node, parent, &found, turn));
                     self.program.rules[parent].receive_deferred(node, found, self)?;
                     self.tell(|observer, turn| observer.received(parent, true, turn));
@@ -255,7 +266,7 @@ impl Turn<'_> {
             }
             self.scratch.deferred = deferred;
         }
-        if !self.scratch.completed.is_empty() && self.program.plan.options.resets {
+        if !self.scratch.completed.is_empty() && self.program.shape.options.resets {
             self.reset()?;
         }
         for horizon in &self.program.horizons {

@@ -14,8 +14,8 @@ use crate::query::Turn;
 impl Turn<'_> {
     #[inline(never)]
     pub fn reset(&mut self) -> Result<(), Suspension> {
-        let (program, nodes) = (self.program, &self.program.plan.nodes);
-        if matches!(program.plan.root().operator, Operator::Consecutive { .. }) {
+        let (program, nodes) = (self.program, &self.program.shape.nodes);
+        if matches!(program.shape.root().operator, Operator::Consecutive { .. }) {
             return Ok(());
         }
         let completed = std::mem::take(&mut self.scratch.completed);

@@ -1,30 +1,39 @@
 //! Content filters: blocks on their own, found through the same index as those of queries.
 
-use bdpl_compiler::{Block, ContentFilter};
-use bdpl_event::Event;
-use bdpl_sparql::{Context, Fault, Pattern};
-use foldhash::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
-use crate::index::{Anchor, BlockIndex, Candidate};
+use bdpl_compiler::{ContentFilter, Pool, Streams};
+use bdpl_event::Event;
+use bdpl_sparql::algebra::with_stack_for;
+use bdpl_sparql::{Constants, Context, Dialect, Fault, Pattern};
+use foldhash::HashMap;
+use spargebra::algebra::GraphPattern;
+
+use crate::index::{BlockIndex, Candidate, Demands};
 
 /// Whether a group pattern has a solution on an event's graph.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct EventTest {
-    block: Block,
-    pattern: Pattern,
+    compiled: Arc<Compiled>,
+    constants: Constants,
     steps: u64,
 }
 
-impl EventTest {
-    /// One event may take `steps`.
-    pub fn new(ContentFilter { block, dialect }: ContentFilter, steps: u64) -> Self {
-        Self { pattern: Pattern::new(&block.pattern, &[], &dialect), block, steps }
-    }
+/// What filters that differ only in constants have in common.
+#[derive(Debug)]
+struct Compiled {
+    shape: (GraphPattern, Dialect),
+    pattern: Pattern,
+    demands: Demands,
+}
 
+impl EventTest {
     /// `NOW()` is the event's time.
     pub fn passes(&self, event: &Event) -> Result<bool, Fault> {
         let (mut context, mut passes) = (Context::new(event.time(), 0, self.steps), false);
-        self.pattern.match_event(Some(event), &[], &mut context, &mut |_| {
+        context.constants = self.constants.clone();
+        self.compiled.pattern.match_event(Some(event), &[], &mut context, &mut |_| {
             passes = true;
             false
         })?;
@@ -36,19 +45,36 @@ impl EventTest {
 #[derive(Debug, Default)]
 pub struct Sieve {
     index: BlockIndex,
-    anchors: HashMap<u64, Anchor>,
+    tests: HashMap<u64, EventTest>,
+    compiled: Pool<Compiled>,
     found: Vec<Candidate>,
 }
 
 impl Sieve {
-    pub fn insert(&mut self, key: u64, test: &EventTest) {
+    /// One event may take `steps` in the test.
+    pub fn insert(
+        &mut self,
+        key: u64,
+        ContentFilter { pattern, constants, dialect }: ContentFilter,
+        steps: u64,
+    ) -> EventTest {
         self.remove(key);
-        self.anchors.insert(key, self.index.insert(&test.block, candidate(key)));
+        let compiled = with_stack_for(1024, || {
+            let shape = (pattern, dialect);
+            let hash = self.tests.hasher().hash_one(&shape);
+            self.compiled.find(hash, |known| known.shape == shape).unwrap_or_else(|| {
+                let (pattern, demands) =
+                    (Pattern::new(&shape.0, &[], &shape.1), Demands::new(&shape.0, Streams::All));
+                self.compiled.add(hash, Compiled { shape, pattern, demands })
+            })
+        });
+        self.index.insert(&compiled.demands, &constants, candidate(key));
+        self.tests.entry(key).or_insert(EventTest { compiled, constants, steps }).clone()
     }
 
     pub fn remove(&mut self, key: u64) {
-        if let Some(anchor) = self.anchors.remove(&key) {
-            self.index.remove(&anchor, candidate(key));
+        if let Some(test) = self.tests.remove(&key) {
+            self.index.remove(&test.compiled.demands, &test.constants, candidate(key));
         }
     }
 

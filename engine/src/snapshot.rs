@@ -54,7 +54,7 @@ impl Engine {
             return Err(SnapshotError::Busy);
         }
         let mut queries: Vec<(usize, &Query)> =
-            self.queries.iter().filter(|(_, query)| is_wanted(&query.program.plan)).collect();
+            self.queries.iter().filter(|(_, query)| is_wanted(&query.plan)).collect();
         queries.sort_by_key(|(_, query)| query.serial);
         let mut writer = Writer::default();
         let queries = queries
@@ -175,7 +175,7 @@ impl Engine {
 }
 
 fn save_query(
-    Query { program, state, suspension, serial, .. }: &Query,
+    Query { plan, state, suspension, serial, .. }: &Query,
     clock: Reading,
     writer: &mut Writer,
 ) -> SavedQuery {
@@ -187,9 +187,9 @@ fn save_query(
     let stores = state.stores.iter().map(|store| store.iter().map(&mut entry).collect()).collect();
     SavedQuery {
         rank: *serial,
-        id: program.plan.id.clone(),
-        fingerprint: program.plan.fingerprint,
-        uses_arrival: program.plan.time == TimeSource::Arrival,
+        id: plan.id.clone(),
+        fingerprint: plan.fingerprint,
+        uses_arrival: plan.time == TimeSource::Arrival,
         suspension: suspension.as_ref().map(Suspension::to_string),
         clock: clock.time.0,
         heard_at: clock.heard_at.map(|time| time.0),

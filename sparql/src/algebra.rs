@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oxrdf::Variable;
+use oxrdf::{NamedNode, Variable};
 use spargebra::algebra::{AggregateExpression, Expression, GraphPattern, OrderExpression};
 use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
@@ -235,6 +235,16 @@ pub fn constant_in(position: &TermPattern) -> Option<bdpl_event::Term> {
         TermPattern::Literal(literal) => Some(bdpl_event::Term::from_rdf(literal)),
         TermPattern::Variable(_) | TermPattern::BlankNode(_) => None,
     }
+}
+
+/// Stands for the constant with this number in the [`Context`](crate::Context). No query can spell it, since it is no IRI.
+pub fn parameter(number: usize) -> NamedNode {
+    NamedNode::new_unchecked(format!("${number}"))
+}
+
+/// The number of a [`parameter`], from its text.
+pub fn parameter_in(iri: &str) -> Option<usize> {
+    iri.strip_prefix('$')?.parse().ok()
 }
 
 pub fn positions(triple: &TriplePattern) -> [TermPattern; 3] {

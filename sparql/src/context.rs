@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bdpl_event::Time;
+use bdpl_event::{Term, Time};
 
 use crate::StaticData;
 
 /// How literals are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Typing {
     /// As SPARQL has it.
     #[default]
@@ -17,7 +17,7 @@ pub enum Typing {
 }
 
 /// What compiling an expression needs to know of the query around it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Dialect {
     pub typing: Typing,
     pub base: Option<String>,
@@ -88,6 +88,25 @@ impl Cancellation {
     }
 }
 
+/// What tells a query from the others of its shape.
+#[derive(Clone, Debug, Default)]
+pub struct Constants(Option<Arc<[Term]>>);
+
+impl FromIterator<Term> for Constants {
+    fn from_iter<T: IntoIterator<Item = Term>>(terms: T) -> Self {
+        Self(Some(Arc::from_iter(terms)).filter(|terms| !terms.is_empty()))
+    }
+}
+
+impl std::ops::Deref for Constants {
+    type Target = [Term];
+
+    #[inline]
+    fn deref(&self) -> &[Term] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
 /// All that an evaluation knows besides its data, so that the same context gives the same results.
 #[derive(Clone, Debug)]
 pub struct Context {
@@ -102,6 +121,8 @@ pub struct Context {
     pub cancellation: Option<Cancellation>,
     /// What STATIC reads.
     pub statics: Option<Arc<dyn StaticData>>,
+    /// What the [parameters](crate::algebra::parameter) stand for.
+    pub constants: Constants,
     max_steps: u64,
     fault: Option<Fault>,
 }
@@ -115,6 +136,7 @@ impl Context {
             max_bytes: 256 << 20,
             cancellation: None,
             statics: None,
+            constants: Constants::default(),
             max_steps,
             fault: None,
         }
@@ -173,7 +195,7 @@ impl Context {
 impl Typing {
     /// Whether one variable can stand for both terms.
     #[inline]
-    pub(crate) fn joins(self, a: &bdpl_event::Term, b: &bdpl_event::Term) -> bool {
+    pub(crate) fn joins(self, a: &Term, b: &Term) -> bool {
         match self {
             Self::Strict => a == b,
             Self::Loose => a.joins(b),

@@ -5,7 +5,7 @@ use oxrdf::Variable;
 use smallvec::SmallVec;
 use spargebra::algebra::Expression;
 
-use crate::algebra::{mentioned, with_stack_for};
+use crate::algebra::{mentioned, parameter_in, with_stack_for};
 use crate::each::Each;
 use crate::function::Callee;
 use crate::number::Arithmetic;
@@ -44,6 +44,7 @@ enum Node {
     Constant(Term),
     /// A numeric constant in its canonical form, parsed once.
     Number(Number),
+    Parameter(usize),
     Variable(usize),
     Bound(usize),
     /// `||` if the deciding value is true, `&&` if it is false.
@@ -121,7 +122,8 @@ impl Compiler<'_> {
     fn node(&mut self, expression: &Expression) -> Node {
         use Expression as E;
         match expression {
-            E::NamedNode(node) => Node::Constant(Term::from_rdf(node)),
+            E::NamedNode(node) => parameter_in(node.as_str())
+                .map_or_else(|| Node::Constant(Term::from_rdf(node)), Node::Parameter),
             E::Literal(literal) => {
                 let term = Term::from_rdf(literal);
                 Number::of(&term)
@@ -197,6 +199,7 @@ impl<'a, R: Row + ?Sized> Evaluation<'a, '_, R> {
         Some(match node {
             Node::Constant(term) => term.into(),
             Node::Number(number) => Value::Number(*number),
+            Node::Parameter(number) => self.context.constants.get(*number)?.clone().into(),
             Node::Variable(slot) => self.row.get(*slot)?.into(),
             Node::Bound(slot) => Value::Boolean(self.row.get(*slot).is_some()),
             Node::Logic { deciding, operands } => Value::Boolean(decide(

@@ -29,7 +29,7 @@ mod value;
 mod xpath;
 
 pub use aggregate::{Accumulator, Aggregate, AggregateCall, Over, Place};
-pub use context::{Cancellation, Context, Dialect, Fault, Typing};
+pub use context::{Cancellation, Constants, Context, Dialect, Fault, Typing};
 pub use each::distinct_rows;
 pub use expression::{Expr, Row};
 pub use function::{FN, FunctionError, XPATH, check_call};

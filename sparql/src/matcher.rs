@@ -3,13 +3,15 @@
 
 use std::borrow::Cow;
 
-use bdpl_event::{Event, Term, Triple};
+use bdpl_event::{Event, Kind, Term, Triple};
 use oxrdf::Variable;
 use smallvec::SmallVec;
 use spargebra::algebra::{Expression, GraphPattern};
 use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
-use crate::algebra::{Variables, certain, constant_in, mentioned, positions, possible, slot_in, variable_in};
+use crate::algebra::{
+    Variables, certain, constant_in, mentioned, parameter_in, positions, possible, slot_in, variable_in,
+};
 use crate::pattern::Emit;
 use crate::{Cell, Context, Dialect, Expr, Fault, Number, STATIC_GRAPH, Typing, statics};
 
@@ -47,20 +49,14 @@ enum Position {
     Constant(Term),
     /// Matches any numeric literal that is `=` to it.
     Number(Number),
+    /// One of the context's constants, which matches as it would if it stood here.
+    Parameter(usize),
     Slot(usize),
 }
 
-impl Position {
-    #[inline(always)]
-    fn is(&self, term: &Term) -> bool {
-        match self {
-            Self::Constant(wanted) => wanted == term,
-            Self::Number(wanted) => {
-                Number::of(term).and_then(|found| found.compare(*wanted)).is_some_and(|order| order.is_eq())
-            }
-            Self::Slot(_) => false,
-        }
-    }
+#[inline]
+fn has_value(term: &Term, wanted: Number) -> bool {
+    Number::of(term).and_then(|found| found.compare(wanted)).is_some_and(|order| order.is_eq())
 }
 
 impl Matcher {
@@ -203,6 +199,12 @@ impl Compiler<'_> {
 
     fn position(&mut self, position: &TermPattern) -> Position {
         match (constant_in(position), variable_in(position)) {
+            (Some(term), _)
+                if term.kind() == Kind::Iri
+                    && let Some(number) = parameter_in(term.text()) =>
+            {
+                Position::Parameter(number)
+            }
             (Some(term), _) => match Number::of(&term) {
                 Some(number) if self.dialect.typing == Typing::Loose => Position::Number(number),
                 _ => Position::Constant(term),
@@ -306,7 +308,7 @@ impl<'a> Search<'a, '_, '_> {
                     positions.iter().zip([subject, predicate, object]).all(
                         |(position, term)| match position {
                             Position::Slot(slot) => self.fill(*slot, Cow::Owned(term), &mut trail),
-                            constant => constant.is(&term),
+                            constant => self.is(constant, &term),
                         },
                     );
                 self.go_on_if(fits, at, &trail)
@@ -331,6 +333,9 @@ impl<'a> Search<'a, '_, '_> {
         match position {
             Position::Constant(term) => Some(term),
             Position::Number(_) => None,
+            Position::Parameter(number) => {
+                Some(&self.context.constants[*number]).filter(|term| self.as_number(term).is_none())
+            }
             Position::Slot(slot) => self.cells[*slot].as_deref(),
         }
     }
@@ -339,8 +344,26 @@ impl<'a> Search<'a, '_, '_> {
     fn unify(&mut self, position: &Position, term: &'a Term, trail: &mut Trail) -> bool {
         match position {
             Position::Slot(slot) => self.fill(*slot, Cow::Borrowed(term), trail),
-            constant => constant.is(term),
+            constant => self.is(constant, term),
         }
+    }
+
+    #[inline(always)]
+    fn is(&self, constant: &Position, term: &Term) -> bool {
+        match constant {
+            Position::Constant(wanted) => wanted == term,
+            Position::Number(wanted) => has_value(term, *wanted),
+            Position::Parameter(number) => {
+                let wanted = &self.context.constants[*number];
+                self.as_number(wanted).map_or_else(|| wanted == term, |wanted| has_value(term, wanted))
+            }
+            Position::Slot(_) => false,
+        }
+    }
+
+    #[inline(always)]
+    fn as_number(&self, constant: &Term) -> Option<Number> {
+        Number::of(constant).filter(|_| self.matcher.typing == Typing::Loose)
     }
 
     #[inline(always)]

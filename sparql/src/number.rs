@@ -39,7 +39,7 @@ impl Number {
     }
 
     /// The number that a text spells, typed as Turtle would type it. Spaces around it, as XML has them, do not count.
-    pub(crate) fn spelled(text: &str) -> Option<Self> {
+    pub fn spelled(text: &str) -> Option<Self> {
         let text = text.trim_ascii();
         if !text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E')) {
             return None;
@@ -115,7 +115,7 @@ impl Number {
         }
     }
 
-    pub(crate) fn negate(self) -> Option<Self> {
+    pub fn negate(self) -> Option<Self> {
         Some(match self {
             Self::Integer(value) => Self::Integer(value.checked_neg()?),
             Self::Decimal(units) => Self::Decimal(units.checked_neg()?),

@@ -27,9 +27,7 @@ impl Filters for EngineFilters {
         let filter = bdpl_compiler::parse_filter("filter", text, QueryLimits::default());
         let filter = filter
             .map_err(|error| BusError::WrongFilter { message: error.to_string(), place: error.place })?;
-        let test = EventTest::new(filter, self.steps);
-        lock(&self.sieve).insert(key, &test);
-        Ok(Arc::new(Test(test)))
+        Ok(Arc::new(Test(lock(&self.sieve).insert(key, filter, self.steps))))
     }
 
     fn remove(&self, key: u64) {

@@ -22,7 +22,7 @@ pub use names::Mention;
 pub(crate) use names::check_names;
 
 use crate::syntax::{Fragments, Kind, Query, Source, Tokens};
-use crate::{Diagnostic, Plan};
+use crate::{Diagnostic, Plan, Shape};
 
 pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> Result<Plan, Diagnostic> {
     let source = fragments.source;
@@ -45,12 +45,8 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
     let mut warnings = fragments.warnings.take();
     warnings.sort_by_key(|warning| (warning.place.line, warning.place.column));
     warnings.dedup();
-    Ok(Plan {
-        id: id.to_owned(),
-        fingerprint: digest.finish(),
+    let shape = Shape {
         nodes: query.tree.nodes,
-        time: query.time,
-        owner: None,
         reads,
         named_streams,
         historic,
@@ -58,7 +54,17 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
         options: query.options,
         output,
         dialect: fragments.dialect.clone(),
+        sample: Default::default(),
+    };
+    Ok(Plan {
+        id: id.to_owned(),
+        fingerprint: digest.finish(),
+        time: query.time,
+        owner: None,
         warnings,
+        shape: shape.into(),
+        constants: Default::default(),
+        wording: None,
     })
 }
 

@@ -5,8 +5,8 @@ mod window;
 use std::sync::Arc;
 
 use bdpl_event::{Span, Term, vocab};
-use bdpl_sparql::Dialect;
 use bdpl_sparql::algebra::{constant_in, positions};
+use bdpl_sparql::{Constants, Dialect};
 pub use output::{Case, Change, Form, Grouping, Output, Stage};
 use oxrdf::Variable;
 pub(crate) use pattern::forbidding;
@@ -19,19 +19,33 @@ use spargebra::term::TriplePattern;
 pub use window::{Calendar, Frame, Length, Window};
 
 use crate::Diagnostic;
+use crate::sharing::{Sample, Wording};
 
-/// A compiled query. Its `Display` explains it.
+/// A compiled query. Its `Display` explains it, and it derefs to its [`Shape`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
     pub id: String,
     /// Of the id and the text, comments and spacing aside.
     pub fingerprint: u128,
-    /// The real-time part. A node comes after all that are below it, so the root is last.
-    pub nodes: Vec<Node>,
     pub time: TimeSource,
     /// On a server, the user whose permissions it has. With `None` it has all.
     pub owner: Option<Arc<str>>,
+    pub warnings: Vec<Diagnostic>,
+    pub shape: Arc<Shape>,
+    /// What the shape's parameters stand for.
+    pub constants: Constants,
+    /// `None` if the shape is its own, and has all as it was written.
+    pub(crate) wording: Option<Wording>,
+}
+
+/// What queries that differ only in constants have in common. Its blocks, filters and templates have
+/// [parameters](bdpl_sparql::algebra::parameter) in place of those, and no text: see [`Plan::written`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Shape {
+    /// The real-time part. A node comes after all that are below it, so the root is last.
+    pub nodes: Vec<Node>,
     /// The streams whose events the query sees.
     pub reads: Streams,
     /// Those that a block names. Only on these does the query see its own results.
@@ -42,10 +56,19 @@ pub struct Plan {
     pub reads_statics: bool,
     pub output: Output,
     pub dialect: Dialect,
-    pub warnings: Vec<Diagnostic>,
+    pub(crate) sample: Sample,
 }
 
-#[derive(Clone, Debug, Default)]
+impl std::ops::Deref for Plan {
+    type Target = Shape;
+
+    #[inline]
+    fn deref(&self) -> &Shape {
+        &self.shape
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Options {
     pub partition: Vec<Variable>,
@@ -73,7 +96,7 @@ pub enum Streams {
 }
 
 /// The SPARQL that is evaluated for each solution of each match.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Historic {
     pub pattern: GraphPattern,
@@ -88,7 +111,7 @@ pub struct Historic {
     pub text: String,
 }
 
-impl Plan {
+impl Shape {
     pub fn root(&self) -> &Node {
         &self.nodes[self.nodes.len() - 1]
     }
@@ -149,6 +172,13 @@ impl Plan {
         self.output.frames().next().is_some() || self.options.throttle.is_some()
     }
 
+    /// The operator of each NOT that `node` is inside what is forbidden by, innermost first.
+    pub fn forbidding(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        forbidding(&self.nodes, node)
+    }
+}
+
+impl Plan {
     /// The streams that its templates name for their events, or else the query's own. `All` if a variable does.
     pub fn writes(&self) -> Streams {
         let of_template = |template: &[TriplePattern]| {
@@ -177,11 +207,6 @@ impl Plan {
             Streams::All => *read != Streams::NONE,
             Streams::Only(streams) => streams.iter().any(|stream| read.contains(stream)),
         })
-    }
-
-    /// The operator of each NOT that `node` is inside what is forbidden by, innermost first.
-    pub fn forbidding(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        forbidding(&self.nodes, node)
     }
 }
 

@@ -6,7 +6,7 @@ use spargebra::term::TriplePattern;
 use crate::Frame;
 
 /// What becomes of the solutions of a match, after its historic part.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Output {
     /// One for each inner SELECT, innermost first, and one for the query itself.
@@ -18,7 +18,7 @@ pub struct Output {
     pub has_bounds: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Stage {
     pub grouping: Option<Grouping>,
@@ -35,7 +35,7 @@ pub struct Stage {
     pub text: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Grouping {
     /// The partition's variables come first.
@@ -52,7 +52,7 @@ pub struct Grouping {
 }
 
 /// Which rows of a window's result are given.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Change {
     /// RSTREAM
     #[default]
@@ -63,7 +63,7 @@ pub enum Change {
     Went,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     /// Of the last stage's columns.
     Select,
@@ -74,7 +74,7 @@ pub enum Form {
 }
 
 /// One CONSTRUCT clause.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Case {
     /// [`Form::EVENT_NODE`] stands for the new event's node.

@@ -12,7 +12,7 @@ use crate::{Streams, Window};
 pub type NodeId = usize;
 
 /// One rule: it makes matches of events, or of the matches of other rules.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Node {
     pub operator: Operator,
@@ -36,7 +36,7 @@ pub struct Node {
     pub summaries: Vec<Summary>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
     Block(Box<Block>),
     /// SEQ, AND or EQUALS. Only SEQ has anything `forbidden`, between its sides.
@@ -76,7 +76,7 @@ pub enum Operator {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Block {
     /// The variable that is bound to the event's id, unless the name is only a label.
@@ -89,7 +89,7 @@ pub struct Block {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pairing {
     Seq,
     And,
@@ -97,7 +97,7 @@ pub enum Pairing {
 }
 
 /// The operand of a NOT.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Forbidden {
     pub node: NodeId,
@@ -107,14 +107,14 @@ pub struct Forbidden {
     pub after: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Deadline {
     After(Span),
     Computed { expression: Expression, text: String },
     WindowEnd,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Filter {
     pub expression: Expression,
@@ -128,7 +128,7 @@ pub struct Filter {
 }
 
 /// Which of the fitting matches that wait a new one takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Policy {
     /// The one that has waited longest, which is consumed.
     #[default]
@@ -141,7 +141,7 @@ pub enum Policy {
     All,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Repeat {
     /// With none, each round begins a run of its own.
@@ -154,7 +154,7 @@ pub struct Repeat {
 }
 
 /// What ends the collecting.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum End {
     Step(NodeId),
     /// There are enough rounds, and the filters pass.
@@ -163,7 +163,7 @@ pub enum End {
 }
 
 /// An operand under a quantifier, or a block of CONSECUTIVE.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Piece {
     pub node: NodeId,
@@ -175,13 +175,13 @@ pub struct Piece {
     pub conditions: Vec<Filter>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quantifier {
     pub least: u32,
     pub most: Option<u32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Regex {
     /// An index into the operator's pieces.
     Piece(usize),
@@ -195,7 +195,7 @@ pub enum Regex {
 }
 
 /// FIRST, LAST or an aggregate with EACH, over lists that are still growing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Summary {
     /// It stands for the call.
@@ -204,7 +204,7 @@ pub struct Summary {
     pub lists: Variables,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
     Disable,
     Enable,

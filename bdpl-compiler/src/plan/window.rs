@@ -3,7 +3,7 @@ use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 use chrono_tz::Tz;
 
 /// What limits a match.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Window {
     Sliding(Span),
     Tumbling(Span),
@@ -12,7 +12,7 @@ pub enum Window {
 }
 
 /// What an aggregate ranges over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     Time(Window),
     Hopping {
@@ -28,13 +28,13 @@ pub enum Frame {
 }
 
 /// Intervals that count from the first of January 1970 in local time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Calendar {
     pub zone: Tz,
     pub length: Length,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Length {
     /// Of local time, in nanoseconds.
     Fixed(i64),

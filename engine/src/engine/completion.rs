@@ -9,7 +9,7 @@ use super::{Engine, Occasion, guarded};
 use crate::agenda::{Delivery, Way};
 use crate::matches::Match;
 use crate::query::Turn;
-use crate::results::{Batch, Products};
+use crate::results::{Author, Batch, Names, Products};
 use crate::why::{Data, Failure};
 use crate::{HistoricAnswer, HistoricRequest, Notice, Output, Suspension};
 
@@ -114,6 +114,7 @@ impl Engine {
         // A timer lies after the last event, and so sees it.
         let before = self.tally.position + u64::from(occasion.is_timed);
         Some(HistoricRequest {
+            plan: self.queries[query].plan.clone(),
             program,
             solutions,
             context,
@@ -130,8 +131,8 @@ impl Engine {
         &mut self,
         Completed { query, subject, mut occasion, why_empty, .. }: Completed,
     ) -> Result<(), Suspension> {
-        let program = self.queries[query].program.clone();
-        let (results, plan, limits) = (&program.results, &program.plan, self.limits);
+        let (program, plan) = (self.queries[query].program.clone(), &self.queries[query].plan.clone());
+        let (results, limits) = (&program.results, self.limits);
         let (mut turn, mut products, mut members) =
             (self.turn(query, occasion), Products::new(), smallvec::SmallVec::new());
         match subject {
@@ -174,15 +175,14 @@ impl Engine {
                     occasion.cause = self.agenda.cause_beside(occasion.cause);
                 }
                 let matched = (&members[..], results.times_of(batch, solution));
-                self.publish(query, occasion, |serial| match template {
+                self.publish(query, occasion, |author| match template {
                     Some(template) => {
-                        template.derive(plan, matched, batch.solutions.iter(), serial, limits.event_bytes)
+                        template.derive(author, matched, batch.solutions.iter(), limits.event_bytes)
                     }
                     None => results.row_template(plan).derive(
-                        plan,
+                        author,
                         matched,
                         [&results.row(solution)[..]].into_iter(),
-                        serial,
                         limits.event_bytes,
                     ),
                 })?;
@@ -191,22 +191,22 @@ impl Engine {
         Ok(())
     }
 
-    /// `derive` is given a number that tells the event from the query's others.
     fn publish(
         &mut self,
         slot: usize,
         Occasion { mut cause, arrival, .. }: Occasion,
-        derive: impl FnOnce(u64) -> Result<Event, Notice>,
+        derive: impl FnOnce(Author<'_>) -> Result<Event, Notice>,
     ) -> Result<(), Suspension> {
         let (query, limits) = (&mut self.queries[slot], self.limits);
-        let (plan, author): (Arc<Plan>, _) = (query.program.plan.clone(), query.serial);
+        let (plan, author): (Arc<Plan>, _) = (query.plan.clone(), query.serial);
         query.state.derived_count += 1;
         cause.depth += 1;
         // The last event of a chain still gives its rows, as it does where they are no events.
         let derived = if cause.depth > limits.chain.saturating_add(plan.columns().is_some().into()) {
             Err(Notice::ChainCut(limits.chain))
         } else {
-            derive(query.state.derived_count)
+            let names = query.names.get_or_insert_with(|| Box::new(Names::new(&plan.id)));
+            derive(Author { plan: &plan, names, serial: query.state.derived_count })
         };
         let check = |event: Event| match self.clocks.guard.as_ref().filter(|_| self.conduct.publishes_rows) {
             Some(guard) => guard.check_result(&plan, &event).map(|()| event).map_err(Notice::Forbidden),
@@ -261,7 +261,7 @@ fn tell_outcome(
     products: &Products,
     turn: &mut Turn<'_>,
 ) {
-    let (results, plan) = (&turn.program.results, &turn.program.plan);
+    let (results, plan) = (&turn.program.results, turn.plan);
     turn.tell(|observer, turn| {
         if is_dropped {
             let own = results

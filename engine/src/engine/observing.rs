@@ -37,7 +37,7 @@ impl Engine {
         candidates: &[Candidate],
     ) {
         let is_shown = |engine: &Self, slot: usize| {
-            let plan = &engine.queries[slot].program.plan;
+            let plan = &engine.queries[slot].plan;
             engine.clocks.guard.is_none()
                 || (plan.reads.contains(event.stream())
                     && (!is_named_only || plan.named_streams.contains(event.stream()))

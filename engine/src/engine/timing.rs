@@ -97,7 +97,7 @@ impl Engine {
             ..Occasion::default()
         };
         if occasion.is_timed {
-            let Query { state, program, .. } = &mut self.queries[query];
+            let Query { state, plan, .. } = &mut self.queries[query];
             state.fired_until = state.fired_until.max(Some(due.clock()));
             let entry = (!is_window).then(|| state.stores[store as usize].get(slot));
             occasion.held_at = entry.filter(|_| rank == Rank::RELEASE).and_then(place_of);
@@ -109,7 +109,7 @@ impl Engine {
                     entry.map_or_else(|| state.windows[slot as usize].cause, |entry| entry.cause),
                 ),
             };
-            if program.plan.time == TimeSource::Arrival {
+            if plan.time == TimeSource::Arrival {
                 occasion.arrival = due.clock();
             }
         }

@@ -1,13 +1,13 @@
 //! One match gives one derived event: the union of the template over its solutions, and what the template leaves
 //! unsaid about the event node.
 
-use bdpl_compiler::{Form, Plan};
+use bdpl_compiler::{Form, Plan, Shape};
 use bdpl_event::vocab::{
     self, END_TIME, ENGINE_SOURCE, EVENT_PATTERN, IDS, MEMBERS, PATTERNS, SOURCE, START_TIME,
 };
 use bdpl_event::{Defaults, Digest, Draft, Event, Term, Time, Triple};
 use bdpl_sparql::List;
-use bdpl_sparql::algebra::{constant_in, positions};
+use bdpl_sparql::algebra::{constant_in, parameter_in, positions};
 use foldhash::HashSet;
 use smallvec::SmallVec;
 use spargebra::term::{TermPattern, TriplePattern};
@@ -19,14 +19,39 @@ use crate::matches::{Member, Solution};
 #[derive(Debug)]
 pub(crate) struct Template {
     triples: Vec<[Position; 3]>,
+}
+
+/// What a query's id makes of its events.
+#[derive(Debug)]
+pub(crate) struct Names {
     id_prefix: String,
     pattern: Term,
     stream: Term,
 }
 
+impl Names {
+    pub fn new(id: &str) -> Self {
+        let name = vocab::escape(id);
+        Self {
+            id_prefix: format!("{IDS}{name}-"),
+            pattern: Term::iri(&format!("{PATTERNS}{name}")),
+            stream: vocab::stream_named(id),
+        }
+    }
+}
+
+/// The query that derives an event.
+pub(crate) struct Author<'a> {
+    pub plan: &'a Plan,
+    pub names: &'a Names,
+    /// Counts its results. With the members it decides the id, so a replay gives the same one.
+    pub serial: u64,
+}
+
 #[derive(Debug)]
 enum Position {
     Constant(Term),
+    Parameter(usize),
     Slot(usize),
     EventNode,
     /// A new blank node for each solution.
@@ -35,33 +60,25 @@ enum Position {
 
 impl Template {
     pub(super) fn new(triples: &[TriplePattern], layout: &mut Layout<'_>) -> Self {
-        let plan = layout.plan;
         let mut position = |position: TermPattern| match (&position, constant_in(&position)) {
             (TermPattern::NamedNode(node), _) if node.as_str() == Form::EVENT_NODE => Position::EventNode,
+            (TermPattern::NamedNode(node), _) if let Some(number) = parameter_in(node.as_str()) => {
+                Position::Parameter(number)
+            }
             (_, Some(term)) => Position::Constant(term),
             (TermPattern::Variable(variable), _) => Position::Slot(layout.slot(variable)),
             (blank, _) => Position::Blank(blank.to_string()),
         };
-        Self::of_query(plan, triples.iter().map(|triple| positions(triple).map(&mut position)).collect())
+        Self { triples: triples.iter().map(|triple| positions(triple).map(&mut position)).collect() }
     }
 
     /// Gives the event's node a property for each column. Its solutions are rows.
-    pub(super) fn of_rows(plan: &Plan) -> Self {
-        let triples = plan.columns().unwrap_or_default().iter().enumerate().map(|(column, name)| {
+    pub(super) fn of_rows(shape: &Shape) -> Self {
+        let triples = shape.columns().unwrap_or_default().iter().enumerate().map(|(column, name)| {
             let property = Term::iri(&format!("{}var/{}", vocab::TYPES, vocab::escape(name.as_str())));
             [Position::EventNode, Position::Constant(property), Position::Slot(column)]
         });
-        Self::of_query(plan, triples.collect())
-    }
-
-    fn of_query(plan: &Plan, triples: Vec<[Position; 3]>) -> Self {
-        let name = vocab::escape(&plan.id);
-        Self {
-            triples,
-            id_prefix: format!("{IDS}{name}-"),
-            pattern: Term::iri(&format!("{PATTERNS}{name}")),
-            stream: vocab::stream_named(&plan.id),
-        }
+        Self { triples: triples.collect() }
     }
 
     /// Whether a result can have another time than its match.
@@ -71,29 +88,27 @@ impl Template {
         )
     }
 
-    /// `serial` counts the query's results. With the members it decides the id, so a replay gives the same one.
     pub fn derive<'s>(
         &self,
-        plan: &Plan,
+        Author { plan, names, serial }: Author<'_>,
         (members, [first_time, last_time]): (&[Member], [Time; 2]),
         solutions: impl Iterator<Item = &'s Solution>,
-        serial: u64,
         max_bytes: usize,
     ) -> Result<Event, Notice> {
         let mut digest = Digest::new();
         digest.bytes(&plan.fingerprint.to_be_bytes()).number(serial).number(last_time.0);
         members.iter().fold(&mut digest, |digest, member| digest.term(member.event.id()));
-        let id = format!("{}{:032x}", self.id_prefix, digest.finish());
+        let id = format!("{}{:032x}", names.id_prefix, digest.finish());
         let node = Term::iri(&format!("{id}#event"));
 
-        let mut triples = self.instantiate(&node, solutions, max_bytes)?;
+        let mut triples = self.instantiate(&node, &plan.constants, solutions, max_bytes)?;
         let said: HashSet<Term> = triples
             .iter()
             .filter(|triple| triple.subject == node)
             .map(|triple| triple.predicate.clone())
             .collect();
         let start = first_time.to_term();
-        let unsaid = [(&*START_TIME, &start), (&*EVENT_PATTERN, &self.pattern), (&*SOURCE, &*ENGINE_SOURCE)]
+        let unsaid = [(&*START_TIME, &start), (&*EVENT_PATTERN, &names.pattern), (&*SOURCE, &*ENGINE_SOURCE)]
             .into_iter();
         let unsaid = unsaid.chain(members.iter().map(|member| (&*MEMBERS, member.event.node())));
         triples.extend(
@@ -101,7 +116,7 @@ impl Template {
                 .filter(|(predicate, _)| !said.contains(*predicate))
                 .map(|(predicate, object)| Triple::new(&node, predicate, object)),
         );
-        let defaults = Defaults { stream: &self.stream, time: last_time, serial, seed: None };
+        let defaults = Defaults { stream: &names.stream, time: last_time, serial, seed: None };
         Draft { name: None, triples }
             .finish_derived(Term::iri(&id), node, defaults)
             .map_err(Notice::InvalidEvent)
@@ -111,6 +126,7 @@ impl Template {
     fn instantiate<'s>(
         &self,
         node: &Term,
+        constants: &[Term],
         solutions: impl Iterator<Item = &'s Solution>,
         max_bytes: usize,
     ) -> Result<Vec<Triple>, Notice> {
@@ -118,6 +134,7 @@ impl Template {
         for (number, solution) in solutions.enumerate() {
             let term = |position: &Position| match position {
                 Position::Constant(term) => Some(term.clone()),
+                Position::Parameter(number) => Some(constants[*number].clone()),
                 Position::Slot(slot) => solution[*slot].clone(),
                 Position::EventNode => Some(node.clone()),
                 Position::Blank(label) => Some(Term::blank(&format!("{label} {number}"))),

@@ -96,10 +96,10 @@ impl Grouping {
         }
         let order = stage.order.iter().map(|(OrderExpression::Asc(key) | OrderExpression::Desc(key))| key);
         let is_volatile = stage.computed.iter().map(|(_, expression)| expression).chain(&stage.having).chain(order).any(|expression| {
-            let changes = |part| matches!(part, Part::Expression(Expression::FunctionCall(function, arguments)) if check_call(function, arguments, &layout.plan.dialect) == Ok(true));
+            let changes = |part| matches!(part, Part::Expression(Expression::FunctionCall(function, arguments)) if check_call(function, arguments, &layout.shape.dialect) == Ok(true));
             parts(expression).any(changes) || mentioned(expression).iter().any(|variable| Output::BOUNDS.contains(&variable.as_str()))
         });
-        let copied = if layout.plan.options.throttle.is_some() { grouping.keys.len() } else { 0 };
+        let copied = if layout.shape.options.throttle.is_some() { grouping.keys.len() } else { 0 };
         Self {
             keys: grouping
                 .keys

@@ -29,7 +29,7 @@ impl Historic {
         let pattern = Pattern::new(
             &historic.pattern,
             &historic.inputs,
-            &layout.plan.dialect.with_typing(Typing::Strict),
+            &layout.shape.dialect.with_typing(Typing::Strict),
         );
         let slot_of = |variable| layout.variables.iter().position(|known| known == variable);
         Self {
@@ -97,6 +97,7 @@ impl Historic {
 /// A match that needs its historic part evaluated. It holds all that this takes, so any thread can do it.
 #[derive(Clone, Debug)]
 pub struct HistoricRequest {
+    pub(crate) plan: Arc<Plan>,
     pub(crate) program: Arc<Program>,
     pub(crate) solutions: Solutions,
     pub(crate) context: Context,
@@ -127,7 +128,7 @@ impl HistoricAnswer {
 impl HistoricRequest {
     /// Its `historic` says which streams and graphs are read.
     pub fn query(&self) -> &Arc<Plan> {
-        &self.program.plan
+        &self.plan
     }
 
     /// The historic part must see just the events whose positions are below this.

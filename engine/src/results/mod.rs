@@ -9,12 +9,12 @@ mod window;
 
 use std::sync::OnceLock;
 
-use bdpl_compiler::{Form, Output, Plan, Window};
+use bdpl_compiler::{Form, Output, Shape, Window};
 use bdpl_event::vocab::XSD_INTEGER;
 use bdpl_event::{Term, Time};
 use bdpl_sparql::Expr;
 use bdpl_sparql::algebra::{Variables, mentioned, positions, slot_in, variable_in};
-pub(crate) use construct::Template;
+pub(crate) use construct::{Author, Names, Template};
 pub(crate) use historic::Historic;
 pub use historic::{HistoricAnswer, HistoricRequest};
 use oxrdf::Variable;
@@ -69,7 +69,7 @@ impl Batch {
 
 /// Gives slots to variables as they turn up.
 pub(super) struct Layout<'a> {
-    plan: &'a Plan,
+    shape: &'a Shape,
     variables: Vec<Variable>,
 }
 
@@ -84,14 +84,14 @@ impl Layout<'_> {
     }
 
     fn expression(&mut self, expression: &Expression) -> Expr {
-        Expr::new(expression, &self.plan.dialect, &mut |variable| self.slot(variable))
+        Expr::new(expression, &self.shape.dialect, &mut |variable| self.slot(variable))
     }
 }
 
 impl Results {
     pub fn new(builder: &mut Builder<'_>) -> Self {
-        let (plan, output) = (builder.plan, &builder.plan.output);
-        let mut layout = Layout { plan, variables: builder.variables.clone() };
+        let (shape, output) = (builder.shape, &builder.shape.output);
+        let mut layout = Layout { shape, variables: builder.variables.clone() };
         let unbound = layout.hidden("never bound");
         let mut stages = Vec::from_iter(
             output.stages.iter().enumerate().map(|(number, stage)| Stage::new(number, stage, &mut layout)),
@@ -115,7 +115,7 @@ impl Results {
         let (marks, origin) =
             (builder.slots(&output.marks), if is_grouped { layout.hidden("its times") } else { unbound });
         // Last, so that it knows which of its variables anything uses.
-        let historic = plan.historic.as_ref().map(|historic| Historic::new(historic, &mut layout));
+        let historic = shape.historic.as_ref().map(|historic| Historic::new(historic, &mut layout));
         let lasting = [
             &marks[..],
             &key,
@@ -135,26 +135,26 @@ impl Results {
             cases,
             is_for_each_row: matches!(output.form, Form::Construct { is_for_each_row: true, .. }),
             is_grouped,
-            throttle: plan.options.throttle.map(|span| Throttle::new(span, key, builder)),
+            throttle: shape.options.throttle.map(|span| Throttle::new(span, key, builder)),
             row_template: OnceLock::new(),
             marks,
-            bounds: bounds.map(|slots| (slots, plan.root().windows.last().copied())),
+            bounds: bounds.map(|slots| (slots, shape.root().windows.last().copied())),
             origin,
             width: layout.variables.len(),
         }
     }
 
     /// Every variable that matters once a match is complete.
-    pub fn used_variables(plan: &Plan) -> Variables {
-        let mut used: Variables = plan
+    pub fn used_variables(shape: &Shape) -> Variables {
+        let mut used: Variables = shape
             .historic
             .iter()
             .flat_map(|historic| &historic.inputs)
-            .chain(&plan.output.marks)
+            .chain(&shape.output.marks)
             .cloned()
             .collect();
         let mut expressions: Vec<&Expression> = Vec::new();
-        for stage in &plan.output.stages {
+        for stage in &shape.output.stages {
             used.extend(stage.columns.iter().flatten().cloned());
             expressions.extend(
                 stage.order.iter().map(|(OrderExpression::Asc(key) | OrderExpression::Desc(key))| key),
@@ -171,7 +171,7 @@ impl Results {
                 );
             }
         }
-        for case in plan.output.form.cases() {
+        for case in shape.output.form.cases() {
             used.extend(
                 case.template.iter().flat_map(positions).filter_map(|position| variable_in(&position)),
             );
@@ -300,7 +300,7 @@ impl Results {
     }
 
     /// What makes an event of one of SELECT's rows.
-    pub fn row_template(&self, plan: &Plan) -> &Template {
-        self.row_template.get_or_init(|| Box::new(Template::of_rows(plan)))
+    pub fn row_template(&self, shape: &Shape) -> &Template {
+        self.row_template.get_or_init(|| Box::new(Template::of_rows(shape)))
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct Throttle {
 impl Throttle {
     pub fn new(span: Span, slots: Vec<usize>, builder: &mut Builder<'_>) -> Self {
         let store = builder.add_store(
-            builder.plan.nodes.len() - 1,
+            builder.shape.nodes.len() - 1,
             Key::on((0..slots.len()).collect()),
             Rank::EXPIRY,
             Role::Lasting,

@@ -29,13 +29,13 @@ pub(crate) struct Absence {
 
 impl Absence {
     pub fn new(node: NodeId, left: NodeId, deadline: &Deadline, builder: &mut Builder<'_>) -> Self {
-        let planned = &builder.plan.nodes[node];
+        let planned = &builder.shape.nodes[node];
         let nots = planned.operator.forbidden();
         let keys = nots.iter().map(|not| builder.key(node, not.node)).filter(|key| !key.is_empty());
         let slots = keys
             .reduce(|common, key| common.into_iter().filter(|slot| key.contains(slot)).collect())
             .unwrap_or_default();
-        let rank = Rank::deadline(builder.plan.forbidding(node).count());
+        let rank = Rank::deadline(builder.shape.forbidding(node).count());
         Self {
             pending: builder.add_store(node, Key::on(slots), rank, Role::Waiting),
             until: Until::new(deadline, builder),

@@ -41,7 +41,7 @@ struct Quest<'a> {
 
 impl Any {
     pub fn new(node: NodeId, count: usize, operands: &[NodeId], builder: &mut Builder<'_>) -> Self {
-        let planned = &builder.plan.nodes[node];
+        let planned = &builder.shape.nodes[node];
         let pairs = operands.iter().tuple_combinations().flat_map(|(a, b)| builder.shared(*a, *b));
         let join = Join {
             shared: pairs.sorted().dedup().collect(),

@@ -12,6 +12,7 @@ use spargebra::algebra::GraphPattern;
 
 use super::previous::Previous;
 use crate::Suspension;
+use crate::index::Demands;
 use crate::matches::{Extent, Match, Member, Solutions, agree};
 use crate::partition::split;
 use crate::program::Builder;
@@ -27,6 +28,7 @@ pub(crate) struct Block {
     triples: Option<Box<(Compiled, Option<Previous>)>>,
     /// The CONSECUTIVE whose rows those are.
     pub row_of: Option<NodeId>,
+    pub demands: Demands,
 }
 
 #[derive(Debug)]
@@ -41,7 +43,7 @@ struct Compiled {
 
 impl Block {
     pub fn new(node: NodeId, block: &bdpl_compiler::Block, builder: &mut Builder<'_>) -> Self {
-        let (nodes, planned) = (&builder.plan.nodes, &builder.plan.nodes[node]);
+        let (nodes, planned) = (&builder.shape.nodes, &builder.shape.nodes[node]);
         let filtered = |inner, filter: &bdpl_compiler::Filter| GraphPattern::Filter {
             expr: filter.expression.clone(),
             inner: Box::new(inner),
@@ -50,18 +52,25 @@ impl Block {
             nodes[*child].parent.filter(|parent| !nodes[*parent].operator.is_switched_by(*child))
         });
         let row_of = around.find(|outer| matches!(nodes[*outer].operator, Operator::Consecutive { .. }));
-        let triples = (row_of.is_some() || !block.previous.is_empty()).then(|| {
+        let bare = (row_of.is_some() || !block.previous.is_empty()).then(|| {
             let mut pattern = block.pattern.clone();
             drop_filters(&mut pattern);
-            Box::new((Compiled::new(&pattern, block, builder), Previous::new(node, block, builder)))
+            pattern
+        });
+        let (whole, streams) =
+            (planned.filters.iter().fold(block.pattern.clone(), filtered), block.streams.clone());
+        let demands = match &bare {
+            // What it asks for may only be entailed.
+            _ if builder.shape.options.reasons => Demands::of_streams(streams),
+            bare => Demands::new(bare.as_ref().unwrap_or(&whole), streams),
+        };
+        let triples = bare.map(|bare| {
+            Box::new((Compiled::new(&bare, block, builder), Previous::new(node, block, builder)))
         });
         Self {
             node,
-            whole: Compiled::new(
-                &planned.filters.iter().fold(block.pattern.clone(), filtered),
-                block,
-                builder,
-            ),
+            demands,
+            whole: Compiled::new(&whole, block, builder),
             streams: block.streams.clone(),
             windows: planned.windows.clone(),
             triples,
@@ -146,7 +155,7 @@ impl Compiled {
         let id = block.id.clone().filter(|id| mentioned(algebra).contains(id));
         let inputs =
             Vec::from_iter(id.iter().chain(block.previous.iter().map(|(variable, _)| variable)).cloned());
-        let pattern = Pattern::new(algebra, &inputs, &builder.plan.dialect);
+        let pattern = Pattern::new(algebra, &inputs, &builder.shape.dialect);
         let cells = pattern.variables().iter().enumerate();
         Self {
             exports: cells.filter_map(|(cell, variable)| Some((cell, builder.slot(variable)?))).collect(),

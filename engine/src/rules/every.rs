@@ -24,7 +24,7 @@ pub(crate) struct Every {
 
 impl Every {
     pub fn new(node: NodeId, period: Span, builder: &mut Builder<'_>) -> Self {
-        let filters = Filters::new(&builder.plan.nodes[node].filters, builder);
+        let filters = Filters::new(&builder.shape.nodes[node].filters, builder);
         Self { period, next: builder.add_store(node, Key::default(), Rank::EVERY, Role::Lasting), filters }
     }
 

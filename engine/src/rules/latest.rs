@@ -23,7 +23,7 @@ impl Latest {
         builder: &Builder<'_>,
     ) -> Option<Self> {
         let shared = || others.into_iter().flat_map(|other| builder.shared(side, other)).collect();
-        builder.plan.nodes[side].is_latest.then(|| Self { shared: shared() })
+        builder.shape.nodes[side].is_latest.then(|| Self { shared: shared() })
     }
 
     /// Takes out what a new match with these keys replaces.

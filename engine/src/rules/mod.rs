@@ -71,7 +71,7 @@ impl Progress {
 
 impl Rule {
     pub fn new(node: NodeId, builder: &mut Builder<'_>) -> Self {
-        match &builder.plan.nodes[node].operator {
+        match &builder.shape.nodes[node].operator {
             Operator::Block(block) => Self::Block(Block::new(node, block, builder).into()),
             Operator::Pair { pairing, left, right, .. } => {
                 Self::Pair(Pair::new(node, *pairing, [*left, *right], builder).into())

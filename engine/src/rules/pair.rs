@@ -5,7 +5,7 @@
 //! passes the filters and is not cancelled by a B that lies wholly between them. At SEQ only L waits. A match waits
 //! until it is consumed, or the clock passes the end of its window.
 
-use bdpl_compiler::{NodeId, Operator, Pairing, Plan, Policy, Window};
+use bdpl_compiler::{NodeId, Operator, Pairing, Policy, Shape, Window};
 use bdpl_sparql::algebra::mentioned;
 use smallvec::SmallVec;
 
@@ -44,7 +44,7 @@ impl Pair {
         [left, right]: [NodeId; 2],
         builder: &mut Builder<'_>,
     ) -> Self {
-        let planned = &builder.plan.nodes[node];
+        let planned = &builder.shape.nodes[node];
         let store = |builder: &mut Builder<'_>, slots, role| {
             builder.add_store(node, Key { slots, has_times: pairing == Pairing::Equals }, Rank::EXPIRY, role)
         };
@@ -53,7 +53,7 @@ impl Pair {
             let memory_key = builder.key(node, not.node);
             // Without the Ls' key, each B would have to look at them all. That pays only if it cancels them all.
             let finds_left = key.iter().all(|slot| memory_key.contains(slot)) && !key.is_empty();
-            let acts_at_once = ignores_right(builder.plan, [left, right], not)
+            let acts_at_once = ignores_right(builder.shape, [left, right], not)
                 && (finds_left || memory_key.is_empty() && not.conditions.is_empty());
             (
                 Forbidden::new(node, not, builder),
@@ -70,7 +70,7 @@ impl Pair {
             join: Join {
                 shared: builder.shared(left, right),
                 lists: builder
-                    .slots(builder.plan.nodes[left].lists.intersection(&builder.plan.nodes[right].lists)),
+                    .slots(builder.shape.nodes[left].lists.intersection(&builder.shape.nodes[right].lists)),
                 filters: Filters::new(&planned.filters, builder),
             },
             latest: [Latest::new(left, [right], builder), Latest::new(right, [left], builder)],
@@ -245,18 +245,18 @@ impl Pair {
 
 /// Whether a B that cancels an L's solution does so whichever R comes later: R is one event, so it begins after B,
 /// and it binds nothing that B looks at.
-fn ignores_right(plan: &Plan, [left, right]: [NodeId; 2], not: &bdpl_compiler::Forbidden) -> bool {
-    let mut looked_at = plan.nodes[not.node].possible.clone();
+fn ignores_right(shape: &Shape, [left, right]: [NodeId; 2], not: &bdpl_compiler::Forbidden) -> bool {
+    let mut looked_at = shape.nodes[not.node].possible.clone();
     looked_at.extend(not.conditions.iter().flat_map(|condition| mentioned(&condition.expression)));
-    is_one_event(plan, right)
-        && (&looked_at & &plan.nodes[right].possible).is_subset(&plan.nodes[left].certain)
+    is_one_event(shape, right)
+        && (&looked_at & &shape.nodes[right].possible).is_subset(&shape.nodes[left].certain)
         && not.conditions.iter().all(|condition| !condition.is_volatile)
 }
 
-fn is_one_event(plan: &Plan, node: NodeId) -> bool {
-    let operator = &plan.nodes[node].operator;
+fn is_one_event(shape: &Shape, node: NodeId) -> bool {
+    let operator = &shape.nodes[node].operator;
     matches!(
         operator,
         Operator::Block(_) | Operator::Or(_) | Operator::Unpreceded { .. } | Operator::Switched { .. }
-    ) && operator.operands().into_iter().all(|operand| is_one_event(plan, operand))
+    ) && operator.operands().into_iter().all(|operand| is_one_event(shape, operand))
 }

@@ -59,7 +59,7 @@ pub(super) struct Binding {
 
 impl Rounds {
     pub fn new(planned: &Node, builder: &Builder<'_>) -> Self {
-        let (nodes, pieces) = (&builder.plan.nodes, planned.operator.pieces());
+        let (nodes, pieces) = (&builder.shape.nodes, planned.operator.pieces());
         let lists = builder
             .slots(&pieces.iter().flat_map(|piece| piece.lists.iter().cloned()).collect::<Variables>());
         let (mut looked_at, mut bound) = (Variables::new(), Variables::new());

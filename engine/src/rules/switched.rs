@@ -58,7 +58,7 @@ impl Switches {
 
 /// `None` unless all its blocks are switched.
 fn switched_in(node: NodeId, builder: &Builder<'_>) -> Option<Vec<NodeId>> {
-    match &builder.plan.nodes[node].operator {
+    match &builder.shape.nodes[node].operator {
         Operator::Switched { .. } => Some(vec![node]),
         Operator::Block(_) | Operator::Every(_) => None,
         operator => Some(
@@ -80,7 +80,7 @@ impl Switched {
             starts_off,
         };
         builder.switches.push((node, switch));
-        let (nodes, mut above, mut child) = (&builder.plan.nodes, Vec::new(), node);
+        let (nodes, mut above, mut child) = (&builder.shape.nodes, Vec::new(), node);
         while let Some((parent, mut others)) = nodes[child].parent.zip(switched_in(child, builder)) {
             others.retain(|other| *other != node);
             above.push((parent, others));
@@ -111,7 +111,7 @@ impl Switched {
             self.above.iter().filter(|(_, others)| others.iter().all(is_off)).map(|(node, _)| *node),
         );
         let remembers =
-            |node: NodeId| matches!(program.plan.nodes[node].operator, Operator::Unpreceded { .. });
+            |node: NodeId| matches!(program.shape.nodes[node].operator, Operator::Unpreceded { .. });
         turn.drop_partition(like.first(), |store| affected.contains(&store.node) && !remembers(store.node));
         match turn.find_one(changed, like.first()) {
             Some((slot, _)) => turn.remove(changed, slot),

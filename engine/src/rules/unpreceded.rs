@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use bdpl_compiler::{Deadline, NodeId, Operator, Pairing, Plan};
+use bdpl_compiler::{Deadline, NodeId, Operator, Pairing, Shape};
 use bdpl_event::{Span, Time};
 
 use super::forbidden::Forbidden;
@@ -34,12 +34,12 @@ impl Unpreceded {
         builder: &mut Builder<'_>,
     ) -> Self {
         let key = Key::on(builder.key(node, forbidden.node));
-        let grace = if builder.plan.nodes[node].windows.is_empty() { span } else { Span::ZERO };
+        let grace = if builder.shape.nodes[node].windows.is_empty() { span } else { Span::ZERO };
         Self {
             forbidden: Forbidden::new(node, forbidden, builder),
             memory: builder.add_store(node, key, Rank::EXPIRY, Role::Between),
             span,
-            retention: greatest_age(builder.plan, node).map(|age| span + age + grace),
+            retention: greatest_age(builder.shape, node).map(|age| span + age + grace),
         }
     }
 
@@ -80,8 +80,8 @@ impl Unpreceded {
 }
 
 /// How far the clock can be past a match's first time when it completes, if its events are on time.
-fn greatest_age(plan: &Plan, node: NodeId) -> Option<Span> {
-    let node = &plan.nodes[node];
+fn greatest_age(shape: &Shape, node: NodeId) -> Option<Span> {
+    let node = &shape.nodes[node];
     node.windows.iter().map(|window| window.length()).min().or_else(|| {
         let own = match &node.operator {
             operator if let Some(Deadline::After(span)) = operator.deadline() => *span,
@@ -96,7 +96,7 @@ fn greatest_age(plan: &Plan, node: NodeId) -> Option<Span> {
         let mut operands = node.operator.operands().into_iter();
         Some(
             own + operands
-                .try_fold(Span::ZERO, |most, operand| Some(most.max(greatest_age(plan, operand)?)))?,
+                .try_fold(Span::ZERO, |most, operand| Some(most.max(greatest_age(shape, operand)?)))?,
         )
     })
 }

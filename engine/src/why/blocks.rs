@@ -88,7 +88,7 @@ impl<'a> Examiner<'a> {
         {
             return vec![cause];
         }
-        let unknown = if survey.is_partial || turn.program.plan.reads_statics {
+        let unknown = if survey.is_partial || turn.plan.reads_statics {
             Vec::new()
         } else {
             self.unknown_names(survey)

@@ -85,16 +85,14 @@ impl Observer {
     fn say(&mut self, turn: &Turn<'_>, line: impl std::fmt::Display) {
         self.line_count += 1;
         match self.line_count {
-            ..MOST_LINES => {
-                self.lines.push(format!("{}: {line}", bdpl_event::printable(&turn.program.plan.id)))
-            }
+            ..MOST_LINES => self.lines.push(format!("{}: {line}", bdpl_event::printable(&turn.plan.id))),
             MOST_LINES => self.lines.push(format!("the trace ends here, at {MOST_LINES} lines")),
             _ => {}
         }
     }
 
     fn notes(&mut self, turn: &Turn<'_>) -> &mut Notes {
-        let plan = &turn.program.plan;
+        let plan = turn.plan.written();
         if !self.queries.contains_key(&plan.id) {
             let nodes = plan.nodes.iter().map(|_| NodeNotes::default()).collect();
             self.queries.insert(
@@ -133,7 +131,7 @@ impl Observer {
 
     /// The target is about to be offered to this query.
     pub(crate) fn examine(&mut self, event: &Event, turn: &Turn<'_>) {
-        let (plan, words) = (&turn.program.plan, Words(&turn.program.plan));
+        let (plan, words) = (turn.plan.written(), Words(turn.plan.written()));
         self.say(turn, format_args!("{} comes", words.event(event)));
         for node in 0..plan.nodes.len() {
             if let Some(cause) = Examiner::new(plan, node).and_then(|block| block.refusal(event, turn)) {
@@ -164,7 +162,7 @@ impl Observer {
 
     /// A node has made the matches in `outgoing`.
     pub(crate) fn made(&mut self, node: NodeId, turn: &Turn<'_>) {
-        let (words, operator) = (Words(&turn.program.plan), &turn.program.plan.nodes[node].operator);
+        let (words, operator) = (Words(turn.plan.written()), &turn.program.shape.nodes[node].operator);
         for found in Vec::from_iter(turn.scratch.outgoing.iter().filter(|found| self.follows(found))) {
             match operator {
                 Operator::Or(_) | Operator::Switched { .. } => {}
@@ -185,7 +183,7 @@ impl Observer {
     /// The operator is done with what [arrived](Observer::arrives), and has made a match of it or not.
     pub(crate) fn received(&mut self, node: NodeId, has_matched: bool, turn: &Turn<'_>) {
         let Some((from, found)) = self.arriving.take().filter(|_| !has_matched) else { return };
-        let (words, operator) = (Words(&turn.program.plan), &turn.program.plan.nodes[node].operator);
+        let (words, operator) = (Words(turn.plan.written()), &turn.program.shape.nodes[node].operator);
         let cause = match operator {
             Operator::Pair { pairing: Pairing::Seq, right, .. } if from == *right => {
                 return self.find_misses(node, from, &found, turn);
@@ -215,7 +213,7 @@ impl Observer {
 
     fn find_misses(&mut self, node: NodeId, from: NodeId, found: &Match, turn: &Turn<'_>) {
         let (plan, is_followed, gathers) =
-            (&*turn.program.plan, self.follows(found), self.gathers_at(node, turn));
+            (turn.plan.written(), self.follows(found), self.gathers_at(node, turn));
         let own = &mut self.notes(turn).nodes[node];
         own.looks = own.looks.saturating_add(1);
         let (is_wide, words) = (is_followed || (gathers && own.looks <= MOST_LOOKS[1]), Words(plan));
@@ -266,7 +264,7 @@ impl Observer {
 
     fn note_miss(&mut self, node: NodeId, miss: (Nearness, String), is_told: bool, turn: &Turn<'_>) {
         if is_told {
-            self.say(turn, format_args!("at {}, {}", Words(&turn.program.plan).rule(node), miss.1));
+            self.say(turn, format_args!("at {}, {}", Words(turn.plan.written()).rule(node), miss.1));
         }
         let nearest = &mut self.notes(turn).nodes[node].nearest;
         if nearest.as_ref().is_none_or(|known| known.0 < miss.0) {
@@ -281,7 +279,7 @@ impl Observer {
         due: Option<bdpl_event::Time>,
         turn: &Turn<'_>,
     ) {
-        let (plan, spec) = (&*turn.program.plan, &turn.program.stores[store]);
+        let (plan, spec) = (turn.plan.written(), &turn.program.stores[store]);
         if spec.role != Role::Waiting || !self.follows(found) {
             return;
         }
@@ -317,7 +315,7 @@ impl Observer {
         if spec.role != Role::Waiting {
             return;
         } else if is_followed {
-            let (rule, due) = (Words(&turn.program.plan).rule(spec.node), entry.due.unwrap_or_default());
+            let (rule, due) = (Words(turn.plan.written()).rule(spec.node), entry.due.unwrap_or_default());
             self.say(
                 turn,
                 if spec.rank.is_deadline() {
@@ -342,7 +340,7 @@ impl Observer {
 
     /// An entry is taken out before its time.
     pub(crate) fn leaves(&mut self, store: StoreId, entry: &Entry, turn: &Turn<'_>) {
-        let (plan, spec) = (&*turn.program.plan, &turn.program.stores[store]);
+        let (plan, spec) = (turn.plan.written(), &turn.program.stores[store]);
         let is_followed = self.follows(&entry.found)
             || self.arriving.as_ref().is_some_and(|(_, other)| self.follows(other));
         if spec.role != Role::Waiting || !(is_followed || self.gathers_at(spec.node, turn)) {
@@ -376,7 +374,7 @@ impl Observer {
     }
 
     pub(crate) fn dropped(&mut self, found: &Match, failure: Option<Failure>, turn: &Turn<'_>) {
-        let members = Words(&turn.program.plan).members(found);
+        let members = Words(turn.plan.written()).members(found);
         if self.follows(found) {
             let cause = failure.as_ref().map(|failure| format!(": {}", failure.text)).unwrap_or_default();
             self.say(
@@ -395,7 +393,7 @@ impl Observer {
 
     /// A match that it [follows](Observer::follows) has been through all that comes after its historic part.
     pub(crate) fn concluded(&mut self, results: usize, turn: &Turn<'_>) {
-        let plan = &turn.program.plan;
+        let plan = turn.plan.written();
         let line = match results {
             0 if turn.program.results.is_grouped => {
                 "the match counts in its group, which gives no result now".to_owned()

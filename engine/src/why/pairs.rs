@@ -29,7 +29,7 @@ pub(super) fn misfit(
     variables: &[Variable],
     turn: &Turn<'_>,
 ) -> (Nearness, String) {
-    let (plan, extent) = (&*turn.program.plan, old.extent.union(&new.extent));
+    let (plan, extent) = (turn.plan.written(), old.extent.union(&new.extent));
     let (planned, words, mut known) = (&plan.nodes[node], Words(plan), Bindings::new());
     for (name, (ours, theirs)) in variables
         .iter()

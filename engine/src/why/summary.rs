@@ -23,7 +23,7 @@ pub(super) fn last_hurdles(plan: &Plan) -> String {
 impl Observer {
     pub(crate) fn summarise(&mut self, turn: &Turn<'_>) -> Vec<String> {
         self.notes(turn);
-        let (plan, counts) = (&*turn.program.plan, &turn.state.counts.matches);
+        let (plan, counts) = (turn.plan.written(), &turn.state.counts.matches);
         let Some(survey) = &self.survey else { return Vec::new() };
         let (notes, root, words) = (&self.queries[&plan.id], plan.nodes.len() - 1, Words(plan));
         let mut lines = Vec::new();
@@ -84,7 +84,7 @@ fn culprits(plan: &Plan, counts: &[u64], root: NodeId) -> Vec<NodeId> {
 }
 
 fn causes(node: NodeId, notes: &Notes, survey: &Survey, turn: &Turn<'_>) -> Vec<String> {
-    let (plan, own) = (&*turn.program.plan, &notes.nodes[node]);
+    let (plan, own) = (turn.plan.written(), &notes.nodes[node]);
     if let Some(block) = Examiner::new(plan, node) {
         return block.causes(survey, &own.candidates, turn);
     }

@@ -18,7 +18,7 @@ pub enum Over {
     Solutions,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AggregateCall {
     pub aggregate: Aggregate,
     /// `None` for `COUNT(*)`.

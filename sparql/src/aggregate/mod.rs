@@ -22,13 +22,13 @@ use crate::number::Arithmetic;
 use crate::value::Value;
 use crate::{Number, Typing};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Aggregate {
     sort: Sort,
     pub is_distinct: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Sort {
     Count,
     Sum,

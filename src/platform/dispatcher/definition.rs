@@ -59,8 +59,7 @@ impl Registered {
 
     /// It was within the limits when it was registered, whatever they are now.
     pub fn compile(&self) -> Result<Query, Problem> {
-        let limits = QueryLimits { bytes: usize::MAX, depth: usize::MAX, operators: usize::MAX };
-        let mut plan = bdpl_compiler::compile(&self.id, &self.id, &self.definition.text, limits)
+        let mut plan = bdpl_compiler::compile(&self.id, &self.id, &self.definition.text, QueryLimits::NONE)
             .map_err(|error| damaged(&self.id, error))?;
         if self.definition.uses_arrival_time {
             plan.time = TimeSource::Arrival;

@@ -67,11 +67,11 @@ struct Work<'a> {
 
 impl Consecutive {
     pub fn new(node: NodeId, regex: &Regex, builder: &mut Builder<'_>) -> Self {
-        let planned = &builder.plan.nodes[node];
+        let planned = &builder.shape.nodes[node];
         let rank = if planned.windows.is_empty() {
             Rank::EXPIRY
         } else {
-            Rank::deadline(builder.plan.forbidding(node).count() + 1)
+            Rank::deadline(builder.shape.forbidding(node).count() + 1)
         };
         Self {
             regex: regex.clone(),
@@ -87,7 +87,7 @@ impl Consecutive {
             attempts: builder.add_store(node, builder.partition(), rank, Role::Rows),
             filters: Filters::new(&planned.filters, builder),
             windows: planned.windows.clone(),
-            resets: builder.plan.options.resets,
+            resets: builder.shape.options.resets,
         }
     }
 
@@ -343,7 +343,7 @@ impl Consecutive {
         self.rounds
             .pieces
             .iter()
-            .position(|piece| turn.program.plan.nodes[piece.node].subtree.contains(&node))
+            .position(|piece| turn.program.shape.nodes[piece.node].subtree.contains(&node))
             .unwrap_or_default()
     }
 

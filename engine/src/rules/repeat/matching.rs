@@ -35,7 +35,7 @@ impl Repeat {
                 first
                     .members
                     .iter()
-                    .all(|member| search.program.plan.nodes[node].subtree.contains(&(member.block as usize)))
+                    .all(|member| search.program.shape.nodes[node].subtree.contains(&(member.block as usize)))
             };
             run.first_piece =
                 self.rounds.pieces.iter().position(|piece| has_first(piece.node)).unwrap_or_default();

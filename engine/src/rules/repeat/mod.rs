@@ -63,7 +63,7 @@ struct Shape {
 
 impl Repeat {
     pub fn new(node: NodeId, repeat: &bdpl_compiler::Repeat, builder: &mut Builder<'_>) -> Self {
-        let (nodes, planned, right) = (&builder.plan.nodes, &builder.plan.nodes[node], repeat.right());
+        let (nodes, planned, right) = (&builder.shape.nodes, &builder.shape.nodes[node], repeat.right());
         let fixed = |piece: &bdpl_compiler::Piece| &nodes[piece.node].certain - &piece.lists;
         let first = repeat.left.map_or_else(|| fixed(&repeat.pieces[0]), |left| nodes[left].certain.clone());
         let key = match right {
@@ -72,7 +72,7 @@ impl Repeat {
         };
         let until = planned.operator.deadline().map(|deadline| Until::new(deadline, builder));
         let rank = if until.is_some() {
-            Rank::deadline(builder.plan.forbidding(node).count())
+            Rank::deadline(builder.shape.forbidding(node).count())
         } else {
             Rank::EXPIRY
         };
