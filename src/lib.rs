@@ -48,7 +48,7 @@ pub use bdpl_event::{
     Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
 };
 pub use bdpl_tables::{InputFormat, Mapping, OutputFormat, Reader, TableFormat, Writer};
-pub use runner::{Outcome, Runner, scope_of};
+pub use runner::{Outcome, Runner, Team, scope_of};
 
 /// A compiled query. Its `warnings` are worth showing, and its `Display` explains it.
 pub type Query = Arc<Plan>;

@@ -1,3 +1,5 @@
+mod team;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +8,7 @@ use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Observer, Output, Sta
 use bdpl_federation::Services;
 use bdpl_sparql::{Fault, StaticData};
 use bdpl_storage::{History, Scope};
+pub use team::Team;
 
 use crate::{
     Destination, DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time,

@@ -278,3 +278,50 @@ fn each_command_has_examples_and_completes() {
         .unwrap();
     assert_eq!(completed.stdout, b"--time-zone\n");
 }
+
+#[test]
+fn many_queries_give_the_same_output_on_any_number_of_threads() {
+    const FORMS: [&str; 8] = [
+        "WHERE { WINDOW { A SEQ B } ('PT9S', sliding) } POLICY all",
+        "WHERE { A SEQ NOT B FOR 'PT_S' }",
+        "WHERE { { A SEQ NOT B FOR 'PT_S' } SEQ NOT C FOR 'PT1S' }",
+        "WHERE { A SEQ B+ FOR 'PT_S' }",
+        "WHERE { CONSECUTIVE { A B+ } } AFTER MATCH RESET",
+        "WHERE { A } LATENESS 'PT_S'",
+        "WHERE { SELECT (SUM(?v) AS ?w) { WINDOW { A } ('PT_0S', tumbling) } }",
+        "WHERE { SELECT (MAX(?v) AS ?w) { WINDOW { A } ('PT_S', session) } GROUP BY ?k }",
+    ];
+    let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
+    for number in 0..128 {
+        let mut block = |name: &str, value: &str| {
+            let stream = random.choice(["s", "t"]).unwrap();
+            format!(
+                " EVENT ?{name} {{ ?{name}x :stream x:{stream} ; x:k ?k ; x:sort {} ; x:v ?{value} }}",
+                random.u8(0..12)
+            )
+        };
+        let blocks = [(" A ", block("a", "v")), (" B", block("b", "u")), (" C ", block("c", "z"))];
+        let text = blocks
+            .iter()
+            .fold(FORMS[number % 8].to_owned(), |text, (letter, block)| text.replace(letter, block));
+        let text =
+            format!("CONSTRUCT {{ :e x:v ?v ; x:w ?w }} {}", text.replace('_', &random.u8(1..6).to_string()));
+        folder.write(&format!("q/{number}.bdpl"), with_prefixes(&text));
+    }
+    let line = |n: u32| {
+        let [second, key, sort] = [n / 3 + random.u32(0..3), random.u32(0..2), random.u32(0..12)];
+        let stream = random.choice(["s", "t"]).unwrap();
+        format!(
+            "a{n} {second} :stream x:{stream} ; x:k {key} ; x:sort {sort} ; x:v {n} ; x:pad '{}'\n",
+            "} ".repeat(900)
+        )
+    };
+    let events = timeline(&String::from_iter((0..2500).map(line)));
+    folder.write("in.trig", &events).write("cut.trig", &events[..events.len() / 2]);
+    for options in ["in.trig", "in.trig --until forever", "cut.trig"] {
+        let [one, others @ ..] =
+            [1, 2, 4].map(|threads| folder.run(&format!("run q --threads {threads} --events {options}")));
+        assert!(one.out.matches(":eventPattern").count() > 2000, "{}", one.err);
+        assert!(others.iter().all(|other| *other == one), "{options}");
+    }
+}

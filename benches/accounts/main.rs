@@ -1,92 +1,107 @@
-//! `cargo bench` times five queries on the accounts stream: the engine alone, and the binary from file to results.
+//! `cargo bench --bench accounts` measures matching and reading on the accounts stream.
 //!
-//! `BENCH_EVENTS` sets the length of the stream, and names on the command line pick workloads.
+//! Names on the command line pick parts; `peers` runs only when it is named. `BENCH_EVENTS` sets the length of the stream.
 
 mod counts;
+mod growth;
+mod matching;
+mod peers;
+mod reading;
+mod report;
+mod standing;
 mod stream;
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::Path;
-use std::process::Command;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use bdpl::{Event, EventFormat, Outcome, Runner, Time};
+use bdpl::{Event, EventFormat};
+use stream::Record;
 
 type Outcomes<T> = Result<T, Box<dyn Error>>;
+type Part = fn(&Input) -> Outcomes<()>;
 
 /// As in the binary.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const WORKLOADS: [&str; 5] = ["filter", "seq_all", "seq_next", "seq_oldest", "absence"];
 const RUNS: usize = 3;
+const PARTS: [(&str, Part); 6] = [
+    ("matching", matching::print),
+    ("reading", reading::print),
+    ("standing", standing::print_rates),
+    ("growth", growth::print),
+    ("threads", growth::print_threads),
+    ("peers", peers::compare),
+];
+
+/// The stream, in each form that it is needed in.
+struct Input {
+    records: Vec<Record>,
+    events: Vec<Event>,
+    trig: PathBuf,
+    csv: PathBuf,
+}
 
 fn main() -> Outcomes<()> {
     let count: u64 = std::env::var("BENCH_EVENTS").map_or(Ok(1_000_000), |count| count.parse())?;
-    let picked: Vec<String> =
-        std::env::args().filter(|argument| WORKLOADS.contains(&argument.as_str())).collect();
-
-    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("accounts.trig");
-    let mut out = BufWriter::new(File::create(&file)?);
-    stream::write_trig(stream::records(count), &mut out)?;
-    out.flush()?;
-    let table = file.with_file_name("Accounts.csv");
-    let mut out = BufWriter::new(File::create(&table)?);
-    stream::write_csv(stream::records(count), &mut out).and_then(|()| out.flush())?;
-    let events = bdpl::parse_events(EventFormat::TriG, "Accounts", &std::fs::read_to_string(&file)?)?;
-    let records: Vec<stream::Record> = stream::records(count).collect();
-
-    println!("{count} events in {}; events a second, median of {RUNS}", file.display());
-    println!(
-        "{:<12}{:>10}{:>16}{:>12}{:>12}",
-        "workload", "matches", "engine alone", "from TriG", "from CSV"
-    );
-    for workload in WORKLOADS
-        .into_iter()
-        .filter(|workload| picked.is_empty() || picked.iter().any(|name| name == workload))
-    {
-        let query =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/accounts/queries/{workload}.bdpl"));
-        let matches = counts::expected(workload, &records);
-        let alone = median_seconds(matches, || engine_alone(&query, &events))?;
-        let [trig, csv] =
-            [&file, &table].map(|file| median_seconds(matches, || file_to_results(&query, file)));
-        let [alone, trig, csv] = [alone, trig?, csv?].map(|seconds| count as f64 / seconds);
-        println!("{workload:<12}{matches:>10}{alone:>16.0}{trig:>12.0}{csv:>12.0}");
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    let is_picked =
+        |part: &str| named.iter().any(|name| name == part) || (named.is_empty() && part != "peers");
+    // First, so that it takes no memory that something else has let go of.
+    if is_picked("million") {
+        standing::print_million(count as usize)?;
     }
-    Ok(())
+    let records = Vec::from_iter(stream::records(count));
+    let input = Input {
+        trig: write_file("accounts.trig", |out| stream::write_trig(records.iter().copied(), out))?,
+        csv: write_file("Accounts.csv", |out| stream::write_csv(records.iter().copied(), out))?,
+        events: parse(&records)?,
+        records,
+    };
+    println!("{count} events; rates are events a second, the median of {RUNS}");
+    PARTS.iter().filter(|(name, _)| is_picked(name)).try_for_each(|(_, part)| part(&input))
 }
 
-fn median_seconds(expected: usize, mut run: impl FnMut() -> Outcomes<usize>) -> Outcomes<f64> {
-    let mut seconds = Vec::new();
+fn parse(records: &[Record]) -> Outcomes<Vec<Event>> {
+    let mut text = Vec::new();
+    stream::write_trig(records.iter().copied(), &mut text)?;
+    Ok(bdpl::parse_events(EventFormat::TriG, "Accounts", str::from_utf8(&text)?)?)
+}
+
+fn write_file(name: &str, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<PathBuf> {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let mut out = BufWriter::new(File::create(&path)?);
+    write(&mut out).and_then(|()| out.flush()).map(|()| path)
+}
+
+/// The rate of `run` on so many events. It gives how many results it had, which must be those `expected`.
+fn rate(events: usize, expected: usize, mut run: impl FnMut() -> Outcomes<usize>) -> Outcomes<f64> {
+    rate_after(events, expected, || Ok(()), |()| run())
+}
+
+/// The same, after a preparation that is not timed.
+fn rate_after<T>(
+    events: usize,
+    expected: usize,
+    mut prepare: impl FnMut() -> Outcomes<T>,
+    mut run: impl FnMut(&mut T) -> Outcomes<usize>,
+) -> Outcomes<f64> {
+    let mut rates = Vec::new();
     for _ in 0..RUNS {
-        let started = Instant::now();
-        let matches = run()?;
-        seconds.push(started.elapsed().as_secs_f64());
-        if matches != expected {
-            return Err(format!("expected {expected} matches, found {matches}").into());
+        let (mut prepared, started) = (prepare()?, Instant::now());
+        let results = run(&mut prepared)?;
+        rates.push(events as f64 / started.elapsed().as_secs_f64());
+        if results != expected {
+            return Err(format!("expected {expected} results, found {results}").into());
         }
     }
-    seconds.sort_by(f64::total_cmp);
-    Ok(seconds[RUNS / 2])
+    Ok(median(rates))
 }
 
-/// On one thread, with the events parsed beforehand. Every row is built and handed out.
-fn engine_alone(query: &Path, events: &[Event]) -> Outcomes<usize> {
-    let mut runner = Runner::new([bdpl::compile("bench", &std::fs::read_to_string(query)?)?])?;
-    let is_row = |outcome: &Outcome| matches!(outcome, Outcome::Row { .. });
-    let rows: usize = events.iter().map(|event| runner.push(event.clone()).filter(is_row).count()).sum();
-    Ok(rows + runner.advance(Time::FOREVER).filter(is_row).count())
-}
-
-fn file_to_results(query: &Path, events: &Path) -> Outcomes<usize> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bdpl"));
-    command.arg("run").arg(query).arg("--events").arg(events).args(["--until", "forever"]);
-    let output = command.args(["--vocab", "http://example.org/bank/", "--type", "{kind}"]).output()?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).into());
-    }
-    Ok(String::from_utf8(output.stdout)?.lines().skip(1).count())
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

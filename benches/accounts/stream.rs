@@ -28,6 +28,10 @@ pub struct Record {
 const START_MILLIS: u64 = 1_704_067_200_000;
 
 pub fn records(count: u64) -> impl Iterator<Item = Record> {
+    records_of(count, 1000)
+}
+
+pub fn records_of(count: u64, accounts: u32) -> impl Iterator<Item = Record> {
     let mut twister = Mt::new_with_key([1]);
     let mut below = move |bound: u32| loop {
         let drawn = twister.next_u32() >> bound.leading_zeros();
@@ -38,7 +42,7 @@ pub fn records(count: u64) -> impl Iterator<Item = Record> {
     (0..count).map(move |millis| Record {
         millis,
         kind: [Kind::Login, Kind::Payment, Kind::Transfer, Kind::Logout][below(4) as usize],
-        account: below(1000),
+        account: below(accounts),
         amount: below(1000),
         merchant: below(100),
     })

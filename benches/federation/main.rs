@@ -3,7 +3,6 @@
 //!
 //! `BENCH_MATCHES` sets the number of matches, and of events in the history.
 
-#[path = "../server/latency.rs"]
 mod latency;
 #[path = "../../tests/support/mod.rs"]
 mod support;

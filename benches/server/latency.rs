@@ -1,50 +1,60 @@
-//! From publishing one event to its arrival at an SSE subscriber.
+//! From publishing to the arrival at an SSE subscriber, under a steady load.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::support::server::{Server, parse, values};
+use crate::load::batches;
+use crate::support::server::Server;
+use crate::{QUERY, stream};
 
-const COUNT: usize = 5000;
-const INTERVAL: Duration = Duration::from_millis(2);
+const SECONDS: f64 = 20.0;
+const REQUESTS_A_SECOND: f64 = 500.0;
 const CLIENTS: usize = 8;
 
-/// Of events, and of a query's results. Each is timed from when it was due to be sent, so that a stall counts for all
-/// that it held up.
-pub fn delays(server: &Server) -> [Vec<Duration>; 2] {
-    let registered = server
-        .register("copy", "CONSTRUCT { :e x:n ?n } WHERE { EVENT ?a { ?x :stream s:In\\#stream ; x:n ?n } }");
-    assert!(registered.status < 300, "{registered:?}");
-    let subscribers = ["In", "copy"]
-        .map(|stream| server.follow(&format!("/streams/{stream}/events"), None).expect("a subscription"));
+/// `rate` is in events a second. Each is timed from when it was due to be sent, so that a stall counts for all that it held up.
+pub fn measure(rate: f64) {
+    let server = Server::start("");
+    server.put("/queries/seq_oldest", QUERY).expect(201);
+    let size = (rate / REQUESTS_A_SECOND).ceil() as usize;
+    let count = size * (SECONDS * REQUESTS_A_SECOND) as usize;
+    let requests = batches(&mut stream::records(count as u64), count as u64, size);
+    let events = server.follow("/streams/Accounts/events", None).expect("a subscription");
     let (start, next) = (Instant::now() + Duration::from_millis(100), AtomicUsize::new(0));
-    let due = |number: usize| start + INTERVAL * number as u32;
-    std::thread::scope(|scope| {
+    let due = |request: usize| start + Duration::from_secs_f64(request as f64 / REQUESTS_A_SECOND);
+    let delays = std::thread::scope(|scope| {
         for _ in 0..CLIENTS {
             scope.spawn(|| {
-                while let number @ ..COUNT = next.fetch_add(1, Ordering::Relaxed) {
+                while let number = next.fetch_add(1, Ordering::Relaxed)
+                    && let Some(request) = requests.get(number)
+                {
                     std::thread::sleep(due(number).saturating_duration_since(Instant::now()));
                     server
                         .api
-                        .post(
-                            "/streams/In/events",
-                            "text/turtle",
-                            format!("[] <http://example.org/n> {number} ."),
-                        )
+                        .post("/streams/Accounts/events", "application/trig", request.clone())
                         .expect(200);
                 }
             });
         }
-        let delay = move |(_, data): (u64, String)| {
-            Instant::now() - due(values(&parse(&data), "n")[0].parse().expect("a number"))
+        let delay = |(_, data): (u64, String)| {
+            let number =
+                data.split_once("/ids/a").and_then(|(_, rest)| rest.split_once('#')?.0.parse::<usize>().ok());
+            Instant::now() - due(number.expect("an event's number") / size)
         };
-        subscribers
-            .map(|events| scope.spawn(move || events.take(COUNT).map(delay).collect()))
-            .map(|times| times.join().expect("all events"))
-    })
+        events.take(count).map(delay).collect()
+    });
+    print(&format!("to a subscriber, at {rate:.0} events a second in requests of {size}"), delays);
+
+    let mut file = std::fs::File::create(server.folder.path().join("synced")).expect("a file");
+    let sync = |request: &bytes::Bytes| {
+        let began = Instant::now();
+        file.write_all(request).and_then(|()| file.sync_data()).expect("a write");
+        began.elapsed()
+    };
+    print("writing and syncing one request", requests.iter().take(2000).map(sync).collect());
 }
 
-pub fn print(what: &str, mut times: Vec<Duration>) {
+fn print(what: &str, mut times: Vec<Duration>) {
     times.sort();
     let [median, slow] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3);
     println!("{what}: p50 {median:.2} ms, p99 {slow:.2} ms");

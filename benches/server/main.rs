@@ -1,10 +1,10 @@
-//! `cargo bench --bench server` measures the binary as a server: durable ingest beside Oxigraph's server, latency, a
-//! lookup in history at two sizes, memory, and a restart. It needs Linux, and `.ci/install-tools` before it.
+//! `cargo bench --bench server` measures the binary as a server, beside Oxigraph's. It needs Linux, and `.ci/install-tools` before it.
 //!
-//! `BENCH_EVENTS` sets the smaller size. The larger is ten times that.
+//! Names on the command line pick parts: `ingest` (with latency), `history` and `growth`. `BENCH_EVENTS` sets the number of events.
 
 #[path = "../accounts/counts.rs"]
 mod counts;
+mod history;
 mod latency;
 mod load;
 mod peer;
@@ -14,7 +14,6 @@ mod stream;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use load::{batches, send_all};
@@ -25,36 +24,46 @@ const BATCH: usize = 1000;
 const CLIENTS: usize = 4;
 
 fn main() {
-    let small: u64 =
+    let count: u64 =
         std::env::var("BENCH_EVENTS").map_or(1_000_000, |count| count.parse().expect("a number of events"));
-    let [peer, peer_of_several] = [1, CLIENTS].map(|clients| {
-        peer::load_rate(&batches(&mut stream::records(small / 10), small / 10, BATCH), clients)
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    for (name, part) in
+        [("ingest", compare_ingest as fn(u64)), ("history", history::compare), ("growth", grow)]
+    {
+        if named.is_empty() || named.iter().any(|own| own == name) {
+            part(count);
+        }
+    }
+}
+
+/// Oxigraph gets the first tenth.
+fn compare_ingest(count: u64) {
+    let events = batches(&mut stream::records(count), count, BATCH);
+    let matches = counts::expected("seq_oldest", &stream::records(count).collect::<Vec<_>>());
+    let rates = [1, CLIENTS].map(|clients| {
+        let (peer, server) = (peer::load_rate(&events[..events.len() / 10], clients), Server::start(""));
+        server.put("/queries/seq_oldest", QUERY).expect(201);
+        let rate = count as f64 / ingest(&server, &events, clients).as_secs_f64();
+        assert_eq!(server.settled()[0]["results"], matches);
+        println!("from {clients} clients: {rate:.0} a second, Oxigraph {peer:.0}, {:.1} times", rate / peer);
+        rate
     });
-    println!(
-        "Oxigraph's server, {} events in transactions of {BATCH}: {peer:.0} a second, {peer_of_several:.0} from {CLIENTS} clients",
-        small / 10
-    );
-    measure_latency();
+    latency::measure(rates[0].max(rates[1]) / 10.0);
+}
 
-    let mut server = Server::start("");
+/// To ten times as many events.
+fn grow(small: u64) {
+    let (mut server, mut records) = (Server::start(""), stream::records(10 * small));
     server.put("/queries/seq_oldest", QUERY).expect(201);
-    let mut records = stream::records(10 * small);
-    let rate = small as f64 / ingest(&server, &batches(&mut records, small, BATCH), 1).as_secs_f64();
-    let matches = counts::expected("seq_oldest", &stream::records(small).collect::<Vec<_>>());
-    assert_eq!(server.settled()[0]["results"], matches);
-    println!(
-        "bdpl, {small} events in requests of {BATCH}: {rate:.0} a second, {:.1} times that; {matches} matches",
-        rate / peer
-    );
+    let mut seconds = || ingest(&server, &batches(&mut records, small, BATCH), CLIENTS).as_secs_f64();
+    let first = seconds();
     let lookup_in_small = lookup(&server, small);
-
-    let rest: Duration =
-        (1..10).map(|_| ingest(&server, &batches(&mut records, small, BATCH), CLIENTS)).sum();
-    let rate = (9 * small) as f64 / rest.as_secs_f64();
+    let all = first + (1..10).map(|_| seconds()).sum::<f64>();
     println!(
-        "the next {} events from {CLIENTS} clients: {rate:.0} a second, {:.1} times",
-        9 * small,
-        rate / peer_of_several.max(peer)
+        "ingest: {:.0} a second for {small} events, {:.0} for {}",
+        small as f64 / first,
+        (10 * small) as f64 / all,
+        10 * small
     );
     let lookup_in_large = lookup(&server, 10 * small);
     let [first, second] = [lookup_in_small, lookup_in_large].map(|time| time.as_secs_f64() * 1e3);
@@ -80,20 +89,6 @@ fn main() {
         peak_megabytes(&server)
     );
     println!("the lookup just after that: {:.3} ms", lookup(&server, 10 * small).as_secs_f64() * 1e3);
-}
-
-fn measure_latency() {
-    let server = Server::start("");
-    let [direct, derived] = latency::delays(&server);
-    latency::print("an event to a subscriber", direct);
-    latency::print("a query's result to a subscriber", derived);
-    let mut file = std::fs::File::create(server.folder.path().join("synced")).expect("a file");
-    let sync = |_| {
-        let began = Instant::now();
-        file.write_all(&[1; 300]).and_then(|()| file.sync_data()).expect("a write");
-        began.elapsed()
-    };
-    latency::print("one sync", (0..500).map(sync).collect());
 }
 
 /// The time runs until the query has dealt with all.

@@ -9,6 +9,8 @@ use std::collections::VecDeque;
 use bdpl_event::{Event, Lineage, Time};
 use foldhash::HashMap;
 
+use crate::Step;
+
 /// The event or deadline that a chain of derivations began with, and how long the chain is by now.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cause {
@@ -79,6 +81,7 @@ pub(crate) struct Agenda {
     pub last_seen: Lineage,
     /// How many events have been derived from it here.
     pub derived: u64,
+    pub step: Step,
     last_cause: u64,
     /// The first cause that arose from the input under way.
     first_cause: u64,
@@ -115,6 +118,7 @@ impl Agenda {
             }
             let cause = self.new_cause();
             self.first_cause = cause.id;
+            self.step.begin_input();
             if let Some(Task::Deliver(delivery)) = &mut task {
                 delivery.cause = cause;
             }

@@ -15,7 +15,7 @@ use crate::program::Program;
 use crate::query::{Filed, Query, Scratch, Sighting, State, Tally, Turn};
 use crate::statics::Knowledge;
 use crate::timers::MOMENT;
-use crate::{Guard, Limits, Notice, Observer, Output, Statics, Suspension};
+use crate::{Guard, Limits, Notice, Observer, Output, Statics, Step, Suspension};
 
 mod completion;
 mod ending;
@@ -287,6 +287,11 @@ impl Engine {
     /// The position of the last event that was seen, pushed or derived. The first has position 1.
     pub fn position(&self) -> u64 {
         self.tally.position
+    }
+
+    /// That at which the last output came.
+    pub fn step(&self) -> Step {
+        self.agenda.step
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -44,5 +44,5 @@ pub use rdfs::{Entailed, Schema};
 pub use request::{Evaluation, columns};
 pub use service::{Call, Rows, Service};
 pub use shape::{Relation, Shape, Slot, Want};
-pub use source::{Graphs, IN_UNION, Lookup, Source, Stream, stream_union, union_stream};
+pub use source::{Graphs, IN_UNION, Lookup, Source, Stream, Times, stream_union, union_stream};
 pub use statics::{STATIC_GRAPH, StaticData};

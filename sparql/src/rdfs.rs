@@ -152,10 +152,9 @@ pub struct Entailed<T>(pub T, pub Arc<Schema>);
 
 impl Source for Entailed<&dyn Source> {
     fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
-        let (Self(source, schema), Lookup { terms, graphs }) = (self, lookup.clone());
+        let (Self(source, schema), Lookup { terms, graphs, .. }) = (self, lookup.clone());
         let premises = schema.premises(&terms).into_iter();
-        let quads =
-            premises.flat_map(move |terms| source.candidates(&Lookup { terms, graphs: graphs.clone() }));
+        let quads = premises.flat_map(move |terms| source.candidates(&Lookup::new(terms, graphs.clone())));
         let (mut seen, mut held) = (HashSet::default(), Held::default());
         Box::new(quads.flat_map(move |quad| {
             let Quad { triple, graph } = match quad {
@@ -179,10 +178,10 @@ impl Source for Entailed<&dyn Source> {
         }))
     }
 
-    fn estimate(&self, Lookup { terms, graphs }: &Lookup) -> usize {
+    fn estimate(&self, Lookup { terms, graphs, .. }: &Lookup) -> usize {
         let premises = self.1.premises(terms).into_iter();
         premises
-            .map(|terms| self.0.estimate(&Lookup { terms, graphs: graphs.clone() }))
+            .map(|terms| self.0.estimate(&Lookup::new(terms, graphs.clone())))
             .fold(0, usize::saturating_add)
     }
 

@@ -86,7 +86,7 @@ impl Evaluation<'_> {
         })?;
         waiting.reverse();
         while let Some(subject) = waiting.pop() {
-            let lookup = Lookup { terms: [Some(subject.clone()), None, None], graphs: Graphs::Default };
+            let lookup = Lookup::new([Some(subject.clone()), None, None], Graphs::Default);
             for quad in self.source.candidates(&lookup) {
                 let Quad { triple, .. } = quad?;
                 if triple.subject != subject {

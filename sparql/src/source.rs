@@ -1,6 +1,6 @@
 use std::sync::LazyLock;
 
-use bdpl_event::{Quad, Term};
+use bdpl_event::{Quad, Term, Time};
 
 use crate::{Call, Fault, Rows, Want};
 
@@ -35,6 +35,17 @@ pub struct Lookup {
     /// The subject, the predicate and the object, where they are known.
     pub terms: [Option<Term>; 3],
     pub graphs: Graphs,
+    /// A store may leave out each quad whose object is no dateTime between these.
+    pub times: Times,
+}
+
+/// The earliest and the latest that a FILTER lets through, if it sets any bound.
+pub type Times = Option<[Time; 2]>;
+
+impl Lookup {
+    pub fn new(terms: [Option<Term>; 3], graphs: Graphs) -> Self {
+        Self { terms, graphs, times: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

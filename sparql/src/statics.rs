@@ -22,7 +22,7 @@ pub(crate) fn find(data: &dyn StaticData, terms: &[Option<Term>; 3]) -> Result<V
     data.read(&mut |source| {
         let quads = loosened(terms)
             .into_iter()
-            .flat_map(|terms| source.candidates(&Lookup { terms, graphs: Graphs::Default }));
+            .flat_map(|terms| source.candidates(&Lookup::new(terms, Graphs::Default)));
         found = quads.map(|quad| quad.map(|quad| quad.triple)).collect();
     });
     found
@@ -40,9 +40,7 @@ pub(crate) fn quads<'a>(data: &dyn StaticData, terms: &[Option<Term>; 3]) -> Str
 
 pub(crate) fn estimate(data: &dyn StaticData, terms: &[Option<Term>; 3]) -> usize {
     let mut count = 0;
-    data.read(&mut |source| {
-        count = source.estimate(&Lookup { terms: terms.clone(), graphs: Graphs::Default })
-    });
+    data.read(&mut |source| count = source.estimate(&Lookup::new(terms.clone(), Graphs::Default)));
     count
 }
 

@@ -164,6 +164,12 @@ pub struct InputOptions {
     pub mapping: MappingOptions,
 }
 
+impl InputOptions {
+    pub fn threads(&self) -> usize {
+        self.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     Trig,

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::mem::{Discriminant, discriminant};
 use std::time::Instant;
 
-use bdpl::{Mapping, Notice, Outcome, Query, Runner, Stats, Time};
+use bdpl::{Mapping, Notice, Outcome, Query, Runner, Stats, Team, Time};
 use bdpl_compiler::TimeSource;
 use bdpl_event::printable;
 use bdpl_federation::Services;
@@ -42,7 +42,17 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     let why = Why::new(&queries, options, limits, &mut runner)?;
     let mut job =
         Job { printer, why, told: HashSet::new(), untold: 0, has_lost_results: false, out_of_order: 0 };
-    let outcome = job.feed(&mut events, &mut runner, options);
+    // A pipe's results must come at once, and not with the next batch.
+    let is_live = options.events.iter().any(|path| File::new(path).size() == Ok(None));
+    let is_plain = !is_live && options.trace.is_none() && !options.restore_after_each_event;
+    let mut team = is_plain.then(|| Team::new(&runner, options.input.threads())).flatten();
+    let outcome = job.feed(&mut events, &mut runner, &mut team, options);
+    let outcome = match (outcome, &mut team) {
+        (Err(fault @ Failure::Input(_)), Some(team)) => {
+            team.flush(|outcome| job.take(outcome)).and(Err(fault))
+        }
+        (outcome, _) => outcome,
+    };
     // What came before a fault in the input is still whole and right.
     let printed = job.printer.count;
     let finished = job.printer.finish().map_err(Failure::Output);
@@ -51,7 +61,7 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
     if job.untold > 0 {
         failure::warn(format_args!("results that were left out for the same reasons: {} more", job.untold));
     }
-    let stats = runner.stats();
+    let stats = team.as_ref().map_or_else(|| runner.stats(), Team::stats);
     advise(&stats, job.out_of_order, &queries, options);
     job.why.conclude(&queries, printed, &mut runner);
     if options.stats {
@@ -65,7 +75,7 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
         ));
     }
     // The system takes the memory back faster than dropping a long history would.
-    std::mem::forget(runner);
+    std::mem::forget((runner, team));
     if job.has_lost_results { Err(Failure::Reported) } else { Ok(()) }
 }
 
@@ -95,6 +105,7 @@ impl Job {
         &mut self,
         events: &mut Events,
         runner: &mut Runner,
+        team: &mut Option<Team>,
         options: &RunOptions,
     ) -> Result<(), Failure> {
         let (mut latest, mut count, bar) = (Time::NEVER, 0_u64, input::progress_bar(&options.events));
@@ -104,7 +115,10 @@ impl Job {
         {
             self.out_of_order += u64::from(event.time() < latest);
             latest = latest.max(event.time());
-            runner.push_arrived(event, arrival).try_for_each(|outcome| self.take(outcome))?;
+            match team {
+                Some(team) => team.push(event, arrival, |outcome| self.take(outcome))?,
+                None => runner.push_arrived(event, arrival).try_for_each(|outcome| self.take(outcome))?,
+            }
             self.why.follow(self.printer.count, runner);
             count += 1;
             // Results on the same terminal show progress enough, and would break the bar up.
@@ -118,9 +132,10 @@ impl Job {
                 runner.save().and_then(|state| runner.restore(&state)).map_err(Failure::input)?;
             }
         }
-        match options.until {
-            Some(time) => runner.advance(time).try_for_each(|outcome| self.take(outcome)),
-            None => runner.finish().try_for_each(|outcome| self.take(outcome)),
+        match (team, options.until) {
+            (Some(team), until) => team.end(until, |outcome| self.take(outcome)),
+            (None, Some(time)) => runner.advance(time).try_for_each(|outcome| self.take(outcome)),
+            (None, None) => runner.finish().try_for_each(|outcome| self.take(outcome)),
         }
     }
 

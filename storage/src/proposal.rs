@@ -5,7 +5,7 @@ use bdpl_event::{Digest, Event, Kind, Term, Time};
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::index::{Mentions, key};
+use crate::index::{Mentions, TimeMentions, key};
 use crate::{Content, GraphChange, Logged, Position, Tally};
 
 /// Changes that are logged together, in this order, or not at all.
@@ -163,5 +163,8 @@ pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (Mentions, 
         let time = (Some(event.time()) != added_time).then_some(event.time().0 as u64);
         identities.push(Identity { id: id_key(event.id()), digest, time });
     }
+    let mut times = TimeMentions::default();
+    terms.iter().for_each(|(term, (_, events))| times.add(term, *events));
+    times.keys().for_each(|(key, events)| *others.entry(key).or_default() |= events);
     (terms.into_values().chain(others).collect(), identities)
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hash::BuildHasher;
 
 use bdpl_event::{Kind, Quad, Term, Triple};
-use bdpl_sparql::{Fault, Graphs, Held, IN_UNION, Lookup, Source, Stream, union_stream};
+use bdpl_sparql::{Fault, Graphs, Held, IN_UNION, Lookup, Source, Stream, Times, union_stream};
 use foldhash::HashSet;
 
 /// What one evaluation may see.
@@ -49,6 +49,15 @@ pub(crate) trait Shelf {
     fn find(&self, terms: &Terms, within: Within) -> Stream<'_, Quad>;
 
     fn estimate(&self, terms: &Terms, within: &Within) -> usize;
+
+    /// Like [`Shelf::find`], but it may leave out those whose objects are not between these times.
+    fn find_between(&self, terms: &Terms, within: Within, _times: Times) -> Stream<'_, Quad> {
+        self.find(terms, within)
+    }
+
+    fn estimate_between(&self, terms: &Terms, within: &Within, _times: Times) -> usize {
+        self.estimate(terms, within)
+    }
 
     /// The name of each of those graphs, once.
     fn names(&self, within: Within) -> Stream<'_, Term>;
@@ -99,7 +108,7 @@ impl View<'_> {
     }
 
     /// A static graph and an event with one name are one graph.
-    fn in_named(&self, terms: &Terms, within: Within) -> Stream<'_, Quad> {
+    fn in_named(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Quad> {
         let last_name: Cell<Option<(Term, bool)>> = Cell::new(None);
         let is_static_too = move |quad: &Quad| -> Result<bool, Fault> {
             let Some(name) = &quad.graph else { return Ok(false) };
@@ -112,7 +121,9 @@ impl View<'_> {
         let keeps_name =
             |quad: &Quad| quad.graph.as_ref().map_or(Ok(true), |name| Ok(!self.events.outranks(name)?));
         let statics = keep(self.statics.find(terms, within.clone()), keeps_name);
-        Box::new(statics.chain(keep(self.events.find(terms, within), move |quad| Ok(!is_static_too(quad)?))))
+        Box::new(statics.chain(keep(self.events.find_between(terms, within, times), move |quad| {
+            Ok(!is_static_too(quad)?)
+        })))
     }
 
     /// Each triple of these static quads and of the events `within`, once.
@@ -124,8 +135,12 @@ impl View<'_> {
         terms: &Terms,
         statics: Stream<'a, Quad>,
         within: Option<Within>,
+        times: Times,
     ) -> Stream<'a, Quad> {
-        let events = within.iter().map(|within| self.events.find(terms, within.clone())).collect::<Vec<_>>();
+        let events = within
+            .iter()
+            .map(|within| self.events.find_between(terms, within.clone(), times))
+            .collect::<Vec<_>>();
         let marked = |is_event: bool| move |quad: Result<Quad, Fault>| quad.map(|quad| (quad, is_event));
         let all = statics.map(marked(false)).chain(events.into_iter().flatten().map(marked(true)));
         let within = within.filter(|_| terms[0].is_none());
@@ -178,36 +193,42 @@ impl View<'_> {
 }
 
 impl Source for View<'_> {
-    fn candidates(&self, Lookup { terms, graphs }: &Lookup) -> Stream<'_, Quad> {
+    fn candidates(&self, Lookup { terms, graphs, times }: &Lookup) -> Stream<'_, Quad> {
         let (found, graph) = match (graphs, &self.scope.from) {
             (Graphs::AllNamed, _) => {
-                return keep(self.in_named(terms, Within::Any), |quad| Ok(self.lists(quad.graph.as_ref())));
+                return keep(self.in_named(terms, Within::Any, *times), |quad| {
+                    Ok(self.lists(quad.graph.as_ref()))
+                });
             }
             (Graphs::Default, None) => {
                 let events = self.scope.has_events_by_default.then_some(Within::Any);
-                (self.union(terms, self.statics.find(terms, Within::Any), events), None)
+                (self.union(terms, self.statics.find(terms, Within::Any), events, *times), None)
             }
             (Graphs::Default, Some(names)) => {
                 let found: Vec<_> =
-                    names.iter().map(|name| self.in_named(terms, Within::Name(name.clone()))).collect();
-                (self.union(terms, Box::new(found.into_iter().flatten()), None), None)
+                    names.iter().map(|name| self.in_named(terms, Within::Name(name.clone()), None)).collect();
+                (self.union(terms, Box::new(found.into_iter().flatten()), None, None), None)
             }
             (Graphs::Named(name), _) => match union_stream(name) {
                 Some(stream) if terms[1].as_ref() == Some(&IN_UNION) => {
                     (self.members(terms[0].as_ref(), stream), Some(name.clone()))
                 }
                 Some(stream) => {
-                    (self.union(terms, nothing(), Some(Within::Stream(stream))), Some(name.clone()))
+                    (self.union(terms, nothing(), Some(Within::Stream(stream)), *times), Some(name.clone()))
                 }
-                None if self.lists(Some(name)) => return self.in_named(terms, Within::Name(name.clone())),
+                None if self.lists(Some(name)) => {
+                    return self.in_named(terms, Within::Name(name.clone()), None);
+                }
                 None => return nothing(),
             },
         };
         Box::new(found.map(move |quad| Ok(Quad { triple: quad?.triple, graph: graph.clone() })))
     }
 
-    fn estimate(&self, Lookup { terms, graphs }: &Lookup) -> usize {
-        let in_both = |within| self.statics.estimate(terms, &within) + self.events.estimate(terms, &within);
+    fn estimate(&self, Lookup { terms, graphs, times }: &Lookup) -> usize {
+        let in_both = |within| {
+            self.statics.estimate(terms, &within) + self.events.estimate_between(terms, &within, *times)
+        };
         match graphs {
             Graphs::Default if self.scope.from.is_none() && !self.scope.has_events_by_default => {
                 self.statics.estimate(terms, &Within::Any)
@@ -218,7 +239,7 @@ impl Source for View<'_> {
                 Some(stream) if terms[1].as_ref() == Some(&IN_UNION) => {
                     self.events.estimate(&Terms::default(), &Within::Stream(stream))
                 }
-                Some(stream) => self.events.estimate(terms, &Within::Stream(stream)),
+                Some(stream) => self.events.estimate_between(terms, &Within::Stream(stream), *times),
                 None => in_both(Within::Name(name.clone())),
             },
         }

@@ -293,3 +293,60 @@ fn a_streams_last_event_can_be_read_as_soon_as_it_is_told_of() {
         }
     });
 }
+
+#[test]
+fn a_range_of_times_is_looked_up_and_misses_nothing() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let store = open(folder.path(), 300).unwrap();
+    let time = |random: &mut fastrand::Rng| match random.u8(0..20) {
+        0 => "'1066-10-14T09:00:00+01:00'^^xsd:dateTime".to_owned(),
+        1 => "'12345678-01-01T00:00:00Z'^^xsd:dateTime".to_owned(),
+        2 => "'1970-01-01T00:10:00'^^xsd:dateTime".to_owned(),
+        3 => "'1970-01-01T00:10:00Z'".to_owned(),
+        _ => format!("'{}'^^xsd:dateTime", Time(random.i128(0..1 << 10) << random.u32(28..40))),
+    };
+    for number in 0..20 {
+        let events = (50 * number..50 * (number + 1)).map(|n| {
+            let about = quads(&format!(
+                "x:e{n} x:p {n} ; x:due {} ; x:q [ x:due {} ] .",
+                time(&mut random),
+                time(&mut random)
+            ));
+            event(&format!("x:e{n}"), "x:s", n, about.into_iter().map(|quad| quad.triple).collect())
+        });
+        publish(&store, events.collect());
+    }
+    let mut found = 0;
+    for _ in 0..150 {
+        let mut test = support::pick(
+            &mut random,
+            &["?t >= _", "_ > ?t", "?t = _", "?t > _ && ?t <= _", "?t < _ || ?t > _", "?t IN (_, _)"],
+        )
+        .to_owned();
+        while test.contains('_') {
+            test = test.replacen('_', &time(&mut random), 1);
+        }
+        let form = support::pick(
+            &mut random,
+            &[
+                "?e x:p ?n ; x:due ?t FILTER (_)",
+                "GRAPH ?g { ?e x:due ?t } FILTER (_)",
+                "GRAPH ?g { ?e x:p ?n OPTIONAL { ?e x:due ?t FILTER (_) } }",
+                "{ SELECT (COUNT(*) AS ?count) { GRAPH ?g { ?e x:due ?t FILTER (_) } } }",
+            ],
+        );
+        let before = random.u64(500..1100);
+        // The index makes nothing of a double negation.
+        let [looked_up, scanned] = [test.clone(), format!("!(!({test}))")]
+            .map(|test| solve(&store, before, &form.replace('_', &test)));
+        assert_eq!(looked_up, scanned, "{form} with {test}");
+        found += scanned.len();
+    }
+    assert!(found > 10_000, "{found}");
+
+    let view = store.view(Scope { before: 2000, ..Scope::default() }, Moment::default());
+    let terms = [None, Some(bdpl_event::vocab::END_TIME.clone()), None];
+    let times = Some([Time(1 << 60), Time::FOREVER]);
+    let lookup = bdpl_sparql::Lookup { terms, graphs: bdpl_sparql::Graphs::AllNamed, times };
+    assert!(bdpl_sparql::Source::candidates(&view, &lookup).count() < 200);
+}

@@ -25,6 +25,7 @@ use crate::{InputFormat, Rules, TableFormat};
 pub struct Reader {
     syntax: Syntax,
     rows: Box<Rows>,
+    threads: usize,
 }
 
 enum Syntax {
@@ -42,7 +43,16 @@ impl Reader {
     /// With no format, the first bytes tell.
     pub fn new(format: Option<InputFormat>, rules: Arc<Rules>, options: ReadOptions) -> Self {
         let options = ReadOptions { skips_errors: options.skips_errors || rules.skips_errors(), ..options };
-        Self { syntax: Syntax::Unsettled(format, Vec::new()), rows: Box::new(Rows::new(rules, options)) }
+        Self {
+            syntax: Syntax::Unsettled(format, Vec::new()),
+            rows: Box::new(Rows::new(rules, options)),
+            threads: 1,
+        }
+    }
+
+    /// See [`EventReader::with_threads`]. A table is read on one.
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
     }
 
     /// Gives each row that has no such column this one.
@@ -145,9 +155,9 @@ impl Reader {
         let Some(format) = InputFormat::settle(*known, start, is_enough) else { return Ok(()) };
         let start = std::mem::take(start);
         self.syntax = match format {
-            InputFormat::Rdf(format) => {
-                Syntax::Rdf(Box::new(EventReader::new(format, self.rows.options.clone())))
-            }
+            InputFormat::Rdf(format) => Syntax::Rdf(Box::new(
+                EventReader::new(format, self.rows.options.clone()).with_threads(self.threads),
+            )),
             InputFormat::Table(format) => Syntax::of(format),
         };
         self.feed(&start)

@@ -84,6 +84,9 @@ impl Engine {
     /// Deals with the first completed match, unless that must be handed out first.
     pub(super) fn complete_next(&mut self) -> Option<Box<HistoricRequest>> {
         let next = self.completed.front()?;
+        if self.delivered.is_some() {
+            self.agenda.step.reach_query(self.queries[next.query].serial);
+        }
         let historic = self.queries[next.query].program.results.historic.as_ref();
         if next.history != History::Answered && historic.is_some_and(|historic| historic.reads_data) {
             return self.request().map(Box::new);

@@ -5,6 +5,7 @@ use bdpl_event::Time;
 use super::timing::Mover;
 use super::{Engine, Occasion};
 use crate::rules::Rule;
+use crate::step::Phase;
 use crate::timers::Rank;
 
 impl Engine {
@@ -36,6 +37,7 @@ impl Engine {
             let store_of =
                 |rule: &Rule| if let Rule::Consecutive(own) = rule { Some(own.attempts) } else { None };
             let query = &self.queries[slot];
+            self.agenda.step.reach_query(query.serial);
             let causes = query
                 .program
                 .rules
@@ -54,6 +56,7 @@ impl Engine {
         });
         let (due, slot) = open.min()?;
         let timer = self.clocks.of(slot).timers.remove(&due)?;
+        self.agenda.step.reach_timer(Phase::LastWindows, &due);
         self.on_due((due, timer, due.time), mover);
         Some(())
     }

@@ -52,6 +52,25 @@ pub struct RuleStats {
     pub waiting: usize,
 }
 
+impl Stats {
+    /// Of two engines that have had the same events. `peak_waiting` and `live_events` are then upper bounds.
+    pub fn beside(self, other: Self) -> Self {
+        Self {
+            events: self.events.max(other.events),
+            results: self.results + other.results,
+            late: self.late + other.late,
+            without_deadline: self.without_deadline + other.without_deadline,
+            pending: self.pending + other.pending,
+            waiting: self.waiting + other.waiting,
+            peak_waiting: self.peak_waiting + other.peak_waiting,
+            live_events: self.live_events + other.live_events,
+            state_bytes: self.state_bytes + other.state_bytes,
+            timers: self.timers + other.timers,
+            registrations: self.registrations + other.registrations,
+        }
+    }
+}
+
 impl Engine {
     pub fn stats(&self) -> Stats {
         let states = || self.queries.iter().map(|(_, query)| &query.state);

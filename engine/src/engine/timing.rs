@@ -9,6 +9,7 @@ use crate::agenda::{Cause, Task};
 use crate::lateness::place_of;
 use crate::query::Query;
 use crate::results::Products;
+use crate::step::Phase;
 use crate::timers::{Due, Rank, Timer};
 
 /// What moves a clock.
@@ -89,6 +90,7 @@ impl Engine {
         (due, Timer { query, store, slot }, target): (Due, Timer, Time),
         mover: &Mover,
     ) {
+        self.agenda.step.reach_timer(Phase::Timers, &due);
         let (query, rank, is_window) = (query as usize, due.rank(), store == Timer::WINDOW);
         let mut occasion = Occasion {
             is_timed: rank != Rank::EXPIRY,

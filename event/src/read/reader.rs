@@ -5,7 +5,7 @@ use oxttl::{NQuadsParser, TriGParser, TurtleSyntaxError};
 
 use super::grouper::Grouper;
 use super::json_frames::{Edge, JsonFrames};
-use super::quick::{Quick, Unit};
+use super::quick::{Helper, PART_BYTES, Part, Quick, Scanned, Unit};
 use super::recent::{Origin, Recent};
 use super::trig_braces::TriGBraces;
 use super::{EventFormat, ReadError, ReadOptions, Skipped, cause_of};
@@ -37,6 +37,8 @@ pub struct EventReader {
     /// Whether the text so far shows that the open graph is whole.
     is_graph_closed: bool,
     quick: Option<Box<Quick>>,
+    /// With the fewest bytes that each is given.
+    helpers: (Vec<Helper>, usize),
     /// Whether the parser has nothing left over from what it was fed, so that it need not get what comes next.
     is_at_rest: bool,
     /// The bytes so far that the parser has not had. It is made anew after each fault that is skipped.
@@ -49,6 +51,14 @@ enum Syntax {
     TriG(Box<LowLevelTriGParser>, TriGBraces),
     NQuads(Box<LowLevelNQuadsParser>),
     JsonLd(JsonFrames),
+}
+
+/// The parts of the piece at hand that other threads scan.
+#[derive(Default)]
+struct Ahead<'scope> {
+    parts: std::collections::VecDeque<Part<'scope>>,
+    /// How often the prefixes had changed when they began.
+    changes: u64,
 }
 
 /// For how long a live input has had nothing to give.
@@ -80,6 +90,7 @@ impl EventReader {
             origin: Origin::default(),
             is_graph_closed: false,
             quick: Some(Box::default()),
+            helpers: (Vec::new(), PART_BYTES),
             is_at_rest: format != EventFormat::JsonLd,
             parser_start: 0,
             is_passing_over: false,
@@ -92,6 +103,16 @@ impl EventReader {
         Self { quick: None, ..self }
     }
 
+    /// Lets this many threads read TriG and N-Quads. Each needs 64 KB or more of one piece.
+    pub fn with_threads(self, count: usize) -> Self {
+        self.with_parts(count, PART_BYTES)
+    }
+
+    #[doc(hidden)]
+    pub fn with_parts(self, count: usize, least_bytes: usize) -> Self {
+        Self { helpers: ((1..count as u64).map(Helper::new).collect(), least_bytes), ..self }
+    }
+
     /// Reads a whole document, and passes over warnings.
     pub fn read_all(format: EventFormat, options: ReadOptions, text: &[u8]) -> Result<Vec<Event>, ReadError> {
         let mut reader = Self::new(format, options);
@@ -100,22 +121,43 @@ impl EventReader {
         Ok(reader.take_events())
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), ReadError> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), ReadError> {
         self.recent.trim(self.origin.offset);
         self.recent.push(bytes);
         // The piece may begin or end in the middle of a letter.
-        let (whole, start) =
-            (bytes.len(), bytes.iter().take(3).take_while(|byte| **byte & 0xC0 == 0x80).count());
+        let start = bytes.iter().take(3).take_while(|byte| **byte & 0xC0 == 0x80).count();
         let text = str::from_utf8(&bytes[start..])
             .or_else(|fault| str::from_utf8(&bytes[start..start + fault.valid_up_to()]))
             .unwrap_or_default();
+        let (is_trig, most_bytes) = (matches!(self.syntax, Syntax::TriG(..)), self.grouper.max_event_bytes());
+        if self.helpers.0.is_empty() || matches!(self.syntax, Syntax::JsonLd(_)) {
+            return self.read(bytes, (start, text), &mut Ahead::default());
+        }
+        let mut helpers = std::mem::take(&mut self.helpers.0);
+        let outcome = std::thread::scope(|scope| {
+            let mut ahead = Ahead::default();
+            if let Some(quick) = &self.quick {
+                let parts = quick.share((text, is_trig, most_bytes), (&mut helpers, self.helpers.1), scope);
+                ahead = Ahead { parts: parts.into(), changes: quick.changes };
+            }
+            self.read(bytes, (start, text), &mut ahead)
+        });
+        self.helpers.0 = helpers;
+        outcome
+    }
+
+    /// `text` is what of the bytes is UTF-8, from `start` on.
+    fn read(
+        &mut self,
+        mut bytes: &[u8],
+        (start, text): (usize, &str),
+        ahead: &mut Ahead<'_>,
+    ) -> Result<(), ReadError> {
+        let whole = bytes.len();
         loop {
-            if let Some(rest) = (whole - bytes.len())
-                .checked_sub(start)
-                .and_then(|at| text.get(at..))
-                .filter(|_| self.is_at_rest)
-            {
-                bytes = &bytes[self.read_quickly(rest)?..];
+            let at = (whole - bytes.len()).checked_sub(start);
+            if let Some(at) = at.filter(|at| self.is_at_rest && text.is_char_boundary(*at)) {
+                bytes = &bytes[self.read_quickly(text, at, ahead)? - at..];
             }
             if bytes.is_empty() {
                 return self.check_progress();
@@ -136,20 +178,32 @@ impl EventReader {
         }
     }
 
-    /// Takes graphs or lines for as long as it can, and gives their length.
-    fn read_quickly(&mut self, text: &str) -> Result<usize, ReadError> {
-        let (Some(quick), grouper, mut at) = (self.quick.as_deref_mut(), &mut self.grouper, 0) else {
-            return Ok(0);
+    /// Takes graphs or lines from `start` on for as long as it can, and gives where they end.
+    fn read_quickly(&mut self, text: &str, start: usize, ahead: &mut Ahead<'_>) -> Result<usize, ReadError> {
+        let (Some(quick), grouper, mut at) = (self.quick.as_deref_mut(), &mut self.grouper, start) else {
+            return Ok(start);
         };
         let (is_trig, most_bytes) = (matches!(self.syntax, Syntax::TriG(..)), grouper.max_event_bytes());
         if matches!(&self.syntax, Syntax::TriG(parser, _) if !quick.follow(parser)) {
-            return Ok(0);
+            return Ok(start);
         }
-        while let Some(Unit { origin, length }) = if is_trig {
-            quick.graph(&text[at..], &mut grouper.terms, most_bytes)
-        } else {
-            quick.line(&text[at..], &mut grouper.terms)
-        } {
+        let mut scanned = Vec::new().into_iter();
+        loop {
+            while let Some(part) = ahead.parts.pop_front_if(|part| part.start <= at) {
+                if part.start == at && ahead.changes == quick.changes {
+                    scanned = part.finish().into_iter();
+                }
+            }
+            let Unit { origin, length } = match scanned.next() {
+                Some(Scanned { unit, name, triples, bytes }) => {
+                    (quick.name, quick.triples, quick.bytes) = (name, triples, bytes);
+                    unit
+                }
+                None if let Some(unit) = quick.next(&text[at..], is_trig, &mut grouper.terms, most_bytes) => {
+                    unit
+                }
+                None => break,
+            };
             let (before, own) = text.as_bytes()[at..at + length].split_at(origin);
             let start = self.position.after(before);
             self.position = if is_trig {
@@ -166,7 +220,7 @@ impl EventReader {
         if is_trig && text[at..].bytes().all(|byte| b" \n".contains(&byte)) {
             (self.position, at) = (self.position.after(&text.as_bytes()[at..]), text.len());
         }
-        self.parser_start += at as u64;
+        self.parser_start += (at - start) as u64;
         Ok(at)
     }
 

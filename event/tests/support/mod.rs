@@ -30,6 +30,9 @@ pub fn assert_both_ways_agree(format: EventFormat, text: &[u8], choices: u8) -> 
         (reader.take_events(), said)
     };
     let quick = read(EventReader::new(format, options.clone()));
+    if choices.is_multiple_of(3) {
+        assert_eq!(quick, read(EventReader::new(format, options.clone()).with_parts(3, 50)), "in parts");
+    }
     let plain = read(EventReader::new(format, options).without_quick_path());
     assert_eq!(quick, plain, "choices {choices}\n{}", String::from_utf8_lossy(text));
     let triples = |events: &[Event]| Vec::from_iter(events.iter().map(|event| event.triples().to_vec()));

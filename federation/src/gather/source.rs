@@ -46,7 +46,7 @@ impl<'a> Federated<'a> {
     /// Gives the searches that cover the lookup, but have more to give.
     fn require(
         &self,
-        Lookup { terms, graphs }: &Lookup,
+        Lookup { terms, graphs, .. }: &Lookup,
         wants: &dyn Fn() -> Vec<Want>,
     ) -> Result<Vec<usize>, Fault> {
         let by_name =
@@ -178,7 +178,7 @@ impl Source for Federated<'_> {
     }
 
     fn graph_names(&self) -> Stream<'_, Term> {
-        let all = Lookup { terms: Default::default(), graphs: Graphs::AllNamed };
+        let all = Lookup::new(Default::default(), Graphs::AllNamed);
         let unfinished = if self.is_spread { self.require(&all, &every_event) } else { Ok(Vec::new()) };
         self.checked(unfinished, || self.view.graph_names())
     }

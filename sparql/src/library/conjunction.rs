@@ -13,7 +13,7 @@ use super::needs::{Need, unmark};
 use super::planner::cost;
 use crate::algebra::{Part, certain, constant_in, mentioned, parts, positions, slot_in, variable_in};
 use crate::pattern::Emit;
-use crate::{Cell, Context, Dialect, Expr, Fault, Graphs, Lookup, Source, Typing, Want};
+use crate::{Cell, Context, Dialect, Expr, Fault, Graphs, Lookup, Source, Times, Typing, Want};
 
 #[derive(Debug)]
 pub(super) struct Conjunction {
@@ -130,24 +130,23 @@ impl Conjunction {
     pub fn evaluate(
         &self,
         source: &dyn Source,
-        needs: &[Need],
-        inputs: &[Cell<'_>],
+        (needs, times): (&[Need], &[Times]),
+        inputs: Vec<Option<Term>>,
         context: &mut Context,
         emit: &mut Emit<'_>,
     ) -> Result<(), Fault> {
-        let inputs: Vec<Option<Term>> = inputs.iter().map(|cell| cell.as_deref().cloned()).collect();
         let mut cells: Cells = inputs.iter().map(|term| term.clone().map(Cow::Owned)).collect();
         cells.resize(self.variables.len(), None);
-        let steps = self.plan(source, &cells);
-        Search { conjunction: self, source, needs, inputs, cells, context, emit }.from(&steps)?;
+        let steps = self.plan(source, &cells, times);
+        Search { conjunction: self, source, needs, times, inputs, cells, context, emit }.from(&steps)?;
         context.spend(0)
     }
 
     /// In the order that the [planner](super::planner) would give them, with each filter as soon as it has its values.
-    fn plan(&self, source: &dyn Source, cells: &Cells) -> Vec<Step<'_>> {
+    fn plan(&self, source: &dyn Source, cells: &Cells, times: &[Times]) -> Vec<Step<'_>> {
         let mut is_known: SmallVec<[bool; 12]> = cells.iter().map(Option::is_some).collect();
         let estimate =
-            |atom: &Atom| if self.atoms.len() > 1 { source.estimate(&atom.lookup(cells)) } else { 0 };
+            |atom: &Atom| if self.atoms.len() > 1 { source.estimate(&atom.lookup(cells, times)) } else { 0 };
         let mut atoms: Vec<(&Atom, usize)> = self.atoms.iter().map(|atom| (atom, estimate(atom))).collect();
         let (mut filters, mut steps) = (Vec::from_iter(&self.filters), Vec::new());
         loop {
@@ -189,12 +188,16 @@ impl Position {
 }
 
 impl Atom {
-    fn lookup(&self, cells: &Cells) -> Lookup {
+    fn lookup(&self, cells: &Cells, times: &[Times]) -> Lookup {
         let graphs = self
             .graph
             .as_ref()
             .map_or(Graphs::Default, |name| name.value(cells).map_or(Graphs::AllNamed, Graphs::Named));
-        Lookup { terms: self.triple.each_ref().map(|position| position.value(cells)), graphs }
+        Lookup {
+            terms: self.triple.each_ref().map(|position| position.value(cells)),
+            graphs,
+            times: self.need.and_then(|need| times[need]),
+        }
     }
 }
 
@@ -207,6 +210,7 @@ struct Search<'a, 'e> {
     conjunction: &'a Conjunction,
     source: &'a dyn Source,
     needs: &'a [Need],
+    times: &'a [Times],
     inputs: Vec<Option<Term>>,
     cells: Cells,
     context: &'a mut Context,
@@ -224,7 +228,7 @@ impl Search<'_, '_> {
             }
             [Step::Atom(atom), rest @ ..] => (atom, rest),
         };
-        let lookup = atom.lookup(&self.cells);
+        let lookup = atom.lookup(&self.cells, self.times);
         let wants = || match atom.need {
             Some(need) => self.needs[need].wants(&lookup.terms, &self.inputs, self.context),
             None => vec![Want::of_triple(&lookup.terms)],

@@ -12,7 +12,7 @@ use super::calls::Calls;
 use super::needs::{Need, unmark};
 use super::rewrite::ROW_MARK;
 use crate::value::Value;
-use crate::{Graphs, Held, Lookup, STATIC_GRAPH, Source, StaticData, Stream, Typing, Want, statics};
+use crate::{Graphs, Held, Lookup, STATIC_GRAPH, Source, StaticData, Stream, Times, Typing, Want, statics};
 
 /// Marks for terms that the library would refuse or rewrite. With their spaces, no user can write them.
 const BLANK: &str = "blank node ";
@@ -26,6 +26,8 @@ pub(super) struct Dataset<'a> {
     /// How many variables a row has room for.
     pub width: usize,
     pub needs: &'a [Need],
+    /// By need.
+    pub times: &'a [Times],
     pub inputs: Vec<Option<Term>>,
     pub calls: Calls,
 }
@@ -89,8 +91,11 @@ impl<'a> QueryableDataset<'a> for Dataset<'a> {
             Some(None) => Graphs::Default,
             None => Graphs::AllNamed,
         };
-        let lookup =
-            Lookup { terms: [subject, predicate, object].map(|key| key.map(|key| key.0.clone())), graphs };
+        let lookup = Lookup {
+            terms: [subject, predicate, object].map(|key| key.map(|key| key.0.clone())),
+            graphs,
+            times: predicate.and_then(|key| *self.times.get(key.3? as usize)?),
+        };
         let (typing, width) = (self.typing, self.width);
         let wants = || match predicate.and_then(|key| self.needs.get(key.3? as usize)) {
             Some(need) => {

@@ -33,7 +33,7 @@ use rewrite::{CALLBACK, Callback, Kept, Rewriter};
 
 use crate::algebra::{Part, count_triples, mentioned, parts};
 use crate::pattern::Emit;
-use crate::{Cell, Context, Dialect, Fault, Service, Source, Typing};
+use crate::{Cell, Context, Dialect, Fault, Service, Source, Times, Typing};
 
 /// What setting up one evaluation costs, in steps.
 const SET_UP_STEPS: u64 = 100;
@@ -99,12 +99,15 @@ impl Prepared {
         emit: &mut Emit<'_>,
     ) -> Result<(), Fault> {
         context.spend(SET_UP_STEPS)?;
+        let values = Vec::from_iter(inputs.iter().map(|cell| cell.as_deref().cloned()));
+        let times =
+            Vec::from_iter(self.needs.iter().map(|need| is_large.then(|| need.times(&values, context))?));
         if let Some(conjunction) =
             self.conjunction.as_ref().filter(|_| is_large && inputs.iter().all(Option::is_some))
         {
-            return conjunction.evaluate(source, &self.needs, inputs, context, emit);
+            return conjunction.evaluate(source, (&self.needs, &times), values, context, emit);
         }
-        let query = self.query(source, inputs);
+        let query = self.query(source, inputs, &times);
         let shared = Shared(Arc::new(Mutex::new(context.clone())));
         let (callbacks, for_callbacks) = (self.callbacks.clone(), shared.clone());
         let kept = Mutex::new(Kept::default());
@@ -147,7 +150,8 @@ impl Prepared {
             typing: self.typing,
             width: self.width,
             needs: &self.needs,
-            inputs: inputs.iter().map(|cell| cell.as_deref().cloned()).collect(),
+            times: &times,
+            inputs: values,
             calls,
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| -> Result<(), spareval::QueryEvaluationError> {
@@ -172,14 +176,14 @@ impl Prepared {
     }
 
     /// The inputs go in as algebra. The library's own substitution comes after optimising, which is too late.
-    fn query(&self, source: &dyn Source, inputs: &[Cell<'_>]) -> Query {
+    fn query(&self, source: &dyn Source, inputs: &[Cell<'_>], times: &[Times]) -> Query {
         let given: Vec<(&Variable, &Term)> = self
             .variables
             .iter()
             .zip(inputs)
             .filter_map(|(variable, cell)| Some((variable, cell.as_deref()?)))
             .collect();
-        let mut pattern = Planner { source, given: &given }.plan(&self.pattern);
+        let mut pattern = Planner { source, given: &given, times }.plan(&self.pattern);
         if !given.is_empty() {
             let (variables, row) =
                 given.iter().map(|(variable, term)| ((*variable).clone(), Some(ground(term)))).unzip();

@@ -7,7 +7,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bdpl_event::{Term, vocab};
+use bdpl_event::{Kind, Term, Time, vocab};
 use oxrdf::{NamedNode, Variable};
 use spargebra::algebra::{Expression, Function, GraphPattern};
 use spargebra::term::{GroundTerm, NamedNodePattern, TermPattern, TriplePattern};
@@ -16,7 +16,7 @@ use crate::algebra::{
     Part, children, children_mut, constant_in, for_each_exists, mentioned, parts, positions, slot_in,
     variable_in,
 };
-use crate::{Context, Dialect, Expr, Relation, Shape, Slot, Want, union_stream};
+use crate::{Context, Dialect, Expr, Relation, Shape, Slot, Times, Want, union_stream};
 
 /// A marked predicate is this, the number of its need, a space, and the IRI.
 const MARK: &str = "need ";
@@ -62,19 +62,47 @@ impl Need {
                 let mut at_ends = ends.filter(|(end, _)| end.as_ref() == Some(variable));
                 at_ends.find_map(|(_, term)| term.clone()).or_else(|| inputs.get((*input)?)?.clone())
             };
-            // An input that has no value may get one from the pattern.
-            let operand = |(expression, used): &(Expr, Vec<usize>)| {
-                let is_known = used.iter().all(|input| inputs.get(*input).is_some_and(Option::is_some));
-                is_known.then(|| expression.evaluate(inputs, None, &mut context.clone()))?
-            };
             Want {
                 shape: shape.clone(),
                 values: shape.variables.iter().zip(numbers).map(value).collect(),
-                operands: operands.iter().map(operand).collect(),
+                operands: operands.iter().map(|operand| value_of(operand, inputs, context)).collect(),
             }
         };
         self.alternatives.iter().map(want).collect()
     }
+
+    /// Those that its object must lie between.
+    pub fn times(&self, inputs: &[Option<Term>], context: &Context) -> Times {
+        let object = self.ends[1].as_ref()?;
+        let of_alternative = |Alternative { shape, operands, .. }: &Alternative| {
+            let tests = shape.tests.iter().zip(operands);
+            let on_object = tests.filter(|((variable, _), _)| shape.variables[*variable] == *object);
+            let bounds = on_object.filter_map(|((_, relation), operand)| {
+                let value = value_of(operand, inputs, context).filter(|value| value.kind() == Kind::DateTime);
+                let time: Time = value?.text().parse().ok()?;
+                match relation {
+                    Relation::Equal => Some([time, time]),
+                    Relation::AtLeast => Some([time, Time::FOREVER]),
+                    Relation::AtMost => Some([Time::NEVER, time]),
+                    Relation::Contains => None,
+                }
+            });
+            bounds.reduce(|a, b| [a[0].max(b[0]), a[1].min(b[1])])
+        };
+        let mut all = self.alternatives.iter().map(of_alternative);
+        let first = all.next()??;
+        all.try_fold(first, |a, b| b.map(|b| [a[0].min(b[0]), a[1].max(b[1])]))
+    }
+}
+
+/// `None` if an input that it uses has no value, since that may get one from the pattern.
+fn value_of(
+    (expression, used): &(Expr, Vec<usize>),
+    inputs: &[Option<Term>],
+    context: &Context,
+) -> Option<Term> {
+    let is_known = used.iter().all(|input| inputs.get(*input).is_some_and(Option::is_some));
+    is_known.then(|| expression.evaluate(inputs, None, &mut context.clone()))?
 }
 
 /// What each solution that matters fulfils.

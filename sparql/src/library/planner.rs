@@ -11,11 +11,13 @@ use super::rewrite::counted;
 use crate::algebra::{
     Variables, children_mut, constant_in, for_each_exists, positions, possible, variable_in,
 };
-use crate::{Graphs, Lookup, Source};
+use crate::{Graphs, Lookup, Source, Times};
 
 pub(super) struct Planner<'a> {
     pub source: &'a dyn Source,
     pub given: &'a [(&'a Variable, &'a Term)],
+    /// By need.
+    pub times: &'a [Times],
 }
 
 /// One triple pattern or path.
@@ -133,8 +135,14 @@ impl Planner<'_> {
             Some(name) => self.value(name).map_or(Graphs::AllNamed, Graphs::Named),
             None => Graphs::Default,
         };
+        let times = match &terms[1] {
+            Some(TermPattern::NamedNode(name)) => {
+                unmark(name.as_str()).and_then(|(need, _)| self.times[need])
+            }
+            _ => None,
+        };
         let lookup =
-            Lookup { terms: terms.each_ref().map(|position| self.value(position.as_ref()?)), graphs };
+            Lookup { terms: terms.each_ref().map(|position| self.value(position.as_ref()?)), graphs, times };
         let link = |position: &Option<TermPattern>| {
             position.as_ref().filter(|at| self.value(at).is_none()).and_then(variable_in)
         };

@@ -52,13 +52,13 @@ impl Events {
         let started = bdpl_storage::now();
         let sources = paths.iter().map(|path| {
             let (file, reader) = reader_for(File::new(path), options, limits, &mut adjust)?;
-            Source::new(file, reader, started).map_err(Failure::Input)
+            Source::new(file, reader, started, paths.len() == 1 || options.order != Order::Merge)
+                .map_err(Failure::Input)
         });
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         Ok(Self {
             sources: sources.collect::<Result<_, _>>()?,
             order: options.order,
-            spare_threads: threads.map_or(0, |threads| threads.get() - 1),
+            spare_threads: options.threads() - 1,
             unasked: (0..paths.len()).rev().collect(),
             by_time: BinaryHeap::new(),
             heads: vec![None; paths.len()],

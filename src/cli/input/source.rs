@@ -14,6 +14,8 @@ use crate::cli::failure::{self, Failure};
 const CHUNK_BYTES: usize = 64 << 10;
 /// How many chunks a thread may be ahead, which bounds its memory.
 const CHUNKS_AHEAD: usize = 8;
+/// For one file. With more, they would wait for the one that puts their graphs in order.
+const MOST_THREADS: usize = 4;
 /// How long a pipe must be quiet for each kind of [`Pause`].
 const BRIEF: Duration = Duration::from_millis(5);
 const LONG: Duration = Duration::from_secs(1);
@@ -27,6 +29,10 @@ pub(super) struct Source {
     /// What to give once they have been taken.
     end: Option<Result<(), String>>,
     has_given_any: bool,
+    /// Whether no other is read at the same time.
+    is_alone: bool,
+    /// How many parse it, if any do so ahead.
+    threads: usize,
     pub skipped: u64,
 }
 
@@ -53,7 +59,7 @@ struct Batch {
 }
 
 impl Source {
-    pub fn new(file: File, open: Opener, started: Time) -> Result<Self, String> {
+    pub fn new(file: File, open: Opener, started: Time, is_alone: bool) -> Result<Self, String> {
         let state = State::Unopened { open, size: file.size()? };
         Ok(Self {
             file,
@@ -62,6 +68,8 @@ impl Source {
             arrival: started,
             end: None,
             has_given_any: false,
+            is_alone,
+            threads: 1,
             skipped: 0,
         })
     }
@@ -100,7 +108,7 @@ impl Source {
             if batch.end.is_some()
                 && matches!(std::mem::replace(&mut self.state, State::Closed), State::Ahead(_))
             {
-                *spare_threads += 1;
+                *spare_threads += self.threads;
             }
             (self.ready, self.end) = (batch.events.into_iter(), batch.end);
         }
@@ -148,11 +156,16 @@ impl Source {
         let State::Unopened { open, size } = std::mem::replace(&mut self.state, State::Closed) else {
             return Ok(());
         };
-        let mut parser = Parser { file: self.file.clone(), reader: open() };
+        // A file that is merged with others leaves them their threads.
+        let is_large = size.is_some_and(|size| size > 64 * CHUNK_BYTES as u64);
+        self.threads = if is_large && self.is_alone { (*spare_threads).clamp(1, MOST_THREADS) } else { 1 };
+        let chunk_bytes = if self.threads > 1 { 4 * self.threads * CHUNK_BYTES } else { CHUNK_BYTES };
+        let mut parser =
+            Parser { file: self.file.clone(), reader: open().with_threads(self.threads), chunk_bytes };
         self.state = match size {
             None => State::Live(parser, pump(self.file.clone())?, None),
             Some(size) if size > CHUNK_BYTES as u64 && *spare_threads > 0 => {
-                *spare_threads -= 1;
+                *spare_threads -= self.threads;
                 let (mut text, (sender, batches)) = (self.file.open()?, sync_channel(CHUNKS_AHEAD));
                 thread::Builder::new().spawn(move || {
                     loop {
@@ -194,13 +207,14 @@ fn pump(file: File) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
 struct Parser {
     file: File,
     reader: Reader,
+    chunk_bytes: usize,
 }
 
 impl Parser {
     fn read_chunk(&mut self, text: &mut impl Read) -> Batch {
-        let mut bytes = Vec::with_capacity(CHUNK_BYTES);
-        let end = match text.take(CHUNK_BYTES as u64).read_to_end(&mut bytes) {
-            Ok(CHUNK_BYTES) => None,
+        let mut bytes = Vec::with_capacity(self.chunk_bytes);
+        let end = match text.take(self.chunk_bytes as u64).read_to_end(&mut bytes) {
+            Ok(length) if length == self.chunk_bytes => None,
             outcome => Some(outcome.map(drop)),
         };
         self.feed(&bytes, end)

@@ -6,6 +6,7 @@
 mod ids;
 mod open;
 mod sealed;
+mod times;
 
 use bdpl_event::{Term, Time};
 use foldhash::HashMap;
@@ -13,6 +14,7 @@ pub(crate) use ids::{IdLine, IdLines, encode_lines, joined, lines_on};
 pub(crate) use open::OpenSegment;
 pub(crate) use sealed::SealedSegment;
 use serde::{Deserialize, Serialize};
+pub(crate) use times::{TimeMentions, keys_between};
 
 use crate::Position;
 

@@ -13,6 +13,8 @@ pub(crate) struct SealedSegment {
     pub first: Position,
     pub end: Position,
     pub extents: Extents,
+    /// Whether it has the keys of spans of time, which an index need not.
+    pub has_times: bool,
     pages: u64,
     /// What the keys of its pages begin with. An index that is built anew takes the other, so that readers are not disturbed.
     side: u8,
@@ -69,6 +71,7 @@ impl SealedSegment {
             first: open.first,
             end,
             extents: open.extents.clone(),
+            has_times: true,
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             side,
             filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
@@ -113,7 +116,7 @@ impl SealedSegment {
         writes.push((
             Table::Segments,
             segment.prefix(DESCRIPTION).into(),
-            Some(encode(&(description, side)).into()),
+            Some(encode(&(description, side, segment.has_times)).into()),
         ));
         (segment, writes)
     }
@@ -124,9 +127,17 @@ impl SealedSegment {
         disk.each(Table::Segments, &[DESCRIPTION], |_, value| {
             let (Description { positions: [first, end], extents, pages, filter }, rest) =
                 postcard::take_from_bytes(value)?;
-            let side = *rest.first().unwrap_or(&SIDES[0]);
+            let (side, has_times) = (*rest.first().unwrap_or(&SIDES[0]), rest.get(1) == Some(&1));
             let filter = filter.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-            segments.push(Self { first, end, extents: extents.into_iter().collect(), pages, side, filter });
+            segments.push(Self {
+                first,
+                end,
+                extents: extents.into_iter().collect(),
+                has_times,
+                pages,
+                side,
+                filter,
+            });
             Ok(())
         })?;
         Ok(segments)

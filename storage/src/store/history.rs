@@ -1,18 +1,19 @@
 //! The stored events, for SPARQL to read.
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bdpl_event::{Event, Quad, Term};
-use bdpl_sparql::{Cancellation, Fault, Stream};
+use bdpl_event::{Event, Quad, Term, Time};
+use bdpl_sparql::{Cancellation, Fault, Stream, Times};
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::Store;
 use super::reading::Reader;
 use crate::error::Result;
-use crate::index::key;
+use crate::index::{key, keys_between};
 use crate::statics::{StaticShelf, Statics};
 use crate::view::{Shelf, Terms, Within, fits};
 use crate::{Fetched, Pending, Position, Recent, Scope, Sight, Stored, View};
@@ -85,10 +86,16 @@ struct Known {
     floors: HashMap<Term, Position>,
     /// By the name of a static graph.
     outranked: HashMap<Term, bool>,
+    between: HashMap<[Time; 2], Between>,
 }
 
 type Count = (usize, Option<Rc<[Position]>>);
 
+/// The keys of a range of times that some event has, and how many do.
+type Between = (Rc<[u64]>, usize);
+
+/// Reading this many events takes about as long as looking a range of times up.
+const WORTH_TIMES: usize = 200;
 const MOST_KNOWN_BYTES: usize = 1 << 20;
 const MOST_KNOWN_COUNTS: usize = 2048;
 /// Up to this many positions are kept with their count.
@@ -114,11 +121,22 @@ impl Store {
 }
 
 impl EventShelf<'_> {
-    /// It depends on nothing after the scope's position, so that a replay orders its joins alike.
     fn count(&self, key: u64) -> Result<Count> {
         if let Some(count) = self.known.borrow().counts.get(&key) {
             return Ok(count.clone());
         }
+        let (count, counts) = (self.count_anew(key)?, &mut self.known.borrow_mut().counts);
+        if counts.len() == MOST_KNOWN_COUNTS {
+            counts.retain(|_, count| count.1.is_none());
+        }
+        if counts.len() < MOST_KNOWN_COUNTS {
+            counts.insert(key, count.clone());
+        }
+        Ok(count)
+    }
+
+    /// It depends on nothing after the scope's position, so that a replay orders its joins alike.
+    fn count_anew(&self, key: u64) -> Result<Count> {
         let (before, state) = (self.scope.before, self.store.state());
         let in_open = state.open.positions(key, 0..before);
         let (mut count, mut few): (usize, Vec<Position>) = (in_open.len(), in_open.take(FEW).collect());
@@ -143,15 +161,7 @@ impl EventShelf<'_> {
                 / u128::from(before.saturating_sub(counted_from).max(1))) as usize;
         }
         few.sort_unstable();
-        let (count, counts) =
-            ((count, (count <= FEW).then(|| few.into())), &mut self.known.borrow_mut().counts);
-        if counts.len() == MOST_KNOWN_COUNTS {
-            counts.retain(|_, count| count.1.is_none());
-        }
-        if counts.len() < MOST_KNOWN_COUNTS {
-            counts.insert(key, count.clone());
-        }
-        Ok(count)
+        Ok((count, (count <= FEW).then(|| few.into())))
     }
 
     /// The key that the fewest events have, if the search has any.
@@ -173,10 +183,27 @@ impl EventShelf<'_> {
         Ok(rarest)
     }
 
+    /// `None` unless fewer events than `otherwise` lie between these times.
+    fn between(&self, times: Times, otherwise: usize) -> Result<Option<Between>> {
+        let is_indexed = || self.store.state().sealed.iter().all(|segment| segment.has_times);
+        let Some(times) = times.filter(|_| otherwise > WORTH_TIMES && is_indexed()) else { return Ok(None) };
+        if !self.known.borrow().between.contains_key(&times) {
+            let (mut keys, mut sum) = (Vec::new(), 0);
+            for key in keys_between(times) {
+                let (count, _) = self.count_anew(key)?;
+                keys.extend((count > 0).then_some(key));
+                sum += count;
+            }
+            self.known.borrow_mut().make_room(64 + 8 * keys.len()).between.insert(times, (keys.into(), sum));
+        }
+        Ok(self.known.borrow().between.get(&times).filter(|(_, count)| *count < otherwise).cloned())
+    }
+
     /// Every event that a search may want, and maybe others of those graphs.
-    fn events(&self, terms: &Terms, within: Within) -> Stream<'_, Event> {
-        let stored =
-            self.stored(terms, &within).unwrap_or_else(|error| Box::new(std::iter::once(Err(error.into()))));
+    fn events(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Event> {
+        let stored = self
+            .stored(terms, &within, times)
+            .unwrap_or_else(|error| Box::new(std::iter::once(Err(error.into()))));
         let [foreign, recent] = [self.moment.fetched.map(|fetched| &fetched.foreign), self.moment.recent]
             .map(|events| {
                 let events = events.map(|events| events.candidates(terms, &within)).into_iter().flatten();
@@ -192,7 +219,7 @@ impl EventShelf<'_> {
         }))
     }
 
-    fn stored(&self, terms: &Terms, within: &Within) -> Result<Stream<'_, Event>> {
+    fn stored(&self, terms: &Terms, within: &Within, times: Times) -> Result<Stream<'_, Event>> {
         if self.scope.streams.as_ref().is_some_and(Vec::is_empty) {
             return Ok(crate::view::nothing());
         }
@@ -204,26 +231,21 @@ impl EventShelf<'_> {
             streams.map(|stream| self.served_through(stream)).min().unwrap_or(0) + 1..self.scope.before;
         let fetched = self.moment.fetched.map(|fetched| fetched.positions(terms)).into_iter().flatten();
         let fetched = fetched.take_while(|position| *position < self.scope.before);
-        let own: Box<dyn Iterator<Item = Result<Position>>> = match self.rarest(terms, within)? {
+        let rarest = self.rarest(terms, within)?;
+        let otherwise = rarest.as_ref().map_or(usize::MAX, |(_, count)| count.0);
+        let own: Box<dyn Iterator<Item = Result<Position>>> = match rarest {
             Some((_, (_, Some(few)))) => {
                 let own =
                     (0..few.len()).map(move |at| few[at]).filter(move |position| here.contains(position));
                 let found = merged(own.map(Ok), fetched).map(|position| Ok(self.at(position?)?));
                 return Ok(Box::new(found.filter_map(Result::transpose)));
             }
-            rarest
-                if self
-                    .in_streams()?
-                    .is_some_and(|count| rarest.as_ref().is_none_or(|rarest| count < rarest.1.0)) =>
-            {
-                let lists = self
-                    .scope
-                    .streams
-                    .iter()
-                    .flatten()
-                    .map(|stream| self.store.postings(key::of_stream(stream), here.clone()));
-                Box::new(lists.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok()))
+            _ if let Some((keys, _)) = self.between(times, otherwise)? => {
+                Box::new(self.with_any(keys.to_vec(), here))
             }
+            _ if self.in_streams()?.is_some_and(|count| count < otherwise) => Box::new(
+                self.with_any(self.scope.streams.iter().flatten().map(key::of_stream).collect(), here),
+            ),
             Some((key, _)) => Box::new(self.store.postings(key, here)),
             None => Box::new(here.map(Ok)),
         };
@@ -232,6 +254,12 @@ impl EventShelf<'_> {
             let checked = self.moment.cancellation.as_ref().map_or(Ok(()), Cancellation::check);
             checked.and_then(|()| Ok(self.read(position?, &mut reader)?)).transpose()
         })))
+    }
+
+    /// The positions that have one of these keys, ascending.
+    fn with_any(&self, keys: Vec<u64>, positions: Range<Position>) -> impl Iterator<Item = Result<Position>> {
+        let lists = keys.into_iter().map(|key| self.store.postings(key, positions.clone()));
+        lists.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok()).dedup()
     }
 
     fn in_streams(&self) -> Result<Option<usize>> {
@@ -363,6 +391,7 @@ impl Known {
         if self.event_bytes > MOST_KNOWN_BYTES {
             self.by_id.clear();
             self.by_position.clear();
+            self.between.clear();
             self.event_bytes = 0;
         }
         self.event_bytes += bytes;
@@ -372,8 +401,12 @@ impl Known {
 
 impl Shelf for EventShelf<'_> {
     fn find(&self, terms: &Terms, within: Within) -> Stream<'_, Quad> {
+        self.find_between(terms, within, None)
+    }
+
+    fn find_between(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Quad> {
         let wanted = terms.clone();
-        Box::new(self.events(terms, within).flat_map(move |event| match event {
+        Box::new(self.events(terms, within, times).flat_map(move |event| match event {
             Ok(event) => {
                 let triples = event
                     .triples_near(wanted[0].as_ref().or(wanted[2].as_ref()))
@@ -400,8 +433,13 @@ impl Shelf for EventShelf<'_> {
         events.saturating_mul(if terms[1..].iter().all(Option::is_none) { TRIPLES_PER_EVENT } else { 1 })
     }
 
+    fn estimate_between(&self, terms: &Terms, within: &Within, times: Times) -> usize {
+        let otherwise = self.estimate(terms, within);
+        self.between(times, otherwise).ok().flatten().map_or(otherwise, |(_, count)| count)
+    }
+
     fn names(&self, within: Within) -> Stream<'_, Term> {
-        Box::new(self.events(&Terms::default(), within).map(|event| Ok(event?.id().clone())))
+        Box::new(self.events(&Terms::default(), within, None).map(|event| Ok(event?.id().clone())))
     }
 
     fn outranks(&self, name: &Term) -> Result<bool, Fault> {

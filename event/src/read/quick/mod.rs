@@ -3,12 +3,16 @@
 //! It takes a whole graph, or a whole line, or nothing. It never finds a fault: whatever it is not sure of, it leaves to the library,
 //! and so it does with what the end of a piece cuts in two. `tests/quick.rs` and a fuzz target hold the two equal.
 
+mod ahead;
 mod nquads;
 mod scanner;
 mod trig;
 
+pub use ahead::PART_BYTES;
+pub(super) use ahead::{Helper, Part, Scanned};
 use oxttl::trig::LowLevelTriGParser;
 
+use crate::term::TermCache;
 use crate::{Term, Triple};
 
 /// Looking a prefix up takes longer with each, and so does noticing that one has changed.
@@ -17,6 +21,8 @@ const MOST_PREFIXES: usize = 128;
 #[derive(Default)]
 pub(super) struct Quick {
     prefixes: Vec<(String, String)>,
+    /// How often those have changed.
+    pub changes: u64,
     /// Of the last graph or line.
     pub name: Option<Term>,
     pub triples: Vec<Triple>,
@@ -37,6 +43,17 @@ pub(super) struct Unit {
 }
 
 impl Quick {
+    #[inline]
+    pub fn next(
+        &mut self,
+        text: &str,
+        is_trig: bool,
+        terms: &mut TermCache,
+        most_bytes: usize,
+    ) -> Option<Unit> {
+        if is_trig { self.graph(text, terms, most_bytes) } else { self.line(text, terms) }
+    }
+
     /// Takes over what the library knows between two graphs. False if the next cannot be read here.
     pub fn follow(&mut self, parser: &LowLevelTriGParser) -> bool {
         if parser.base_iri().is_some() || parser.prefixes().size_hint().0 > MOST_PREFIXES {
@@ -44,6 +61,7 @@ impl Quick {
         }
         if !parser.prefixes().eq(self.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()))) {
             self.prefixes = parser.prefixes().map(|(name, iri)| (name.to_owned(), iri.to_owned())).collect();
+            self.changes += 1;
         }
         true
     }

@@ -1,0 +1,140 @@
+//! Many queries, or subscriptions' filters, that differ only in constants.
+
+use std::time::Instant;
+
+use bdpl::{Event, Limits, Query, QueryLimits};
+use bdpl_engine::{Engine, Sieve};
+
+use crate::matching::{engine_rate, text_of};
+use crate::stream::Kind;
+use crate::{Input, Outcomes, counts, median, rate_after};
+
+const SIZES: [usize; 2] = [1000, 100_000];
+const PROLOGUE: &str =
+    "PREFIX : <http://events.event-processing.org/types/> PREFIX bank: <http://example.org/bank/>
+PREFIX s: <http://streams.event-processing.org/ids/>";
+
+/// From a number and the count of all, to a group pattern. Each payment matches exactly one of them.
+type Family = fn(usize, usize) -> String;
+
+const FAMILIES: [(&str, Family); 2] = [
+    ("account and range", |number, count| {
+        let (width, part) = (1_000_000 / count, number / 1000);
+        let (account, low, high) = (number % 1000, part * width, (part + 1) * width);
+        format!(
+            "bank:account bank:account{account} ; bank:amount ?amount FILTER (?amount >= {low} && ?amount < {high})"
+        )
+    }),
+    ("range alone", |number, count| {
+        let [low, high] = [number, number + 1].map(|end| end as f64 * 1000.0 / count as f64);
+        format!("bank:amount ?amount FILTER (?amount >= {low:.2} && ?amount < {high:.2})")
+    }),
+];
+
+/// `seq_all` for one account, with a threshold of its own where the stream does not have that account.
+pub fn sequence(seq_all: &str, number: usize) -> String {
+    let own = seq_all.replace("?account", &format!("bank:account{number}"));
+    if number < 1000 { own } else { own.replace("900", &(number % 1000).to_string()) }
+}
+
+pub fn compile(count: usize, text: impl Fn(usize) -> String + Sync) -> Outcomes<Vec<Query>> {
+    let of = |numbers: std::ops::Range<usize>| -> Result<Vec<Query>, _> {
+        numbers.map(|number| bdpl::compile(&format!("q{number}"), &text(number))).collect()
+    };
+    let (first, second) = std::thread::scope(|scope| {
+        let second = scope.spawn(|| of(count / 2..count));
+        (of(0..count / 2), second.join().expect("no panic"))
+    });
+    Ok([first?, second?].concat())
+}
+
+pub fn print_rates(input: &Input) -> Outcomes<()> {
+    println!("\n{:<40}{:>12}{:>12}{:>8}", "standing", SIZES[0], SIZES[1], "ratio");
+    let print = |name: &str, [few, many]: [Outcomes<f64>; 2]| -> Outcomes<()> {
+        let (few, many) = (few?, many?);
+        println!("{name:<40}{few:>12.0}{many:>12.0}{:>8.2}", many / few);
+        Ok(())
+    };
+    let (seq_all, events) = (text_of("seq_all")?, &input.events);
+    let matches = counts::expected("seq_all", &input.records);
+    print(
+        "queries: seq_all for an account",
+        SIZES
+            .map(|count| engine_rate(&compile(count, |number| sequence(&seq_all, number))?, events, matches)),
+    )?;
+    let payments = input.records.iter().filter(|record| record.kind == Kind::Payment).count();
+    for (name, family) in FAMILIES {
+        let group = |number, count| {
+            format!("{{ ?p a bank:Payment ; :stream s:Accounts\\#stream ; {} }}", family(number, count))
+        };
+        let query =
+            |number, count| format!("{PROLOGUE} SELECT ?e WHERE {{ EVENT ?e {} }}", group(number, count));
+        print(
+            &format!("queries: {name}"),
+            SIZES.map(|count| engine_rate(&compile(count, |number| query(number, count))?, events, payments)),
+        )?;
+        let filters =
+            |count| Vec::from_iter((0..count).map(|number| format!("{PROLOGUE} {}", group(number, count))));
+        print(
+            &format!("filters: {name}"),
+            SIZES.map(|count| filter_rate(&filters(count), events, payments)),
+        )?;
+    }
+    Ok(())
+}
+
+fn filter_rate(filters: &[String], events: &[Event], matches: usize) -> Outcomes<f64> {
+    let (mut sieve, mut tests) = (Sieve::default(), Vec::new());
+    for (key, text) in (0..).zip(filters) {
+        let filter = bdpl_compiler::parse_filter("filter", text, QueryLimits::default())?;
+        tests.push(sieve.insert(key, filter, Limits::default().steps));
+    }
+    rate_after(
+        events.len(),
+        matches,
+        || Ok(()),
+        |()| {
+            let passed = |event| {
+                sieve.candidates(event).filter(|key| tests[*key as usize].passes(event) == Ok(true)).count()
+            };
+            Ok(events.iter().map(passed).sum())
+        },
+    )
+}
+
+/// Their memory, and the time to add and remove one.
+pub fn print_million(count: usize) -> Outcomes<()> {
+    const PROBES: usize = 2000;
+    let (seq_all, before, started) = (text_of("seq_all")?, resident_megabytes()?, Instant::now());
+    let queries = compile(count + PROBES, |number| sequence(&seq_all, number))?;
+    println!("compiling a query: {:.0} µs", 2e6 * started.elapsed().as_secs_f64() / queries.len() as f64);
+    let (standing, probes) = queries.split_at(count);
+    for size in [SIZES[0].min(count), count] {
+        let mut engine = Engine::new(Limits::default());
+        standing[..size].iter().try_for_each(|query| engine.add(query.clone()))?;
+        let (mut adding, mut removing) = (Vec::new(), Vec::new());
+        for query in probes {
+            let started = Instant::now();
+            engine.add(query.clone())?;
+            let added = Instant::now();
+            assert!(engine.remove(&query.id));
+            removing.push(added.elapsed().as_secs_f64() * 1e6);
+            adding.push((added - started).as_secs_f64() * 1e6);
+        }
+        println!(
+            "at {size} queries: {:.2} µs to add one, {:.2} µs to remove it",
+            median(adding),
+            median(removing)
+        );
+        if size == count {
+            println!("{count} queries take {} MB", resident_megabytes()? - before);
+        }
+    }
+    Ok(())
+}
+
+fn resident_megabytes() -> Outcomes<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("no VmRSS in /proc")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? / 1024)
+}
