@@ -33,3 +33,12 @@ impl Digest {
         u128::from_be_bytes(half)
     }
 }
+
+/// Fills `digits` with the number's lowest, several times faster than `format!` does.
+#[inline]
+pub fn write_hex(number: impl Into<u128>, digits: &mut [u8]) {
+    let mut number = number.into();
+    for digit in digits.iter_mut().rev() {
+        (*digit, number) = (b"0123456789abcdef"[number as usize & 15], number >> 4);
+    }
+}

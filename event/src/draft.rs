@@ -1,8 +1,11 @@
+use std::io::Write;
+
 use foldhash::{HashMap, HashSet};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::event::FEW_TRIPLES;
 use crate::vocab::{END_TIME, IDS, STREAM};
-use crate::{Digest, Event, Kind, Term, Time, TimeError, Triple};
+use crate::{Digest, Event, Kind, Term, Time, TimeError, Triple, write_hex};
 
 /// A graph as it was sent, which may lack an id, a stream or a time.
 #[derive(Clone, Debug, Default)]
@@ -132,18 +135,39 @@ impl Draft {
         if self.terms().all(|term| term.kind() != Kind::Blank) {
             return;
         }
-        let scope = self.digest().term(id).finish() >> 32;
-        let mut renamed: HashMap<Term, Term> =
-            self.name.iter().map(|name| (name.clone(), id.clone())).collect();
-        for triple in &mut self.triples {
-            for term in [&mut triple.subject, &mut triple.object] {
-                if term.kind() == Kind::Blank {
-                    let number = renamed.len();
-                    let label = || Term::blank(&format!("b{scope:024x}n{number}"));
-                    *term = renamed.entry(term.clone()).or_insert_with(label).clone();
-                }
-            }
+        // The number of each blank node where it stands, by their order of appearance.
+        let (mut numbers, mut places, mut content) = (HashMap::default(), Vec::new(), 0_u64);
+        for term in self.terms() {
+            content = if term.kind() == Kind::Blank {
+                let next = numbers.len();
+                places.push(*numbers.entry(term).or_insert(next));
+                xxh3_64_with_seed(&[], content ^ places[places.len() - 1] as u64)
+            } else {
+                xxh3_64_with_seed(term.text().as_bytes(), content)
+            };
         }
+        // The id keeps events' nodes apart, whoever wrote them. The content need only tell apart those that have one id.
+        let mut scope = [b'b'; 25];
+        write_hex(Digest::new().bytes(id.text().as_bytes()).number(content).finish(), &mut scope[1..]);
+        let label = |number: usize| {
+            let mut label = Vec::with_capacity(32);
+            label.extend(scope);
+            // Writing to memory cannot fail.
+            let _ = write!(label, "n{number}");
+            Term::blank(&String::from_utf8_lossy(&label))
+        };
+        let mut renamed = Vec::from_iter((0..numbers.len()).map(label));
+        if let Some(own) = self.name.as_ref().and_then(|name| numbers.get(name)) {
+            renamed[*own] = id.clone();
+        }
+        let terms = self
+            .triples
+            .iter_mut()
+            .flat_map(|triple| [&mut triple.subject, &mut triple.predicate, &mut triple.object]);
+        terms
+            .filter(|term| term.kind() == Kind::Blank)
+            .zip(places)
+            .for_each(|(term, number)| *term = renamed[number].clone());
     }
 
     fn find_node(&self, id: &Term) -> Result<Term, EventError> {

@@ -1,7 +1,7 @@
 use std::fmt;
-use std::sync::Arc;
 
 use oxrdf::{NamedNodeRef, NamedOrBlankNodeRef, TermRef, TripleRef};
+use triomphe::ThinArc;
 
 use crate::{Kind, Term, Time};
 
@@ -42,14 +42,14 @@ impl Triple {
 
 /// A small named graph with a stream and a time. It is immutable, and a clone shares it.
 #[derive(Clone)]
-pub struct Event(Arc<Data>);
+pub struct Event(ThinArc<Data, Triple>);
 
+/// The triples follow it, in the same allocation.
 struct Data {
     id: Term,
     node: Term,
     stream: Term,
     time: Time,
-    triples: Box<[Triple]>,
     /// The hash of each subject and object with its triple's number, sorted. Empty for a small event.
     index: Box<[(u64, u32)]>,
     footprint: usize,
@@ -73,50 +73,48 @@ impl Event {
         let texts: usize = triples.iter().map(|triple| triple.object.text().len()).sum();
         let footprint =
             size_of::<Data>() + 2 * id.text().len() + texts + 64 * triples.len() + 16 * index.len();
-        Self(Arc::new(Data {
-            id,
-            node,
-            stream,
-            time,
-            triples: triples.into(),
-            index: index.into(),
-            footprint,
-        }))
+        let data = Data { id, node, stream, time, index: index.into(), footprint };
+        Self(ThinArc::from_header_and_iter(data, triples.into_iter()))
+    }
+
+    #[inline]
+    fn data(&self) -> &Data {
+        &self.0.header.header
     }
 
     /// The name of the graph.
     #[inline]
     pub fn id(&self) -> &Term {
-        &self.0.id
+        &self.data().id
     }
 
     /// The subject that carries the stream and the time.
     #[inline]
     pub fn node(&self) -> &Term {
-        &self.0.node
+        &self.data().node
     }
 
     #[inline]
     pub fn stream(&self) -> &Term {
-        &self.0.stream
+        &self.data().stream
     }
 
     /// The node's `:endTime`.
     #[inline]
     pub fn time(&self) -> Time {
-        self.0.time
+        self.data().time
     }
 
     /// Without repeats, in the order in which they were written.
     #[inline]
     pub fn triples(&self) -> &[Triple] {
-        &self.0.triples
+        &self.0.slice
     }
 
     /// Every triple whose subject or object joins with `term`, and maybe others. With no term, all.
     #[inline]
     pub fn triples_near<'a>(&'a self, term: Option<&Term>) -> impl Iterator<Item = &'a Triple> + use<'a> {
-        let Data { triples, index, .. } = &*self.0;
+        let (triples, index) = (self.triples(), &self.data().index);
         let (scanned, indexed): (&[Triple], &[(u64, u32)]) = match term {
             Some(term) if !index.is_empty() => {
                 let from = &index[index.partition_point(|entry| entry.0 < term.join_hash())..];
@@ -136,12 +134,12 @@ impl Event {
     /// An estimate of the memory that the event takes, the same in every run.
     #[inline]
     pub fn footprint(&self) -> usize {
-        self.0.footprint
+        self.data().footprint
     }
 
     /// How many hold this event, the caller included.
     pub fn holders(&self) -> usize {
-        Arc::strong_count(&self.0)
+        ThinArc::strong_count(&self.0)
     }
 }
 

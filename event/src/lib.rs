@@ -17,7 +17,7 @@ mod time;
 pub mod vocab;
 mod write;
 
-pub use digest::Digest;
+pub use digest::{Digest, write_hex};
 pub use draft::{Defaults, Draft, EventError};
 pub use event::{Event, Triple};
 pub use lineage::{Firing, Hop, Lineage};

@@ -1,8 +1,9 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use oxrdf::{BlankNodeRef, LiteralRef, NamedNodeRef, TermRef};
+use triomphe::ThinArc;
 
 use crate::vocab::{self, XSD};
 
@@ -11,12 +12,12 @@ use crate::vocab::{self, XSD};
 /// Literals keep the very text and datatype that they came with. `==` is RDF term equality;
 /// [`Term::joins`] is the looser one of event patterns. Both agree with [`Term::join_hash`].
 #[derive(Clone)]
-pub struct Term(Arc<Data>);
+pub struct Term(ThinArc<Data, u8>);
 
+/// The text follows it, in the same allocation.
 struct Data {
     hash: u64,
     kind: Kind,
-    text: Box<str>,
     /// The datatype of a typed literal, or the language (as a string) of a tagged one.
     tag: Option<Term>,
 }
@@ -66,13 +67,23 @@ impl Term {
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.0.kind
+        self.data().kind
     }
 
     /// The IRI, the blank node's label, or the literal's lexical form.
     #[inline]
+    #[expect(
+        unsafe_code,
+        reason = "no safe type has a `str` behind a thin pointer, which saves an allocation for each term"
+    )]
     pub fn text(&self) -> &str {
-        &self.0.text
+        // SAFETY: only `Parts::into_term` makes a term, from the bytes of a `str`, and nothing changes them after that.
+        unsafe { str::from_utf8_unchecked(&self.0.slice) }
+    }
+
+    #[inline]
+    fn data(&self) -> &Data {
+        &self.0.header.header
     }
 
     #[inline]
@@ -84,12 +95,12 @@ impl Term {
         match self.kind() {
             Kind::String => Some(&vocab::XSD_STRING),
             Kind::LangString => Some(&vocab::RDF_LANG_STRING),
-            _ => self.0.tag.as_ref(),
+            _ => self.data().tag.as_ref(),
         }
     }
 
     pub fn language(&self) -> Option<&str> {
-        self.0.tag.as_ref().filter(|_| self.kind() == Kind::LangString).map(Self::text)
+        self.data().tag.as_ref().filter(|_| self.kind() == Kind::LangString).map(Self::text)
     }
 
     #[inline]
@@ -101,7 +112,7 @@ impl Term {
     #[inline]
     pub fn joins(&self, other: &Self) -> bool {
         self == other
-            || (self.0.hash == other.0.hash
+            || (self.data().hash == other.data().hash
                 && self.kind() == Kind::Integer
                 && self.integer() == other.integer())
     }
@@ -109,12 +120,12 @@ impl Term {
     /// Equal for terms that join. It differs from one process to the next.
     #[inline]
     pub fn join_hash(&self) -> u64 {
-        self.0.hash
+        self.data().hash
     }
 
     pub fn to_rdf(&self) -> TermRef<'_> {
         let text = self.text();
-        match (self.kind(), &self.0.tag) {
+        match (self.kind(), &self.data().tag) {
             (Kind::Iri, _) => NamedNodeRef::new_unchecked(text).into(),
             (Kind::Blank, _) => BlankNodeRef::new_unchecked(text).into(),
             (_, None) => LiteralRef::new_simple_literal(text).into(),
@@ -133,15 +144,16 @@ impl Term {
 
     /// The bytes of text that the term stands for.
     pub fn text_len(&self) -> usize {
-        self.text().len() + self.0.tag.as_ref().map_or(0, |tag| tag.text().len())
+        self.text().len() + self.data().tag.as_ref().map_or(0, |tag| tag.text().len())
     }
 }
 
 impl PartialEq for Term {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        let (a, b) = (&*self.0, &*other.0);
-        std::ptr::eq(a, b) || (a.hash == b.hash && a.kind == b.kind && a.text == b.text && a.tag == b.tag)
+        let (a, b) = (self.data(), other.data());
+        std::ptr::eq(a, b)
+            || (a.hash == b.hash && a.kind == b.kind && self.text() == other.text() && a.tag == b.tag)
     }
 }
 
@@ -150,7 +162,7 @@ impl Eq for Term {}
 impl Hash for Term {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0.hash);
+        state.write_u64(self.data().hash);
     }
 }
 
@@ -182,8 +194,12 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
+    #[inline]
     fn new(kind: Kind, text: &'a str, tag: Option<&'a Term>) -> Self {
-        let hash = HASHER.hash_one((kind as u8, text, tag));
+        let mut hasher = HASHER.build_hasher();
+        hasher.write(text.as_bytes());
+        hasher.write_u64(tag.map_or(0, Term::join_hash) ^ kind as u64);
+        let hash = hasher.finish();
         Self { hash, kind, text, tag }
     }
 
@@ -212,19 +228,16 @@ impl<'a> Parts<'a> {
     }
 
     fn into_term(self) -> Term {
-        Term(Arc::new(Data {
-            hash: self.hash,
-            kind: self.kind,
-            text: self.text.into(),
-            tag: self.tag.cloned(),
-        }))
+        let data = Data { hash: self.hash, kind: self.kind, tag: self.tag.cloned() };
+        Term(ThinArc::from_header_and_slice(data, self.text.as_bytes()))
     }
 
+    #[inline]
     fn is(&self, term: &Term) -> bool {
-        let data = &*term.0;
+        let data = term.data();
         data.hash == self.hash
             && data.kind == self.kind
-            && *data.text == *self.text
+            && term.text() == self.text
             && data.tag.as_ref() == self.tag
     }
 }
@@ -249,7 +262,8 @@ fn convert(term: TermRef<'_>, make: &mut impl FnMut(Parts<'_>) -> Term) -> Term 
 /// Lets events share the terms that recur. A term evicts whichever had its slot, so unlike an interner
 /// it never grows.
 pub struct TermCache {
-    slots: Box<[Option<Term>]>,
+    /// Each with its hash, so that a miss does not fetch the term.
+    slots: Box<[Option<(u64, Term)>]>,
 }
 
 impl TermCache {
@@ -261,7 +275,9 @@ impl TermCache {
     }
 
     pub fn typed(&mut self, text: &str, datatype: &Term) -> Term {
-        self.share_parts(Parts::typed(text, datatype))
+        let parts = Parts::typed(text, datatype);
+        // Times seldom recur, and would only push others out.
+        if parts.kind == Kind::DateTime { parts.into_term() } else { self.share_parts(parts) }
     }
 
     /// `None` unless it `is_valid`, which is not asked of one that is known.
@@ -269,13 +285,13 @@ impl TermCache {
     pub(crate) fn iri(&mut self, iri: &str, is_valid: impl FnOnce(&str) -> bool) -> Option<Term> {
         let parts = Parts::new(Kind::Iri, iri, None);
         match &self.slots[parts.hash as usize % Self::SLOTS] {
-            Some(known) if parts.is(known) => Some(known.clone()),
+            Some((hash, known)) if *hash == parts.hash && parts.is(known) => Some(known.clone()),
             _ => is_valid(iri).then(|| self.share_parts(parts)),
         }
     }
 
     #[inline]
-    pub(crate) fn string(&mut self, text: &str) -> Term {
+    pub fn string(&mut self, text: &str) -> Term {
         self.share_parts(Parts::new(Kind::String, text, None))
     }
 
@@ -285,8 +301,8 @@ impl TermCache {
             return parts.into_term();
         }
         match &mut self.slots[parts.hash as usize % Self::SLOTS] {
-            Some(known) if parts.is(known) => known.clone(),
-            slot => slot.insert(parts.into_term()).clone(),
+            Some((hash, known)) if *hash == parts.hash && parts.is(known) => known.clone(),
+            slot => slot.insert((parts.hash, parts.into_term())).1.clone(),
         }
     }
 }

@@ -55,6 +55,11 @@ impl Time {
         }
     }
 
+    /// Quickly reads most that are written as ISO 8601 has it, with `T` or a space. One without a zone is UTC.
+    pub fn of_usual_text(text: &str) -> Option<Self> {
+        usual_time(text.as_bytes(), b"T ")
+    }
+
     /// A time without a zone is UTC.
     pub fn from_date_time(time: DateTime) -> Result<Self, TimeError> {
         let zoned = match time.timezone_offset() {
@@ -106,7 +111,7 @@ fn duration_of(nanos: i128) -> DayTimeDuration {
 }
 
 /// Reads one with a year of four digits and no more than nanoseconds, ten times as fast as the library.
-fn usual_time(text: &[u8]) -> Option<Time> {
+fn usual_time(text: &[u8], marks: &[u8]) -> Option<Time> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0, |number, digit| {
             digit.is_ascii_digit().then(|| 10 * number + u32::from(digit - b'0'))
@@ -114,7 +119,7 @@ fn usual_time(text: &[u8]) -> Option<Time> {
     };
     let (head, rest) = text
         .split_first_chunk::<19>()
-        .filter(|(head, _)| [4, 7, 10, 13, 16].map(|at| head[at]) == *b"--T::")?;
+        .filter(|(head, _)| [4, 7, 13, 16].map(|at| head[at]) == *b"--::" && marks.contains(&head[10]))?;
     let [month, day, hour, minute, second] = [5, 8, 11, 14, 17].map(|at| number(&head[at..at + 2]));
     let local = NaiveDate::from_ymd_opt(number(&head[..4])? as i32, month?, day?)?
         .and_hms_opt(hour?, minute?, second?)?;
@@ -142,7 +147,7 @@ impl FromStr for Time {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
-        if let Some(time) = usual_time(text.as_bytes()) {
+        if let Some(time) = usual_time(text.as_bytes(), b"T") {
             return Ok(time);
         }
         // The library overflows on years of many digits, so those never reach it.
@@ -258,7 +263,7 @@ mod tests {
             text.get_mut(at)
                 .into_iter()
                 .for_each(|byte| *byte = *random.choice(b"0123456789:.-+ZT ").unwrap());
-            if let Some(time) = usual_time(&text) {
+            if let Some(time) = usual_time(&text, b"T") {
                 assert_eq!(Time::from_date_time(str::from_utf8(&text).unwrap().parse().unwrap()), Ok(time));
                 read += 1;
             }

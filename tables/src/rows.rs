@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use bdpl_event::{
     Defaults, Digest, Draft, Event, Kind, MissingTime, Place, Quad, ReadError, ReadOptions, Recent, Skipped,
-    Term, TermCache, Time, Triple, vocab,
+    Term, TermCache, Time, Triple, vocab, write_hex,
 };
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Rules;
 use crate::map::{Map, variable_name};
@@ -19,6 +21,9 @@ use crate::times::{Times, is_clock};
 const TIME_NAMES: [&str; 5] = ["time", "timestamp", "datetime", "@timestamp", "date"];
 /// What a triple, and an event, take in memory beside their text.
 const OVERHEAD: [usize; 2] = [64, 512];
+
+/// Of names, and of classes.
+const MOST_KEPT: usize = 4096;
 
 /// A column, or a key of JSON.
 #[derive(Debug)]
@@ -71,6 +76,9 @@ pub(crate) struct Rows {
     /// For how many the map gave nothing.
     pub left_out: u64,
     names: HashMap<String, Arc<Name>>,
+    /// By the value that names each.
+    classes: HashMap<Term, Term>,
+    buffer: Vec<u8>,
     told: HashSet<String>,
     /// Bad ones count too, so that mending one changes no other's id.
     count: u64,
@@ -99,6 +107,8 @@ impl Rows {
             timeless: 0,
             left_out: 0,
             names: HashMap::default(),
+            classes: HashMap::default(),
+            buffer: Vec::new(),
             told: HashSet::default(),
             count: 0,
             bytes: 0,
@@ -106,7 +116,6 @@ impl Rows {
     }
 
     pub fn name(&mut self, owner: Option<&Name>, key: &str) -> Arc<Name> {
-        const MOST_KEPT: usize = 4096;
         let key = composed(key.trim());
         // No key has this between its parts, though it may have a dot.
         let lookup = owner.map_or(key.clone(), |owner| format!("{}\0{key}", owner.path).into());
@@ -187,23 +196,23 @@ impl Rows {
             with_extra = Vec::from_iter(fields.iter().chain(lacking).cloned());
             fields = &with_extra;
         }
-        let rules = self.rules.clone();
-        let needs_time = self.quads.is_none() && rules.map.as_ref().is_none_or(|map| !map.sets_time);
+        let needs_time = self.quads.is_none() && self.rules.map.as_ref().is_none_or(|map| !map.sets_time);
         let mut time = if needs_time { self.time_of(row)? } else { None };
         let digest = self.digest(row.fields, needs_time && time.is_none());
-        let id = Term::iri(&format!("{}{digest:032x}", vocab::IDS));
-        let node = if self.quads.is_some() {
-            Term::blank(&format!("r{digest:032x}"))
-        } else {
-            Term::iri(&[id.text(), "#event"].concat())
-        };
+        let (id, node) = self.names_of(digest);
 
         let mut triples = Vec::with_capacity(fields.len() + 3);
-        triples.extend(self.class_of(row)?.map(|class| Triple::new(&node, &vocab::RDF_TYPE, &class)));
+        triples.extend(self.class_of(row)?.map(|object| Triple {
+            subject: node.clone(),
+            predicate: vocab::RDF_TYPE.clone(),
+            object,
+        }));
         triples.extend(fields.iter().map(|field| {
             Triple::new(field.owner.as_ref().unwrap_or(&node), &field.name.property, &field.value)
         }));
-        if let Some(map) = &rules.map {
+        if let Some(rules) = self.rules.map.is_some().then(|| self.rules.clone())
+            && let Some(map) = &rules.map
+        {
             let plain = Event::from_parts(
                 id.clone(),
                 node.clone(),
@@ -241,7 +250,7 @@ impl Rows {
 
     fn add_event(
         &mut self,
-        draft: Draft,
+        mut draft: Draft,
         node: Term,
         time: Option<Time>,
         row: &Row<'_>,
@@ -252,7 +261,7 @@ impl Rows {
         };
         let defaults =
             Defaults { stream: &self.options.stream, time: time.unwrap_or(missing), serial: 0, seed: None };
-        let event = match draft.name.clone().filter(|_| self.rules.map.is_none()) {
+        let event = match draft.name.take_if(|_| self.rules.map.is_none()) {
             Some(id) => draft.finish_derived(id, node, defaults),
             None => draft.finish(defaults),
         };
@@ -269,30 +278,53 @@ impl Rows {
     }
 
     /// The order of the columns makes no difference. A row with no time may be the same as another by chance, so it takes the seed.
-    fn digest(&self, fields: &[Field], is_timeless: bool) -> u128 {
-        let (mut digest, mut sorted) = (Digest::new(), Vec::from_iter(fields.iter().chain(&self.extra)));
-        match self.quads {
-            Some(_) => digest.bytes(self.options.name.as_bytes()),
-            None => digest.term(&self.options.stream),
-        };
-        digest
-            .number(self.count)
-            .number(self.options.id_seed.filter(|_| is_timeless).unwrap_or_default() as i128);
-        sorted.sort_by(|a, b| a.name.path.cmp(&b.name.path));
-        for field in sorted {
-            digest.bytes(field.name.path.as_bytes());
-            digest.bytes(if field.value.is_literal() { field.value.text().as_bytes() } else { b"" });
+    fn digest(&mut self, fields: &[Field], is_timeless: bool) -> u128 {
+        let mut sorted = SmallVec::<[&Field; 16]>::from_iter(fields.iter().chain(&self.extra));
+        sorted.sort_by(|a, b| a.name.path.bytes().cmp(b.name.path.bytes()));
+        let source = if self.quads.is_some() { &self.options.name } else { self.options.stream.text() };
+        let texts = sorted.iter().flat_map(|Field { name, value, .. }| {
+            [name.path.as_str(), if value.is_literal() { value.text() } else { "" }]
+        });
+        self.buffer.clear();
+        for text in [source].into_iter().chain(texts) {
+            // No UTF-8 has this byte.
+            self.buffer.extend_from_slice(text.as_bytes());
+            self.buffer.push(0xFF);
         }
-        digest.finish()
+        self.buffer.extend(self.count.to_le_bytes());
+        self.buffer.extend(self.options.id_seed.filter(|_| is_timeless).unwrap_or_default().to_le_bytes());
+        xxh3_128(&self.buffer)
     }
 
-    fn class_of(&self, row: &Row<'_>) -> Result<Option<Term>, ReadError> {
+    /// The id and the node.
+    fn names_of(&mut self, digest: u128) -> (Term, Term) {
+        let end = vocab::IDS.len() + 32;
+        self.buffer.clear();
+        [vocab::IDS.as_bytes(), &[0; 32], b"#event"]
+            .iter()
+            .for_each(|part| self.buffer.extend_from_slice(part));
+        write_hex(digest, &mut self.buffer[vocab::IDS.len()..end]);
+        let node = str::from_utf8(&self.buffer).unwrap_or_default();
+        let own =
+            if self.quads.is_some() { Term::blank(&format!("r{digest:032x}")) } else { Term::iri(node) };
+        (Term::iri(&node[..end]), own)
+    }
+
+    fn class_of(&mut self, row: &Row<'_>) -> Result<Option<Term>, ReadError> {
         match &self.rules.class {
             None => Ok(None),
             Some(Class::Fixed(class)) => Ok(Some(class.clone())),
             Some(Class::InColumn(column)) => {
                 match row.fields.iter().find(|field| field.name.path == *column && field.value.is_literal()) {
-                    Some(field) => Ok(Some(self.rules.given.class_named(field.value.text()))),
+                    Some(Field { value, .. }) => {
+                        Ok(Some(self.classes.get(value).cloned().unwrap_or_else(|| {
+                            let class = self.rules.given.class_named(value.text());
+                            if self.classes.len() < MOST_KEPT && value.text().len() < 256 {
+                                self.classes.insert(value.clone(), class.clone());
+                            }
+                            class
+                        })))
+                    }
                     None => Err(self.error(
                         row.at.clone(),
                         format!("this row has nothing in `{column}`, which --type names"),

@@ -128,6 +128,11 @@ impl Times {
                 let (local, offset) = by_pattern(text, items).ok_or(NO_FIT)?;
                 self.place(local, offset, zone)?
             }
+            None if let Some(time) =
+                Time::of_usual_text(text).filter(|_| matches!(zone, Zone::Utc) || text.ends_with('Z')) =>
+            {
+                time
+            }
             None if scaled(text, 1).is_some() => self.by_size(text, column, zone)?,
             None => self.by_spelling(text, zone)?,
         };

@@ -245,7 +245,8 @@ impl Table {
         fields: &mut Vec<Field>,
         rows: &mut Rows,
     ) -> Result<(), ReadError> {
-        fields.clear();
+        // Most rows have the columns of the one before, whose fields then keep their names.
+        let mut count = 0;
         for (column, cell) in self.columns.iter_mut().zip(cells) {
             let at = offset + cell.at.start as u64..offset + cell.at.end as u64;
             let text = cell
@@ -253,9 +254,23 @@ impl Table {
                 .ok_or_else(|| rows.error(at.clone(), "this is not UTF-8: give the file's --encoding"))?;
             if !text.is_empty() {
                 let value = column.value_of(&text, &at, &self.convention, rows)?;
-                fields.push(Field { name: column.name.clone(), owner: None, value, is_listed: false, at });
+                match fields.get_mut(count).filter(|field| Arc::ptr_eq(&field.name, &column.name)) {
+                    Some(field) => (field.value, field.at) = (value, at),
+                    None => {
+                        fields.truncate(count);
+                        fields.push(Field {
+                            name: column.name.clone(),
+                            owner: None,
+                            value,
+                            is_listed: false,
+                            at,
+                        });
+                    }
+                }
+                count += 1;
             }
         }
+        fields.truncate(count);
         Ok(())
     }
 }
@@ -268,6 +283,14 @@ impl Column {
         convention: &Convention,
         rows: &mut Rows,
     ) -> Result<Term, ReadError> {
+        // It is no number, and seldom recurs.
+        if self.name.time_rank.is_some()
+            && text.get(4..).is_some_and(|rest| {
+                rest.starts_with('-') && rest.len() > 12 && rest.is_ascii() && rest.contains(':')
+            })
+        {
+            return Ok(Term::string(text));
+        }
         let mark = match Spelling::of(text) {
             Spelling::Whole => None,
             Spelling::Either(written) => Some(convention.settle(written, self.marks).ok_or_else(|| {
@@ -289,7 +312,7 @@ impl Column {
                     self.text = Some((text.chars().take(40).collect(), at.clone()));
                     self.check_mixture(at, rows);
                 }
-                return Ok(rows.terms.typed(&composed(text), &vocab::XSD_STRING));
+                return Ok(rows.terms.string(&composed(text)));
             }
         };
         if !std::mem::replace(&mut self.has_number, true) {

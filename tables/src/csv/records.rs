@@ -33,7 +33,9 @@ impl Cell {
 /// Reads the record that `bytes` begin with. CRLF ends one, and then an empty one.
 pub(super) fn scan(bytes: &[u8], separator: u8, is_last: bool, cells: &mut Vec<Cell>) -> Scan {
     let next_end = |from: usize| {
-        memchr::memchr3(separator, b'\n', b'\r', &bytes[from..]).map_or(bytes.len(), |length| from + length)
+        // Cells are too short for a vectorised search to pay.
+        let is_end = |byte: &u8| *byte == separator || matches!(byte, b'\n' | b'\r');
+        bytes[from..].iter().position(is_end).map_or(bytes.len(), |length| from + length)
     };
     cells.clear();
     let mut start = 0;

@@ -77,7 +77,9 @@ impl Quick {
         let mut starts = Vec::from_iter((1..count).map_while(boundary).chain([text.len()]));
         starts.dedup();
         let begin = |(ends, helper): (&[usize], &'scope mut Helper)| {
-            helper.quick.prefixes.clone_from(&self.prefixes);
+            if helper.quick.prefixes != self.prefixes {
+                (helper.quick.prefixes, helper.quick.usual) = (self.prefixes.clone(), Default::default());
+            }
             let part = &text[ends[0]..ends[1]];
             let scan = move || helper.scan(part, is_trig, most_bytes);
             Some(Part {

@@ -12,6 +12,7 @@ pub use ahead::PART_BYTES;
 pub(super) use ahead::{Helper, Part, Scanned};
 use oxttl::trig::LowLevelTriGParser;
 
+use self::scanner::Usual;
 use crate::term::TermCache;
 use crate::{Term, Triple};
 
@@ -33,6 +34,7 @@ pub(super) struct Quick {
     /// Numbers the blank nodes that have no label.
     anonymous: u64,
     buffer: String,
+    usual: Usual,
 }
 
 /// A graph or a line that has been read. Both count from the start of the text that it was given.
@@ -61,7 +63,7 @@ impl Quick {
         }
         if !parser.prefixes().eq(self.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()))) {
             self.prefixes = parser.prefixes().map(|(name, iri)| (name.to_owned(), iri.to_owned())).collect();
-            self.changes += 1;
+            (self.changes, self.usual) = (self.changes + 1, Usual::default());
         }
         true
     }

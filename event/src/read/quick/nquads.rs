@@ -7,8 +7,13 @@ use crate::{Kind, Term, Triple};
 
 impl Quick {
     pub fn line(&mut self, text: &str, terms: &mut TermCache) -> Option<Unit> {
-        let mut scanner = Scanner { text, at: 0, terms, prefixes: &[], buffer: &mut self.buffer };
+        let (buffer, usual) = (&mut self.buffer, &mut self.usual);
+        let mut scanner = Scanner { text, at: 0, terms, prefixes: &[], buffer, usual };
+        let before = self.subject.as_ref().map(Term::join_hash);
         let subject = node(&mut scanner, &mut self.subject)?.clone();
+        if before != Some(subject.join_hash()) {
+            scanner.usual.next = 0;
+        }
         let predicate = (after_spaces(&mut scanner)? == b'<').then(|| scanner.iri(true))??;
         let object = match after_spaces(&mut scanner)? {
             b'"' => scanner.literal(),

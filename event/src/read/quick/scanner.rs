@@ -9,7 +9,19 @@ pub(super) struct Scanner<'a> {
     pub terms: &'a mut TermCache,
     pub prefixes: &'a [(String, String)],
     pub buffer: &'a mut String,
+    pub usual: &'a mut Usual,
 }
+
+/// The IRIs of the last event, in order, each as it was written. Most events have most of them in the same places, and
+/// one comparison then does for scanning, checking and looking up.
+#[derive(Default)]
+pub(super) struct Usual {
+    iris: Vec<(String, Term)>,
+    pub next: usize,
+}
+
+const MOST_USUAL: usize = 128;
+const LONGEST_USUAL: usize = 256;
 
 /// What a byte may be part of.
 const NAME: u8 = 1;
@@ -34,6 +46,16 @@ static CLASSES: [u8; 256] = {
 #[inline]
 fn run_of(class: u8, bytes: &[u8]) -> usize {
     bytes.iter().position(|byte| CLASSES[*byte as usize] & class == 0).unwrap_or(bytes.len())
+}
+
+/// A word or a number must not go on in a way that only the library knows.
+#[inline]
+fn ends_word(after: &[u8]) -> bool {
+    matches!(
+        after,
+        [b' ' | b'\n' | b'\t' | b'\r' | b';' | b',' | b']' | b'}' | b'{', ..]
+            | [b'.', b' ' | b'\n' | b'\t' | b'\r' | b'}', ..]
+    )
 }
 
 /// The usual ones are told without the library.
@@ -79,15 +101,9 @@ impl<'a> Scanner<'a> {
         is_there
     }
 
-    /// A word or a number must not go on in a way that only the library knows.
     #[inline]
     fn end_word(&self) -> Option<()> {
-        matches!(
-            self.rest(),
-            [b' ' | b'\n' | b'\t' | b'\r' | b';' | b',' | b']' | b'}' | b'{', ..]
-                | [b'.', b' ' | b'\n' | b'\t' | b'\r' | b'}', ..]
-        )
-        .then_some(())
+        ends_word(self.rest()).then_some(())
     }
 
     #[inline]
@@ -108,6 +124,32 @@ impl<'a> Scanner<'a> {
     /// One that `recurs` is shared. Ids seldom do, and would only push others out.
     #[inline]
     pub fn iri(&mut self, recurs: bool) -> Option<Term> {
+        let (start, number) = (self.at, self.usual.next);
+        if !recurs || number == MOST_USUAL {
+            return self.new_iri(recurs);
+        }
+        self.usual.next += 1;
+        if let Some((written, term)) = self.usual.iris.get(number)
+            && let Some(after) = self.rest().strip_prefix(written.as_bytes())
+            && (written.starts_with('<') || ends_word(after))
+        {
+            self.at += written.len();
+            return Some(term.clone());
+        }
+        let term = self.new_iri(true)?;
+        match self.usual.iris.get_mut(number) {
+            _ if self.at - start > LONGEST_USUAL => {}
+            Some((written, known)) => {
+                self.text[start..self.at].clone_into(written);
+                *known = term.clone();
+            }
+            None => self.usual.iris.push((self.text[start..self.at].to_owned(), term.clone())),
+        }
+        Some(term)
+    }
+
+    #[inline]
+    fn new_iri(&mut self, recurs: bool) -> Option<Term> {
         let iri = if self.peek()? == b'<' {
             self.bracketed()?
         } else {
@@ -120,7 +162,10 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn prefixed_name(&mut self) -> Option<()> {
         let prefix = self.take(run_of(NAME, self.rest()))?;
-        let (_, namespace) = self.prefixes.iter().find(|(name, _)| name == prefix)?;
+        // They are too short for a call to `memcmp` to pay.
+        let is_it =
+            |name: &str| name.len() == prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b);
+        let (_, namespace) = self.prefixes.iter().find(|(name, _)| is_it(name))?;
         self.eat(":").then_some(()).filter(|()| !matches!(self.peek(), Some(b'-' | b'.')))?;
         self.buffer.clear();
         self.buffer.push_str(namespace);
@@ -160,11 +205,7 @@ impl<'a> Scanner<'a> {
         self.at += 1;
         if self.eat("^^") {
             let datatype = self.iri(true).filter(|datatype| *datatype != *vocab::RDF_LANG_STRING)?;
-            Some(if datatype == *vocab::XSD_DATE_TIME {
-                Term::typed(text, &datatype)
-            } else {
-                self.terms.typed(text, &datatype)
-            })
+            Some(self.terms.typed(text, &datatype))
         } else if self.eat("@") {
             let length = self.rest().iter().take_while(|byte| byte.is_ascii_lowercase()).count();
             let language = self.take(length).filter(|language| (2..=3).contains(&language.len()))?;

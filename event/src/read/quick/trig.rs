@@ -2,6 +2,7 @@
 
 use super::scanner::Scanner;
 use super::{Quick, Unit};
+use crate::digest::write_hex;
 use crate::term::TermCache;
 use crate::{Term, Triple, vocab};
 
@@ -21,7 +22,9 @@ struct Graph<'a> {
 impl Quick {
     /// One that has more than `most_bytes` is left to the library, for whose quads the limit is checked one by one.
     pub fn graph(&mut self, text: &str, terms: &mut TermCache, most_bytes: usize) -> Option<Unit> {
-        let mut scanner = Scanner { text, at: 0, terms, prefixes: &self.prefixes, buffer: &mut self.buffer };
+        self.usual.next = 0;
+        let (buffer, usual) = (&mut self.buffer, &mut self.usual);
+        let mut scanner = Scanner { text, at: 0, terms, prefixes: &self.prefixes, buffer, usual };
         if scanner.next_token()? == b'G' && scanner.keyword("GRAPH") {
             scanner.next_token()?;
         }
@@ -123,7 +126,9 @@ impl Graph<'_> {
     fn bracketed(&mut self, depth: u8) -> Option<Term> {
         (self.scanner.at, *self.anonymous) = (self.scanner.at + 1, *self.anonymous + 1);
         // No label that is written can begin so. It is as long as one of the library's, which counts toward the limits.
-        let node = Term::blank(&format!("-{:031x}", self.anonymous));
+        let mut label = *b"-0000000000000000000000000000000";
+        write_hex(*self.anonymous, &mut label[16..]);
+        let node = Term::blank(str::from_utf8(&label).ok()?);
         self.ends_in_string = false;
         if self.scanner.next_token()? != b']' {
             self.properties(&node, depth)?;
