@@ -45,7 +45,8 @@ pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
 pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};
 pub use bdpl_event::{
     DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, MissingTime,
-    Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, read_data, vocab,
+    Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, prefetched, read_data,
+    vocab,
 };
 pub use bdpl_tables::{InputFormat, Mapping, OutputFormat, Reader, TableFormat, Writer};
 pub use runner::{Outcome, Runner, Team, scope_of};

@@ -47,7 +47,8 @@ pub fn engine_rate(queries: &[Query], events: &[Event], matches: usize) -> Outco
 
 pub fn rows(runner: &mut Runner, events: &[Event]) -> usize {
     let is_row = |outcome: &Outcome| matches!(outcome, Outcome::Row { .. });
-    let rows: usize = events.iter().map(|event| runner.push(event.clone()).filter(is_row).count()).sum();
+    let rows: usize =
+        bdpl::prefetched(events).map(|event| runner.push(event.clone()).filter(is_row).count()).sum();
     rows + runner.advance(Time::FOREVER).filter(is_row).count()
 }
 

@@ -34,7 +34,7 @@ const FAMILIES: [(&str, Family); 2] = [
 /// `seq_all` for one account, with a threshold of its own where the stream does not have that account.
 pub fn sequence(seq_all: &str, number: usize) -> String {
     let own = seq_all.replace("?account", &format!("bank:account{number}"));
-    if number < 1000 { own } else { own.replace("900", &(number % 1000).to_string()) }
+    if number < 1000 { own } else { own.replace("> 900", &format!("> {}", number % 1000)) }
 }
 
 pub fn compile(count: usize, text: impl Fn(usize) -> String + Sync) -> Outcomes<Vec<Query>> {

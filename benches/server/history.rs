@@ -58,7 +58,7 @@ fn queries(count: u64, n: u64) -> [(&'static str, u64, String); 6] {
         (
             "grouped count",
             3,
-            "SELECT ?type (COUNT(*) AS ?n) { GRAPH ?g { ?e a ?type } } GROUP BY ?type".to_owned(),
+            "SELECT ?type (COUNT(*) AS ?n) { GRAPH ?g { ?e a ?type ; :stream s:Accounts\\#stream } } GROUP BY ?type".to_owned(),
         ),
         (
             "join of two streams",

@@ -85,17 +85,17 @@ impl Extent {
     }
 }
 
-/// Solutions of one width, in one allocation.
+/// Solutions of one width. A single one of the usual width lies in its match, which saves a fetch from memory.
 #[derive(Clone, Debug)]
 pub(crate) struct Solutions {
-    cells: Vec<Option<Term>>,
+    cells: SmallVec<[Option<Term>; 6]>,
     width: usize,
 }
 
 impl Solutions {
     /// `width` is at least 1.
     pub fn new(width: usize) -> Self {
-        Self { cells: Vec::new(), width }
+        Self { cells: SmallVec::new(), width }
     }
 
     /// Each solution is filled up to `width` with unbound cells.

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bdpl_event::{Span, Time};
+use bdpl_event::{PREFETCHED, Span, Time};
+use smallvec::SmallVec;
 
 /// When something is due: once the clock has passed `time`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,6 +114,23 @@ impl Timers {
         }
     }
 
+    /// Once for each batch of timers that fall due, those of the next. They are of the same sort as this one.
+    #[inline]
+    pub fn upcoming(&mut self, fired: &Due) -> Option<SmallVec<[Timer; PREFETCHED]>> {
+        let queue = self.queue_of(fired);
+        queue.fired += 1;
+        // So few stay in the cache.
+        (queue.fired.is_multiple_of(PREFETCHED) && queue.in_order.len() > 16 * PREFETCHED).then(|| {
+            queue
+                .in_order
+                .iter()
+                .take(4 * PREFETCHED)
+                .filter_map(|(_, timer)| *timer)
+                .take(PREFETCHED)
+                .collect()
+        })
+    }
+
     fn queue_of(&mut self, due: &Due) -> &mut Queue {
         if due.rank() == Rank::EXPIRY { &mut self.others } else { &mut self.deadlines }
     }
@@ -126,6 +144,7 @@ struct Queue {
     gaps: usize,
     others: BTreeMap<Due, Timer>,
     first: Option<Due>,
+    fired: usize,
 }
 
 impl Queue {

@@ -10,6 +10,7 @@ mod lineage;
 mod names;
 mod packed;
 mod place;
+mod prefetch;
 mod read;
 mod survey;
 mod term;
@@ -23,6 +24,7 @@ pub use event::{Event, Triple};
 pub use lineage::{Firing, Hop, Lineage};
 pub use names::{local_name, nearest};
 pub use place::{Place, printable};
+pub use prefetch::{PREFETCHED, prefetch_events, prefetched};
 pub use read::{
     DataFormat, Decoder, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES, MissingTime,
     Pause, Quad, ReadError, ReadOptions, Recent, Skipped, read_data, read_data_within,

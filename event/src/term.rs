@@ -86,6 +86,12 @@ impl Term {
         &self.0.header.header
     }
 
+    /// Unlike all else, it does not read the term.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.0.heap_ptr().addr()
+    }
+
     #[inline]
     pub fn is_literal(&self) -> bool {
         !matches!(self.kind(), Kind::Iri | Kind::Blank)

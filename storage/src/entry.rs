@@ -188,7 +188,7 @@ impl Entry {
     }
 
     /// Its events, if it has any, each with its position.
-    pub fn events(&self) -> impl Iterator<Item = (Position, &Logged)> {
+    pub fn events(&self) -> impl Iterator<Item = (Position, &Logged)> + Clone {
         (self.first..).zip(if let Content::Events(events) = &self.content { &events[..] } else { &[] })
     }
 

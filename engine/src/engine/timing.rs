@@ -1,12 +1,16 @@
 //! Moves the clocks, and fires each timer that they pass on the way, in the order of their times.
 
+use std::hint::black_box;
+
 use bdpl_compiler::TimeSource;
-use bdpl_event::{Firing, Lineage, Time};
+use bdpl_event::{Firing, Lineage, PREFETCHED, Time, prefetch_events};
+use smallvec::SmallVec;
 
 use super::completion::Completed;
 use super::{Engine, Occasion};
 use crate::agenda::{Cause, Task};
 use crate::lateness::place_of;
+use crate::matches::Match;
 use crate::query::Query;
 use crate::results::Products;
 use crate::step::Phase;
@@ -92,6 +96,9 @@ impl Engine {
     ) {
         self.agenda.step.reach_timer(Phase::Timers, &due);
         let (query, rank, is_window) = (query as usize, due.rank(), store == Timer::WINDOW);
+        if let Some(upcoming) = self.clocks.of(query).timers.upcoming(&due) {
+            self.prefetch(&upcoming);
+        }
         let mut occasion = Occasion {
             is_timed: rank != Rank::EXPIRY,
             is_firing: rank.is_deadline(),
@@ -125,6 +132,21 @@ impl Engine {
             false => self.take_turn(query, occasion, |turn| turn.on_due(store as usize, slot, target)),
         }
         self.note_firing(mover.on_wall.unwrap_or(due.time), occasion, mover);
+    }
+
+    /// What has waited for a window's length has long left the cache.
+    #[inline(never)]
+    fn prefetch(&self, timers: &[Timer]) {
+        let of_entries = timers.iter().filter(|timer| timer.store != Timer::WINDOW);
+        let entries = of_entries.map(|timer| {
+            self.queries[timer.query as usize].state.stores[timer.store as usize].get(timer.slot)
+        });
+        let matches: SmallVec<[&Match; PREFETCHED]> = entries.map(|entry| &*entry.found).collect();
+        black_box(matches.iter().fold(0, |sum, found| {
+            sum ^ found.members.len() ^ found.solutions.cells().len() ^ found.extent.last_position as usize
+        }));
+        let members = matches.iter().flat_map(|found| found.members.iter().take(2));
+        prefetch_events(members.map(|member| &member.event));
     }
 
     /// Puts the results of what has just been completed before the task that is under way.

@@ -194,7 +194,7 @@ impl EventReader {
                     scanned = part.finish().into_iter();
                 }
             }
-            let Unit { origin, length } = match scanned.next() {
+            let Unit { origin, length, lines } = match scanned.next() {
                 Some(Scanned { unit, name, triples, bytes }) => {
                     (quick.name, quick.triples, quick.bytes) = (name, triples, bytes);
                     unit
@@ -204,13 +204,8 @@ impl EventReader {
                 }
                 None => break,
             };
-            let (before, own) = text.as_bytes()[at..at + length].split_at(origin);
-            let start = self.position.after(before);
-            self.position = if is_trig {
-                start.after(own)
-            } else {
-                Origin { offset: start.offset + length as u64, lines_before: start.lines_before + 1 }
-            };
+            let start = self.position.on(origin, lines[0]);
+            self.position = start.on(length - origin, lines[1]);
             (self.origin, self.is_graph_closed, at) = (self.position, is_trig, at + length);
             if !quick.triples.is_empty() {
                 grouper.add(&quick.name, quick.bytes, quick.triples.drain(..), start, &self.recent)?;

@@ -23,7 +23,12 @@ pub(super) struct Origin {
 impl Origin {
     #[inline]
     pub fn after(self, text: &[u8]) -> Self {
-        Self { offset: self.offset + text.len() as u64, lines_before: self.lines_before + count_lines(text) }
+        self.on(text.len(), count_lines(text))
+    }
+
+    #[inline]
+    pub fn on(self, bytes: usize, lines: u64) -> Self {
+        Self { offset: self.offset + bytes as u64, lines_before: self.lines_before + lines }
     }
 }
 

@@ -55,6 +55,19 @@ pub(crate) fn joined(mut earlier: IdLines, later: &[IdLine]) -> IdLines {
 }
 
 impl OpenIds {
+    /// An empty one with room for as many.
+    pub fn successor(&self) -> Self {
+        Self {
+            first: HashMap::with_capacity_and_hasher(self.first.len(), Default::default()),
+            ..Self::default()
+        }
+    }
+
+    /// Brings the places of these into the cache, all at once.
+    pub fn prefetch<'a>(&self, ids: impl Iterator<Item = &'a IdKey>) {
+        std::hint::black_box(ids.filter(|id| self.first.contains_key(*id)).count());
+    }
+
     pub fn add(&mut self, id: IdKey, line: IdLine, is_twin: bool) {
         if is_twin {
             return self.twins.entry(id).or_default().push(line);

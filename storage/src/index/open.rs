@@ -31,12 +31,21 @@ impl OpenSegment {
         Self { first, end: first, ..Self::default() }
     }
 
+    /// The one after it, with room for as much.
+    pub fn successor(&self, first: Position) -> Self {
+        let postings = HashMap::with_capacity_and_hasher(self.postings.len(), Default::default());
+        Self { postings, ids: self.ids.successor(), ..Self::new(first) }
+    }
+
     pub fn is_full(&self) -> bool {
         self.postings.len() > MOST_KEYS || self.posting_count > MOST_POSTINGS || self.bytes > MOST_BYTES
     }
 
     pub fn add(&mut self, entry: &Entry, mentions: &Mentions, identities: &[Identity], bytes: usize) {
         let base = (entry.first - self.first) as u32;
+        // A short loop has many fetches from memory under way at once, which the long one below then need not wait for.
+        let known = mentions.iter().filter_map(|(key, _)| self.postings.get(key));
+        std::hint::black_box(known.fold(0, |sum, postings| sum ^ postings.last().unwrap_or(&0)));
         for &(key, mut events) in mentions {
             let postings = self.postings.entry(key).or_default();
             self.posting_count += events.count_ones() as usize;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bdpl_event::{Digest, Term, Time};
+use bdpl_event::{Digest, Term, Time, prefetch_events};
 use fjall::Slice;
 use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, Table, Writes, position_in};
@@ -166,15 +167,17 @@ impl State {
     /// Adds a new entry to the summary.
     pub fn count(&mut self, entry: &Entry, changes: &mut Changes) {
         (self.end, self.last_arrival) = (entry.last(), entry.arrival);
-        for (position, logged) in entry.events() {
-            let (event, time) = (&logged.event, logged.event.time().0);
-            let stream = self.stream_mut(event.stream(), changes);
-            stream.kept =
-                Tally { events: stream.kept.events + 1, bytes: stream.kept.bytes + event.text_len() as u64 };
-            stream.times = Some(
-                stream.times.map_or([time; 2], |[least, greatest]| [least.min(time), greatest.max(time)]),
-            );
-            stream.last = position;
+        prefetch_events(entry.events().map(|(_, logged)| &logged.event));
+        for (stream, run) in &entry.events().chunk_by(|(_, logged)| logged.event.stream()) {
+            let stream = self.stream_mut(stream, changes);
+            for (position, logged) in run {
+                let (time, bytes) = (logged.event.time().0, logged.event.text_len() as u64);
+                stream.kept = Tally { events: stream.kept.events + 1, bytes: stream.kept.bytes + bytes };
+                stream.times = Some(
+                    stream.times.map_or([time; 2], |[least, greatest]| [least.min(time), greatest.max(time)]),
+                );
+                stream.last = position;
+            }
         }
         self.learn_names(entry, changes);
         match &entry.content {
@@ -249,7 +252,7 @@ impl State {
 
     /// Gives the segment that was open.
     pub fn begin_segment(&mut self, sealed: SealedSegment) -> OpenSegment {
-        let open = OpenSegment::new(sealed.end);
+        let open = self.open.successor(sealed.end);
         self.sealed.push(Arc::new(sealed));
         std::mem::replace(&mut self.open, open)
     }
@@ -260,6 +263,8 @@ impl State {
         self.tail_bytes += footprint(&entry);
         self.tail.push_back(entry);
         while let Some(oldest) = self.tail.pop_front_if(|_| self.tail_bytes > TAIL_BYTES) {
+            // It left the cache long ago, and is about to be freed.
+            prefetch_events(oldest.events().map(|(_, logged)| &logged.event));
             self.tail_bytes -= footprint(&oldest);
         }
     }

@@ -177,6 +177,7 @@ impl Group<'_> {
         let options = &self.store.options;
         match &mut part.content {
             Content::Events(events) => {
+                self.store.state().open.ids.prefetch(part.identities.iter().map(|identity| &identity.id));
                 let (mut is_new, mut count, mut has_twins) = (Vec::with_capacity(events.len()), 0, false);
                 for (logged, identity) in events.iter_mut().zip(&part.identities) {
                     let namesake = self.namesake(logged, identity, proposal)?;

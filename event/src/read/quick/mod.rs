@@ -42,6 +42,8 @@ pub(super) struct Unit {
     /// Where its `{` stands, or 0.
     pub origin: usize,
     pub length: usize,
+    /// How many end before the origin, and how many after.
+    pub lines: [u64; 2],
 }
 
 impl Quick {

@@ -8,7 +8,7 @@ use crate::{Kind, Term, Triple};
 impl Quick {
     pub fn line(&mut self, text: &str, terms: &mut TermCache) -> Option<Unit> {
         let (buffer, usual) = (&mut self.buffer, &mut self.usual);
-        let mut scanner = Scanner { text, at: 0, terms, prefixes: &[], buffer, usual };
+        let mut scanner = Scanner { text, at: 0, terms, prefixes: &[], buffer, usual, breaks: [0; 2] };
         let before = self.subject.as_ref().map(Term::join_hash);
         let subject = node(&mut scanner, &mut self.subject)?.clone();
         if before != Some(subject.join_hash()) {
@@ -30,7 +30,7 @@ impl Quick {
         self.bytes = triple.text_len();
         self.triples.clear();
         self.triples.push(triple);
-        Some(Unit { origin: 0, length: scanner.at })
+        Some(Unit { origin: 0, length: scanner.at, lines: [0, 1] })
     }
 }
 

@@ -10,6 +10,8 @@ pub(super) struct Scanner<'a> {
     pub prefixes: &'a [(String, String)],
     pub buffer: &'a mut String,
     pub usual: &'a mut Usual,
+    /// How many line feeds and carriage returns it has passed.
+    pub breaks: [u32; 2],
 }
 
 /// The IRIs of the last event, in order, each as it was written. Most events have most of them in the same places, and
@@ -87,11 +89,22 @@ impl<'a> Scanner<'a> {
     pub fn next_token(&mut self) -> Option<u8> {
         loop {
             match self.peek()? {
-                b' ' | b'\n' | b'\t' | b'\r' => self.at += 1,
+                b' ' | b'\t' => self.at += 1,
+                byte @ (b'\n' | b'\r') => {
+                    self.breaks[usize::from(byte == b'\r')] += 1;
+                    self.at += 1;
+                }
                 b'#' => self.at += memchr::memchr2(b'\n', b'\r', self.rest())?,
                 byte => return Some(byte),
             }
         }
+    }
+
+    /// How many lines have ended since the last call, be it with LF, CRLF or CR.
+    #[inline]
+    pub fn take_lines(&mut self) -> u64 {
+        let [feeds, returns] = std::mem::take(&mut self.breaks);
+        u64::from(if feeds == 0 { returns } else { feeds })
     }
 
     #[inline]

@@ -24,12 +24,14 @@ impl Quick {
     pub fn graph(&mut self, text: &str, terms: &mut TermCache, most_bytes: usize) -> Option<Unit> {
         self.usual.next = 0;
         let (buffer, usual) = (&mut self.buffer, &mut self.usual);
-        let mut scanner = Scanner { text, at: 0, terms, prefixes: &self.prefixes, buffer, usual };
+        let mut scanner =
+            Scanner { text, at: 0, terms, prefixes: &self.prefixes, buffer, usual, breaks: [0; 2] };
         if scanner.next_token()? == b'G' && scanner.keyword("GRAPH") {
             scanner.next_token()?;
         }
         self.name = Some(scanner.iri(false)?);
         let origin = (scanner.next_token()? == b'{').then_some(scanner.at)?;
+        let lines_before = scanner.take_lines();
         scanner.at += 1;
         self.triples.clear();
         let mut graph = Graph {
@@ -42,7 +44,7 @@ impl Quick {
         };
         graph.statements()?;
         self.bytes = graph.bytes;
-        Some(Unit { origin, length: graph.scanner.at + 1 })
+        Some(Unit { origin, length: graph.scanner.at + 1, lines: [lines_before, graph.scanner.take_lines()] })
     }
 }
 
