@@ -300,7 +300,8 @@ fn many_queries_give_the_same_output_on_any_number_of_threads() {
                 random.u8(0..12)
             )
         };
-        let blocks = [(" A ", block("a", "v")), (" B", block("b", "u")), (" C ", block("c", "z"))];
+        let blocks =
+            [(" A ", block("a", "v") + " "), (" B", block("b", "u")), (" C ", block("c", "z") + " ")];
         let text = blocks
             .iter()
             .fold(FORMS[number % 8].to_owned(), |text, (letter, block)| text.replace(letter, block));

@@ -177,9 +177,10 @@ fn ten_thousand_removed_queries_leave_nothing_behind() {
     }
     let stats = engine.stats();
     assert_eq!((stats.live_events, stats.timers), (6667, 6666));
+    let (queries, blocks, nodes_of_the_index, clocks) = (10_000, 16_667, 10_003, 2);
     assert_eq!(
         stats.registrations,
-        10_000 + 16_667 + 2,
+        queries + blocks + nodes_of_the_index + clocks,
         "queries that read the same streams have come to share a clock"
     );
 

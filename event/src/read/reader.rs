@@ -247,7 +247,13 @@ impl EventReader {
             Syntax::JsonLd(_) => {}
         }
         if let Some(error) = self.drain_parser()? {
-            let fault = self.cut_short(&format!("a statement or graph ({})", error.message()));
+            let bytes = self.bytes_of(&error);
+            // A last line with no line break is read only now, and may be wrong anywhere.
+            let fault = if matches!(self.syntax, Syntax::NQuads(_)) && bytes.end < self.position.offset {
+                self.fault(ReadError::new(self.recent.place(bytes), error.message()))
+            } else {
+                self.cut_short(&format!("a statement or graph ({})", error.message()))
+            };
             self.grouper.skip(fault).map(|()| self.spoil())?;
         }
         self.grouper.finish(&self.recent)
@@ -287,13 +293,11 @@ impl EventReader {
             Syntax::JsonLd(_) => return edge.map_or(Ok(()), |edge| self.read_json_edge(edge)),
         }
         if let Some(error) = self.drain_parser()? {
-            let [start, end] =
-                [error.location().start, error.location().end].map(|at| self.parser_start + at.offset);
             let message = match error.message() {
                 "Unexpected end of file" => "the line ends in the middle of a string or an IRI",
                 message => message,
             };
-            let fault = self.fault(ReadError::new(self.recent.place(start..end), message));
+            let fault = self.fault(ReadError::new(self.recent.place(self.bytes_of(&error)), message));
             self.grouper.skip(fault)?;
             self.spoil();
             self.restart(is_whole);
@@ -440,6 +444,10 @@ impl EventReader {
         }
         let message = format!("what begins here is larger than the limit of {limit} bytes for {what}");
         Err(self.fault(ReadError::too_large(self.recent.place_in_event(self.origin, ""), message)))
+    }
+
+    fn bytes_of(&self, error: &TurtleSyntaxError) -> std::ops::Range<u64> {
+        self.parser_start + error.location().start.offset..self.parser_start + error.location().end.offset
     }
 
     fn cut_short(&mut self, what: &str) -> ReadError {
