@@ -85,14 +85,22 @@ impl Runner {
             .map(|historic| historic.streams.listed());
         let recorded =
             streams.collect::<Option<Vec<_>>>().map(|lists| lists.into_iter().flatten().cloned().collect());
-        Ok(Self {
+        let mut runner = Self {
             engine,
             queries,
             limits,
             history: History::new(),
             services: Services::new(Vec::new()),
             recorded,
-        })
+        };
+        runner.tell_engine_of_history();
+        Ok(runner)
+    }
+
+    fn tell_engine_of_history(&mut self) {
+        if self.recorded.as_ref().is_some_and(HashSet::is_empty) {
+            self.engine.leave_out_seen();
+        }
     }
 
     /// Adds static data for the historic part, STATIC and REASONING, from the next event on. [`crate::read_data`] reads it.
@@ -181,6 +189,7 @@ impl Runner {
             let _ = self.engine.add(query.clone());
         }
         self.share_statics();
+        self.tell_engine_of_history();
         self.history.forget_events_from(self.engine.position() + 1);
         Ok(())
     }
@@ -205,11 +214,7 @@ impl Runner {
                 Output::Notice { query, notice } => return Some(Outcome::Notice { query, notice }),
                 Output::Historic(request) => self.engine.resume(self.answer(&request)),
                 Output::Seen { event, position, .. } => {
-                    if self
-                        .recorded
-                        .as_ref()
-                        .is_none_or(|streams| !streams.is_empty() && streams.contains(event.stream()))
-                    {
+                    if self.recorded.as_ref().is_none_or(|streams| streams.contains(event.stream())) {
                         self.history.add_event(&event, position);
                     }
                 }

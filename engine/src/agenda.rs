@@ -26,7 +26,8 @@ impl Cause {
 
 #[derive(Debug)]
 pub(crate) enum Task {
-    Deliver(Delivery),
+    /// In a box, since it moves four times.
+    Deliver(Box<Delivery>),
     Advance(Time),
     /// The wall clock shows this time.
     Tick(Time),
@@ -138,7 +139,7 @@ impl Agenda {
     fn merge_relayed(&mut self) {
         self.last_seen = Lineage::default();
         self.relayed.iter_mut().for_each(|delivery| delivery.cause.id = self.first_cause);
-        self.current.extend(self.relayed.drain(..).map(Task::Deliver));
+        self.current.extend(self.relayed.drain(..).map(Box::new).map(Task::Deliver));
         self.current.make_contiguous().sort_by_key(Task::lineage);
     }
 
@@ -177,7 +178,7 @@ impl Agenda {
             true => self.current.partition_point(|task| task.lineage() <= delivery.lineage),
             false => self.current.len() - self.held_back.last().unwrap_or(&0),
         };
-        self.current.insert(at, Task::Deliver(delivery));
+        self.current.insert(at, Task::Deliver(Box::new(delivery)));
         self.derived += 1;
     }
 

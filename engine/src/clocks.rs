@@ -60,7 +60,7 @@ pub(crate) struct Clock {
 }
 
 /// Clocks, each with the time that it is about to move to, and whether a live event moves it.
-pub(crate) type Moves = SmallVec<[(usize, Time, bool); 4]>;
+pub(crate) type Moves = SmallVec<[(usize, Time, bool); 2]>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Clocks {

@@ -46,7 +46,7 @@ pub struct Engine {
     /// Matches that have not become results yet.
     completed: VecDeque<Completed>,
     /// The event that completed them, which is history only after that.
-    delivered: Option<Delivery>,
+    delivered: Option<Box<Delivery>>,
     /// The deadline that completed them, if it was one, with the lineage of what moved the clock.
     firing: Option<(Lineage, Firing)>,
     outbox: VecDeque<Output>,
@@ -59,6 +59,7 @@ pub struct Engine {
     /// In the history, that of the last event that was pushed.
     place: Option<u64>,
     observer: Option<Box<Observer>>,
+    is_seen_untold: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -117,6 +118,11 @@ impl Engine {
     /// Gives STATIC and REASONING their data, from the next event that is polled on.
     pub fn set_statics(&mut self, statics: Option<Arc<dyn Statics>>) {
         self.knowledge = Knowledge::new(statics);
+    }
+
+    /// Leaves out [`Output::Seen`], for a caller that keeps no history.
+    pub fn leave_out_seen(&mut self) {
+        self.is_seen_untold = true;
     }
 
     /// Whether any query needs those.
@@ -218,7 +224,7 @@ impl Engine {
     #[inline]
     pub fn push_for(&mut self, event: Event, arrival: Time, audience: Audience<'_>) {
         self.tally.events += 1;
-        self.agenda.push_input(Task::Deliver(Delivery {
+        self.agenda.push_input(Task::Deliver(Box::new(Delivery {
             event,
             arrival,
             place: audience.place,
@@ -228,7 +234,7 @@ impl Engine {
             seen_by: audience.except.and_then(|id| Some(self.queries[*self.by_id.get(id)?].serial)),
             lineage: Lineage::default(),
             way: Way::Own,
-        }));
+        })));
     }
 
     /// Moves every clock that is behind `time` to it, which fires the deadlines before it. [`Time::FOREVER`] ends the input too.
@@ -269,7 +275,8 @@ impl Engine {
                 if let Some(request) = self.complete_next() {
                     return Some(Output::Historic(request));
                 }
-            } else if let Some(Delivery { event, author, is_named_only, way, .. }) = self.delivered.take() {
+            } else if let Some(delivery) = self.delivered.take().filter(|_| !self.is_seen_untold) {
+                let Delivery { event, author, is_named_only, way, .. } = *delivery;
                 let position = self.tally.position;
                 return Some(Output::Seen {
                     event,
@@ -302,8 +309,8 @@ impl Engine {
     }
 
     #[inline]
-    fn deliver(&mut self, delivery: Delivery) {
-        let Delivery { ref event, arrival, cause, author, is_named_only, seen_by, way, .. } = delivery;
+    fn deliver(&mut self, delivery: Box<Delivery>) {
+        let Delivery { ref event, arrival, cause, author, is_named_only, seen_by, way, .. } = *delivery;
         self.tally.position += 1;
         if author.is_none() {
             self.place = delivery.place;

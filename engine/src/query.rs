@@ -294,6 +294,7 @@ impl Turn<'_> {
         windows.iter().all(|window| window.holds(first_time, self.context.now, self.is_firing))
     }
 
+    #[inline]
     pub fn wait(
         &mut self,
         store: StoreId,
@@ -346,6 +347,7 @@ impl Turn<'_> {
         std::mem::replace(&mut entry.progress, new)
     }
 
+    #[inline]
     pub fn insert(&mut self, store: StoreId, mut entry: Entry, keys: Keys) {
         entry.bytes = self
             .state
@@ -404,6 +406,7 @@ impl Turn<'_> {
         (self.state.ledger, self.state.forgotten, *self.scratch) = Default::default();
     }
 
+    #[inline]
     fn forget(&mut self, store: StoreId, slot: u32) -> Entry {
         let entry = self.state.stores[store].remove(slot);
         if let Some(partition) = entry.partition {

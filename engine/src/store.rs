@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use bdpl_event::{Term, Time};
 use foldhash::HashMap;
@@ -92,8 +92,21 @@ pub(crate) struct Entry {
 struct Linked {
     entry: Entry,
     keys: Keys,
-    older: Option<u32>,
-    newer: Option<u32>,
+    older: Link,
+    newer: Link,
+}
+
+/// A slot, in a form that keeps [`Linked`] to two lines of the cache.
+type Link = Option<NonZeroU32>;
+
+#[inline]
+fn link_to(slot: u32) -> Link {
+    NonZeroU32::new(!slot)
+}
+
+#[inline]
+fn slot_of(link: NonZeroU32) -> usize {
+    !link.get() as usize
 }
 
 /// Inserting, removing and finding the oldest or newest partner take constant time, whatever else waits.
@@ -102,8 +115,8 @@ pub(crate) struct Store {
     entries: Slab<Linked>,
     /// The serial and the slot of each entry with the key, oldest first.
     buckets: HashMap<u64, VecDeque<(u64, u32)>>,
-    oldest: Option<u32>,
-    newest: Option<u32>,
+    oldest: Link,
+    newest: Link,
     has_any: bool,
 }
 
@@ -137,14 +150,15 @@ impl Store {
 
     fn walk(&self, order: Order) -> impl Iterator<Item = (u32, &Entry)> {
         let is_forward = order == Order::OldestFirst;
-        let next = move |slot: &u32| {
-            let linked = &self.entries[*slot as usize];
+        let next = move |link: &NonZeroU32| {
+            let linked = &self.entries[slot_of(*link)];
             if is_forward { linked.newer } else { linked.older }
         };
         let first = if is_forward { self.oldest } else { self.newest };
-        std::iter::successors(first, next).map(|slot| (slot, &self.entries[slot as usize].entry))
+        std::iter::successors(first, next).map(slot_of).map(|slot| (slot as u32, &self.entries[slot].entry))
     }
 
+    #[inline]
     pub fn insert(&mut self, entry: Entry, keys: Keys) -> u32 {
         let slot = self.entries.vacant_key() as u32;
         for key in &keys {
@@ -152,17 +166,18 @@ impl Store {
             self.has_any |= *key == ANY;
         }
         self.entries.insert(Linked { entry, keys, older: self.newest, newer: None });
-        match self.newest.replace(slot) {
-            Some(older) => self.entries[older as usize].newer = Some(slot),
-            None => self.oldest = Some(slot),
+        match std::mem::replace(&mut self.newest, link_to(slot)) {
+            Some(older) => self.entries[slot_of(older)].newer = link_to(slot),
+            None => self.oldest = link_to(slot),
         }
         slot
     }
 
+    #[inline]
     pub fn remove(&mut self, slot: u32) -> Entry {
         let Linked { entry, keys, older, newer } = self.entries.remove(slot as usize);
-        *older.map_or(&mut self.oldest, |older| &mut self.entries[older as usize].newer) = newer;
-        *newer.map_or(&mut self.newest, |newer| &mut self.entries[newer as usize].older) = older;
+        *older.map_or(&mut self.oldest, |older| &mut self.entries[slot_of(older)].newer) = newer;
+        *newer.map_or(&mut self.newest, |newer| &mut self.entries[slot_of(newer)].older) = older;
         for key in keys {
             let Some(bucket) = self.buckets.get_mut(&key) else { continue };
             if bucket.len() == 1 {

@@ -100,10 +100,12 @@ impl Timers {
     }
 
     /// No timer may be due at the very same `due`.
+    #[inline]
     pub fn insert(&mut self, due: Due, timer: Timer) {
         self.queue_of(&due).insert(due, timer);
     }
 
+    #[inline]
     pub fn remove(&mut self, due: &Due) -> Option<Timer> {
         self.queue_of(due).remove(due)
     }
@@ -176,7 +178,7 @@ impl Queue {
     fn remove(&mut self, due: &Due) -> Option<Timer> {
         let at = match self.in_order.front() {
             Some(front) if front.0 >= *due => Some(0).filter(|_| front.0 == *due),
-            _ => self.in_order.binary_search_by(|other| other.0.cmp(due)).ok(),
+            _ => self.guess(due).or_else(|| self.in_order.binary_search_by(|other| other.0.cmp(due)).ok()),
         };
         let in_order = at.and_then(|at| self.in_order[at].1.take());
         let timer = in_order.inspect(|_| self.close_gaps()).or_else(|| self.others.remove(due));
@@ -187,13 +189,22 @@ impl Queue {
         timer
     }
 
-    /// Counts a new gap, and keeps the gaps from outnumbering the timers.
+    /// Where all that waits has a timer in this queue, the serials count up by one.
+    #[inline]
+    fn guess(&self, due: &Due) -> Option<usize> {
+        let behind = self.in_order.back()?.0.serial.checked_sub(due.serial)?;
+        (self.in_order.len() - 1)
+            .checked_sub(behind.try_into().ok()?)
+            .filter(|at| self.in_order[*at].0 == *due)
+    }
+
+    /// Counts a new gap, and keeps to three gaps for each timer.
     fn close_gaps(&mut self) {
         self.gaps += 1;
         while self.in_order.pop_front_if(|front| front.1.is_none()).is_some() {
             self.gaps -= 1;
         }
-        if self.gaps > 64 + self.in_order.len() / 2 {
+        if self.gaps > 64 + self.in_order.len() / 4 * 3 {
             self.in_order.retain(|(_, timer)| timer.is_some());
             self.gaps = 0;
         }
@@ -226,7 +237,7 @@ mod tests {
                 }
             }
             assert_eq!((timers.len(), timers.first()), (model.len(), model.keys().next()));
-            assert!(timers.in_order.len() <= 2 * model.len() + 130);
+            assert!(timers.in_order.len() <= 4 * model.len() + 260);
         }
     }
 }

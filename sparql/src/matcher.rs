@@ -81,10 +81,16 @@ impl Matcher {
         context: &mut Context,
         emit: &mut Emit<'_>,
     ) -> Result<(), Fault> {
-        let mut cells: SmallVec<[Cell<'a>; 12]> =
-            inputs.iter().map(|cell| cell.as_deref().map(Cow::Borrowed)).collect();
-        cells.resize(self.width, None);
-        Search { matcher: self, event, cells: &mut cells, context, emit, reached: SmallVec::new() }.from(0);
+        let (mut few, mut many): ([Cell<'a>; 8], _);
+        let cells = if self.width <= 8 {
+            few = Default::default();
+            &mut few[..self.width]
+        } else {
+            many = vec![None; self.width];
+            &mut many[..]
+        };
+        cells.iter_mut().zip(inputs).for_each(|(cell, input)| *cell = input.as_deref().map(Cow::Borrowed));
+        Search { matcher: self, event, cells, context, emit, reached: SmallVec::new() }.from(0);
         context.spend(0)
     }
 }
@@ -207,7 +213,7 @@ impl Compiler<'_> {
             }
             (Some(term), _) => match Number::of(&term) {
                 Some(number) if self.dialect.typing == Typing::Loose => Position::Number(number),
-                _ => Position::Constant(term),
+                _ => Position::Constant(term.lasting()),
             },
             (None, variable) => {
                 Position::Slot(variable.map_or(0, |variable| slot_in(&mut self.variables, &variable)))

@@ -57,6 +57,7 @@ impl Team {
                 recorded: Some(HashSet::new()),
             };
             runner.share_statics();
+            runner.tell_engine_of_history();
             Some(Member { runner, given: 0, ready: VecDeque::new(), is_done: true })
         };
         Some(Self { members: (0..count).map(member).collect::<Option<_>>()?, batch: Vec::new() })

@@ -7,6 +7,7 @@ mod wording;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use bdpl_event::Term;
 use bdpl_sparql::Constants;
 pub(crate) use lifter::Lifter;
 pub use pool::Pool;
@@ -41,10 +42,8 @@ pub(crate) fn share(plan: Plan, text: &str) -> Plan {
     let hash = SHAPES.0.hash_one(&shape);
     let mut shapes = SHAPES.1.lock().unwrap_or_else(PoisonError::into_inner);
     let shape = shapes.find(hash, |known| *known == shape).unwrap_or_else(|| {
-        shapes.add(
-            hash,
-            Shape { sample: Sample { text: text.to_owned(), constants: lifter.finish(&[]) }, ..shape },
-        )
+        let constants = lifter.finish(&[]).iter().map(Term::lasting).collect();
+        shapes.add(hash, Shape { sample: Sample { text: text.to_owned(), constants }, ..shape })
     });
     drop(shapes);
     let Sample { text: sample, constants } = &shape.sample;

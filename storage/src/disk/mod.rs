@@ -146,6 +146,23 @@ impl Disk {
         self.commit(writes, PersistMode::Buffer)
     }
 
+    /// In their order, and so few at a time that the log need not wait. After a crash, only the first may be there.
+    pub fn write_in_parts(&self, writes: Writes) -> Result<()> {
+        const PART_BYTES: usize = 32 << 10;
+        const KEY_BYTES: usize = 200;
+        let (mut part, mut bytes) = (Writes::new(), 0);
+        for write in writes {
+            bytes += KEY_BYTES + write.2.as_ref().map_or(0, |value| value.len());
+            part.push(write);
+            if bytes > PART_BYTES {
+                self.write(std::mem::take(&mut part))?;
+                bytes = 0;
+                std::thread::yield_now();
+            }
+        }
+        self.write(part)
+    }
+
     pub fn begin_flush(&self, table: Table) -> Result<()> {
         self.with(|open| Ok(open.table(table).rotate_memtable().map(drop)?))
     }

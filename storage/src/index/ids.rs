@@ -47,7 +47,7 @@ pub(crate) fn lines_on(disk: &Disk, id: &IdKey) -> Result<IdLines> {
     Ok(lines)
 }
 
-/// The disk has the later ones too, if their segment is being sealed.
+/// The disk has the later ones too, if their segment is being written, or was at a crash.
 pub(crate) fn joined(mut earlier: IdLines, later: &[IdLine]) -> IdLines {
     earlier.retain(|line| later.first().is_none_or(|first| line.position < first.position));
     earlier.extend_from_slice(later);

@@ -7,7 +7,7 @@ use crate::disk::{Disk, Table, Writes};
 use crate::entry::encode;
 use crate::error::{Result, StoreError};
 
-/// What stays in memory of a segment whose index is on disk.
+/// What stays in memory of a full segment.
 #[derive(Debug)]
 pub(crate) struct SealedSegment {
     pub first: Position,
@@ -20,6 +20,8 @@ pub(crate) struct SealedSegment {
     side: u8,
     /// A Bloom filter in which a key's bits lie in one word, so that it takes one fetch from memory.
     filter: Vec<u64>,
+    /// The whole index, in place of the pages and the filter, until it is written.
+    pub unwritten: Option<OpenSegment>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,21 +51,43 @@ const SIDES: [u8; 2] = [1, 2];
 
 impl SealedSegment {
     /// It ends where the next begins, even after a gap that was trimmed.
-    pub fn seal(open: &OpenSegment, end: Position, disk: &Disk) -> Result<(Self, Writes)> {
-        let (mut all, (segment, writes)) = (open.ids.writes(disk)?, Self::seal_on(SIDES[0], open, end));
-        all.extend(writes);
-        Ok((segment, all))
+    pub fn in_memory(open: OpenSegment, end: Position) -> Self {
+        let (first, extents) = (open.first, open.extents.clone());
+        Self {
+            first,
+            end,
+            extents,
+            has_times: true,
+            pages: 0,
+            side: SIDES[0],
+            filter: Vec::new(),
+            unwritten: Some(open),
+        }
+    }
+
+    /// Gives what takes its place, unless it is written already.
+    pub fn write(&self, disk: &Disk) -> Result<Option<Self>> {
+        let Some(open) = &self.unwritten else { return Ok(None) };
+        disk.write_in_parts(open.ids.writes(disk)?)?;
+        // A lookup in a table file is mostly answered by its filter, which is far faster than one in memory.
+        disk.begin_flush(Table::Ids)?;
+        Self::write_pages(self.side, open, self.end, disk).map(Some)
     }
 
     /// The same segment with other postings. Its ids and extents stay.
-    pub fn reseal(&self, mut open: OpenSegment, disk: &Disk) -> Result<(Self, Writes)> {
+    pub fn reseal(&self, mut open: OpenSegment, disk: &Disk) -> Result<Self> {
         open.extents = self.extents.clone();
-        let (new, writes) = Self::seal_on(SIDES[usize::from(self.side == SIDES[0])], &open, self.end);
-        // A crash may have left some.
-        new.delete_pages(disk)?;
-        Ok((new, writes))
+        Self::write_pages(SIDES[usize::from(self.side == SIDES[0])], &open, self.end, disk)
     }
 
+    fn write_pages(side: u8, open: &OpenSegment, end: Position, disk: &Disk) -> Result<Self> {
+        let (new, writes) = Self::seal_on(side, open, end);
+        // A crash may have left some.
+        new.delete_pages(disk)?;
+        disk.write_in_parts(writes).map(|()| new)
+    }
+
+    /// The description comes last: without it, the pages count for nothing.
     fn seal_on(side: u8, open: &OpenSegment, end: Position) -> (Self, Writes) {
         let mut keys: Vec<_> = open.postings.iter().map(|(key, postings)| (*key, postings)).collect();
         keys.sort_unstable_by_key(|(key, _)| *key);
@@ -75,6 +99,7 @@ impl SealedSegment {
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             side,
             filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
+            unwritten: None,
         };
         let (mut writes, mut gaps) = (Writes::new(), Vec::new());
         for on_page in keys.chunk_by(|a, b| segment.page_of(a.0) == segment.page_of(b.0)) {
@@ -137,6 +162,7 @@ impl SealedSegment {
                 pages,
                 side,
                 filter,
+                unwritten: None,
             });
             Ok(())
         })?;
@@ -159,12 +185,22 @@ impl SealedSegment {
 
     #[inline]
     pub fn may_have(&self, key: u64) -> bool {
+        if let Some(open) = &self.unwritten {
+            return open.postings.contains_key(&key);
+        }
         let (word, bits) = self.bits_of(key);
         self.filter[word] & bits == bits
     }
 
     /// How many positions have the key and, unless they are more than `most`, which.
     pub fn look_up(&self, disk: &Disk, key: u64, most: usize) -> Result<(usize, Vec<Position>)> {
+        if let Some(open) = &self.unwritten {
+            let positions = open.positions(key, self.first..self.end);
+            return Ok((
+                positions.len(),
+                if positions.len() > most { Vec::new() } else { positions.collect() },
+            ));
+        }
         let page = disk.get(Table::Segments, &self.stored_key(false, self.page_of(key)))?;
         let mut rest = page.as_deref().unwrap_or_default();
         while !rest.is_empty() {

@@ -73,12 +73,11 @@ impl Store {
 
     /// The first sealed segment that has an event of the stream at `from` or later, and the position of its last there.
     pub fn sealed_with(&self, stream: &Term, from: Position) -> Result<Option<(Segment, Position)>> {
-        let (key, state) = (key::of_stream(stream), self.state());
-        let later = &state.sealed[state.sealed.partition_point(|segment| segment.end <= from)..];
+        let (key, sealed) = (key::of_stream(stream), self.written_segments()?);
+        let later = &sealed[sealed.partition_point(|segment| segment.end <= from)..];
         let found = later
             .iter()
             .find_map(|segment| Some((segment.first..segment.end, segment.extents.get(&key)?.last)));
-        drop(state);
         let Some((positions, last)) = found else { return Ok(None) };
         let Some(record) = self.log.read(positions.end - 1, 0)?.pop() else { return Ok(None) };
         Ok(Some((Segment { positions, arrival: Time(Head::of(&record)?.0.arrival) }, last)))
@@ -113,7 +112,7 @@ impl Store {
     ) -> Result<()> {
         let mut deleted = lock(&self.deleting);
         let (Range { start, end }, mut done) = (segment.positions.clone(), segment.positions.start - 1);
-        let Some(old) = self.state().sealed.iter().find(|known| known.first == start).cloned() else {
+        let Some(old) = self.written_segments()?.into_iter().find(|known| known.first == start) else {
             return Ok(());
         };
         let mut index = OpenSegment::new(start);
@@ -136,8 +135,7 @@ impl Store {
                 }
             }
         }
-        let (new, writes) = old.reseal(index, &self.disk)?;
-        self.disk.write(writes)?;
+        let new = old.reseal(index, &self.disk)?;
         self.swap_index(old, new)
     }
 

@@ -2,7 +2,7 @@
 
 use bdpl_event::Term;
 
-use super::{Store, lock};
+use super::Store;
 use crate::Position;
 use crate::disk::Table;
 use crate::error::Result;
@@ -26,17 +26,24 @@ impl Store {
     }
 
     pub(super) fn id_lines(&self, id: &IdKey) -> Result<IdLines> {
-        let in_open = self.state().open.ids.lines(id);
-        match in_open {
-            Some((lines, true)) => Ok(lines),
-            Some((lines, false)) => Ok(joined(lines_on(&self.disk, id)?, &lines)),
-            None => lines_on(&self.disk, id),
+        let state = self.state();
+        let unwritten = state.sealed.last().and_then(|segment| segment.unwritten.as_ref());
+        let mut later = IdLines::new();
+        for (lines, is_all) in
+            [&state.open].into_iter().chain(unwritten).filter_map(|open| open.ids.lines(id))
+        {
+            later = joined(lines, &later);
+            if is_all {
+                return Ok(later);
+            }
         }
+        drop(state);
+        Ok(joined(lines_on(&self.disk, id)?, &later))
     }
 
     /// For events that are gone.
     pub fn forget_ids<'a>(&self, events: impl Iterator<Item = (Position, &'a Term)>) -> Result<()> {
-        let (_alone, mut on_disk) = (lock(&self.writing_ids), Vec::new());
+        let (_alone, mut on_disk) = (self.finish_sealing()?, Vec::new());
         let mut ids: Vec<_> = events.map(|(position, id)| (id_key(id), position)).collect();
         self.change_state(|state| ids.iter().for_each(|(id, position)| state.open.ids.remove(id, *position)));
         ids.sort_unstable();

@@ -6,6 +6,7 @@ mod history;
 mod ids;
 mod reading;
 mod retention;
+mod sealing;
 mod state;
 mod writer;
 
@@ -72,8 +73,8 @@ pub struct Store {
     deleting: Mutex<u64>,
     /// Held while a floor is checked and logged.
     expiring: Mutex<()>,
-    /// Held while ids go to the disk, or are deleted there.
-    writing_ids: Mutex<()>,
+    /// Held while a segment is sealed or written, and while ids are deleted.
+    sealing: Mutex<()>,
     jobs: Sender<Option<Job>>,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
@@ -108,7 +109,7 @@ impl Store {
             failure: Mutex::default(),
             deleting: Mutex::default(),
             expiring: Mutex::default(),
-            writing_ids: Mutex::default(),
+            sealing: Mutex::default(),
             jobs,
             writer: Mutex::default(),
         });
@@ -224,6 +225,11 @@ impl Store {
         let (free, total) = self.disk.space()?;
         let reserve = self.options.disk_reserve.min(total / 8) / if is_new_data { 1 } else { 8 };
         if free < reserve + bytes as u64 { Err(StoreError::Full { free, reserve }) } else { Ok(()) }
+    }
+
+    fn fail(&self, error: &StoreError) {
+        tracing::error!(%error, "the log takes no writes for now");
+        *lock(&self.failure) = Some(error.clone());
     }
 
     fn state(&self) -> Reading<'_, State> {

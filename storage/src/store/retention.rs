@@ -98,7 +98,7 @@ impl Store {
     }
 
     fn sweep_segments(&self, safe: Position) -> Result<u64> {
-        let sealed = self.state().sealed.clone();
+        let sealed = self.written_segments()?;
         let streams = self.streams();
         let swept: HashMap<u64, Position> =
             streams.iter().map(|(stream, state)| (key::of_stream(stream), state.swept)).collect();

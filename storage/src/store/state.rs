@@ -105,8 +105,9 @@ impl State {
             for record in records {
                 let entry = Arc::new(Entry::from_record(&record)?);
                 let (mentions, identities) = survey(&entry.content, None);
-                if let Some(sealed) = state.write_sealed(disk, entry.first)? {
-                    state.begin_segment(sealed);
+                if state.is_full_before(entry.first) {
+                    let written = state.begin_segment(entry.first).write(disk)?;
+                    written.into_iter().for_each(|written| state.replace_last_segment(written));
                 }
                 if record.last > applied {
                     state.count(&entry, &mut changes);
@@ -238,23 +239,21 @@ impl State {
         }
     }
 
-    /// If the open segment is too full for an entry at `next`, writes its index. Readers must not be sent there sooner.
-    pub fn write_sealed(&self, disk: &Disk, next: Position) -> Result<Option<SealedSegment>> {
-        if !self.open.is_full() && next - self.open.first <= self.segment_positions.into() {
-            return Ok(None);
-        }
-        let (sealed, writes) = SealedSegment::seal(&self.open, next, disk)?;
-        disk.write(writes)?;
-        // A lookup in a table file is mostly answered by its filter, which is far faster than one in memory.
-        disk.begin_flush(Table::Ids)?;
-        Ok(Some(sealed))
+    /// Whether the open segment has no room for an entry at `next`.
+    pub fn is_full_before(&self, next: Position) -> bool {
+        self.open.is_full() || next - self.open.first > self.segment_positions.into()
     }
 
-    /// Gives the segment that was open.
-    pub fn begin_segment(&mut self, sealed: SealedSegment) -> OpenSegment {
-        let open = self.open.successor(sealed.end);
-        self.sealed.push(Arc::new(sealed));
-        std::mem::replace(&mut self.open, open)
+    /// Gives the segment that was open, which has yet to be written.
+    pub fn begin_segment(&mut self, first: Position) -> &SealedSegment {
+        let open = self.open.successor(first);
+        let full = std::mem::replace(&mut self.open, open);
+        self.sealed.push_mut(Arc::new(SealedSegment::in_memory(full, first)))
+    }
+
+    pub fn replace_last_segment(&mut self, written: SealedSegment) {
+        self.sealed.pop();
+        self.sealed.push(Arc::new(written));
     }
 
     /// Adds an entry to the open segment and the tail.

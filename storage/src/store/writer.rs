@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread::Scope;
 use std::time::Duration;
 
 use bdpl_event::{Term, Time, vocab};
@@ -53,6 +54,10 @@ const GROUP_BYTES: usize = 8 << 20;
 
 /// Until it is sent `None`.
 pub(super) fn run(store: &Store, jobs: &Receiver<Option<Job>>) {
+    std::thread::scope(|scope| take_jobs(store, jobs, scope));
+}
+
+fn take_jobs<'scope>(store: &'scope Store, jobs: &Receiver<Option<Job>>, scope: &'scope Scope<'scope, '_>) {
     let mut held = None;
     loop {
         let first = match held.take().map_or_else(|| jobs.recv_timeout(Duration::from_secs(1)), Ok) {
@@ -81,22 +86,9 @@ pub(super) fn run(store: &Store, jobs: &Receiver<Option<Job>>) {
             job.answer(outcomes.as_ref().map_err(Clone::clone).and_then(|outcomes| outcomes[number].clone()));
         }
         if outcomes.is_ok() {
-            let _ = seal_if_full(store).inspect_err(|error| fail(store, error));
+            let _ = store.seal_if_full(scope).inspect_err(|error| store.fail(error));
         }
     }
-}
-
-fn seal_if_full(store: &Store) -> Result<()> {
-    let _alone = lock(&store.writing_ids);
-    let sealed = store.state().write_sealed(&store.disk, store.end() + 1)?;
-    // The old one is freed outside the lock.
-    drop(sealed.map(|sealed| store.change_state(|state| state.begin_segment(sealed))));
-    Ok(())
-}
-
-fn fail(store: &Store, error: &StoreError) {
-    tracing::error!(%error, "the log takes no writes for now");
-    *lock(&store.failure) = Some(error.clone());
 }
 
 /// After a failed write, opens the database anew once there is room.
@@ -105,6 +97,7 @@ fn heal(store: &Store) -> Result<()> {
         return Ok(());
     }
     store.check_space(true, 0)?;
+    let _alone = lock(&store.sealing);
     store.disk.reopen(false)?;
     let state = State::recover(&store.disk, &*store.log, store.options.segment_positions)?;
     store.change_state(|old| *old = state);
@@ -128,7 +121,7 @@ fn write(store: &Store, jobs: &mut [Job]) -> Result<Vec<Result<Receipt>>> {
     let outcomes =
         jobs.iter_mut().map(|job| group.decide(job.bytes(), std::mem::take(&mut job.proposal))).collect();
     if !group.parts.is_empty() {
-        group.commit().inspect_err(|error| fail(store, error))?;
+        group.commit().inspect_err(|error| store.fail(error))?;
     }
     Ok(outcomes)
 }

@@ -1,6 +1,6 @@
 //! A line of N-Quads.
 
-use super::scanner::{Scanner, is_iri};
+use super::scanner::Scanner;
 use super::{Quick, Unit};
 use crate::term::TermCache;
 use crate::{Kind, Term, Triple};
@@ -50,7 +50,7 @@ fn node<'t>(scanner: &mut Scanner<'_>, last: &'t mut Option<Term>) -> Option<&'t
     }
     let iri = scanner.bracketed()?;
     if !last.as_ref().is_some_and(|last| last.kind() == Kind::Iri && last.text() == iri) {
-        *last = Some(is_iri(iri).then(|| Term::iri(iri))?);
+        *last = Some(scanner.usual.id(iri)?);
     }
     last.as_ref()
 }

@@ -1,6 +1,6 @@
 //! The terms of TriG and N-Quads. Each method gives `None` for what it does not know, and the scanner is then of no more use.
 
-use crate::term::TermCache;
+use crate::term::{Recurring, TermCache};
 use crate::{Term, vocab};
 
 pub(super) struct Scanner<'a> {
@@ -18,7 +18,9 @@ pub(super) struct Scanner<'a> {
 /// one comparison then does for scanning, checking and looking up.
 #[derive(Default)]
 pub(super) struct Usual {
-    iris: Vec<(String, Term)>,
+    iris: Vec<(String, Recurring)>,
+    /// Of the last id, up to the last `/` of its path.
+    id_start: String,
     pub next: usize,
 }
 
@@ -61,16 +63,43 @@ fn ends_word(after: &[u8]) -> bool {
 }
 
 /// The usual ones are told without the library.
-pub(super) fn is_iri(iri: &str) -> bool {
-    // With no early exit, this is vectorised.
-    let is_path = |part: &[u8]| part.iter().fold(PATH, |class, byte| class & CLASSES[*byte as usize]) != 0;
-    let is_usual = iri.strip_prefix("http://").or(iri.strip_prefix("https://")).is_some_and(|rest| {
+fn is_iri(iri: &str) -> bool {
+    is_usual_iri(iri) || oxrdf::NamedNodeRef::new(iri).is_ok()
+}
+
+fn is_usual_iri(iri: &str) -> bool {
+    iri.strip_prefix("http://").or(iri.strip_prefix("https://")).is_some_and(|rest| {
         let rest = &rest.as_bytes()[run_of(HOST, rest.as_bytes())..];
-        let (path, fragment) =
-            memchr::memrchr(b'#', rest).map_or((rest, &[][..]), |at| (&rest[..at], &rest[at + 1..]));
-        path.first().is_none_or(|byte| *byte == b'/') && is_path(path) && is_path(fragment)
-    });
-    is_usual || oxrdf::NamedNodeRef::new(iri).is_ok()
+        rest.first().is_none_or(|byte| b"/#".contains(byte)) && is_usual_end(rest)
+    })
+}
+
+/// Of a path, with any query and fragment.
+#[inline]
+fn is_usual_end(end: &[u8]) -> bool {
+    match &end[run_of(PATH, end)..] {
+        [b'#', fragment @ ..] => run_of(PATH, fragment) == fragment.len(),
+        rest => rest.is_empty(),
+    }
+}
+
+impl Usual {
+    /// Most begin as the last did, and only the rest need be checked.
+    #[inline]
+    pub fn id(&mut self, iri: &str) -> Option<Term> {
+        let end = iri.strip_prefix(&self.id_start).filter(|_| !self.id_start.is_empty());
+        (end.is_some_and(|end| is_usual_end(end.as_bytes())) || self.is_new_id(iri)).then(|| Term::iri(iri))
+    }
+
+    fn is_new_id(&mut self, iri: &str) -> bool {
+        if !is_usual_iri(iri) {
+            return oxrdf::NamedNodeRef::new(iri).is_ok();
+        }
+        let path = iri.split_once('#').map_or(iri, |(path, _)| path);
+        let last = path.rfind('/').filter(|at| *at > "https:/".len());
+        last.into_iter().for_each(|at| path[..=at].clone_into(&mut self.id_start));
+        true
+    }
 }
 
 impl<'a> Scanner<'a> {
@@ -142,21 +171,23 @@ impl<'a> Scanner<'a> {
             return self.new_iri(recurs);
         }
         self.usual.next += 1;
-        if let Some((written, term)) = self.usual.iris.get(number)
-            && let Some(after) = self.rest().strip_prefix(written.as_bytes())
+        if let Some((written, term)) = self.usual.iris.get_mut(number)
+            && let Some(after) = self.text.as_bytes()[start..].strip_prefix(written.as_bytes())
             && (written.starts_with('<') || ends_word(after))
         {
             self.at += written.len();
-            return Some(term.clone());
+            return Some(term.again());
         }
         let term = self.new_iri(true)?;
         match self.usual.iris.get_mut(number) {
             _ if self.at - start > LONGEST_USUAL => {}
             Some((written, known)) => {
                 self.text[start..self.at].clone_into(written);
-                *known = term.clone();
+                *known = Recurring::new(term.clone());
             }
-            None => self.usual.iris.push((self.text[start..self.at].to_owned(), term.clone())),
+            None => {
+                self.usual.iris.push((self.text[start..self.at].to_owned(), Recurring::new(term.clone())))
+            }
         }
         Some(term)
     }
@@ -168,7 +199,7 @@ impl<'a> Scanner<'a> {
         } else {
             self.prefixed_name().map(|()| self.buffer.as_str())?
         };
-        if recurs { self.terms.iri(iri, is_iri) } else { is_iri(iri).then(|| Term::iri(iri)) }
+        if recurs { self.terms.iri(iri, is_iri) } else { self.usual.id(iri) }
     }
 
     /// Leaves it in the buffer, in full.

@@ -82,10 +82,9 @@ impl Graph<'_> {
                 if self.scanner.next_token()? == b',' {
                     (self.scanner.at, predicate) = (self.scanner.at + 1, Some(own.clone()));
                 }
-                let triple = Triple { subject: subject.clone(), predicate: own, object };
-                self.bytes =
-                    Some(self.bytes + triple.text_len()).filter(|bytes| *bytes <= self.most_bytes)?;
-                self.triples.push(triple);
+                self.bytes += subject.text().len() + own.text().len() + object.text_len();
+                (self.bytes <= self.most_bytes).then_some(())?;
+                self.triples.push(Triple { subject: subject.clone(), predicate: own, object });
                 // The library learns at one `]` that a string has no tag and that a node ends, and gives those two the other way round.
                 if goes_first && let [.., inner, outer] = &mut self.triples[..] {
                     std::mem::swap(inner, outer);

@@ -1,9 +1,15 @@
+mod cache;
+mod handle;
+mod lasting;
+
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
+pub use cache::TermCache;
+use handle::Handle;
+pub(crate) use lasting::Recurring;
 use oxrdf::{BlankNodeRef, LiteralRef, NamedNodeRef, TermRef};
-use triomphe::ThinArc;
 
 use crate::vocab::{self, XSD};
 
@@ -12,12 +18,14 @@ use crate::vocab::{self, XSD};
 /// Literals keep the very text and datatype that they came with. `==` is RDF term equality;
 /// [`Term::joins`] is the looser one of event patterns. Both agree with [`Term::join_hash`].
 #[derive(Clone)]
-pub struct Term(ThinArc<Data, u8>);
+pub struct Term(Handle);
 
 /// The text follows it, in the same allocation.
 struct Data {
     hash: u64,
     kind: Kind,
+    /// Whether it is never freed.
+    is_lasting: bool,
     /// The datatype of a typed literal, or the language (as a string) of a tagged one.
     tag: Option<Term>,
 }
@@ -72,24 +80,25 @@ impl Term {
 
     /// The IRI, the blank node's label, or the literal's lexical form.
     #[inline]
-    #[expect(
-        unsafe_code,
-        reason = "no safe type has a `str` behind a thin pointer, which saves an allocation for each term"
-    )]
     pub fn text(&self) -> &str {
-        // SAFETY: only `Parts::into_term` makes a term, from the bytes of a `str`, and nothing changes them after that.
-        unsafe { str::from_utf8_unchecked(&self.0.slice) }
+        self.0.text()
     }
 
     #[inline]
     fn data(&self) -> &Data {
-        &self.0.header.header
+        self.0.data()
     }
 
     /// Unlike all else, it does not read the term.
     #[inline]
     pub(crate) fn address(&self) -> usize {
-        self.0.heap_ptr().addr()
+        self.0.address()
+    }
+
+    #[inline]
+    fn parts(&self) -> Parts<'_> {
+        let Data { hash, kind, ref tag, .. } = *self.data();
+        Parts { hash, kind, text: self.text(), tag: tag.as_ref() }
     }
 
     #[inline]
@@ -157,9 +166,8 @@ impl Term {
 impl PartialEq for Term {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        let (a, b) = (self.data(), other.data());
-        std::ptr::eq(a, b)
-            || (a.hash == b.hash && a.kind == b.kind && self.text() == other.text() && a.tag == b.tag)
+        self.address() == other.address()
+            || (self.data().hash == other.data().hash && self.parts().is_like(other))
     }
 }
 
@@ -192,6 +200,7 @@ fn parse_integer(text: &str) -> Option<i128> {
 }
 
 /// A term that has not been allocated yet.
+#[derive(Clone, Copy)]
 struct Parts<'a> {
     hash: u64,
     kind: Kind,
@@ -233,18 +242,23 @@ impl<'a> Parts<'a> {
         Self::new(kind, text, Some(datatype))
     }
 
+    #[inline]
     fn into_term(self) -> Term {
-        let data = Data { hash: self.hash, kind: self.kind, tag: self.tag.cloned() };
-        Term(ThinArc::from_header_and_slice(data, self.text.as_bytes()))
+        self.allocate(false)
     }
 
     #[inline]
-    fn is(&self, term: &Term) -> bool {
+    fn allocate(self, is_lasting: bool) -> Term {
+        Term(Handle::new(
+            Data { hash: self.hash, kind: self.kind, is_lasting, tag: self.tag.cloned() },
+            self.text,
+        ))
+    }
+
+    /// The hashes are compared first, by the caller.
+    fn is_like(&self, term: &Term) -> bool {
         let data = term.data();
-        data.hash == self.hash
-            && data.kind == self.kind
-            && term.text() == self.text
-            && data.tag.as_ref() == self.tag
+        data.kind == self.kind && term.text() == self.text && data.tag.as_ref() == self.tag
     }
 }
 
@@ -262,60 +276,6 @@ fn convert(term: TermRef<'_>, make: &mut impl FnMut(Parts<'_>) -> Term) -> Term 
                 make(Parts::typed(literal.value(), &datatype))
             }
         },
-    }
-}
-
-/// Lets events share the terms that recur. A term evicts whichever had its slot, so unlike an interner
-/// it never grows.
-pub struct TermCache {
-    /// Each with its hash, so that a miss does not fetch the term.
-    slots: Box<[Option<(u64, Term)>]>,
-}
-
-impl TermCache {
-    const SLOTS: usize = 8192;
-    const LONGEST_TEXT: usize = 256;
-
-    pub fn share<'a>(&mut self, term: impl Into<TermRef<'a>>) -> Term {
-        convert(term.into(), &mut |parts| self.share_parts(parts))
-    }
-
-    pub fn typed(&mut self, text: &str, datatype: &Term) -> Term {
-        let parts = Parts::typed(text, datatype);
-        // Times seldom recur, and would only push others out.
-        if parts.kind == Kind::DateTime { parts.into_term() } else { self.share_parts(parts) }
-    }
-
-    /// `None` unless it `is_valid`, which is not asked of one that is known.
-    #[inline]
-    pub(crate) fn iri(&mut self, iri: &str, is_valid: impl FnOnce(&str) -> bool) -> Option<Term> {
-        let parts = Parts::new(Kind::Iri, iri, None);
-        match &self.slots[parts.hash as usize % Self::SLOTS] {
-            Some((hash, known)) if *hash == parts.hash && parts.is(known) => Some(known.clone()),
-            _ => is_valid(iri).then(|| self.share_parts(parts)),
-        }
-    }
-
-    #[inline]
-    pub fn string(&mut self, text: &str) -> Term {
-        self.share_parts(Parts::new(Kind::String, text, None))
-    }
-
-    #[inline]
-    fn share_parts(&mut self, parts: Parts<'_>) -> Term {
-        if parts.text.len() > Self::LONGEST_TEXT {
-            return parts.into_term();
-        }
-        match &mut self.slots[parts.hash as usize % Self::SLOTS] {
-            Some((hash, known)) if *hash == parts.hash && parts.is(known) => known.clone(),
-            slot => slot.insert((parts.hash, parts.into_term())).1.clone(),
-        }
-    }
-}
-
-impl Default for TermCache {
-    fn default() -> Self {
-        Self { slots: vec![None; Self::SLOTS].into() }
     }
 }
 

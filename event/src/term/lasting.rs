@@ -1,0 +1,91 @@
+//! The terms that recur most are never freed, and so their holders need not be counted.
+//!
+//! A count lies beside its term's hash. So each time that a parser took a predicate for a new triple, the threads that compare it lost it
+//! from their caches. There is also one copy of each, and most comparisons end at the pointer. The table takes at most 6 MB, first come
+//! first served. A term that finds no room is counted like any other.
+
+use std::sync::OnceLock;
+
+use super::{Parts, Term};
+
+const SLOTS: usize = 16 << 10;
+const PROBES: usize = 4;
+const LONGEST_TEXT: usize = 256;
+/// A term that has recurred so often is made lasting.
+const OFTEN: u32 = 64;
+
+/// Each with its hash, so that a miss does not fetch the term.
+static TABLE: [OnceLock<(u64, Term)>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+
+impl Parts<'_> {
+    fn places(&self) -> impl Iterator<Item = &'static OnceLock<(u64, Term)>> + use<> {
+        let first = (self.hash >> 32) as usize;
+        (0..PROBES).map(move |probe| &TABLE[(first + probe) % SLOTS])
+    }
+
+    fn among(&self, mut known: impl Iterator<Item = &'static (u64, Term)>) -> Option<Term> {
+        known.find(|(hash, term)| *hash == self.hash && self.is_like(term)).map(|(_, term)| term.clone())
+    }
+
+    pub(super) fn find_lasting(&self) -> Option<Term> {
+        self.among(self.places().map_while(OnceLock::get))
+    }
+}
+
+impl Term {
+    /// The same term, for one that will be used very often. It is cheaper to clone and to compare, and may never be freed.
+    pub fn lasting(&self) -> Self {
+        let parts = self.parts();
+        let filled = parts.places().map(|place| place.get_or_init(|| (parts.hash, parts.allocate(true))));
+        let fits = !self.data().is_lasting && self.text_len() <= LONGEST_TEXT;
+        fits.then(|| parts.among(filled)).flatten().unwrap_or_else(|| self.clone())
+    }
+}
+
+/// A term that is kept for use again, and becomes lasting if it is used often.
+#[derive(Clone)]
+pub(crate) struct Recurring {
+    pub term: Term,
+    uses: u32,
+}
+
+impl Recurring {
+    #[inline]
+    pub fn new(term: Term) -> Self {
+        Self { term, uses: 0 }
+    }
+
+    #[inline]
+    pub fn again(&mut self) -> Term {
+        self.uses = self.uses.wrapping_add(1);
+        if self.uses == OFTEN {
+            std::hint::cold_path();
+            self.term = self.term.lasting();
+        }
+        self.term.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_takes_no_more_and_each_term_stays_what_it_was() {
+        let fill = || {
+            let terms = (0..4 * SLOTS).map(|number| Term::lang_string(&number.to_string(), "da"));
+            let lasting = terms.map(|term| {
+                let lasting = term.lasting();
+                assert!(lasting == term && lasting.clone().language() == Some("da"));
+                lasting
+            });
+            Vec::from_iter(lasting.filter(|term| term.data().is_lasting).map(|term| term.address()))
+        };
+        let [ours, theirs] = std::thread::scope(|scope| {
+            [scope.spawn(fill), scope.spawn(fill)].map(|thread| thread.join().unwrap())
+        });
+        assert!((SLOTS / 2..=SLOTS).contains(&ours.len()));
+        assert_eq!(ours, theirs, "there is one copy of each");
+        assert!(!Term::string(&"x".repeat(LONGEST_TEXT + 1)).lasting().data().is_lasting);
+    }
+}
