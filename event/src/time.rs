@@ -76,7 +76,7 @@ impl Time {
     }
 
     pub fn to_term(self) -> Term {
-        Term::typed(&self.to_string(), &vocab::XSD_DATE_TIME)
+        self.spell(|text| Term::typed(text, &vocab::XSD_DATE_TIME))
     }
 
     /// This time plus the `xsd:duration` that `text` spells. Months and years go by the calendar in UTC.
@@ -168,13 +168,19 @@ impl FromStr for Span {
     }
 }
 
-/// The library takes longer to spell a time than the engine to match an event, so the years 1678 to 2262 are spelled here.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.spell(|text| f.write_str(text))
+    }
+}
+
+impl Time {
+    /// The library takes longer to spell a time than the engine to match an event, so the years 1678 to 2262 are spelled here.
+    fn spell<T>(self, take: impl FnOnce(&str) -> T) -> T {
         let Ok(time) =
             i64::try_from(self.0).map(|nanos| chrono::DateTime::from_timestamp_nanos(nanos).naive_utc())
         else {
-            return self.to_date_time().fmt(f);
+            return take(&self.to_date_time().to_string());
         };
         let mut text = *b"0000-00-00T00:00:00.000000000Z";
         let parts = [
@@ -193,7 +199,7 @@ impl fmt::Display for Time {
         }
         let end = text[20..29].iter().rposition(|digit| *digit != b'0').map_or(19, |last| 21 + last);
         text[end] = b'Z';
-        f.write_str(str::from_utf8(&text[..=end]).map_err(|_| fmt::Error)?)
+        take(str::from_utf8(&text[..=end]).unwrap_or_default())
     }
 }
 

@@ -162,7 +162,7 @@ impl Head<'_> {
 impl Content {
     /// What follows the head.
     pub(crate) fn pack(&self) -> Vec<u8> {
-        let mut packer = Packer::default();
+        let mut packer = Packer::for_events(self.positions() as usize);
         match self {
             Self::Events(events) => events.iter().for_each(|logged| packer.add_event(logged)),
             Self::Graphs(change) => {

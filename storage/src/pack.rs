@@ -16,13 +16,24 @@ type Number = usize;
 
 /// The text is checked to be UTF-8 only when the term is needed.
 #[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 enum PackedTerm<'a> {
-    Iri(&'a [u8]),
-    Blank(&'a [u8]),
-    String(&'a [u8]),
-    LangString(&'a [u8], &'a str),
+    Iri(Bytes<'a>),
+    Blank(Bytes<'a>),
+    String(Bytes<'a>),
+    LangString(Bytes<'a>, &'a str),
     /// The datatype is an IRI before it.
-    Typed(&'a [u8], Number),
+    Typed(Bytes<'a>, Number),
+}
+
+/// It is stored as a plain slice is, but written at once and not byte by byte.
+#[derive(Deserialize)]
+struct Bytes<'a>(&'a [u8]);
+
+impl Serialize for Bytes<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,9 +75,20 @@ pub(crate) struct Packer {
     terms: Vec<u8>,
     items: Vec<u8>,
     item_count: usize,
+    /// The one at hand.
+    item: Vec<u8>,
 }
 
 impl Packer {
+    pub fn for_events(count: usize) -> Self {
+        Self {
+            numbers: HashMap::with_capacity_and_hasher(6 * count, Default::default()),
+            terms: Vec::with_capacity(256 * count),
+            items: Vec::with_capacity(64 * count),
+            ..Self::default()
+        }
+    }
+
     pub fn add_event(&mut self, Logged { event, derivation, is_named_only, is_twin }: &Logged) {
         let packed = PackedEvent {
             names: [event.id(), event.node(), event.stream()].map(|term| self.number(term)),
@@ -95,7 +117,9 @@ impl Packer {
     }
 
     fn add(&mut self, item: &impl Serialize) {
-        append(&mut self.items, &encode(item).as_slice());
+        self.item.clear();
+        append(&mut self.item, item);
+        append(&mut self.items, &Bytes(&self.item));
         self.item_count += 1;
     }
 
@@ -103,7 +127,7 @@ impl Packer {
         if let Some(number) = self.numbers.get(term) {
             return *number;
         }
-        let text = term.text().as_bytes();
+        let text = Bytes(term.text().as_bytes());
         let packed = match (term.kind(), term.language(), term.datatype()) {
             (Kind::Blank, ..) => PackedTerm::Blank(text),
             (Kind::String, ..) => PackedTerm::String(text),
@@ -134,13 +158,33 @@ fn damaged() -> StoreError {
     StoreError::Damaged("a record refers to something that it does not hold".to_owned())
 }
 
+/// To read one event is to pass over the terms of all, most of which have one byte for each number in them.
+#[inline]
+fn after_term(bytes: &[u8]) -> Result<&[u8]> {
+    const TYPED: u8 = 4;
+    if let [sort @ (0..=2 | TYPED), length @ ..0x80, rest @ ..] = bytes {
+        match (*sort, rest.get(usize::from(*length)..)) {
+            (TYPED, Some([..0x80, rest @ ..])) | (..TYPED, Some(rest)) => return Ok(rest),
+            _ => {}
+        }
+    }
+    Ok(postcard::take_from_bytes::<PackedTerm<'_>>(bytes)?.1)
+}
+
 impl Pack {
     pub fn open(bytes: Vec<u8>) -> Result<Self> {
-        let ((term_count, item_count), mut rest): ((usize, usize), _) = postcard::take_from_bytes(&bytes)?;
-        let (mut terms, mut items) = (Vec::with_capacity(term_count.min(rest.len())), Vec::new());
+        Self::at(0, bytes)
+    }
+
+    /// One that begins after `start` of these bytes.
+    pub fn at(start: usize, bytes: Vec<u8>) -> Result<Self> {
+        let ((term_count, item_count), mut rest): ((usize, usize), _) =
+            postcard::take_from_bytes(&bytes[start..])?;
+        let (mut terms, mut items) =
+            (Vec::with_capacity(term_count.min(rest.len())), Vec::with_capacity(item_count.min(rest.len())));
         for _ in 0..term_count {
             terms.push((bytes.len() - rest.len(), None));
-            rest = postcard::take_from_bytes::<PackedTerm<'_>>(rest)?.1;
+            rest = after_term(rest)?;
         }
         for _ in 0..item_count {
             let (item, after) = postcard::take_from_bytes::<&[u8]>(rest)?;
@@ -201,7 +245,7 @@ impl Pack {
             (_, Some(term)) => return Ok(term.clone()),
             (start, None) => *start,
         };
-        let text = |bytes| str::from_utf8(bytes).map_err(|_| damaged());
+        let text = |Bytes(bytes)| str::from_utf8(bytes).map_err(|_| damaged());
         let term = match postcard::from_bytes(&self.bytes[start..])? {
             PackedTerm::Iri(bytes) => Term::iri(text(bytes)?),
             PackedTerm::Blank(bytes) => Term::blank(text(bytes)?),

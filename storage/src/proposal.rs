@@ -139,7 +139,8 @@ pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (Mentions, 
         Content::Graphs(_) | Content::Tick(_) => return Default::default(),
     };
     // Each term's key, and the events that have it.
-    let mut terms: HashMap<&Term, (u64, u64)> = HashMap::default();
+    let mut terms: HashMap<&Term, (u64, u64)> =
+        HashMap::with_capacity_and_hasher(6 * events.len(), Default::default());
     let mut others: HashMap<u64, u64> = HashMap::default();
     let mut identities = Vec::with_capacity(events.len());
     for (number, Logged { event, derivation, .. }) in events.iter().enumerate() {

@@ -24,6 +24,8 @@ const OVERHEAD: [usize; 2] = [64, 512];
 
 /// Of names, and of classes.
 const MOST_KEPT: usize = 4096;
+/// Where there are more, they are likely to be data and not vocabulary.
+const MOST_LASTING: usize = 64;
 
 /// A column, or a key of JSON.
 #[derive(Debug)]
@@ -91,7 +93,8 @@ pub(crate) fn composed(text: &str) -> std::borrow::Cow<'_, str> {
 }
 
 impl Rows {
-    pub fn new(rules: Arc<Rules>, options: ReadOptions) -> Self {
+    pub fn new(rules: Arc<Rules>, mut options: ReadOptions) -> Self {
+        options.stream = options.stream.lasting();
         Self {
             text: Recent::new(&options.name),
             rules,
@@ -123,8 +126,9 @@ impl Rows {
             return known.clone();
         }
         let path = lookup.replace('\0', ".");
+        let property = self.rules.given.term_named(&key);
         let name = Arc::new(Name {
-            property: self.rules.given.term_named(&key),
+            property: if self.names.len() < MOST_LASTING { property.lasting() } else { property },
             time_rank: self.time_rank(&path),
             path,
         });
@@ -319,6 +323,8 @@ impl Rows {
                     Some(Field { value, .. }) => {
                         Ok(Some(self.classes.get(value).cloned().unwrap_or_else(|| {
                             let class = self.rules.given.class_named(value.text());
+                            let class =
+                                if self.classes.len() < MOST_LASTING { class.lasting() } else { class };
                             if self.classes.len() < MOST_KEPT && value.text().len() < 256 {
                                 self.classes.insert(value.clone(), class.clone());
                             }

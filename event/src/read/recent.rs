@@ -32,7 +32,7 @@ impl Origin {
     }
 }
 
-const KEPT_BYTES: usize = 128 << 10;
+const KEPT_BYTES: usize = 32 << 10;
 
 impl Recent {
     pub fn new(name: &str) -> Self {
@@ -55,7 +55,7 @@ impl Recent {
     /// Lets go of some of what lies well before `offset`.
     pub fn trim(&mut self, offset: u64) {
         let cut = self.index(offset).saturating_sub(KEPT_BYTES);
-        if cut < KEPT_BYTES {
+        if cut < 2 * KEPT_BYTES {
             return;
         }
         let gone = &self.bytes[..cut];

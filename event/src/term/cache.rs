@@ -3,14 +3,16 @@ use oxrdf::TermRef;
 use super::{Kind, Parts, Recurring, Term, convert};
 
 /// Lets events share the terms that recur. A term evicts whichever had its slot, so unlike an interner
-/// it never grows.
+/// it never grows past a fixed size.
 pub struct TermCache {
     /// Each with its hash, so that a miss does not fetch the term.
     slots: Box<[Option<(u64, Recurring)>]>,
+    /// It is small until many have been, as most requests have few terms.
+    added: usize,
 }
 
 impl TermCache {
-    const SLOTS: usize = 8192;
+    const SLOTS: [usize; 2] = [256, 8192];
     const LONGEST_TEXT: usize = 256;
 
     pub fn share<'a>(&mut self, term: impl Into<TermRef<'a>>) -> Term {
@@ -43,21 +45,31 @@ impl TermCache {
 
     #[inline]
     fn find(&mut self, parts: &Parts<'_>) -> Option<Term> {
-        let (hash, known) = self.slots[parts.hash as usize % Self::SLOTS].as_mut()?;
+        let (hash, known) = self.slot(parts.hash).as_mut()?;
         (*hash == parts.hash && parts.is_like(&known.term)).then(|| known.again())
     }
 
     fn add(&mut self, parts: Parts<'_>) -> Term {
         let term = parts.find_lasting().unwrap_or_else(|| parts.into_term());
         if parts.text.len() <= Self::LONGEST_TEXT {
-            self.slots[parts.hash as usize % Self::SLOTS] = Some((parts.hash, Recurring::new(term.clone())));
+            *self.slot(parts.hash) = Some((parts.hash, Recurring::new(term.clone())));
+            self.added = self.added.saturating_add(1);
+        }
+        if self.added == 8 * Self::SLOTS[0] && self.slots.len() < Self::SLOTS[1] {
+            let known = std::mem::replace(&mut self.slots, vec![None; Self::SLOTS[1]].into());
+            known.into_iter().flatten().for_each(|(hash, term)| *self.slot(hash) = Some((hash, term)));
         }
         term
+    }
+
+    #[inline]
+    fn slot(&mut self, hash: u64) -> &mut Option<(u64, Recurring)> {
+        &mut self.slots[hash as usize & (self.slots.len() - 1)]
     }
 }
 
 impl Default for TermCache {
     fn default() -> Self {
-        Self { slots: vec![None; Self::SLOTS].into() }
+        Self { slots: vec![None; Self::SLOTS[0]].into(), added: 0 }
     }
 }

@@ -1,7 +1,7 @@
 //! The events of one file or pipe.
 
 use std::io::{self, Read};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +14,9 @@ use crate::cli::failure::{self, Failure};
 const CHUNK_BYTES: usize = 64 << 10;
 /// How many chunks a thread may be ahead, which bounds its memory.
 const CHUNKS_AHEAD: usize = 4;
+/// Waking the thread that matches takes as long as parsing 15 events does. So chunks with fewer than these grow, up to this size.
+const EVENTS_PER_CHUNK: usize = 1000;
+const LARGEST_CHUNK: usize = 512 << 10;
 /// For one file. With more, they would wait for the one that puts their graphs in order.
 const MOST_THREADS: usize = 4;
 /// How long a pipe must be quiet for each kind of [`Pause`].
@@ -23,9 +26,7 @@ const LONG: Duration = Duration::from_secs(1);
 pub(super) struct Source {
     file: File,
     state: State,
-    ready: Vec<Event>,
-    /// How many of those have been given.
-    given: usize,
+    ready: std::vec::IntoIter<Event>,
     /// Of the events that are ready. A file is there from the start, and a pipe's events come when they come.
     arrival: Time,
     /// What to give once they have been taken.
@@ -44,9 +45,8 @@ enum State {
         size: Option<u64>,
     },
     File(Parser, Box<dyn Read + Send>),
-    /// A file that a thread parses ahead. It gets its events back to free them: the counts of the terms that they share
-    /// would otherwise go to and fro between two cores.
-    Ahead(Receiver<Batch>, Sender<Vec<Event>>),
+    /// A file that a thread parses ahead.
+    Ahead(Receiver<Batch>),
     /// A thread reads, so that waiting for it can time out. The pause is the next one to tell the parser of.
     Live(Parser, Receiver<io::Result<Vec<u8>>>, Option<Pause>),
     Closed,
@@ -67,8 +67,7 @@ impl Source {
         Ok(Self {
             file,
             state,
-            ready: Vec::new(),
-            given: 0,
+            ready: Vec::new().into_iter(),
             arrival: started,
             end: None,
             has_given_any: false,
@@ -84,16 +83,12 @@ impl Source {
         before_waiting: &mut BeforeWaiting<'_>,
     ) -> Result<Option<Arrived>, Failure> {
         loop {
-            if let Some(event) = self.ready.get(self.given) {
-                if self.given.is_multiple_of(PREFETCHED) {
-                    prefetch_events(self.ready[self.given..].iter().take(PREFETCHED));
-                }
-                (self.given, self.has_given_any) = (self.given + 1, true);
-                return Ok(Some((event.clone(), self.arrival)));
+            if self.ready.len().is_multiple_of(PREFETCHED) {
+                prefetch_events(self.ready.as_slice().iter().take(PREFETCHED));
             }
-            match (&self.state, std::mem::take(&mut self.ready)) {
-                (State::Ahead(_, spent), events) => drop(spent.send(events)),
-                (_, events) => drop(events),
+            if let Some(event) = self.ready.next() {
+                self.has_given_any = true;
+                return Ok(Some((event, self.arrival)));
             }
             if let Some(end) = self.end.take() {
                 super::tell_skipped(&self.file, self.skipped);
@@ -117,11 +112,11 @@ impl Source {
             self.skipped += batch.skipped.count;
             // At once, so that thousands of small files can be merged.
             if batch.end.is_some()
-                && matches!(std::mem::replace(&mut self.state, State::Closed), State::Ahead(..))
+                && matches!(std::mem::replace(&mut self.state, State::Closed), State::Ahead(_))
             {
                 *spare_threads += self.threads;
             }
-            (self.ready, self.given, self.end) = (batch.events, 0, batch.end);
+            (self.ready, self.end) = (batch.events.into_iter(), batch.end);
         }
     }
 
@@ -137,7 +132,7 @@ impl Source {
                 .map(|()| Batch::default())
                 .map_err(|cause| Failure::Input(self.file.cannot_read(&cause))),
             State::File(parser, text) => Ok(parser.read_chunk(text)),
-            State::Ahead(batches, _) => batches.recv().map_err(|_| stopped()),
+            State::Ahead(batches) => batches.recv().map_err(|_| stopped()),
             State::Live(parser, chunks, pause) => {
                 before_waiting()?;
                 let chunk = match *pause {
@@ -178,17 +173,18 @@ impl Source {
             Some(size) if size > CHUNK_BYTES as u64 && *spare_threads > 0 => {
                 *spare_threads -= self.threads;
                 let (mut text, (sender, batches)) = (self.file.open()?, sync_channel(CHUNKS_AHEAD));
-                let (spent, returned) = channel();
                 thread::Builder::new().spawn(move || {
                     loop {
-                        returned.try_iter().for_each(drop);
                         let batch = parser.read_chunk(&mut text);
+                        if batch.events.len() < EVENTS_PER_CHUNK && parser.chunk_bytes < LARGEST_CHUNK {
+                            parser.chunk_bytes *= 2;
+                        }
                         if batch.end.is_some() | sender.send(batch).is_err() {
                             break;
                         }
                     }
                 })?;
-                State::Ahead(batches, spent)
+                State::Ahead(batches)
             }
             Some(_) => State::File(parser, self.file.open()?),
         };

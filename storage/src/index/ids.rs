@@ -8,7 +8,6 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Position;
 use crate::disk::{Disk, Table, Writes};
-use crate::entry::encode;
 use crate::error::Result;
 use crate::proposal::IdKey;
 
@@ -33,7 +32,8 @@ pub(crate) struct OpenIds {
 }
 
 pub(crate) fn encode_lines(lines: &[IdLine]) -> Vec<u8> {
-    lines.iter().flat_map(encode).collect()
+    let append = |bytes, line| postcard::to_extend(line, bytes).unwrap_or_default();
+    lines.iter().fold(Vec::with_capacity(size_of_val(lines) + 8), append)
 }
 
 pub(crate) fn lines_on(disk: &Disk, id: &IdKey) -> Result<IdLines> {
@@ -55,12 +55,8 @@ pub(crate) fn joined(mut earlier: IdLines, later: &[IdLine]) -> IdLines {
 }
 
 impl OpenIds {
-    /// An empty one with room for as many.
-    pub fn successor(&self) -> Self {
-        Self {
-            first: HashMap::with_capacity_and_hasher(self.first.len(), Default::default()),
-            ..Self::default()
-        }
+    pub fn make_room(&mut self, count: usize) {
+        self.first.reserve(count.saturating_sub(self.first.len()));
     }
 
     /// Brings the places of these into the cache, all at once.
@@ -102,15 +98,14 @@ impl OpenIds {
 
     /// What puts them on the disk, in the order of their keys.
     pub fn writes(&self, disk: &Disk) -> Result<Writes> {
-        let only_twins = self.twins.keys().filter(|id| !self.first.contains_key(*id));
-        let mut ids = Vec::from_iter(self.first.keys().chain(only_twins));
-        ids.sort_unstable_by_key(|id| u128::from_be_bytes(**id));
-        let write = |id: &IdKey| {
-            let lines = match self.lines(id).unwrap_or_default() {
-                (lines, true) => lines,
-                (lines, false) => joined(lines_on(disk, id)?, &lines),
-            };
-            Ok((Table::Ids, id.into(), Some(encode_lines(&lines).into())))
+        let only_twins = self.twins.keys().filter(|id| !self.first.contains_key(*id)).map(|id| (*id, None));
+        let mut ids =
+            Vec::from_iter(self.first.iter().map(|(id, line)| (*id, Some(*line))).chain(only_twins));
+        ids.sort_unstable_by_key(|(id, _)| u128::from_be_bytes(*id));
+        let write = |(id, first): (IdKey, Option<IdLine>)| {
+            let twins = self.twins.get(&id).map_or(&[][..], |twins| twins);
+            let earlier = first.map_or_else(|| lines_on(disk, &id), |first| Ok(smallvec![first]))?;
+            Ok((Table::Ids, id.into(), Some(encode_lines(&joined(earlier, twins)).into())))
         };
         ids.into_iter().map(write).collect()
     }

@@ -31,17 +31,17 @@ impl OpenSegment {
         Self { first, end: first, ..Self::default() }
     }
 
-    /// The one after it, with room for as much.
-    pub fn successor(&self, first: Position) -> Self {
-        let postings = HashMap::with_capacity_and_hasher(self.postings.len(), Default::default());
-        Self { postings, ids: self.ids.successor(), ..Self::new(first) }
-    }
-
     pub fn is_full(&self) -> bool {
         self.postings.len() > MOST_KEYS || self.posting_count > MOST_POSTINGS || self.bytes > MOST_BYTES
     }
 
     pub fn add(&mut self, entry: &Entry, mentions: &Mentions, identities: &[Identity], bytes: usize) {
+        // To grow a large table would hold the log up for many milliseconds, so a busy segment takes all its room early.
+        if (MOST_KEYS / 32..MOST_KEYS).contains(&self.postings.len()) && self.postings.capacity() < MOST_KEYS
+        {
+            self.postings.reserve(MOST_KEYS - self.postings.len());
+            self.ids.make_room(MOST_KEYS / 2);
+        }
         let base = (entry.first - self.first) as u32;
         // A short loop has many fetches from memory under way at once, which the long one below then need not wait for.
         let known = mentions.iter().filter_map(|(key, _)| self.postings.get(key));

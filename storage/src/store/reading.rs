@@ -361,7 +361,8 @@ impl Reader<'_> {
         Ok(match (head.first(record.last)?, head.sort) {
             (first, _) if first > position => (position..first, AtHand::Nothing),
             (first, Sort::Events { .. }) => {
-                (first..record.last + 1, AtHand::Pack(Pack::open(pack.to_vec())?, Time(head.arrival)))
+                let (start, arrival) = (record.bytes.len() - pack.len(), Time(head.arrival));
+                (first..record.last + 1, AtHand::Pack(Pack::at(start, record.bytes)?, arrival))
             }
             (first, Sort::Away { .. }) if let Content::Away(away) = Entry::from_record(&record)?.content => {
                 (first..record.last + 1, AtHand::Away(away))

@@ -246,8 +246,7 @@ impl State {
 
     /// Gives the segment that was open, which has yet to be written.
     pub fn begin_segment(&mut self, first: Position) -> &SealedSegment {
-        let open = self.open.successor(first);
-        let full = std::mem::replace(&mut self.open, open);
+        let full = std::mem::replace(&mut self.open, OpenSegment::new(first));
         self.sealed.push_mut(Arc::new(SealedSegment::in_memory(full, first)))
     }
 

@@ -211,7 +211,12 @@ impl Table {
                     cell.text(record).is_some_and(|text| text.trim_start_matches('\u{FEFF}') == name)
                 })
         };
-        if cells.iter().all(is_empty) || is_header() {
+        let first = cells.first().and_then(|cell| record[cell.at.clone()].first());
+        let is_data = first.is_some_and(|first| {
+            first.is_ascii_alphanumeric()
+                && self.header.first().is_some_and(|name| name.as_bytes().first() != Some(first))
+        });
+        if !is_data && (cells.iter().all(is_empty) || is_header()) {
             return Ok(());
         }
         let at = offset..offset + record.trim_ascii_end().len() as u64;
