@@ -289,7 +289,7 @@ fn many_queries_give_the_same_output_on_any_number_of_threads() {
         "WHERE { CONSECUTIVE { A B+ } } AFTER MATCH RESET",
         "WHERE { A } LATENESS 'PT_S'",
         "WHERE { SELECT (SUM(?v) AS ?w) { WINDOW { A } ('PT_0S', tumbling) } }",
-        "WHERE { SELECT (MAX(?v) AS ?w) { WINDOW { A } ('PT_S', session) } GROUP BY ?k }",
+        "WHERE { SELECT (MAX(?v) AS ?w) { WINDOW { A } ('PT_S', session) } GROUP by ?k }",
     ];
     let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
     for number in 0..128 {
