@@ -197,3 +197,12 @@ fn xml_entities_may_not_nest() {
             .contains("defined by another")
     );
 }
+
+#[test]
+fn a_fault_of_an_event_is_not_placed_in_a_later_one() {
+    let later = "\n<x:h> { x:n x:p \"\", \"57\" }";
+    let wrong_stream = trig(&format!("\n<x:g> {{ x:n :stream 57 }}{later}")).unwrap_err();
+    assert!(wrong_stream.starts_with("in:2:21: the :stream"), "{wrong_stream}");
+    let too_large = trig(&format!("\n<x:g> {{ x:n x:p '{}' }}{later}", "a".repeat(1 << 20))).unwrap_err();
+    assert!(too_large.starts_with("in:2:7: the event that begins here is larger"), "{too_large}");
+}

@@ -36,6 +36,8 @@ pub(super) struct Grouper {
 struct Graph {
     name: GraphName,
     origin: Origin,
+    /// Where the next began, if that is known.
+    end: u64,
     triples: Vec<Triple>,
     bytes: usize,
 }
@@ -139,12 +141,16 @@ impl Grouper {
         if self.spoiled.is_some() {
             return Ok(());
         }
-        if self.open.as_ref().is_some_and(|graph| graph.name != *name) {
+        if let Some(graph) = self.open.as_mut().filter(|graph| graph.name != *name) {
+            // The graphs of one JSON object have the same origin.
+            if origin.offset > graph.origin.offset {
+                graph.end = origin.offset;
+            }
             self.end_graph(recent)?;
         }
         if self.ended_early.take().is_some_and(|ended| ended == *name) {
             let message = "this graph goes on after a pause in the input, and so is two events: write each event at once";
-            self.warnings.push(ReadError::new(recent.place_in_event(origin, ""), message));
+            self.warnings.push(ReadError::new(recent.place_of_event(origin), message));
         }
         const EVENT_BYTES: usize = 512;
         let own =
@@ -152,7 +158,7 @@ impl Grouper {
         self.total_bytes = self.total_bytes.saturating_add(bytes + TRIPLE_BYTES * triples.len() + own);
         if self.total_bytes > self.options.max_total_bytes {
             return Err(ReadError::too_large(
-                recent.place_in_event(origin, ""),
+                recent.place_of_event(origin),
                 too_much(self.options.max_total_bytes),
             ));
         }
@@ -161,6 +167,7 @@ impl Grouper {
         let graph = self.open.get_or_insert_with(|| Graph {
             name: name.clone(),
             origin,
+            end: u64::MAX,
             triples: Vec::with_capacity(room),
             bytes: 0,
         });
@@ -221,7 +228,7 @@ impl Grouper {
         };
         if time.is_none() && !draft.has_time() {
             let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z";
-            self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, ""), message));
+            self.warnings.push(ReadError::new(recent.place_of_event(graph.origin), message));
         }
         let timed = |triple: &&Triple| triple.predicate == *END_TIME;
         let times_given = draft.triples.iter().filter(timed).count();
@@ -233,7 +240,7 @@ impl Grouper {
                 seed: self.options.id_seed,
             })
             .map_err(|error| {
-                ReadError::new(recent.place_in_event(graph.origin, error.culprit().text()), error)
+                ReadError::new(recent.place_in_event(graph.origin, graph.end, error.culprit().text()), error)
             })?;
         let node = event.node();
         let is_ignored = times_given > 0 && event.triples().iter().filter(timed).count() > times_given;
@@ -241,7 +248,8 @@ impl Grouper {
             let message = format!(
                 "this :endTime is not the event's time, since the event's node is {node}: give its subject the :stream"
             );
-            self.warnings.push(ReadError::new(recent.place_in_event(graph.origin, "endTime"), message));
+            self.warnings
+                .push(ReadError::new(recent.place_in_event(graph.origin, graph.end, "endTime"), message));
         }
         self.count += 1;
         self.last_time = Some(event.time());
@@ -262,6 +270,6 @@ impl Graph {
         }
         let hint = if self.name.is_none() { " (all that is outside named graphs is one event)" } else { "" };
         let message = format!("the event that begins here is larger than the limit of {limit} bytes{hint}");
-        Err(ReadError::too_large(recent.place_in_event(self.origin, ""), message))
+        Err(ReadError::too_large(recent.place_of_event(self.origin), message))
     }
 }

@@ -443,7 +443,7 @@ impl EventReader {
             return Ok(());
         }
         let message = format!("what begins here is larger than the limit of {limit} bytes for {what}");
-        Err(self.fault(ReadError::too_large(self.recent.place_in_event(self.origin, ""), message)))
+        Err(self.fault(ReadError::too_large(self.recent.place_of_event(self.origin), message)))
     }
 
     fn bytes_of(&self, error: &TurtleSyntaxError) -> std::ops::Range<u64> {

@@ -85,18 +85,28 @@ impl Recent {
         self.place(end..end)
     }
 
-    /// Where `text` stands in the event that began at `origin`, or else where that event began.
-    pub(super) fn place_in_event(&self, origin: Origin, text: &str) -> Place {
+    /// Where the event that began at `origin` did.
+    pub(super) fn place_of_event(&self, origin: Origin) -> Place {
         if origin.offset < self.start {
             return Place::at(&self.name, origin.lines_before + 1, 1);
         }
         let event = self.since(origin.offset);
-        let find = |needle: &str| memchr::memmem::find(event, needle.as_bytes()).map(|at| (at, needle.len()));
-        let (at, length) = find(&format!("\"{text}\""))
-            .or_else(|| find(text).filter(|_| !text.is_empty()))
-            .unwrap_or((event.len() - event.trim_ascii_start().len(), 1));
-        let start = origin.offset + at as u64;
-        self.place(start..start + length as u64)
+        let start = origin.offset + (event.len() - event.trim_ascii_start().len()) as u64;
+        self.place(start..start + 1)
+    }
+
+    /// Where `text` stands in that event, which ends before `end`, or else where it began.
+    pub(super) fn place_in_event(&self, origin: Origin, end: u64, text: &str) -> Place {
+        let event = self
+            .bytes
+            .get(self.index(origin.offset)..self.index(end))
+            .filter(|_| origin.offset >= self.start);
+        let find = |needle: &str| {
+            let start = origin.offset + memchr::memmem::find(event?, needle.as_bytes())? as u64;
+            Some(self.place(start..start + needle.len() as u64))
+        };
+        let found = find(&format!("\"{text}\"")).or_else(|| find(text).filter(|_| !text.is_empty()));
+        found.unwrap_or_else(|| self.place_of_event(origin))
     }
 
     fn index(&self, offset: u64) -> usize {
