@@ -14,7 +14,7 @@ use bdpl_sparql::{Pattern, Typing};
 use fastrand::Rng;
 use support::{algebra, context, dialect, pick, quads, seeds};
 
-const VALUES: [&str; 27] = [
+const VALUES: [&str; 32] = [
     "0",
     "1",
     "2",
@@ -39,6 +39,11 @@ const VALUES: [&str; 27] = [
     "'1'",
     "' 2 '",
     "'a'",
+    "'0.1'",
+    "'1e0'",
+    "'NaN'",
+    "'9007199254740993'",
+    "'a'@da",
     "true",
     "x:a",
     "'2024-01-01T00:00:00Z'^^xsd:dateTime",
@@ -155,11 +160,29 @@ fn an_event_reaches_few_of_many_ranges() {
 }
 
 #[test]
+fn an_event_reaches_few_of_many_codes() {
+    for spell in [|code| format!("'{code}'"), |code| format!("'n{code}'@da")] as [fn(u64) -> String; 2] {
+        let mut sieve = Sieve::default();
+        for key in 0..100 {
+            let text = format!("{{ ?s <x:p> ?v FILTER (?v = {}) }}", spell(key));
+            sieve.insert(key, bdpl_compiler::parse_filter("f", &text, QueryLimits::default()).unwrap(), 1000);
+        }
+        let (id, triples) = (
+            Term::iri("x:e"),
+            quads(&format!("x:e x:p {} .", spell(57))).into_iter().map(|quad| quad.triple),
+        );
+        let event = Event::from_parts(id.clone(), id.clone(), id, Time::EPOCH, triples.collect());
+        assert_eq!(Vec::from_iter(sieve.candidates(&event)), [57]);
+    }
+}
+
+#[test]
 fn queries_that_differ_in_constants_share_a_shape_and_are_explained_with_their_own() {
     let text = |name: &str, limit: i32| {
         format!(
             "CONSTRUCT {{ <x:alert> x:about '{name}' }} WHERE {{ EVENT ?a {{ ?x x:name '{name}' ; x:at [ x:v ?v ] }} \
-             SEQ EVENT ?b {{ ?y x:v ?w FILTER (?w > {limit}) }} FILTER (?w - ?v < {limit}) }}"
+             SEQ EVENT ?b {{ ?y x:v ?w FILTER (?w > {limit}) }} FILTER (?w - ?v < {limit}) \
+             ?x x:a/x:b+ [] FILTER NOT EXISTS {{ ?x x:c [] }} }}"
         )
     };
     let [first, second] =

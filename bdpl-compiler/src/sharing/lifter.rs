@@ -1,5 +1,5 @@
 use bdpl_event::{Term, vocab};
-use bdpl_sparql::algebra::{children_mut, constant_in, parameter, replace_parts};
+use bdpl_sparql::algebra::{children_mut, constant_in, for_each_exists, parameter, replace_parts};
 use bdpl_sparql::{Constants, Dialect, Pattern};
 use foldhash::HashMap;
 use oxrdf::BlankNode;
@@ -32,8 +32,38 @@ impl Lifter {
             matches!(pattern, GraphPattern::Bgp { .. }) || Pattern::new(pattern, &[], dialect).is_compiled();
         if is_compiled {
             self.pattern(pattern, false);
+        } else {
+            self.relabel_all(pattern);
         }
         is_compiled
+    }
+
+    /// For a pattern that keeps its constants.
+    pub fn relabel_all(&mut self, pattern: &mut GraphPattern) {
+        match pattern {
+            GraphPattern::Bgp { patterns } => self.triples(patterns, false),
+            GraphPattern::Path { subject, object, .. } => self.relabel([subject, object]),
+            _ => {}
+        }
+        let (patterns, expressions) = children_mut(pattern);
+        patterns.into_iter().for_each(|inner| self.relabel_all(inner));
+        for expression in expressions {
+            for_each_exists(expression, &mut |exists| {
+                if let Expression::Exists(inner) = exists {
+                    self.relabel_all(inner);
+                }
+            });
+        }
+    }
+
+    fn relabel(&mut self, positions: [&mut TermPattern; 2]) {
+        for position in positions {
+            if let TermPattern::BlankNode(node) = position {
+                let next = self.labels.len();
+                *node =
+                    BlankNode::new_unchecked(format!("n{}", self.labels.entry(node.clone()).or_insert(next)));
+            }
+        }
     }
 
     /// In a UNION, the index must see which triples the branches have in common.
@@ -54,15 +84,7 @@ impl Lifter {
     /// Streams decide permissions and lanes, so they stay.
     fn triples(&mut self, triples: &mut [TriplePattern], lifts: bool) {
         for TriplePattern { subject, predicate, object } in triples {
-            for position in [subject, &mut *object] {
-                if let TermPattern::BlankNode(node) = position {
-                    let next = self.labels.len();
-                    *node = BlankNode::new_unchecked(format!(
-                        "n{}",
-                        self.labels.entry(node.clone()).or_insert(next)
-                    ));
-                }
-            }
+            self.relabel([subject, &mut *object]);
             let is_plain = matches!(predicate, NamedNodePattern::NamedNode(name) if name.as_str() != vocab::STREAM.text());
             if let Some(constant) =
                 constant_in(object).filter(|term| lifts && is_plain && term.text() != Form::EVENT_NODE)

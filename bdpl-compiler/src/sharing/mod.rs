@@ -65,6 +65,9 @@ fn lift(shape: &mut Shape, lifter: &mut Lifter) {
             lifter.condition(&mut filter.expression);
         }
     }
+    if let Some(historic) = &mut shape.historic {
+        lifter.relabel_all(&mut historic.pattern);
+    }
     if let Form::Construct { cases, .. } = &mut shape.output.form {
         cases.iter_mut().for_each(|case| lifter.template(&mut case.template));
     }

@@ -164,10 +164,13 @@ impl Equality {
     fn level(&self, constants: &[Term]) -> Option<Level> {
         let (predicate, mut sort, mut keys) = (self.predicate.join_hash(), None, SmallVec::<[u64; 2]>::new());
         for object in self.objects.iter().map(|object| resolved(object, constants)) {
-            let is_just_itself = !self.is_comparison
-                || object.kind() == Kind::Iri
-                || (object.kind() == Kind::String && Number::spelled(object.text()).is_none());
-            let own = match Number::of(object) {
+            let is_just_itself =
+                !self.is_comparison || matches!(object.kind(), Kind::Iri | Kind::String | Kind::LangString);
+            // A string that spells a number is equal to that, and to itself, which an event files under that number too.
+            let spelled = || {
+                Number::spelled(object.text()).filter(|_| self.is_comparison && object.kind() == Kind::String)
+            };
+            let own = match Number::of(object).or_else(spelled) {
                 // A float is equal to too many other numbers to be looked up.
                 Some(Number::Float(_)) => return None,
                 // It becomes a float when it is compared with one.
