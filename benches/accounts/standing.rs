@@ -128,8 +128,35 @@ pub fn print_million(count: usize) -> Outcomes<()> {
         );
         if size == count {
             println!("{count} queries take {} MB", resident_megabytes()? - before);
+            return print_million_filters(count);
         }
     }
+    Ok(())
+}
+
+/// The queries are still held, so it takes none of their memory.
+fn print_million_filters(count: usize) -> Outcomes<()> {
+    let (mut sieve, before, mut times) = (Sieve::default(), resident_megabytes()?, [Vec::new(), Vec::new()]);
+    let sizes = [SIZES[0].min(count), count];
+    for number in 0..count {
+        let text = format!("{PROLOGUE} {{ ?p {} }}", FAMILIES[0].1(number, 1_000_000));
+        let (filter, started) =
+            (bdpl_compiler::parse_filter("filter", &text, QueryLimits::default())?, Instant::now());
+        sieve.insert(number as u64, filter, Limits::default().steps);
+        let adding = started.elapsed();
+        let Some(size) = sizes.into_iter().find(|size| (number + 1..number + 500).contains(size)) else {
+            continue;
+        };
+        let started = Instant::now();
+        sieve.remove(number as u64);
+        times[0].push(adding.as_secs_f64() * 1e6);
+        times[1].push(started.elapsed().as_secs_f64() * 1e6);
+        if number + 1 == size {
+            let [adding, removing] = std::mem::take(&mut times).map(median);
+            println!("at {size} filters: {adding:.2} µs to add one, {removing:.2} µs to remove it");
+        }
+    }
+    println!("{count} filters take {} MB", resident_megabytes()?.saturating_sub(before));
     Ok(())
 }
 

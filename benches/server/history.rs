@@ -48,7 +48,7 @@ fn queries(count: u64, n: u64) -> [(&'static str, u64, String); 6] {
         ),
         (
             "by a range of time",
-            3,
+            5,
             format!(
                 "SELECT ?g ?amount {{ GRAPH ?g {{ ?e :endTime ?t ; bank:amount ?amount }} FILTER (?t >= {} && ?t < {}) }}",
                 time(number),
@@ -120,4 +120,26 @@ pub fn compare(count: u64) {
         });
         println!("{name:<24}{rows:>8}{own:>12.2}{other:>14.2}{:>8.2}", own / other);
     }
+    drop((server, peer));
+    look_up(&events);
+}
+
+/// Ingest with `seq_all` registered, without a historic part and with one that finds a stored event for each match.
+fn look_up(events: &[bytes::Bytes]) {
+    let plain = include_str!("../accounts/queries/seq_all.bdpl");
+    let lookup =
+        "sliding) GRAPH ?h { ?o :stream s:Openings\\#stream ; bank:opened ?account ; bank:branch ?branch }";
+    let [(without, matches), (with, answered)] =
+        [plain.to_owned(), plain.replace("sliding)", lookup)].map(|text| {
+            let server = Server::start("");
+            server.post("/events", "application/trig", openings()).expect(200);
+            server.put("/queries/seq_all", text).expect(201);
+            let rate = (events.len() * BATCH) as f64 / ingest(&server, events, 1).as_secs_f64();
+            (rate, server.settled()[0]["results"].clone())
+        });
+    assert_eq!(matches, answered);
+    println!(
+        "ingest with seq_all: {without:.0} a second; with a lookup for each match {with:.0}, {:.2} of that",
+        with / without
+    );
 }
