@@ -1,4 +1,4 @@
-//! What a graph must hold to matter to a lookup, so that a store which is far away need not send any other.
+//! What a graph must hold to matter to a lookup, so that a store need not read or send any other.
 
 use std::sync::Arc;
 
@@ -53,5 +53,21 @@ impl Want {
             tests: Vec::new(),
         };
         Self { shape: Arc::new(shape), values: vec![subject, None, object], operands: Vec::new() }
+    }
+
+    /// The terms that are known of each triple pattern that all of the `wants` have.
+    pub fn common(wants: &[Self]) -> Vec<[Option<Term>; 3]> {
+        let Some((first, others)) = wants.split_first() else { return Vec::new() };
+        let is_in_all = |terms: &_| others.iter().all(|other| other.triples().any(|own| own == *terms));
+        first.triples().filter(is_in_all).collect()
+    }
+
+    fn triples(&self) -> impl Iterator<Item = [Option<Term>; 3]> {
+        self.shape.triples.iter().map(|triple| {
+            triple.each_ref().map(|slot| match slot {
+                Slot::Term(term) => Some(term.clone()),
+                Slot::Variable(number) => self.values[*number].clone(),
+            })
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hash::BuildHasher;
 
 use bdpl_event::{Kind, Quad, Term, Triple};
-use bdpl_sparql::{Fault, Graphs, Held, IN_UNION, Lookup, Source, Stream, Times, union_stream};
+use bdpl_sparql::{Fault, Graphs, Held, IN_UNION, Lookup, Source, Stream, Times, Want, union_stream};
 use foldhash::HashSet;
 
 /// What one evaluation may see.
@@ -43,6 +43,15 @@ pub(crate) enum Within {
     Stream(Term),
 }
 
+/// What else is known of the quads that matter. A shelf need not use it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints<'a> {
+    /// Their objects lie between these.
+    pub times: Times,
+    /// Their event has a triple for each of these. It is worked out only if it is needed.
+    pub beside: Option<&'a dyn Fn() -> Vec<Terms>>,
+}
+
 /// Static graphs or events, as far as a [`Scope`]'s position and streams allow.
 pub(crate) trait Shelf {
     /// Just the quads with these terms in those graphs, each once, oldest first.
@@ -50,8 +59,8 @@ pub(crate) trait Shelf {
 
     fn estimate(&self, terms: &Terms, within: &Within) -> usize;
 
-    /// Like [`Shelf::find`], but it may leave out those whose objects are not between these times.
-    fn find_between(&self, terms: &Terms, within: Within, _times: Times) -> Stream<'_, Quad> {
+    /// Like [`Shelf::find`], but it may leave out those that do not matter.
+    fn find_hinted(&self, terms: &Terms, within: Within, _hints: Hints<'_>) -> Stream<'_, Quad> {
         self.find(terms, within)
     }
 
@@ -108,7 +117,7 @@ impl View<'_> {
     }
 
     /// A static graph and an event with one name are one graph.
-    fn in_named(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Quad> {
+    fn in_named(&self, terms: &Terms, within: Within, hints: Hints<'_>) -> Stream<'_, Quad> {
         let last_name: Cell<Option<(Term, bool)>> = Cell::new(None);
         let is_static_too = move |quad: &Quad| -> Result<bool, Fault> {
             let Some(name) = &quad.graph else { return Ok(false) };
@@ -121,7 +130,7 @@ impl View<'_> {
         let keeps_name =
             |quad: &Quad| quad.graph.as_ref().map_or(Ok(true), |name| Ok(!self.events.outranks(name)?));
         let statics = keep(self.statics.find(terms, within.clone()), keeps_name);
-        Box::new(statics.chain(keep(self.events.find_between(terms, within, times), move |quad| {
+        Box::new(statics.chain(keep(self.events.find_hinted(terms, within, hints), move |quad| {
             Ok(!is_static_too(quad)?)
         })))
     }
@@ -139,7 +148,7 @@ impl View<'_> {
     ) -> Stream<'a, Quad> {
         let events = within
             .iter()
-            .map(|within| self.events.find_between(terms, within.clone(), times))
+            .map(|within| self.events.find_hinted(terms, within.clone(), Hints { times, beside: None }))
             .collect::<Vec<_>>();
         let marked = |is_event: bool| move |quad: Result<Quad, Fault>| quad.map(|quad| (quad, is_event));
         let all = statics.map(marked(false)).chain(events.into_iter().flatten().map(marked(true)));
@@ -193,20 +202,32 @@ impl View<'_> {
 }
 
 impl Source for View<'_> {
-    fn candidates(&self, Lookup { terms, graphs, times }: &Lookup) -> Stream<'_, Quad> {
+    fn candidates(&self, lookup: &Lookup) -> Stream<'_, Quad> {
+        self.candidates_for(lookup, &Vec::new)
+    }
+
+    fn candidates_for(
+        &self,
+        Lookup { terms, graphs, times }: &Lookup,
+        wants: &dyn Fn() -> Vec<Want>,
+    ) -> Stream<'_, Quad> {
         let (found, graph) = match (graphs, &self.scope.from) {
             (Graphs::AllNamed, _) => {
-                return keep(self.in_named(terms, Within::Any, *times), |quad| {
-                    Ok(self.lists(quad.graph.as_ref()))
-                });
+                // An event need not have what a static graph with its name may have in its place.
+                let is_in_events = |terms: &Terms| self.statics.estimate(terms, &Within::Any) == 0;
+                let beside = || Want::common(&wants()).into_iter().filter(is_in_events).collect();
+                let found = self.in_named(terms, Within::Any, Hints { times: *times, beside: Some(&beside) });
+                return keep(found, |quad| Ok(self.lists(quad.graph.as_ref())));
             }
             (Graphs::Default, None) => {
                 let events = self.scope.has_events_by_default.then_some(Within::Any);
                 (self.union(terms, self.statics.find(terms, Within::Any), events, *times), None)
             }
             (Graphs::Default, Some(names)) => {
-                let found: Vec<_> =
-                    names.iter().map(|name| self.in_named(terms, Within::Name(name.clone()), None)).collect();
+                let found: Vec<_> = names
+                    .iter()
+                    .map(|name| self.in_named(terms, Within::Name(name.clone()), Hints::default()))
+                    .collect();
                 (self.union(terms, Box::new(found.into_iter().flatten()), None, None), None)
             }
             (Graphs::Named(name), _) => match union_stream(name) {
@@ -217,7 +238,7 @@ impl Source for View<'_> {
                     (self.union(terms, nothing(), Some(Within::Stream(stream)), *times), Some(name.clone()))
                 }
                 None if self.lists(Some(name)) => {
-                    return self.in_named(terms, Within::Name(name.clone()), None);
+                    return self.in_named(terms, Within::Name(name.clone()), Hints::default());
                 }
                 None => return nothing(),
             },

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bdpl_event::{Defaults, Draft, Event, Quad, Term, Time, Triple};
-use bdpl_sparql::{Pattern, Typing};
+use bdpl_sparql::{Graphs, Lookup, Pattern, Source, Typing, Want};
 use bdpl_storage::{
     GraphChange, Moment, Position, Proposal, Retention, Scan, Scope, Store, StoreError, StoreOptions,
 };
@@ -347,6 +347,53 @@ fn a_range_of_times_is_looked_up_and_misses_nothing() {
     let view = store.view(Scope { before: 2000, ..Scope::default() }, Moment::default());
     let terms = [None, Some(bdpl_event::vocab::END_TIME.clone()), None];
     let times = Some([Time(1 << 60), Time::FOREVER]);
-    let lookup = bdpl_sparql::Lookup { terms, graphs: bdpl_sparql::Graphs::AllNamed, times };
-    assert!(bdpl_sparql::Source::candidates(&view, &lookup).count() < 200);
+    let lookup = Lookup { terms, graphs: Graphs::AllNamed, times };
+    assert!(view.candidates(&lookup).count() < 200);
+}
+
+#[test]
+fn a_graph_is_found_by_all_its_terms_together_although_each_is_common() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path(), 1500).unwrap();
+    let make = |n: u64| {
+        let about =
+            quads(&format!("x:e{n} x:p x:p{} ; x:q x:q{} ; x:r [ x:s x:s{} ] .", n % 2, n % 7, n % 23));
+        event(&format!("x:e{n}"), "x:s", n, about.into_iter().map(|quad| quad.triple).collect())
+    };
+    (0..41).for_each(|batch| _ = publish(&store, (100 * batch + 1..=100 * (batch + 1)).map(make).collect()));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2 {
+        for _ in 0..40 {
+            let (like, before) = (random.u64(..1000), random.u64(1..4200));
+            let star = format!("?e x:p x:p{} ; x:q x:q{} ; x:r/x:s x:s{}", like % 2, like % 7, like % 23);
+            let alike = (1..before.min(4101)).filter(|n| n % 322 == like % 322);
+            let expected = support::sorted(
+                alike.map(|n| vec![format!("?e=<x:e{n}>"), format!("?g=<x:e{n}>")]).collect(),
+            );
+            for rest in ["", "OPTIONAL { ?e x:none ?none }"] {
+                assert_eq!(
+                    solve(&store, before, &format!("GRAPH ?g {{ {star} {rest} }}")),
+                    expected,
+                    "{star} before {before}"
+                );
+            }
+        }
+        store.close();
+        store = open(folder.path(), 1500).unwrap();
+    }
+
+    let of = |predicate, object| [None, Some(Term::iri(predicate)), Some(Term::iri(object))];
+    let view = store.view(Scope { before: u64::MAX, ..Scope::default() }, Moment::default());
+    let lookup = Lookup::new(of("x:q", "x:q0"), Graphs::AllNamed);
+    assert_eq!(
+        view.candidates_for(&lookup, &|| vec![Want::of_triple(&of("x:s", "x:s0"))]).count(),
+        4100 / 161
+    );
+    drop(view);
+
+    // A static graph with an event's name has the triple that the event lacks.
+    let added = quads("x:e7 { x:e7 x:p x:late }");
+    store.commit(Proposal::default().graphs(GraphChange { removed: Vec::new(), added })).unwrap();
+    let group = "GRAPH ?g { ?e x:q x:q0 OPTIONAL { ?e x:none ?none } ?e x:p x:late }";
+    assert_eq!(solve(&store, u64::MAX, group), [["?e=<x:e7>", "?g=<x:e7>"]]);
 }

@@ -158,9 +158,9 @@ impl Source for Federated<'_> {
 
     fn candidates_for(&self, lookup: &Lookup, wants: &dyn Fn() -> Vec<Want>) -> Stream<'_, Quad> {
         if !self.is_spread {
-            return self.view.candidates(lookup);
+            return self.view.candidates_for(lookup, wants);
         }
-        self.checked(self.require(lookup, wants), || self.view.candidates(lookup))
+        self.checked(self.require(lookup, wants), || self.view.candidates_for(lookup, wants))
     }
 
     /// It does not depend on what has been fetched, so that all rounds order their joins alike.

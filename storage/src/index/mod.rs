@@ -4,6 +4,7 @@
 //! in small pages. Only a filter stays in memory, so that a rare term costs a look at few pages, however long the log.
 
 mod ids;
+mod lists;
 mod open;
 mod sealed;
 mod times;
@@ -11,6 +12,7 @@ mod times;
 use bdpl_event::{Term, Time};
 use foldhash::HashMap;
 pub(crate) use ids::{IdLine, IdLines, encode_lines, joined, lines_on};
+pub(crate) use lists::LongLists;
 pub(crate) use open::OpenSegment;
 pub(crate) use sealed::SealedSegment;
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,18 @@ pub(crate) mod key {
     pub fn of_stream(stream: &Term) -> u64 {
         xxh3_64_with_seed(stream.text().as_bytes(), 1)
     }
+}
+
+/// Those in the range, of ascending postings that are counted from `first`.
+fn within(
+    postings: &[u32],
+    first: Position,
+    range: std::ops::Range<Position>,
+) -> impl ExactSizeIterator<Item = Position> {
+    let position = move |posting: &u32| first + Position::from(*posting);
+    let [from, to] =
+        [range.start, range.end].map(|bound| postings.partition_point(|posting| position(posting) < bound));
+    postings[from..to.max(from)].iter().map(position)
 }
 
 /// What a segment has of one stream.

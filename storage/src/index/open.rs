@@ -3,7 +3,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::ids::OpenIds;
-use super::{Extent, Extents, IdLine, Mentions, key};
+use super::{Extent, Extents, IdLine, Mentions, key, within};
 use crate::proposal::Identity;
 use crate::{Content, Entry, Position};
 
@@ -81,9 +81,6 @@ impl OpenSegment {
         key: u64,
         range: std::ops::Range<Position>,
     ) -> impl ExactSizeIterator<Item = Position> {
-        let postings = self.postings.get(&key).map_or(&[][..], |postings| postings);
-        let [from, to] = [range.start, range.end]
-            .map(|bound| postings.partition_point(|posting| self.first + Position::from(*posting) < bound));
-        postings[from..to.max(from)].iter().map(|posting| self.first + Position::from(*posting))
+        within(self.postings.get(&key).map_or(&[][..], |postings| postings), self.first, range)
     }
 }

@@ -1,7 +1,11 @@
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use fjall::Slice;
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, Extents, OpenSegment};
+use super::{Extent, Extents, LongLists, OpenSegment, within};
 use crate::Position;
 use crate::disk::{Disk, Table, Writes};
 use crate::entry::encode;
@@ -15,6 +19,8 @@ pub(crate) struct SealedSegment {
     pub extents: Extents,
     /// Whether it has the keys of spans of time, which an index need not.
     pub has_times: bool,
+    /// No other has it, not even the same segment with other postings.
+    serial: u64,
     pages: u64,
     /// What the keys of its pages begin with. An index that is built anew takes the other, so that readers are not disturbed.
     side: u8,
@@ -58,6 +64,7 @@ impl SealedSegment {
             end,
             extents,
             has_times: true,
+            serial: next_serial(),
             pages: 0,
             side: SIDES[0],
             filter: Vec::new(),
@@ -96,6 +103,7 @@ impl SealedSegment {
             end,
             extents: open.extents.clone(),
             has_times: true,
+            serial: next_serial(),
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             side,
             filter: vec![0; keys.len() / KEYS_PER_WORD + 1],
@@ -159,6 +167,7 @@ impl SealedSegment {
                 end,
                 extents: extents.into_iter().collect(),
                 has_times,
+                serial: next_serial(),
                 pages,
                 side,
                 filter,
@@ -192,16 +201,23 @@ impl SealedSegment {
         self.filter[word] & bits == bits
     }
 
-    /// How many positions have the key and, unless they are more than `most`, which.
-    pub fn look_up(&self, disk: &Disk, key: u64, most: usize) -> Result<(usize, Vec<Position>)> {
+    /// How many of these positions have the key and, unless they are more than `most`, which.
+    pub fn look_up(
+        &self,
+        (disk, lists): (&Disk, &LongLists),
+        key: u64,
+        range: Range<Position>,
+        most: usize,
+    ) -> Result<(usize, Vec<Position>)> {
         if let Some(open) = &self.unwritten {
-            let positions = open.positions(key, self.first..self.end);
-            return Ok((
-                positions.len(),
-                if positions.len() > most { Vec::new() } else { positions.collect() },
-            ));
+            return Ok(counted(open.positions(key, range), most));
+        }
+        let in_range = |postings: &[u32]| counted(within(postings, self.first, range.clone()), most);
+        if let Some(postings) = lists.get(self.serial, key) {
+            return Ok(in_range(&postings));
         }
         let page = disk.get(Table::Segments, &self.stored_key(false, self.page_of(key)))?;
+        let is_whole = range.start <= self.first && range.end >= self.end;
         let mut rest = page.as_deref().unwrap_or_default();
         while !rest.is_empty() {
             let line: Line<'_>;
@@ -209,27 +225,18 @@ impl SealedSegment {
             match line.key.cmp(&key.to_be_bytes()) {
                 std::cmp::Ordering::Less => {}
                 std::cmp::Ordering::Greater => break,
-                _ if line.count > most => return Ok((line.count, Vec::new())),
-                _ if !line.gaps.is_empty() => return Ok((line.count, self.positions(line.gaps)?)),
+                _ if is_whole && line.count > most => return Ok((line.count, Vec::new())),
+                _ if !line.gaps.is_empty() => return Ok(in_range(&postings_of(line.gaps)?)),
                 _ => {
                     let lacking = || StoreError::Io("the index of a segment is being deleted".to_owned());
                     let gaps = disk.get(Table::Segments, &self.stored_key(true, key))?.ok_or_else(lacking)?;
-                    return Ok((line.count, self.positions(&gaps)?));
+                    let postings: Arc<[u32]> = postings_of(&gaps)?.into();
+                    lists.insert(self.serial, key, postings.clone());
+                    return Ok(in_range(&postings));
                 }
             }
         }
         Ok((0, Vec::new()))
-    }
-
-    fn positions(&self, mut gaps: &[u8]) -> Result<Vec<Position>> {
-        let (mut positions, mut last) = (Vec::with_capacity(gaps.len()), self.first);
-        while !gaps.is_empty() {
-            let gap: u32;
-            (gap, gaps) = postcard::take_from_bytes(gaps)?;
-            last += Position::from(gap);
-            positions.push(last);
-        }
-        Ok(positions)
     }
 
     fn page_of(&self, key: u64) -> u64 {
@@ -250,6 +257,26 @@ impl SealedSegment {
     fn stored_key(&self, is_long_list: bool, number: u64) -> Slice {
         [&self.prefix(self.side)[..], &[is_long_list.into()], &number.to_be_bytes()].concat().into()
     }
+}
+
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn postings_of(mut gaps: &[u8]) -> Result<Vec<u32>> {
+    let (mut postings, mut last) = (Vec::with_capacity(gaps.len()), 0_u32);
+    while !gaps.is_empty() {
+        let gap: u32;
+        (gap, gaps) = postcard::take_from_bytes(gaps)?;
+        last = last.saturating_add(gap);
+        postings.push(last);
+    }
+    Ok(postings)
+}
+
+fn counted(positions: impl ExactSizeIterator<Item = Position>, most: usize) -> (usize, Vec<Position>) {
+    (positions.len(), if positions.len() > most { Vec::new() } else { positions.collect() })
 }
 
 /// Maps keys to `0..count`, keeping their order.

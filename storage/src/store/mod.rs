@@ -4,6 +4,7 @@ mod archive;
 mod backup;
 mod history;
 mod ids;
+mod postings;
 mod reading;
 mod retention;
 mod sealing;
@@ -28,6 +29,7 @@ use writer::Job;
 
 use crate::disk::{Disk, write_whole};
 use crate::error::{Result, StoreError};
+use crate::index::LongLists;
 use crate::lock::{Reading, Shared, lock};
 use crate::{Log, Position, Proposal, Receipt, Vocabulary};
 
@@ -59,6 +61,7 @@ impl Default for StoreOptions {
 /// Any number of threads may read it. One of its own writes, and syncs all that waits for it at once.
 pub struct Store {
     disk: Arc<Disk>,
+    lists: LongLists,
     log: Arc<dyn Log>,
     options: StoreOptions,
     identity: String,
@@ -102,6 +105,7 @@ impl Store {
             identity: disk.identity()?,
             archive: OnceLock::new(),
             disk,
+            lists: LongLists::new(),
             options,
             end: state.end.into(),
             state: Shared::new(state),

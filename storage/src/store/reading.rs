@@ -88,7 +88,7 @@ impl Store {
     pub fn scan(&self, Scan { stream, positions, times }: Scan) -> impl Iterator<Item = Result<Stored>> {
         let positions = positions.start.max(self.stream(&stream).floor())..positions.end;
         let key = key::of_stream(&stream);
-        let positions = Postings { times: Some(times.clone()), ..self.postings(key, positions) };
+        let positions = self.postings(key, positions).around(times.clone());
         let is_wanted = move |stored: &Stored| {
             *stored.logged.event.stream() == stream && times.contains(&stored.logged.event.time())
         };
@@ -155,9 +155,7 @@ impl Store {
             .collect();
         drop(state);
         for segment in segments {
-            let (all, positions) =
-                segment.look_up(&self.disk, key, if segment.first < from { usize::MAX } else { 0 })?;
-            count += all - positions.partition_point(|position| *position < from);
+            count += self.look_up(&segment, key, from..Position::MAX, 0)?.0;
         }
         Ok(count as u64)
     }
@@ -202,11 +200,6 @@ impl Store {
             - 1
     }
 
-    pub(super) fn postings(&self, key: u64, positions: Range<Position>) -> Postings<'_> {
-        let positions = positions.start..positions.end.min(self.end() + 1);
-        Postings { store: self, key, positions, times: None, ready: Vec::new().into_iter() }
-    }
-
     /// It passes over the events that another store keeps.
     pub(super) fn reader(&self) -> Reader<'_> {
         self.far_reader(|_| false)
@@ -220,65 +213,6 @@ impl Store {
             fetches: Box::new(fetches),
             ahead: HashMap::default(),
         }
-    }
-}
-
-/// The positions that have a key, ascending. It holds no lock between its steps.
-pub(super) struct Postings<'a> {
-    store: &'a Store,
-    key: u64,
-    /// Those that have not been looked at.
-    positions: Range<Position>,
-    /// For a stream's key: segments that have none of its events at these times are passed over.
-    times: Option<Range<Time>>,
-    ready: std::vec::IntoIter<Position>,
-}
-
-impl Postings<'_> {
-    fn fill(&mut self) -> Result<()> {
-        const MOST_FROM_OPEN: usize = 1024;
-        let (state, positions, key) = (self.store.state(), self.positions.clone(), self.key);
-        let is_in_time = |extents: &Extents| {
-            self.times
-                .as_ref()
-                .is_none_or(|times| extents.get(&key).is_some_and(|extent| extent.overlaps(times)))
-        };
-        let later = &state.sealed[state.sealed.partition_point(|segment| segment.end <= positions.start)..];
-        let mut within = later.iter().take_while(|segment| segment.first < positions.end);
-        let found = match within
-            .find(|segment| segment.may_have(key) && is_in_time(&segment.extents))
-            .cloned()
-        {
-            Some(segment) => {
-                drop(state);
-                self.positions.start = segment.end;
-                let (_, mut found) = segment.look_up(&self.store.disk, key, usize::MAX)?;
-                found.retain(|position| positions.contains(position));
-                found
-            }
-            None => {
-                let most = if is_in_time(&state.open.extents) { MOST_FROM_OPEN } else { 0 };
-                let found: Vec<Position> = state.open.positions(key, positions.clone()).take(most).collect();
-                self.positions.start = found.get(MOST_FROM_OPEN - 1).map_or(positions.end, |last| last + 1);
-                found
-            }
-        };
-        self.ready = found.into_iter();
-        Ok(())
-    }
-}
-
-impl Iterator for Postings<'_> {
-    type Item = Result<Position>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.len() == 0 && !self.positions.is_empty() {
-            if let Err(error) = self.fill() {
-                self.positions = 0..0;
-                return Some(Err(error));
-            }
-        }
-        self.ready.next().map(Ok)
     }
 }
 

@@ -1,21 +1,23 @@
 //! The stored events, for SPARQL to read.
 
+mod counts;
+
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use bdpl_event::{Event, Quad, Term, Time};
+use bdpl_event::{Event, Quad, Term, Time, Triple};
 use bdpl_sparql::{Cancellation, Fault, Stream, Times};
+use counts::{Between, Count};
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::Store;
 use super::reading::Reader;
 use crate::error::Result;
-use crate::index::{key, keys_between};
+use crate::index::key;
 use crate::statics::{StaticShelf, Statics};
-use crate::view::{Shelf, Terms, Within, fits};
+use crate::view::{Hints, Shelf, Terms, Within, fits};
 use crate::{Fetched, Pending, Position, Recent, Scope, Sight, Stored, View};
 
 /// What decides a [`View`] of a store, beside its [`Scope`].
@@ -89,20 +91,7 @@ struct Known {
     between: HashMap<[Time; 2], Between>,
 }
 
-type Count = (usize, Option<Rc<[Position]>>);
-
-/// The keys of a range of times that some event has, and how many do.
-type Between = (Rc<[u64]>, usize);
-
-/// Reading this many events takes about as long as looking a range of times up.
-const WORTH_TIMES: usize = 200;
 const MOST_KNOWN_BYTES: usize = 1 << 20;
-const MOST_KNOWN_COUNTS: usize = 2048;
-/// Up to this many positions are kept with their count.
-const FEW: usize = 64;
-/// Counting stops here, and the rest is guessed from how much of the log it took.
-const MANY: usize = 5000;
-const MOST_MERGED_STREAMS: usize = 256;
 
 /// With its position after it, the name of an event for a reader who sees another graph with its id.
 const TWIN: &str = "urn:bdpl:twin:";
@@ -121,88 +110,10 @@ impl Store {
 }
 
 impl EventShelf<'_> {
-    fn count(&self, key: u64) -> Result<Count> {
-        if let Some(count) = self.known.borrow().counts.get(&key) {
-            return Ok(count.clone());
-        }
-        let (count, counts) = (self.count_anew(key)?, &mut self.known.borrow_mut().counts);
-        if counts.len() == MOST_KNOWN_COUNTS {
-            counts.retain(|_, count| count.1.is_none());
-        }
-        if counts.len() < MOST_KNOWN_COUNTS {
-            counts.insert(key, count.clone());
-        }
-        Ok(count)
-    }
-
-    /// It depends on nothing after the scope's position, so that a replay orders its joins alike.
-    fn count_anew(&self, key: u64) -> Result<Count> {
-        let (before, state) = (self.scope.before, self.store.state());
-        let in_open = state.open.positions(key, 0..before);
-        let (mut count, mut few): (usize, Vec<Position>) = (in_open.len(), in_open.take(FEW).collect());
-        let mut counted_from = state.open.first;
-        let earlier =
-            state.sealed.iter().rev().filter(|segment| segment.first < before && segment.may_have(key));
-        let segments: Vec<_> = earlier.cloned().collect();
-        drop(state);
-        let mut segments = segments.iter().peekable();
-        while let Some(segment) = segments.next_if(|_| count < MANY) {
-            let most = if segment.end > before { usize::MAX } else { FEW.saturating_sub(count) };
-            let (mut here, mut positions) = segment.look_up(&self.store.disk, key, most)?;
-            if segment.end > before {
-                positions.retain(|position| *position < before);
-                here = positions.len();
-            }
-            (count, counted_from) = (count + here, segment.first);
-            few.extend(positions.into_iter().take(FEW));
-        }
-        if count >= MANY {
-            count = (count as u128 * u128::from(before)
-                / u128::from(before.saturating_sub(counted_from).max(1))) as usize;
-        }
-        few.sort_unstable();
-        Ok((count, (count <= FEW).then(|| few.into())))
-    }
-
-    /// The key that the fewest events have, if the search has any.
-    fn rarest(&self, [subject, predicate, object]: &Terms, within: &Within) -> Result<Option<(u64, Count)>> {
-        let stream = match (within, self.scope.streams.as_deref()) {
-            (Within::Stream(stream), _) | (_, Some([stream])) => Some(key::of_stream(stream)),
-            _ => None,
-        };
-        let mut rarest: Option<(u64, Count)> = None;
-        for key in [subject, object, predicate].into_iter().flatten().map(key::of_term).chain(stream) {
-            let count = self.count(key)?;
-            if rarest.as_ref().is_none_or(|rarest| count.0 < rarest.1.0) {
-                rarest = Some((key, count));
-            }
-            if rarest.as_ref().is_some_and(|rarest| rarest.1.0 <= 1) {
-                break;
-            }
-        }
-        Ok(rarest)
-    }
-
-    /// `None` unless fewer events than `otherwise` lie between these times.
-    fn between(&self, times: Times, otherwise: usize) -> Result<Option<Between>> {
-        let is_indexed = || self.store.state().sealed.iter().all(|segment| segment.has_times);
-        let Some(times) = times.filter(|_| otherwise > WORTH_TIMES && is_indexed()) else { return Ok(None) };
-        if !self.known.borrow().between.contains_key(&times) {
-            let (mut keys, mut sum) = (Vec::new(), 0);
-            for key in keys_between(times) {
-                let (count, _) = self.count_anew(key)?;
-                keys.extend((count > 0).then_some(key));
-                sum += count;
-            }
-            self.known.borrow_mut().make_room(64 + 8 * keys.len()).between.insert(times, (keys.into(), sum));
-        }
-        Ok(self.known.borrow().between.get(&times).filter(|(_, count)| *count < otherwise).cloned())
-    }
-
     /// Every event that a search may want, and maybe others of those graphs.
-    fn events(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Event> {
+    fn events(&self, terms: &Terms, within: Within, hints: Hints<'_>) -> Stream<'_, Event> {
         let stored = self
-            .stored(terms, &within, times)
+            .stored(terms, &within, hints)
             .unwrap_or_else(|error| Box::new(std::iter::once(Err(error.into()))));
         let [foreign, recent] = [self.moment.fetched.map(|fetched| &fetched.foreign), self.moment.recent]
             .map(|events| {
@@ -219,19 +130,38 @@ impl EventShelf<'_> {
         }))
     }
 
-    fn stored(&self, terms: &Terms, within: &Within, times: Times) -> Result<Stream<'_, Event>> {
+    fn stored(&self, terms: &Terms, within: &Within, hints: Hints<'_>) -> Result<Stream<'_, Event>> {
         if self.scope.streams.as_ref().is_some_and(Vec::is_empty) {
             return Ok(crate::view::nothing());
         }
         if let Within::Name(id) = within {
             return Ok(Box::new(self.named(id)?.map(Ok).into_iter()));
         }
+        let is_common = |(_, count): &(_, Count)| count.0 > 1;
+        let beside = match hints.beside {
+            Some(beside) if self.rarest([terms], within)?.as_ref().is_none_or(is_common) => beside(),
+            _ => Vec::new(),
+        };
+        let found = self.indexed(terms, &beside, within, hints.times)?;
+        // What the index rules out depends on where segments end. This does not, so a replay takes as many steps.
+        let has_all =
+            move |event: &Event| beside.iter().all(|terms| with_terms(event, terms).next().is_some());
+        Ok(Box::new(found.filter_ok(has_all)))
+    }
+
+    fn indexed(
+        &self,
+        terms: &Terms,
+        beside: &[Terms],
+        within: &Within,
+        times: Times,
+    ) -> Result<Stream<'_, Event>> {
         let streams = self.scope.streams.iter().flatten();
         let here =
             streams.map(|stream| self.served_through(stream)).min().unwrap_or(0) + 1..self.scope.before;
         let fetched = self.moment.fetched.map(|fetched| fetched.positions(terms)).into_iter().flatten();
         let fetched = fetched.take_while(|position| *position < self.scope.before);
-        let rarest = self.rarest(terms, within)?;
+        let rarest = self.rarest([terms].into_iter().chain(beside), within)?;
         let otherwise = rarest.as_ref().map_or(usize::MAX, |(_, count)| count.0);
         let own: Box<dyn Iterator<Item = Result<Position>>> = match rarest {
             Some((_, (_, Some(few)))) => {
@@ -246,7 +176,7 @@ impl EventShelf<'_> {
             _ if self.in_streams()?.is_some_and(|count| count < otherwise) => Box::new(
                 self.with_any(self.scope.streams.iter().flatten().map(key::of_stream).collect(), here),
             ),
-            Some((key, _)) => Box::new(self.store.postings(key, here)),
+            Some((keys, _)) => Box::new(self.store.postings_of_all(keys, here)),
             None => Box::new(here.map(Ok)),
         };
         let mut reader = self.store.reader();
@@ -260,19 +190,6 @@ impl EventShelf<'_> {
     fn with_any(&self, keys: Vec<u64>, positions: Range<Position>) -> impl Iterator<Item = Result<Position>> {
         let lists = keys.into_iter().map(|key| self.store.postings(key, positions.clone()));
         lists.kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok()).dedup()
-    }
-
-    fn in_streams(&self) -> Result<Option<usize>> {
-        if let Some(known) = self.in_streams.get() {
-            return Ok(*known);
-        }
-        let streams =
-            self.scope.streams.as_ref().filter(|streams| (2..=MOST_MERGED_STREAMS).contains(&streams.len()));
-        let count = |streams: &Vec<Term>| {
-            streams.iter().map(|stream| Ok(self.count(key::of_stream(stream))?.0)).sum::<Result<usize>>()
-        };
-        let count = streams.map(count).transpose()?;
-        Ok(*self.in_streams.get_or_init(|| count))
     }
 
     fn named(&self, id: &Term) -> Result<Option<Event>> {
@@ -369,6 +286,10 @@ impl EventShelf<'_> {
     }
 }
 
+fn with_terms<'a>(event: &'a Event, terms: &'a Terms) -> impl Iterator<Item = &'a Triple> {
+    event.triples_near(terms[0].as_ref().or(terms[2].as_ref())).filter(|triple| fits(terms, triple))
+}
+
 /// Each position of two ascending lists once.
 fn merged(
     own: impl Iterator<Item = Result<Position>>,
@@ -401,21 +322,18 @@ impl Known {
 
 impl Shelf for EventShelf<'_> {
     fn find(&self, terms: &Terms, within: Within) -> Stream<'_, Quad> {
-        self.find_between(terms, within, None)
+        self.find_hinted(terms, within, Hints::default())
     }
 
-    fn find_between(&self, terms: &Terms, within: Within, times: Times) -> Stream<'_, Quad> {
+    fn find_hinted(&self, terms: &Terms, within: Within, hints: Hints<'_>) -> Stream<'_, Quad> {
         let wanted = terms.clone();
-        Box::new(self.events(terms, within, times).flat_map(move |event| match event {
-            Ok(event) => {
-                let triples = event
-                    .triples_near(wanted[0].as_ref().or(wanted[2].as_ref()))
-                    .filter(|triple| fits(&wanted, triple));
-                triples
+        Box::new(self.events(terms, within, hints).flat_map(move |event| {
+            match event {
+                Ok(event) => with_terms(&event, &wanted)
                     .map(|triple| Ok(Quad { triple: triple.clone(), graph: Some(event.id().clone()) }))
-                    .collect()
+                    .collect(),
+                Err(fault) => smallvec::SmallVec::<[_; 1]>::from_elem(Err(fault), 1),
             }
-            Err(fault) => smallvec::SmallVec::<[_; 1]>::from_elem(Err(fault), 1),
         }))
     }
 
@@ -425,7 +343,7 @@ impl Shelf for EventShelf<'_> {
             Within::Name(_) => 1,
             // A failure shows when the quads are read.
             _ => self
-                .rarest(terms, within)
+                .rarest([terms], within)
                 .ok()
                 .flatten()
                 .map_or(self.scope.before as usize, |(_, count)| count.0),
@@ -439,7 +357,9 @@ impl Shelf for EventShelf<'_> {
     }
 
     fn names(&self, within: Within) -> Stream<'_, Term> {
-        Box::new(self.events(&Terms::default(), within, None).map(|event| Ok(event?.id().clone())))
+        Box::new(
+            self.events(&Terms::default(), within, Hints::default()).map(|event| Ok(event?.id().clone())),
+        )
     }
 
     fn outranks(&self, name: &Term) -> Result<bool, Fault> {
