@@ -19,8 +19,9 @@ const QUERY: &str = include_str!("../accounts/queries/seq_oldest.bdpl");
 const USERS: usize = 1000;
 const RULES: usize = 10_000;
 const ROUNDS: usize = 15;
-/// The events of a round, how many are in one request, and the clients.
-const WORKLOADS: [(u64, usize, usize); 2] = [(50_000, 1000, 4), (10_000, 1, 8)];
+/// The events of a round, how many are in one request, and the clients. A round of large requests spans several
+/// segments, since sealing one runs on into the other server's turn and would decide a short round.
+const WORKLOADS: [(u64, usize, usize); 2] = [(300_000, 1000, 4), (10_000, 1, 8)];
 
 fn main() {
     let (open, guarded) = (Server::start("--no-auth"), Server::start("--limit user-rate=1000000"));
