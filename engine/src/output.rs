@@ -9,7 +9,7 @@ use crate::HistoricRequest;
 /// What [`crate::Engine::poll`] gives.
 #[derive(Debug)]
 pub enum Output {
-    /// A row of a SELECT, with a value or none for each of [`Plan::columns`].
+    /// A row of a SELECT, with a value or none for each of its columns.
     Row {
         query: Arc<Plan>,
         values: Vec<Option<Term>>,

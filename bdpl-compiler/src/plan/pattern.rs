@@ -8,7 +8,7 @@ use spargebra::algebra::{Expression, GraphPattern};
 
 use crate::{Streams, Window};
 
-/// An index into [`Plan::nodes`](crate::Plan::nodes).
+/// An index into the nodes of a [`Plan`](crate::Plan).
 pub type NodeId = usize;
 
 /// One rule: it makes matches of events, or of the matches of other rules.
