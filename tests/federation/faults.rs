@@ -230,6 +230,10 @@ fn a_dead_store_holds_up_neither_a_replacements_lane_nor_other_streams() {
     server.register("copy", crate::COPY).expect(201);
     server.publish(&customers(0..50));
     server.offloaded("Customers", 50);
+    // A segment counts as offloaded just before its copies go. They are gone once the next counts, and for good after a sync.
+    server.publish(&customers(50..100));
+    server.offloaded("Customers", 100);
+    server.publish(&customers(100..101));
     store.kill();
     server.crash_and_restart();
     server.register("pairs", &pairs(2)).expect(200);
