@@ -81,18 +81,15 @@ pub const LONGEST_KEY: usize = 4000;
 
 impl Question {
     /// `None` if no graph can have the shape.
-    pub fn new(Want { shape, values, operands }: Want, streams: Option<Vec<Term>>) -> Option<Self> {
-        let value = |slot: &Slot| match slot {
-            Slot::Term(term) => Some(term.clone()),
-            Slot::Variable(variable) => values[*variable].clone(),
-        };
+    pub fn new(want: Want, streams: Option<Vec<Term>>) -> Option<Self> {
         let mut named = Vec::new();
-        for [subject, predicate, object] in shape.triples.iter().map(|triple| triple.each_ref().map(value)) {
+        for [subject, predicate, object] in want.triples() {
             if [&subject, &predicate].into_iter().flatten().any(Term::is_literal) {
                 return None;
             }
             named.extend(object.filter(|_| predicate.as_ref() == Some(&vocab::STREAM)));
         }
+        let Want { shape, values, operands } = want;
         let form = Form {
             shape: shape.clone(),
             keyed: Vec::new(),

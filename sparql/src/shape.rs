@@ -55,14 +55,15 @@ impl Want {
         Self { shape: Arc::new(shape), values: vec![subject, None, object], operands: Vec::new() }
     }
 
-    /// The terms that are known of each triple pattern that all of the `wants` have.
+    /// The [triples](Self::triples) that all of the `wants` have.
     pub fn common(wants: &[Self]) -> Vec<[Option<Term>; 3]> {
         let Some((first, others)) = wants.split_first() else { return Vec::new() };
         let is_in_all = |terms: &_| others.iter().all(|other| other.triples().any(|own| own == *terms));
         first.triples().filter(is_in_all).collect()
     }
 
-    fn triples(&self) -> impl Iterator<Item = [Option<Term>; 3]> {
+    /// The terms that are known of each triple pattern.
+    pub fn triples(&self) -> impl Iterator<Item = [Option<Term>; 3]> {
         self.shape.triples.iter().map(|triple| {
             triple.each_ref().map(|slot| match slot {
                 Slot::Term(term) => Some(term.clone()),

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::Store;
+use super::postings::Keys;
 use super::reading::Reader;
 use crate::error::Result;
 use crate::index::key;
@@ -137,12 +138,15 @@ impl EventShelf<'_> {
         if let Within::Name(id) = within {
             return Ok(Box::new(self.named(id)?.map(Ok).into_iter()));
         }
-        let is_common = |(_, count): &(_, Count)| count.0 > 1;
+        let mut rarest = self.rarest([terms], within)?;
         let beside = match hints.beside {
-            Some(beside) if self.rarest([terms], within)?.as_ref().is_none_or(is_common) => beside(),
+            Some(beside) if rarest.as_ref().is_none_or(|(_, count)| count.0 > 1) => beside(),
             _ => Vec::new(),
         };
-        let found = self.indexed(terms, &beside, within, hints.times)?;
+        if !beside.is_empty() {
+            rarest = self.rarest([terms].into_iter().chain(&beside), within)?;
+        }
+        let found = self.indexed(terms, rarest, hints.times)?;
         // What the index rules out depends on where segments end. This does not, so a replay takes as many steps.
         let has_all =
             move |event: &Event| beside.iter().all(|terms| with_terms(event, terms).next().is_some());
@@ -152,8 +156,7 @@ impl EventShelf<'_> {
     fn indexed(
         &self,
         terms: &Terms,
-        beside: &[Terms],
-        within: &Within,
+        rarest: Option<(Keys, Count)>,
         times: Times,
     ) -> Result<Stream<'_, Event>> {
         let streams = self.scope.streams.iter().flatten();
@@ -161,7 +164,6 @@ impl EventShelf<'_> {
             streams.map(|stream| self.served_through(stream)).min().unwrap_or(0) + 1..self.scope.before;
         let fetched = self.moment.fetched.map(|fetched| fetched.positions(terms)).into_iter().flatten();
         let fetched = fetched.take_while(|position| *position < self.scope.before);
-        let rarest = self.rarest([terms].into_iter().chain(beside), within)?;
         let otherwise = rarest.as_ref().map_or(usize::MAX, |(_, count)| count.0);
         let own: Box<dyn Iterator<Item = Result<Position>>> = match rarest {
             Some((_, (_, Some(few)))) => {
