@@ -33,6 +33,9 @@
 //! assert_eq!(values[0].as_ref().map(|number| number.text()), Some("2"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! With `default-features = false` there is no server, no async runtime and no store on disk. The feature `service` adds
+//! SERVICE, which takes an HTTP client.
 
 #![warn(missing_docs)]
 
@@ -40,6 +43,7 @@ mod runner;
 
 use std::sync::Arc;
 
+#[cfg(feature = "service")]
 pub use bdpl_bus::Destination;
 pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
 pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};

@@ -1,18 +1,16 @@
+mod services;
 mod team;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Observer, Output, Statics};
-use bdpl_federation::Services;
-use bdpl_sparql::{Fault, StaticData};
+use bdpl_sparql::StaticData;
 use bdpl_storage::{History, Scope};
+use services::Services;
 pub use team::Team;
 
-use crate::{
-    Destination, DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time,
-};
+use crate::{DuplicateQuery, Event, Limits, Notice, Quad, Query, SnapshotError, Stats, Term, Time};
 
 /// Runs queries over events, with static data and a history in memory.
 ///
@@ -90,7 +88,7 @@ impl Runner {
             queries,
             limits,
             history: History::new(),
-            services: Services::new(Vec::new()),
+            services: Services::default(),
             recorded,
         };
         runner.tell_engine_of_history();
@@ -116,8 +114,9 @@ impl Runner {
     }
 
     /// Lets SERVICE reach these hosts, in place of none. An endpoint that fails four times in a row suspends its query.
-    pub fn allow_outbound(&mut self, hosts: impl IntoIterator<Item = Destination>) {
-        self.services = Services::new(hosts.into_iter().collect());
+    #[cfg(feature = "service")]
+    pub fn allow_outbound(&mut self, hosts: impl IntoIterator<Item = crate::Destination>) {
+        self.services = Services::reaching(hosts.into_iter().collect());
     }
 
     /// Takes the next event. The work is done as the outcomes are taken; any that are left come with the next call.
@@ -195,15 +194,7 @@ impl Runner {
     }
 
     fn answer(&self, request: &HistoricRequest) -> HistoricAnswer {
-        let (view, mut pauses) = (self.history.view(scope_of(request)), [100, 400, 1500].into_iter());
-        loop {
-            match self.services.solve(&view, |source| request.evaluate(source)).flatten() {
-                Err(Fault::Remote(_)) if let Some(pause) = pauses.next() => {
-                    std::thread::sleep(Duration::from_millis(pause))
-                }
-                outcome => return outcome.unwrap_or_else(|fault| request.give_up(fault)),
-            }
-        }
+        self.services.answer(request, &self.history.view(scope_of(request)))
     }
 
     fn next_outcome(&mut self) -> Option<Outcome> {

@@ -54,6 +54,17 @@ impl Plan {
     }
 
     fn explain_rule(&self, id: NodeId, f: &mut Formatter<'_>) -> fmt::Result {
+        let (head, notes) = self.spell_rule(id);
+        writeln!(f, "  {:<4}{}", rule(id), printable(&head))?;
+        notes.iter().try_for_each(|note| writeln!(f, "        {}", printable(note)))
+    }
+
+    /// One rule as the explanation has it: its first line, and the notes below that.
+    pub fn rule_in_words(&self, id: NodeId) -> (String, Vec<String>) {
+        self.written().spell_rule(id)
+    }
+
+    fn spell_rule(&self, id: NodeId) -> (String, Vec<String>) {
         let node = &self.nodes[id];
         let nots: String =
             node.operator.forbidden().iter().map(|not| format!(" SEQ NOT {}", rule(not.node))).collect();
@@ -136,8 +147,7 @@ impl Plan {
                 on(shared(id, not.node))
             ));
         }
-        writeln!(f, "  {:<4}{}", rule(id), printable(&head))?;
-        notes.iter().try_for_each(|note| writeln!(f, "        {}", printable(note)))
+        (head, notes)
     }
 }
 

@@ -3,6 +3,7 @@ use std::time::Duration;
 use bdpl_event::{EventFormat, Span, vocab};
 use bdpl_storage::{Position, Stored};
 use bdpl_tables::{OutputFormat, Writer};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,25 +12,34 @@ use crate::error::{BusError, Result};
 use crate::wsn::{Role, Terms};
 
 /// A subscription, as its owner gives it and as it is stored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// A short name or an IRI.
+    #[schemars(length(min = 1), example = &"Alerts")]
     pub stream: String,
-    /// With none, it is a queue.
+    /// The URL of a webhook. With none, it is a queue.
     pub callback: Option<String>,
+    /// What could stand in an EVENT block.
     pub filter: Option<String>,
+    /// nquads, trig, jsonld, jsonl, json, csv or csv-exact.
     pub format: Option<String>,
-    /// Where to go on from. It is acted on, and not kept.
+    /// The position to go on after. It is acted on, and not kept.
     #[serde(default, skip_serializing)]
     pub after: Option<Position>,
     /// The most events in one POST.
+    #[schemars(range(min = 1, max = MOST_IN_BATCH))]
     pub batch: Option<usize>,
     /// How long a batch may wait to be filled: a duration, or seconds.
+    #[schemars(extend("type" = ["string", "number", "null"]))]
     pub delay: Option<Value>,
+    /// The key for signatures.
     pub secret: Option<String>,
     /// The platform sets this, and the next.
+    #[schemars(skip)]
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub wsn: Option<Terms>,
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use bdpl_event::Time;
 use bdpl_storage::{Position, Proposal};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -54,7 +55,7 @@ pub(crate) struct Life {
     pub is_ended: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     Active,

@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering;
 
 use bdpl_event::{Term, vocab};
 use bdpl_storage::StoreError;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::remote::Partition;
 use crate::{EMBEDDED, Federation, lock};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PartitionStatus {
     pub name: String,
     /// Without any parameters, which may hold a key.

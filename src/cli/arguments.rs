@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::client::ClientCommand;
 use super::config::ServeOptions;
+use super::demo::DemoOptions;
 use super::input::MappingOptions;
 use super::limits::{self, Limit};
 
@@ -15,6 +16,7 @@ use super::limits::{self, Limit};
     name = "bdpl",
     version,
     after_help = "Examples:\n  \
+    bdpl demo\n  \
     bdpl inspect readings.csv\n  \
     bdpl run query.bdpl --events readings.csv\n  \
     bdpl serve"
@@ -67,6 +69,15 @@ pub enum Command {
         bdpl serve\n  \
         bdpl serve --data-dir /var/lib/bdpl --config bdpl.toml")]
     Serve(Box<ServeOptions>),
+    /// Run a server on a temporary folder, with a made-up mobile network and queries on it, and open its console
+    #[command(after_help = "Examples:\n  \
+        bdpl demo\n  \
+        bdpl demo --rate 10000 --no-open")]
+    Demo(DemoOptions),
+    /// Print the OpenAPI description of the server's routes
+    #[command(after_help = "Examples:\n  \
+        bdpl openapi > openapi.json")]
+    Openapi,
     /// Print the script that completes these commands in a shell
     #[command(after_help = "Examples:\n  \
         source <(bdpl completions bash)\n  \

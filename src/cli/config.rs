@@ -169,6 +169,17 @@ fn hide_passwords(text: &[u8]) -> Vec<u8> {
 }
 
 impl ServeOptions {
+    /// For a server that is thrown away: it takes nothing from a file or the environment.
+    pub fn passing(data_dir: PathBuf, listen: String) -> Self {
+        Self {
+            data_dir: Some(data_dir),
+            listen: Some(listen),
+            restart_grace: Some(0.0),
+            log: Some("warn".to_owned()),
+            ..Self::default()
+        }
+    }
+
     /// Fills in what the file has and these lack.
     pub fn with_file(self) -> Result<(Self, Tables), Failure> {
         let Some(path) = &self.config else { return Ok((self, Tables::default())) };

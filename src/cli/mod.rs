@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod config;
+mod demo;
 mod failure;
 mod input;
 mod inspect;
@@ -32,6 +33,8 @@ fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
     let limits = limits::Settings::new(&changes);
     match command {
         Command::Serve(options) => serve::serve(*options, &changes),
+        Command::Demo(options) => demo::demo(options, &changes),
+        Command::Openapi => print([format!("{:#}", crate::http::description())]),
         Command::Client(command) => client::run(*command, &limits),
         Command::Run(options) => run::run(&options, &limits),
         Command::Inspect(options) => inspect::inspect(&options, &limits),

@@ -21,6 +21,16 @@ pub const DEFAULT_DATA_DIR: &str = "bdpl-data";
 const BLOCKING_THREADS: usize = 256;
 
 pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Failure> {
+    serve_with(options, limits, |_, _, _| Ok(()))
+}
+
+/// `beside` runs on a thread of its own once the server listens, and is given its URL. It must end when the server
+/// is stopping, and its failure stops the server.
+pub fn serve_with(
+    options: ServeOptions,
+    limits: &[(Limit, usize)],
+    beside: impl FnOnce(&Arc<Node>, &str, &CancellationToken) -> Result<(), Failure> + Send + 'static,
+) -> Result<(), Failure> {
     let (options, tables) = options.with_file()?;
     let limits = limits::Settings::new(&[&tables.limits, limits].concat());
     let text = options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
@@ -66,12 +76,12 @@ pub fn serve(options: ServeOptions, limits: &[(Limit, usize)]) -> Result<(), Fai
         runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build().map_err(Failure::input)?;
     let node = Node::open(settings, runtime.handle().clone()).map_err(Failure::Input)?;
     node.start_bridges();
-    let outcome = runtime.block_on(listen(node.clone(), address, tls));
+    let outcome = runtime.block_on(listen(node.clone(), address, tls, beside));
     node.stop();
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome.map_err(|cause| {
         Failure::Input(format!("cannot listen on {address}: {cause}: choose another address with --listen"))
-    })?;
+    })??;
     tracing::info!("stopped");
     Ok(())
 }
@@ -80,7 +90,8 @@ async fn listen(
     node: Arc<Node>,
     address: SocketAddr,
     tls: Option<tokio_rustls::TlsAcceptor>,
-) -> std::io::Result<()> {
+    beside: impl FnOnce(&Arc<Node>, &str, &CancellationToken) -> Result<(), Failure> + Send + 'static,
+) -> std::io::Result<Result<(), Failure>> {
     let (listener, stopping) = (bind(address)?, CancellationToken::new());
     let (signal, on_signal) = (signal()?, stopping.clone());
     tokio::spawn(async move {
@@ -97,13 +108,14 @@ async fn listen(
             "tokens and events cross the network in the clear: --tls-cert and --tls-key turn TLS on"
         );
     }
-    tracing::info!(
-        "listening on {}://{}",
-        if tls.is_some() { "https" } else { "http" },
-        listener.local_addr()?
-    );
+    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    tracing::info!("listening on {url}");
+    let (own_node, own_stopping) = (node.clone(), stopping.clone());
+    let beside = tokio::task::spawn_blocking(move || {
+        beside(&own_node, &url, &own_stopping).inspect_err(|_| own_stopping.cancel())
+    });
     http::serve(node, listener, tls, stopping).await;
-    Ok(())
+    Ok(beside.await?)
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {

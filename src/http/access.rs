@@ -159,8 +159,8 @@ impl Closing {
             );
         }
         // Users' text is never to be taken for a page.
-        response
-            .with(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-            .with(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; frame-ancestors 'none'")
+        let policy = HeaderValue::from_static("sandbox; default-src 'none'; frame-ancestors 'none'");
+        response.headers_mut().entry(header::CONTENT_SECURITY_POLICY).or_insert(policy);
+        response.with(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
     }
 }

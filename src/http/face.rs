@@ -35,9 +35,9 @@ impl Face {
         if matches!(self, Self::Rest) { path } else { path.strip_suffix('/').unwrap_or(path) }
     }
 
-    /// The WSDL needs no token, and a SOAP request may have its token inside.
-    pub fn is_open(&self, method: &str) -> bool {
-        matches!(self, Self::Soap { has_authorization, .. } if method == "GET" || !has_authorization)
+    /// A SOAP request may have it in its envelope.
+    pub fn may_hold_token(&self) -> bool {
+        matches!(self, Self::Soap { has_authorization: false, .. })
     }
 
     pub fn tell(&self, problem: &Problem) -> Response {

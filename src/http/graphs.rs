@@ -4,14 +4,53 @@ use bdpl::{DataFormat, InputFormat, Term};
 use oxrdf::NamedNode;
 use warp::http::StatusCode;
 
+use super::mapping;
 use super::request::{Request, bad_request};
 use super::response::{self, Reply, WithHeader};
+use super::route::{Content, Parameter, Route};
 use crate::platform::{Code, GraphName, Input, Loading, Problem};
 
-const TARGETING: [&str; 3] = ["graph", "default", "format"];
+pub(super) fn routes() -> Vec<Route> {
+    let naming = |route: Route| {
+        route.takes([
+            Parameter::text("graph", "The graph's IRI."),
+            Parameter::text("default", "With any value, in place of `graph`: the graph with no name."),
+            Parameter::format("In place of `Accept`: an RDF format such as turtle."),
+        ])
+    };
+    let loading = |route: Route| {
+        let warning = || [Parameter::text("Bdpl-Warning", "What was odd about the rows.")];
+        naming(route)
+            .takes(mapping::parameters())
+            .may_read(Content::GRAPH.into_iter().chain(Content::TABLES))
+            .gives(201, "The graph is new.", [])
+            .with_headers(warning())
+            .gives(204, "It is changed.", [])
+            .with_headers(warning())
+            .fails([Code::BadQuery, Code::Conflict])
+    };
+    vec![
+        naming(Route::new("GET /graphs", get, "getGraph", "Get a static graph or, with no name, list them"))
+            .gives(
+                200,
+                "The graph, or the names.",
+                Content::GRAPH.into_iter().chain([Content::json::<Vec<String>>()]),
+            )
+            .fails([Code::NotFound, Code::NotAcceptable, Code::OverLimit]),
+        loading(Route::new("PUT /graphs", put, "putGraph", "Replace a static graph")),
+        loading(Route::new(
+            "POST /graphs",
+            post,
+            "addToGraph",
+            "Add to a static graph or, with no name, add each quad to its own",
+        )),
+        naming(Route::new("DELETE /graphs", delete, "deleteGraph", "Delete a static graph"))
+            .gives(204, "It is gone.", [])
+            .fails([Code::NotFound]),
+    ]
+}
 
-pub(super) async fn get(request: Request) -> Reply {
-    request.allow_only(&TARGETING)?;
+async fn get(request: Request) -> Reply {
     let (offer, takes_gzip) = (request.offer(), request.takes_gzip());
     let Some(graph) = target(&request)? else {
         let names = request.run(|session, _| session.graph_names()).await?;
@@ -22,26 +61,24 @@ pub(super) async fn get(request: Request) -> Reply {
         .await
 }
 
-pub(super) async fn put(request: Request) -> Reply {
+async fn put(request: Request) -> Reply {
     let graph = one_target(&request)?;
     load(request, Loading::Replace(graph)).await
 }
 
-pub(super) async fn post(request: Request) -> Reply {
+async fn post(request: Request) -> Reply {
     let loading = target(&request)?.map_or(Loading::AddAll, Loading::Add);
     load(request, loading).await
 }
 
-pub(super) async fn delete(request: Request) -> Reply {
-    request.allow_only(&TARGETING)?;
+async fn delete(request: Request) -> Reply {
     let graph = one_target(&request)?;
     request.run(move |session, _| session.delete_graph(&graph)).await?;
     Ok(response::empty(StatusCode::NO_CONTENT))
 }
 
 async fn load(mut request: Request, loading: Loading) -> Reply {
-    let (mapping, format) =
-        (request.mapping(&TARGETING)?, InputFormat::from_media_type(&request.media_type()));
+    let (mapping, format) = (request.mapping()?, InputFormat::from_media_type(&request.media_type()));
     let other = DataFormat::from_media_type(&request.media_type()).filter(|_| format.is_none());
     if format.is_none() && other.is_none() && !request.has_no_media_type() {
         let detail = "expected the Content-Type of an RDF format, such as text/turtle, or of CSV or JSON";

@@ -22,7 +22,7 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 const EVENTS_AT_ONCE: usize = 200;
 
 pub(super) async fn follow(request: Request) -> Reply {
-    request.allow_only(&["after", "format", "filter"])?;
+    request.allow_only(["after", "format", "filter"])?;
     let usual = OutputFormat::Rdf(EventFormat::NQuads);
     let format = request.parameter("format").map_or(Ok(usual), |_| request.offer().event_format(usual))?;
     // A client that connects again sends the same URL, so the header wins.

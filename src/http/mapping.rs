@@ -1,35 +1,47 @@
 //! What a request says of how its rows are to be read.
 
+use std::sync::LazyLock;
+
 use bdpl::Mapping;
 use serde_json::{Map, Value, json};
 
 use super::request::{Request, bad_request};
+use super::route::Parameter;
 use crate::platform::Problem;
 
 /// As the command line names them.
-const PARAMETERS: [&str; 13] = [
-    "vocab",
-    "type",
-    "time-column",
-    "time-format",
-    "time-zone",
-    "map",
-    "separator",
-    "decimal",
-    "header-line",
-    "columns",
-    "rows",
-    "encoding",
-    "on-error",
-];
+pub(super) fn parameters() -> [Parameter; 13] {
+    [
+        Parameter::text("vocab", "For rows: what the IRI of each column begins with."),
+        Parameter::text("type", "For rows: their class, as a name in that vocabulary, an IRI or `{column}`."),
+        Parameter::texts("time-column", "For rows: the first of these that they have holds the time."),
+        Parameter::text("time-format", "For rows: a strftime pattern, or a unit such as `seconds`."),
+        Parameter::text("time-zone", "For rows: the zone of times that have none."),
+        Parameter::text("map", "For rows: a SPARQL CONSTRUCT that is run on each."),
+        Parameter::text("separator", "For CSV: what stands between cells."),
+        Parameter::choice(
+            "decimal",
+            "For CSV: what stands before a fraction.",
+            &["point", "comma", ".", ","],
+        ),
+        Parameter::whole("header-line", "For CSV: the line that names the columns.", 0),
+        Parameter::text("columns", "For CSV with no header: their names, with commas between them."),
+        Parameter::text("rows", "For JSON: the key of the array that holds them."),
+        Parameter::text("encoding", "Of the body, if it is not UTF-8."),
+        Parameter::choice(
+            "on-error",
+            "Whether a bad row or event refuses all, or is left out.",
+            &["stop", "skip"],
+        ),
+    ]
+}
 
 impl Request {
-    /// From its parameters and its charset. The route takes the `others` too.
-    pub fn mapping(&mut self, others: &[&str]) -> Result<Mapping, Problem> {
-        self.parameters.iter_mut().for_each(|(name, _)| *name = name.replace('_', "-"));
-        self.allow_only(&[others, &PARAMETERS].concat())?;
+    /// From its parameters and its charset.
+    pub fn mapping(&self) -> Result<Mapping, Problem> {
+        static NAMES: LazyLock<[&str; 13]> = LazyLock::new(|| parameters().map(|parameter| parameter.name));
         let mut fields = Map::new();
-        for (name, text) in PARAMETERS.iter().filter_map(|name| Some((*name, self.parameter(name)?))) {
+        for (name, text) in NAMES.iter().filter_map(|name| Some((*name, self.parameter(name)?))) {
             let value = match name {
                 "time-column" => self.all(name).collect(),
                 "columns" => text.split(',').collect(),

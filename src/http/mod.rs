@@ -3,11 +3,13 @@
 mod access;
 mod body;
 mod connections;
+mod console;
 mod events;
 mod face;
 mod graphs;
 mod live;
 mod mapping;
+mod openapi;
 mod operations;
 mod partitions;
 mod permissions;
@@ -15,6 +17,7 @@ mod play;
 mod queries;
 mod request;
 mod response;
+mod route;
 mod routes;
 mod soap;
 mod sparql;
@@ -26,6 +29,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 pub use connections::{serve, tls_acceptor};
+pub use openapi::description;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 

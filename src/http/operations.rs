@@ -4,19 +4,60 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::PoisonError;
 
 use bytes::{Buf, Bytes};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::request::{Request, blocking};
 use super::response::{self, Reply};
-use crate::platform::Answer;
+use super::route::{Content, Parameter, Route};
+use crate::platform::{Answer, Code};
 
-pub(super) async fn health(request: Request) -> Reply {
-    request.session.health()?;
-    response::ok(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }))
+#[derive(Serialize, JsonSchema)]
+struct Health {
+    #[schemars(extend("const" = "ok"))]
+    status: &'static str,
+    version: &'static str,
 }
 
-pub(super) async fn metrics(request: Request) -> Reply {
+#[derive(Serialize, JsonSchema)]
+struct Restored {
+    /// The last in the log.
+    position: u64,
+}
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new("GET /health", health, "getHealth", "Tell whether the server can do all its work")
+            .open()
+            .lenient()
+            .gives(200, "It can.", [Content::json::<Health>()])
+            .fails([Code::DiskFull, Code::Damaged]),
+        Route::new("GET /metrics", metrics, "getMetrics", "Get the metrics").lenient().gives(
+            200,
+            "For Prometheus.",
+            [Content::text("text/plain")],
+        ),
+        Route::new("GET /backup", back_up, "backUp", "Take a backup").gives(
+            200,
+            "The whole server at one position.",
+            [Content::BYTES],
+        ),
+        Route::new("POST /restore", restore, "restore", "Restore a backup into a server that is still empty")
+            .takes([Parameter::text("check", "With any value: only ask whether one would be taken.")])
+            .may_read([Content::BYTES])
+            .gives(200, "It is restored.", [Content::json::<Restored>()])
+            .gives(204, "One would be taken.", [])
+            .fails([Code::Conflict]),
+    ]
+}
+
+async fn health(request: Request) -> Reply {
+    request.session.health()?;
+    response::ok(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+}
+
+async fn metrics(request: Request) -> Reply {
     let (server, takes_gzip) = (request.server.clone(), request.takes_gzip());
     let gather = request.run(move |session, _| {
         let (mut metrics, limits) = (session.metrics()?, session.settings().limits);
@@ -58,7 +99,7 @@ pub(super) async fn metrics(request: Request) -> Reply {
     gather.await
 }
 
-pub(super) async fn back_up(request: Request) -> Reply {
+async fn back_up(request: Request) -> Reply {
     request.session.check_backing_up()?;
     let ((sender, chunks), session) = (channel(2), request.session);
     tokio::task::spawn_blocking(move || {
@@ -72,8 +113,7 @@ pub(super) async fn back_up(request: Request) -> Reply {
     Ok(response::streamed("application/octet-stream", chunks))
 }
 
-pub(super) async fn restore(request: Request) -> Reply {
-    request.allow_only(&["check"])?;
+async fn restore(request: Request) -> Reply {
     request.session.check_restorable()?;
     if request.parameter("check").is_some() {
         return Ok(response::empty(warp::http::StatusCode::NO_CONTENT));
@@ -86,7 +126,7 @@ pub(super) async fn restore(request: Request) -> Reply {
             && sender.send(chunk).await.is_ok()
         {}
     };
-    response::ok(json!({ "position": tokio::join!(restore, feed).0? }))
+    response::ok(Restored { position: tokio::join!(restore, feed).0? })
 }
 
 struct Outgoing(Sender<io::Result<Vec<u8>>>);

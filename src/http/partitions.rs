@@ -1,21 +1,35 @@
 //! How the other stores stand.
 
-use serde_json::json;
+use bdpl_federation::PartitionStatus;
 
 use super::request::Request;
 use super::response::{self, Reply};
+use super::route::{Content, Route};
 use crate::platform::{Code, Problem};
 
-pub(super) async fn list(request: Request) -> Reply {
-    request.allow_only(&[])?;
-    response::ok(json!(request.run(|session, _| session.partitions()).await?))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new("GET /partitions", list, "listPartitions", "List the partitions").gives(
+            200,
+            "How each stands.",
+            [Content::json::<Vec<PartitionStatus>>()],
+        ),
+        Route::new("GET /partitions/{name}", show, "getPartition", "Show a partition").gives(
+            200,
+            "How it stands.",
+            [Content::json::<PartitionStatus>()],
+        ),
+    ]
 }
 
-pub(super) async fn show(request: Request) -> Reply {
-    request.allow_only(&[])?;
+async fn list(request: Request) -> Reply {
+    response::ok(request.run(|session, _| session.partitions()).await?)
+}
+
+async fn show(request: Request) -> Reply {
     let find = request.run(|session, name| {
         let found = session.partitions()?.into_iter().find(|partition| partition.name == name);
         found.ok_or_else(|| Problem::new(Code::NotFound, format!("there is no partition `{name}`")))
     });
-    response::ok(json!(find.await?))
+    response::ok(find.await?)
 }

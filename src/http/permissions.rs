@@ -1,31 +1,78 @@
 //! Granting and revoking.
 
 use bdpl::DataFormat;
+use schemars::json_schema;
 use serde_json::Value;
 use warp::http::StatusCode;
 
 use super::request::{Request, bad_json, bad_request};
 use super::response::{self, Reply};
-use crate::platform::{Code, Problem, RuleFields, Rules};
+use super::route::{Content, Parameter, Route, Shape, fields_of};
+use crate::platform::{Code, Problem, RuleFields, Rules, ShownRule};
 
-pub(super) async fn list(request: Request) -> Reply {
-    request.allow_only(&["agent", "stream", "graph", "format"])?;
+pub(super) fn routes() -> Vec<Route> {
+    let naming = || {
+        [
+            Parameter::text("agent", "A user's name, `group:NAME`, `class:NAME`, `everyone`, or an IRI."),
+            Parameter::text("stream", "A short name, or an IRI."),
+            Parameter::text("graph", "An IRI, or `default`."),
+        ]
+    };
+    let one_or_many: Shape = |generator| {
+        let rule = fields_of::<RuleFields>(generator, Value::Null, &["agent"]);
+        json_schema!({ "anyOf": [rule, { "type": "array", "items": rule, "minItems": 1 }] })
+    };
+    let rules = || [Content::shaped("application/json", one_or_many)].into_iter().chain(Content::GRAPH);
+    let shown = [Content::json::<Vec<ShownRule>>()];
+    vec![
+        Route::new(
+            "GET /permissions",
+            list,
+            "listPermissions",
+            "List the rules that name the caller, and all on what it controls",
+        )
+        .takes(
+            naming().into_iter().chain([Parameter::format("In place of `Accept`: json, or an RDF format.")]),
+        )
+        .gives(200, "The rules.", shown.into_iter().chain(Content::GRAPH))
+        .fails([Code::NotAcceptable, Code::OverLimit]),
+        Route::new("POST /permissions", grant, "grant", "Grant modes, all or none")
+            .reads(rules())
+            .gives(200, "Nothing is new.", shown)
+            .gives(201, "They are granted.", shown)
+            .fails([Code::NotFound, Code::Conflict]),
+        Route::new(
+            "DELETE /permissions",
+            revoke,
+            "revoke",
+            "Revoke the modes that the parameters or else the body name",
+        )
+        .takes(
+            naming()
+                .into_iter()
+                .chain([Parameter::text("modes", "With commas between them. All by default.")]),
+        )
+        .may_read(rules())
+        .gives(204, "They are revoked.", [])
+        .fails([Code::NotFound]),
+    ]
+}
+
+async fn list(request: Request) -> Reply {
     let (wanted, offer, takes_gzip) = (in_parameters(&request), request.offer(), request.takes_gzip());
     request
         .run(move |session, _| Ok(response::document(session.permissions(&wanted, &offer)?, takes_gzip, ())))
         .await
 }
 
-pub(super) async fn grant(mut request: Request) -> Reply {
-    request.allow_only(&[])?;
+async fn grant(mut request: Request) -> Reply {
     let rules = in_body(&mut request).await?;
     let (is_new, rules) = request.run(|session, _| session.grant(rules)).await?;
-    Ok(response::json(if is_new { StatusCode::CREATED } else { StatusCode::OK }, &rules.into()))
+    Ok(response::json(if is_new { StatusCode::CREATED } else { StatusCode::OK }, &rules))
 }
 
 /// Some clients cannot send a body with DELETE.
-pub(super) async fn revoke(mut request: Request) -> Reply {
-    request.allow_only(&["agent", "stream", "graph", "modes"])?;
+async fn revoke(mut request: Request) -> Reply {
     let rules = if request.parameters.is_empty() {
         in_body(&mut request).await?
     } else {

@@ -13,6 +13,8 @@ use super::Server;
 use super::body::{Body, Text};
 use crate::platform::{Code, Offer, Problem, Session};
 
+pub(super) const MOST_IN_PAGE: usize = 10_000;
+
 pub(super) struct Request {
     pub server: Arc<Server>,
     pub session: Session,
@@ -185,25 +187,30 @@ impl Request {
         self.parameter(name).map(parse).transpose()
     }
 
-    /// The number of events in a page.
-    pub fn limit(&self) -> Result<usize, Problem> {
-        const USUAL: usize = 1000;
-        const MOST: usize = 10_000;
-        match self.number("limit")? {
-            Some(0) => Err(bad_request("expected 1 or more as `limit`")),
-            limit => Ok(limit.unwrap_or(USUAL).min(MOST)),
+    /// A whole number from 1 up.
+    pub fn count(&self, name: &str) -> Result<Option<usize>, Problem> {
+        match self.number(name)? {
+            Some(0) => Err(bad_request(format!("expected 1 or more as `{name}`"))),
+            count => Ok(count),
         }
     }
 
+    /// The number of events in a page.
+    pub fn limit(&self) -> Result<usize, Problem> {
+        Ok(self.count("limit")?.unwrap_or(1000).min(MOST_IN_PAGE))
+    }
+
     /// A misspelt parameter would otherwise change the answer in silence.
-    pub fn allow_only(&self, names: &[&str]) -> Result<(), Problem> {
-        match self.parameters.iter().find(|(name, _)| !names.contains(&name.as_str())) {
-            Some((name, _)) => Err(bad_request(format!(
-                "there is no parameter `{name}` here: expected {}",
-                if names.is_empty() { "none".to_owned() } else { names.join(", ") }
-            ))),
-            None => Ok(()),
-        }
+    pub fn allow_only<'a>(&self, names: impl IntoIterator<Item = &'a str> + Clone) -> Result<(), Problem> {
+        let is_unknown = |name: &str| !names.clone().into_iter().any(|known| known == name);
+        let Some((name, _)) = self.parameters.iter().find(|(name, _)| is_unknown(name)) else {
+            return Ok(());
+        };
+        let known = Vec::from_iter(names).join(", ");
+        Err(bad_request(format!(
+            "there is no parameter `{name}` here: expected {}",
+            if known.is_empty() { "none" } else { &known }
+        )))
     }
 
     pub async fn text(&mut self) -> Result<Text, Problem> {

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 use warp::http::header::{self, IntoHeaderName};
@@ -32,21 +33,21 @@ pub(super) fn empty(status: StatusCode) -> Response {
     warp::Reply::into_response(status)
 }
 
-pub(super) fn json(status: StatusCode, value: &Value) -> Response {
-    let mut response =
-        Response::new(format!("{value:#}\n").into()).with(header::CONTENT_TYPE, "application/json");
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    let Answer { media_type, body } = Answer::json(value);
+    let mut response = Response::new(body.into()).with(header::CONTENT_TYPE, media_type);
     *response.status_mut() = status;
     response
 }
 
-pub(super) fn ok(value: impl Into<Value>) -> Reply {
-    Ok(json(StatusCode::OK, &value.into()))
+pub(super) fn ok(value: impl Serialize) -> Reply {
+    Ok(json(StatusCode::OK, &value))
 }
 
 /// For what a PUT or a POST made or changed, which lies in the `collection` under its `name`.
-pub(super) fn stored(collection: &str, name: &str, (is_new, value): (bool, Value)) -> Reply {
-    let name = percent_encoding::utf8_percent_encode(value[name].as_str().unwrap_or_default(), IN_PATH);
-    Ok(json(if is_new { StatusCode::CREATED } else { StatusCode::OK }, &value)
+pub(super) fn stored(collection: &str, name: &str, is_new: bool, value: &impl Serialize) -> Reply {
+    let name = percent_encoding::utf8_percent_encode(name, IN_PATH);
+    Ok(json(if is_new { StatusCode::CREATED } else { StatusCode::OK }, value)
         .with(header::LOCATION, format!("/{collection}/{name}")))
 }
 
@@ -62,6 +63,32 @@ pub(super) fn problem(problem: &Problem) -> Response {
     let mut body = json!({ "title": status.canonical_reason(), "status": status.as_u16(), "code": code.name(), "detail": detail });
     body.as_object_mut().iter_mut().for_each(|fields| fields.extend((**facts).clone()));
     with_advice(json(status, &body).with(header::CONTENT_TYPE, "application/problem+json"), problem)
+}
+
+/// Of what [`problem`] gives.
+pub(super) fn problem_schema() -> Value {
+    let [text, whole] =
+        ["string", "integer"].map(|sort| move |about: &str| json!({ "type": sort, "description": about }));
+    json!({
+        "type": "object",
+        "required": ["title", "status", "code", "detail"],
+        "properties": {
+            "title": text("The status in words."),
+            "status": whole("As in the response's first line."),
+            "code": { "type": "string", "description": "For programs. It never changes.", "enum": Vec::from_iter(Code::ALL.iter().map(|code| code.name())) },
+            "detail": text("For people."),
+            "line": whole("Of the fault in the body, from 1."),
+            "column": whole("In characters, from 1."),
+            "id": text("Of the event that conflicts."),
+            "position": whole("Of the event at which a filter failed."),
+            "earliest": whole("The first position that is kept."),
+            "mode": text("The one that is lacking."),
+            "resource": text("The stream or graph on which it is."),
+            "limit": text("The name of the server's limit."),
+            "quota": text("The name of the user's quota."),
+            "retry_after": whole("Seconds until the quota allows more."),
+        },
+    })
 }
 
 /// Adds the headers that tell a client how to get past a problem.

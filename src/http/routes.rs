@@ -1,10 +1,9 @@
 //! The table of routes, and the way from a request to its handler.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, LazyLock, PoisonError};
 use std::time::Instant;
 
 use bdpl_governance::without_tokens;
-use futures_util::future::BoxFuture;
 use warp::Filter;
 use warp::http::{HeaderMap, Method, header};
 use warp::path::FullPath;
@@ -13,120 +12,38 @@ use super::access::{self, Closing};
 use super::body::Body;
 use super::face::Face;
 use super::request::Request;
-use super::response::{Reply, Response, WithHeader};
+use super::response::{Response, WithHeader};
+use super::route::Route;
 use super::{
-    Server, events, graphs, operations, partitions, permissions, play, queries, soap, sparql, streams,
-    subscriptions, users,
+    Server, console, events, graphs, operations, partitions, permissions, play, queries, soap, sparql,
+    streams, subscriptions, users,
 };
 use crate::platform::{Code, Problem, Session};
 
-struct Route {
-    method: &'static str,
-    /// A part in braces stands for any one.
-    path: &'static str,
-    handle: fn(Request) -> BoxFuture<'static, Reply>,
+pub(super) struct Area {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub routes: Vec<Route>,
 }
 
-macro_rules! routes {
-    ($($method:ident $path:literal => $handler:path,)*) => {
-        &[$(Route { method: stringify!($method), path: $path, handle: |request| Box::pin($handler(request)) },)*]
-    };
-}
-
-const ROUTES: &[Route] = routes! {
-    POST "/streams/{stream}/events" => events::publish,
-    GET "/streams/{stream}/events" => events::read,
-    POST "/events" => events::publish,
-    GET "/streams" => streams::list,
-    GET "/streams/{stream}" => streams::show,
-    PUT "/streams/{stream}" => streams::describe,
-    DELETE "/streams/{stream}" => streams::delete,
-    GET "/partitions" => partitions::list,
-    GET "/partitions/{name}" => partitions::show,
-    GET "/queries" => queries::list,
-    POST "/queries" => queries::register,
-    GET "/queries/{id}" => queries::show,
-    PUT "/queries/{id}" => queries::register,
-    DELETE "/queries/{id}" => queries::remove,
-    POST "/try" => queries::try_out,
-    GET "/subscriptions" => subscriptions::list,
-    POST "/subscriptions" => subscriptions::put,
-    GET "/subscriptions/{id}" => subscriptions::show,
-    PUT "/subscriptions/{id}" => subscriptions::put,
-    DELETE "/subscriptions/{id}" => subscriptions::remove,
-    GET "/subscriptions/{id}/messages" => subscriptions::messages,
-    POST "/subscriptions/{id}/ack" => subscriptions::acknowledge,
-    GET "/sparql" => sparql::get,
-    POST "/sparql" => sparql::post,
-    GET "/graphs" => graphs::get,
-    PUT "/graphs" => graphs::put,
-    POST "/graphs" => graphs::post,
-    DELETE "/graphs" => graphs::delete,
-    GET "/me" => users::me,
-    GET "/users" => users::list,
-    POST "/users" => users::add,
-    GET "/users/{name}" => users::show,
-    PUT "/users/{name}" => users::put,
-    DELETE "/users/{name}" => users::remove,
-    GET "/users/{name}/tokens" => users::tokens,
-    POST "/users/{name}/tokens" => users::issue_token,
-    DELETE "/users/{name}/tokens" => users::revoke_tokens,
-    POST "/tokens/{id}/rotate" => users::rotate_token,
-    DELETE "/tokens/{id}" => users::revoke_token,
-    GET "/permissions" => permissions::list,
-    POST "/permissions" => permissions::grant,
-    DELETE "/permissions" => permissions::revoke,
-    GET "/wsn" => soap::describe,
-    POST "/wsn" => soap::answer,
-    POST "/wsn/subscriptions/{id}" => soap::answer,
-    POST "/wsn/pull-points/{id}" => soap::answer,
-    POST "/wsn/registrations/{id}" => soap::answer,
-    GET "/petals/services/NotificationConsumerPortService" => soap::describe,
-    POST "/petals/services/NotificationConsumerPortService" => soap::answer,
-    GET "/petals/services/NotificationProducerPortService" => soap::describe,
-    POST "/petals/services/NotificationProducerPortService" => soap::answer,
-    GET "/petals/services/SubscriptionManagerPortService" => soap::describe,
-    POST "/petals/services/SubscriptionManagerPortService" => soap::answer,
-    POST "/play/api/v1/platform/publish" => play::publish,
-    GET "/play/api/v1/platform/subscriptions" => play::subscriptions,
-    POST "/play/api/v1/platform/subscriptions" => play::subscribe,
-    GET "/play/api/v1/platform/subscriptions/{id}" => play::subscription,
-    DELETE "/play/api/v1/platform/subscriptions/{id}" => subscriptions::remove,
-    GET "/play/api/v1/platform/patterns" => play::patterns,
-    POST "/play/api/v1/platform/patterns" => play::register,
-    POST "/play/api/v1/platform/patterns/analyze" => play::analyze,
-    GET "/play/api/v1/platform/patterns/{id}" => play::pattern,
-    DELETE "/play/api/v1/platform/patterns/{id}" => queries::remove,
-    GET "/play/api/v1/platform/topics" => play::topics,
-    GET "/play/api/v1/platform/topics/{stream}" => play::topic,
-    GET "/play/api/v1/platform/streams" => play::streams,
-    GET "/play/api/v1/platform/streams/{stream}" => play::stream,
-    GET "/play/api/v1/platform/streams/{stream}/access/{mode}" => play::access,
-    GET "/backup" => operations::back_up,
-    POST "/restore" => operations::restore,
-    GET "/metrics" => operations::metrics,
-    GET "/health" => operations::health,
-};
-
-/// It needs no token.
-const OPEN: &str = "/health";
-
-impl Route {
-    /// The part of the path that the first braces stand for, or nothing if it has none.
-    fn fit<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let (mut parts, mut name) = (path.split('/'), "");
-        for wanted in self.path.split('/') {
-            match parts.next()? {
-                part if wanted.starts_with('{') && !part.is_empty() => {
-                    name = if name.is_empty() { part } else { name }
-                }
-                part if part == wanted => {}
-                _ => return None,
-            }
-        }
-        parts.next().is_none().then_some(name)
-    }
-}
+pub(super) static AREAS: LazyLock<Vec<Area>> = LazyLock::new(|| {
+    let area = |name, about, routes| Area { name, about, routes };
+    vec![
+        area("events", "Publishing and reading.", events::routes()),
+        area("streams", "The catalogue.", streams::routes()),
+        area("queries", "Standing BDPL queries.", queries::routes()),
+        area("subscriptions", "Webhooks and queues.", subscriptions::routes()),
+        area("sparql", "The SPARQL 1.1 Protocol, over history and static data.", sparql::routes()),
+        area("graphs", "The Graph Store Protocol, for static data.", graphs::routes()),
+        area("users", "Users and their tokens.", users::routes()),
+        area("permissions", "Web Access Control, for each stream and graph.", permissions::routes()),
+        area("partitions", "Other stores that keep streams.", partitions::routes()),
+        area("operations", "Health, metrics and backup.", operations::routes()),
+        area("ws-notification", "SOAP. The WSDL describes its messages.", soap::routes()),
+        area("play", "The REST interface of the PLAY platform.", play::routes()),
+        area("console", "The pages for a browser, and this description.", console::routes()),
+    ]
+});
 
 pub(super) fn filter(
     server: Arc<Server>,
@@ -150,7 +67,8 @@ async fn answer(
     let (began, face) = (Instant::now(), Face::of(path.as_str(), &headers));
     let path = face.plain_path(path.as_str());
     let wanted = if method == Method::HEAD { "GET" } else { method.as_str() };
-    let fitting = || ROUTES.iter().filter_map(|route| Some((route, route.fit(path)?)));
+    let fitting =
+        || AREAS.iter().flat_map(|area| &area.routes).filter_map(|route| Some((route, route.fit(path)?)));
     let found = fitting().find(|(route, _)| route.method == wanted);
     let allowed = || fitting().map(|(route, _)| route.method).collect::<Vec<_>>().join(", ");
 
@@ -168,20 +86,22 @@ async fn answer(
         }
         match access::sign_in(&server, &headers).await {
             Ok(known) => session = known,
-            Err(problem) if path == OPEN && problem.code != Code::Forbidden => {}
-            Err(problem) if face.is_open(wanted) && problem.code == Code::Unauthorized => {}
+            // A link on any other page may lead to the console, whose files hold no data.
+            Err(_) if found.is_some_and(|(route, _)| console::is_file(route)) => {}
+            Err(problem)
+                if found.is_some_and(|(route, _)| !route.needs_token) && problem.code != Code::Forbidden => {}
+            Err(problem) if face.may_hold_token() && problem.code == Code::Unauthorized => {}
             Err(problem) => return Err(problem),
         }
         match found {
             Some((route, name)) => {
-                (route.handle)(Request::new(
-                    server.clone(),
-                    session.clone(),
-                    (path, name, &query),
-                    headers,
-                    body,
-                )?)
-                .await
+                let mut request =
+                    Request::new(server.clone(), session.clone(), (path, name, &query), headers, body)?;
+                if !route.is_lenient {
+                    request.parameters.iter_mut().for_each(|(name, _)| *name = name.replace('_', "-"));
+                    request.allow_only(route.query_names())?;
+                }
+                (route.handle)(request).await
             }
             None if allowed().is_empty() => Err(Problem::new(
                 Code::NotFound,

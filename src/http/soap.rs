@@ -6,15 +6,54 @@ use warp::http::{StatusCode, header};
 
 use super::request::{Request, blocking};
 use super::response::{self, Reply, Response, WithHeader};
+use super::route::{Content, Route};
 use super::{access, routes};
 use crate::platform::{Answer, Call, Code, Problem, Rebuff, Session};
 
-pub(super) async fn describe(request: Request) -> Reply {
+/// Of SOAP 1.1 and 1.2.
+pub(super) const ENVELOPES: [Content; 2] = [Content::text("text/xml"), Content::text("application/soap+xml")];
+
+pub(super) fn routes() -> Vec<Route> {
+    let wsdl = |line, name: &str| {
+        Route::new(line, describe, &format!("describe{name}"), "Get the WSDL").open().lenient().gives(
+            200,
+            "WSDL 1.1.",
+            [Content::text("text/xml")],
+        )
+    };
+    let soap = |line, name: &str| {
+        Route::new(
+            line,
+            answer,
+            &format!("call{name}"),
+            "Send a SOAP request, which may have its token in a UsernameToken",
+        )
+        .lenient()
+        .reads(ENVELOPES)
+        .gives(200, "The reply.", ENVELOPES)
+        .gives(202, "A Notify is on disk.", [])
+    };
+    vec![
+        wsdl("GET /wsn", "Broker"),
+        soap("POST /wsn", "Broker"),
+        soap("POST /wsn/subscriptions/{id}", "Subscription"),
+        soap("POST /wsn/pull-points/{id}", "PullPoint"),
+        soap("POST /wsn/registrations/{id}", "Registration"),
+        wsdl("GET /petals/services/NotificationConsumerPortService", "PetalsConsumer"),
+        soap("POST /petals/services/NotificationConsumerPortService", "PetalsConsumer"),
+        wsdl("GET /petals/services/NotificationProducerPortService", "PetalsProducer"),
+        soap("POST /petals/services/NotificationProducerPortService", "PetalsProducer"),
+        wsdl("GET /petals/services/SubscriptionManagerPortService", "PetalsManager"),
+        soap("POST /petals/services/SubscriptionManagerPortService", "PetalsManager"),
+    ]
+}
+
+async fn describe(request: Request) -> Reply {
     let answer = Answer { media_type: "text/xml", body: wsn::wsdl(&request.base()).into() };
     Ok(response::document(answer, false, ()))
 }
 
-pub(super) async fn answer(mut request: Request) -> Reply {
+async fn answer(mut request: Request) -> Reply {
     (request.body.keeps_encoding, request.body.is_unsigned) = (true, request.session.enter().is_err());
     let text = request.text().await?;
     blocking(move || {

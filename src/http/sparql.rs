@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use bdpl_sparql::Cancellation;
 use oxrdf::NamedNode;
+use schemars::json_schema;
 use spargebra::algebra::QueryDataset;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use warp::http::StatusCode;
 
 use super::request::{Request, bad_request};
 use super::response::{self, Reply};
+use super::route::{Content, Parameter, Route, Shape};
 use crate::platform::{Answer, Code, Problem, Session, SparqlRequest};
 
 const DESCRIPTION: &str = "@prefix sd: <http://www.w3.org/ns/sparql-service-description#> .
@@ -23,7 +25,55 @@ const DESCRIPTION: &str = "@prefix sd: <http://www.w3.org/ns/sparql-service-desc
     formats:SPARQL_Results_TSV, formats:Turtle, formats:N-Triples, formats:JSON-LD, formats:RDF_XML .
 ";
 
-pub(super) async fn get(request: Request) -> Reply {
+pub(super) fn routes() -> Vec<Route> {
+    let asking = |route: Route| {
+        route
+            .lenient()
+            .takes([
+                Parameter::texts("default-graph-uri", "As FROM."),
+                Parameter::texts("named-graph-uri", "As FROM NAMED."),
+                Parameter::time("as-of", "Answer from what had arrived by then."),
+                Parameter::format(
+                    "Before `Accept`: json, xml, csv, tsv or jsonl, or an RDF format such as turtle.",
+                ),
+                Parameter::timeout(),
+            ])
+            .gives(200, "The whole answer.", Content::ROWS.into_iter().chain(Content::GRAPH))
+            .fails([
+                Code::BadQuery,
+                Code::OutboundNotAllowed,
+                Code::NotAcceptable,
+                Code::OverLimit,
+                Code::Busy,
+                Code::RemoteFailure,
+                Code::Timeout,
+            ])
+    };
+    let form: Shape = |_| json_schema!({ "type": "object", "properties": { "query": { "type": "string" }, "update": { "type": "string" } } });
+    vec![
+        asking(Route::new("GET /sparql", get, "getSparql", "Ask a SPARQL query"))
+            .takes([Parameter::text("query", "Without it, the answer describes the service.")]),
+        asking(Route::new(
+            "POST /sparql",
+            post,
+            "postSparql",
+            "Ask a SPARQL query, or update the static graphs",
+        ))
+        .takes([
+            Parameter::texts("using-graph-uri", "As USING."),
+            Parameter::texts("using-named-graph-uri", "As USING NAMED."),
+        ])
+        .reads([
+            Content::text("application/sparql-query").like("SELECT * { ?s ?p ?o } LIMIT 10"),
+            Content::text("application/sparql-update").like("INSERT DATA { <urn:x:s1> <urn:x:room> 12 }"),
+            Content::shaped("application/x-www-form-urlencoded", form),
+        ])
+        .gives(204, "The update is made.", [])
+        .fails([Code::NotFound, Code::Conflict]),
+    ]
+}
+
+async fn get(request: Request) -> Reply {
     match only(&request, "query")? {
         _ if request.parameter("update").is_some() => Err(bad_request("an update must be sent by POST")),
         Some(text) => query(request, text).await,
@@ -33,7 +83,7 @@ pub(super) async fn get(request: Request) -> Reply {
     }
 }
 
-pub(super) async fn post(mut request: Request) -> Reply {
+async fn post(mut request: Request) -> Reply {
     let name = match request.media_type().as_str() {
         "application/sparql-query" => Some("query"),
         "application/sparql-update" => Some("update"),

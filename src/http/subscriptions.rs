@@ -2,32 +2,91 @@
 
 use std::time::Duration;
 
-use bdpl_bus::{POSITION_HEADER, Page, write_events};
+use bdpl_bus::{POSITION_HEADER, Page, Settings, write_events};
+use schemars::json_schema;
+use serde_json::Value;
 use tokio::time::timeout;
 use warp::http::StatusCode;
 
+use super::events;
 use super::request::{Request, bad_request, blocking};
 use super::response::{self, Reply, WithHeader};
-use crate::platform::Answer;
+use super::route::{Content, Parameter, Route, Shape, fields_of};
+use crate::platform::{Answer, Code, ShownSubscription};
 
-pub(super) async fn list(request: Request) -> Reply {
+pub(super) fn routes() -> Vec<Route> {
+    let shown = [Content::json::<ShownSubscription>()];
+    let change: Shape = |generator| fields_of::<Settings>(generator, Value::Null, &[]);
+    let refusals = [Code::BadQuery, Code::OutboundNotAllowed, Code::Gone];
+    let position: Shape = |_| json_schema!({ "type": "object", "properties": { "position": { "type": "integer", "minimum": 0 } } });
+    vec![
+        Route::new(
+            "GET /subscriptions",
+            list,
+            "listSubscriptions",
+            "List the caller's subscriptions, or for an administrator all",
+        )
+        .gives(200, "The subscriptions.", [Content::json::<Vec<ShownSubscription>>()]),
+        Route::new("POST /subscriptions", put, "addSubscription", "Make a webhook or a queue")
+            .reads([Content::json::<Settings>()])
+            .gives(201, "It is made.", shown)
+            .fails(refusals),
+        Route::new("GET /subscriptions/{id}", show, "getSubscription", "Show a subscription").gives(
+            200,
+            "How it stands.",
+            shown,
+        ),
+        Route::new(
+            "PUT /subscriptions/{id}",
+            put,
+            "putSubscription",
+            "Make or change a subscription. Fields that are not given stay, and null clears one",
+        )
+        .may_read([Content::shaped("application/json", change)])
+        .gives(200, "It is changed.", shown)
+        .gives(201, "It is made.", shown)
+        .fails(refusals),
+        Route::new("DELETE /subscriptions/{id}", remove, "deleteSubscription", "Remove a subscription")
+            .gives(204, "It is gone.", []),
+        Route::new("GET /subscriptions/{id}/messages", messages, "getMessages", "Get a queue's next events")
+            .takes([
+                Parameter::whole("limit", "The most events: 1,000 by default, and never over 10,000.", 1),
+                Parameter::whole("wait", "Seconds to wait for the first, and never over 60.", 0),
+                Parameter::format(events::EVENT_FORMATS),
+            ])
+            .gives(200, "They come again until they are acknowledged.", Content::EVENTS)
+            .with_headers([
+                events::position_header().required(),
+                Parameter::whole("Bdpl-Count", "How many there are.", 0).required(),
+            ])
+            .fails([Code::NotAcceptable, Code::Conflict, Code::Gone, Code::OverLimit, Code::RemoteFailure]),
+        Route::new(
+            "POST /subscriptions/{id}/ack",
+            acknowledge,
+            "acknowledge",
+            "Take all up to a position out of a queue",
+        )
+        .takes([Parameter::whole("position", "In place of the body.", 0)])
+        .may_read([Content::shaped("application/json", position)])
+        .gives(204, "They do not come again.", [])
+        .fails([Code::Conflict]),
+    ]
+}
+
+async fn list(request: Request) -> Reply {
     response::ok(request.run(|session, _| session.subscriptions()).await?)
 }
 
-pub(super) async fn show(request: Request) -> Reply {
+async fn show(request: Request) -> Reply {
     response::ok(request.run(|session, id| session.subscription(id)).await?)
 }
 
-pub(super) async fn put(mut request: Request) -> Reply {
-    request.allow_only(&[])?;
+async fn put(mut request: Request) -> Reply {
     let fields = request.json().await?;
-    response::stored(
-        "subscriptions",
-        "id",
-        request
-            .run(|session, id| session.put_subscription(Some(id).filter(|id| !id.is_empty()), fields))
-            .await?,
-    )
+    let put =
+        request.run(|session, id| session.put_subscription(Some(id).filter(|id| !id.is_empty()), fields));
+    let (is_new, subscription) = put.await?;
+    response::stored("subscriptions", &subscription.id, is_new, &subscription)
 }
 
 pub(super) async fn remove(request: Request) -> Reply {
@@ -35,9 +94,8 @@ pub(super) async fn remove(request: Request) -> Reply {
     Ok(response::empty(StatusCode::NO_CONTENT))
 }
 
-pub(super) async fn messages(request: Request) -> Reply {
+async fn messages(request: Request) -> Reply {
     const LONGEST_WAIT: u64 = 60;
-    request.allow_only(&["limit", "wait", "format"])?;
     let (feed, usual) = request.run(|session, id| session.queue(id)).await?;
     let (limit, format, takes_gzip) =
         (request.limit()?, request.offer().event_format(usual)?, request.takes_gzip());
@@ -56,14 +114,9 @@ pub(super) async fn messages(request: Request) -> Reply {
     .await
 }
 
-pub(super) async fn acknowledge(mut request: Request) -> Reply {
-    request.allow_only(&["position"])?;
-    let position = request
-        .json()
-        .await?
-        .get("position")
-        .and_then(serde_json::Value::as_u64)
-        .or(request.number("position")?);
+async fn acknowledge(mut request: Request) -> Reply {
+    let position =
+        request.json().await?.get("position").and_then(Value::as_u64).or(request.number("position")?);
     let position = position.ok_or_else(|| {
         bad_request("expected {\"position\": P}, with the number in the messages' Bdpl-Position header")
     })?;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use bdpl::{Mapping, Span, Term, vocab};
 use bdpl_federation::{PartitionStatus, StreamPlace};
-use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Policy, Resource, User};
+use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Modes, Policy, Resource, User};
 use bdpl_storage::{Proposal, Retention, Store, StoreError};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -16,9 +17,9 @@ use super::{Code, Problem, Session, lock};
 const STREAMS: &str = "stream/";
 const LONGEST_DESCRIPTION: usize = 16 << 10;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Description {
+pub struct Description {
     title: Option<String>,
     description: Option<String>,
     tags: Option<Vec<String>>,
@@ -27,13 +28,56 @@ struct Description {
     input: Option<Mapping>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// How much of a stream is kept. With no bound, all is.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Retention")]
 struct Bounds {
+    /// A duration, counted from each event's arrival.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(example = &"P30D")]
     age: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
+}
+
+/// What follows from its events is `null` for a caller who may not subscribe.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Stream")]
+pub struct ShownStream {
+    /// Its short name, or else its IRI.
+    pub name: String,
+    iri: String,
+    title: Option<String>,
+    description: Option<String>,
+    tags: Vec<String>,
+    owner: String,
+    /// The caller's.
+    modes: Modes,
+    retention: Option<Bounds>,
+    #[schemars(with = "Option<Mapping>")]
+    input: Option<Value>,
+    /// Where it belongs.
+    partition: String,
+    /// Events that this partition does not have yet.
+    partition_lag: Option<u64>,
+    /// Events that only a partition has.
+    offloaded: Option<u64>,
+    /// The partitions that it has not wholly left yet.
+    leaving: Vec<String>,
+    /// The read-only partitions that may have more of it.
+    attached: Vec<String>,
+    /// How many are kept.
+    events: Option<u64>,
+    bytes: Option<u64>,
+    /// Of its last event.
+    position: Option<u64>,
+    /// The first position that retention has kept.
+    earliest: Option<u64>,
+    first_time: Option<String>,
+    last_time: Option<String>,
+    classes: Option<Vec<String>>,
+    properties: Option<Vec<String>>,
 }
 
 /// What the server tells of a stream, which may be sent back and is then passed over.
@@ -108,7 +152,7 @@ impl Session {
             .map(|stream| self.entry(&policy, stream))
             .collect::<Result<_, _>>()?;
         entries.retain(|(listing, _)| listing.has_words(words));
-        self.show_streams(entries, offer, Value::from)
+        self.show_streams(entries, offer, |all| Answer::json(&all))
     }
 
     pub fn stream_names(&self) -> Result<Vec<Term>, Problem> {
@@ -136,24 +180,24 @@ impl Session {
         if !exists(&self.platform.store, stream) && (*stream != *GRAPH_CHANGES || self.is_administrator()) {
             return Err(unknown(stream));
         }
-        self.show_streams(vec![self.entry(&policy, stream)?], offer, |mut one| one.remove(0))
+        self.show_streams(vec![self.entry(&policy, stream)?], offer, |one| Answer::json(&one[0]))
     }
 
     fn show_streams(
         &self,
-        entries: Vec<(Listing, Value)>,
+        entries: Vec<(Listing, ShownStream)>,
         offer: &Offer,
-        join: fn(Vec<Value>) -> Value,
+        as_json: fn(Vec<ShownStream>) -> Answer,
     ) -> Result<Answer, Problem> {
         if offer.prefers_json() {
-            return Ok(Answer::json(&join(entries.into_iter().map(|entry| entry.1).collect())));
+            return Ok(as_json(entries.into_iter().map(|entry| entry.1).collect()));
         }
         let triples = entries.iter().enumerate().flat_map(|(number, entry)| entry.0.triples(number));
         TripleWriter::document(offer, &Listing::PREFIXES, self.settings().limits.sparql_result_bytes, triples)
     }
 
     /// What follows from its events is only for those who may see them all.
-    fn entry(&self, policy: &Policy, stream: &Term) -> Result<(Listing, Value), Problem> {
+    fn entry(&self, policy: &Policy, stream: &Term) -> Result<(Listing, ShownStream), Problem> {
         let (store, user) = (&self.platform.store, &self.caller.name);
         let modes = policy.modes(user, stream.text());
         let is_open =
@@ -175,14 +219,30 @@ impl Session {
         let texts = |terms: &[Term]| {
             is_open.then(|| terms.iter().map(|term| term.text().to_owned()).collect::<Vec<_>>())
         };
-        let described = json!({
-            "name": vocab::name_of_stream(stream), "iri": stream.text(), "title": title, "description": description,
-            "tags": tags, "owner": owner, "modes": modes, "retention": retention, "input": input.as_ref().map(Mapping::to_json), "partition": partition,
-            "partition_lag": is_open.then_some(lag), "offloaded": is_open.then_some(offloaded), "leaving": leaving, "attached": attached,
-            "events": state.map(|state| state.kept.events), "bytes": state.map(|state| state.kept.bytes),
-            "position": state.map(|state| state.last), "earliest": state.map(|state| state.floor().max(1)),
-            "first_time": first_time, "last_time": last_time, "classes": texts(&classes), "properties": texts(&properties),
-        });
+        let described = ShownStream {
+            name: vocab::name_of_stream(stream),
+            iri: stream.text().to_owned(),
+            title: title.clone(),
+            description: description.clone(),
+            tags: tags.clone(),
+            owner: owner.to_owned(),
+            modes,
+            retention,
+            input: input.as_ref().map(Mapping::to_json),
+            partition,
+            partition_lag: is_open.then_some(lag),
+            offloaded: is_open.then_some(offloaded),
+            leaving,
+            attached,
+            events: state.map(|state| state.kept.events),
+            bytes: state.map(|state| state.kept.bytes),
+            position: state.map(|state| state.last),
+            earliest: state.map(|state| state.floor().max(1)),
+            first_time,
+            last_time,
+            classes: texts(&classes),
+            properties: texts(&properties),
+        };
         let agent =
             policy.user(owner).map_or_else(|| User::default().agent_of(ADMIN), |known| known.agent_of(owner));
         let (owner, events) =
@@ -208,7 +268,7 @@ impl Session {
         &self,
         stream: &Term,
         mut fields: Map<String, Value>,
-    ) -> Result<(bool, Value), Problem> {
+    ) -> Result<(bool, ShownStream), Problem> {
         let (store, alone) = (&self.platform.store, lock(&self.platform.changing_notes));
         let resource = Resource::of(stream);
         self.check_obtainable(Mode::Write, &resource)?;

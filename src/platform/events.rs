@@ -118,6 +118,19 @@ impl Session {
         most.saturating_add(settings.engine.event_bytes.saturating_mul(4))
     }
 
+    /// The latest `count` events, oldest first.
+    pub fn last_page(&self, stream: &Term, count: usize) -> Result<Page, Problem> {
+        self.require(Mode::Read, stream)?;
+        let after = self.platform.store.position_before_last(stream, count as u64)?;
+        match self.page(stream, Some(after), Time::NEVER..Time::FOREVER, count) {
+            // Retention has just taken the first of them.
+            Err(Problem { code: Code::Gone, .. }) => {
+                self.page(stream, None, Time::NEVER..Time::FOREVER, count)
+            }
+            outcome => outcome,
+        }
+    }
+
     pub fn page(
         &self,
         stream: &Term,

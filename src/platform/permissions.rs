@@ -2,21 +2,36 @@
 
 use bdpl::{DataFormat, Term, vocab};
 use bdpl_governance::{Acl, Change, Mode, Modes, Policy, Refusal, Resource, Rule};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::results::{Answer, Offer, TripleWriter};
 use super::{Code, Problem, Session};
 
 /// A rule, or part of one, as a client gives it.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleFields {
+    /// A user's name, `group:NAME`, `class:NAME`, `everyone`, or an IRI.
     pub agent: Option<String>,
+    /// A short name or an IRI.
     pub stream: Option<String>,
-    /// An IRI, or `default`.
+    /// In place of a stream: an IRI, or `default`.
     pub graph: Option<String>,
+    #[schemars(with = "Option<Vec<Mode>>")]
     pub modes: Option<Vec<String>>,
+}
+
+/// It has either a stream or a graph.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Permission")]
+pub struct ShownRule {
+    agent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    graph: Option<String>,
+    modes: Modes,
 }
 
 /// What is granted or revoked.
@@ -73,7 +88,9 @@ impl Session {
                 && agent.as_ref().is_none_or(|agent| agent.as_ref() == Some(&rule.agent))
         });
         if offer.prefers_json() {
-            return Ok(Answer::json(&rules.iter().map(|rule| self.describe_rule(&policy, rule)).collect()));
+            return Ok(Answer::json(&Vec::from_iter(
+                rules.iter().map(|rule| self.describe_rule(&policy, rule)),
+            )));
         }
         TripleWriter::document(
             offer,
@@ -89,7 +106,7 @@ impl Session {
     }
 
     /// All or none. True if anything is new, and then the rules as they were given.
-    pub fn grant(&self, rules: Rules) -> Result<(bool, Vec<Value>), Problem> {
+    pub fn grant(&self, rules: Rules) -> Result<(bool, Vec<ShownRule>), Problem> {
         self.change_policy(|change| {
             let rules = self.apply(change, rules, true)?;
             Ok((
@@ -128,14 +145,14 @@ impl Session {
         Ok(rules)
     }
 
-    fn describe_rule(&self, policy: &Policy, Rule { agent, resource, modes }: &Rule) -> Value {
-        let (sort, name) = match resource.stream_name() {
-            _ if resource.is_default_graph() => ("graph", "default".to_owned()),
+    fn describe_rule(&self, policy: &Policy, Rule { agent, resource, modes }: &Rule) -> ShownRule {
+        let (stream, graph) = match resource.stream_name() {
+            _ if resource.is_default_graph() => (None, Some("default".to_owned())),
             iri if iri == resource.iri() && self.platform.store.knows_graph(&Term::iri(&iri)) => {
-                ("graph", iri)
+                (None, Some(iri))
             }
-            name => ("stream", name),
+            name => (Some(name), None),
         };
-        json!({ "agent": policy.name_of(agent), sort: name, "modes": modes })
+        ShownRule { agent: policy.name_of(agent), stream, graph, modes: *modes }
     }
 }

@@ -19,6 +19,8 @@ macro_rules! codes {
         }
 
         impl Code {
+            pub const ALL: &[Self] = &[$(Self::$code,)*];
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$code => $name,)*

@@ -20,8 +20,10 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(super) fn json(value: &serde_json::Value) -> Self {
-        Self { media_type: "application/json", body: format!("{value:#}\n").into() }
+    pub fn json(value: &impl serde::Serialize) -> Self {
+        let mut body = serde_json::to_vec_pretty(value).expect("answers have only text as keys");
+        body.push(b'\n');
+        Self { media_type: "application/json", body }
     }
 }
 

@@ -4,13 +4,54 @@ use std::sync::Arc;
 
 use bdpl::{OutputFormat, Term};
 use bdpl_bus::wsn::{Role, TopicExpression};
-use bdpl_bus::{BusError, Feed, Selection, Settings, Status, history_key};
+use bdpl_bus::{BusError, Feed, Phase, Selection, Settings, Status, history_key};
 use bdpl_governance::{ADMIN, Mode, Policy, Refusal, Resource};
 use bdpl_storage::{Position, Proposal};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::access::{is_kept_from_wildcards, over_quota};
 use super::{Code, Problem, Session, check_id, fresh_number};
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Subscription")]
+pub struct ShownSubscription {
+    pub id: String,
+    owner: String,
+    pub stream: String,
+    pub callback: Option<String>,
+    pub filter: Option<String>,
+    pub format: Option<String>,
+    batch: Option<usize>,
+    #[schemars(extend("type" = ["string", "number", "null"]))]
+    delay: Option<Value>,
+    /// Whether it has a secret.
+    signed: bool,
+    /// Nothing up to here is left to deliver.
+    position: Position,
+    /// The events that are still to be looked at.
+    lag: Option<u64>,
+    delivered: u64,
+    /// Since the last success.
+    failures: u64,
+    last_error: Option<String>,
+    /// Retention took events below this position before they were delivered.
+    lost_before: Option<Position>,
+    pub kind: SubscriptionKind,
+    pull_point: Option<String>,
+    state: Phase,
+    terminates: Option<String>,
+}
+
+#[derive(PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SubscriptionKind {
+    Webhook,
+    Queue,
+    Soap,
+    PullPoint,
+}
 
 impl Session {
     /// With no `after`, it is live from now on.
@@ -41,7 +82,7 @@ impl Session {
         &self,
         id: Option<&str>,
         fields: Map<String, Value>,
-    ) -> Result<(bool, Value), Problem> {
+    ) -> Result<(bool, ShownSubscription), Problem> {
         let id = id.map_or_else(|| format!("{:016x}", fresh_number() as u64), str::to_owned);
         check_id(&id)?;
         if id.starts_with(super::mqtt::QUEUES) {
@@ -109,7 +150,7 @@ impl Session {
         })
     }
 
-    pub fn subscription(&self, id: &str) -> Result<Value, Problem> {
+    pub fn subscription(&self, id: &str) -> Result<ShownSubscription, Problem> {
         self.check_own(id, &self.platform.subscriptions.settings(id)?)?;
         let Status {
             id,
@@ -125,21 +166,37 @@ impl Session {
         } = self.platform.subscriptions.status(id)?;
         self.check_own(&id, &settings)?;
         let (kind, pull_point) = match settings.role() {
-            None => (if settings.callback.is_some() { "webhook" } else { "queue" }, None),
-            Some(Role::Push(_)) => ("soap", None),
-            Some(Role::Pull(pull_point)) => ("soap", Some(pull_point.clone())),
-            Some(Role::PullPoint) => ("pull-point", None),
+            None if settings.callback.is_some() => (SubscriptionKind::Webhook, None),
+            None => (SubscriptionKind::Queue, None),
+            Some(Role::Push(_)) => (SubscriptionKind::Soap, None),
+            Some(Role::Pull(pull_point)) => (SubscriptionKind::Soap, Some(pull_point.clone())),
+            Some(Role::PullPoint) => (SubscriptionKind::PullPoint, None),
         };
         let Settings { stream, callback, filter, format, batch, delay, secret, owner, .. } = settings;
-        Ok(json!({
-            "id": id, "owner": owner.as_deref().unwrap_or(ADMIN), "stream": stream, "callback": callback, "filter": filter,
-            "format": format, "batch": batch, "delay": delay, "signed": secret.is_some(), "position": position, "lag": lag,
-            "delivered": delivered, "failures": failures, "last_error": last_error, "lost_before": lost_before,
-            "kind": kind, "pull_point": pull_point, "state": phase, "terminates": terminates.map(|time| time.to_string()),
-        }))
+        Ok(ShownSubscription {
+            id,
+            owner: owner.unwrap_or_else(|| ADMIN.to_owned()),
+            stream,
+            callback,
+            filter,
+            format,
+            batch,
+            delay,
+            signed: secret.is_some(),
+            position,
+            lag,
+            delivered,
+            failures,
+            last_error,
+            lost_before,
+            kind,
+            pull_point,
+            state: phase,
+            terminates: terminates.map(|time| time.to_string()),
+        })
     }
 
-    pub fn subscriptions(&self) -> Result<Vec<Value>, Problem> {
+    pub fn subscriptions(&self) -> Result<Vec<ShownSubscription>, Problem> {
         self.enter()?;
         let all = self.platform.subscriptions.list().into_iter().map(|(id, ..)| self.subscription(&id));
         all.filter(|found| !found.as_ref().is_err_and(|problem| problem.code == Code::NotFound)).collect()

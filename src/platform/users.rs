@@ -3,7 +3,8 @@
 use bdpl::{Span, Time};
 use bdpl_governance::{ADMIN, FromIssuer, Policy, Quota, Refusal, Secret, Token, User};
 use bdpl_storage::Proposal;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::access::histories_of;
@@ -11,55 +12,100 @@ use super::wsn::registrations_of;
 use super::{Code, Problem, Session};
 
 /// What an administrator says of a user.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Fields {
+pub struct UserFields {
+    /// An IRI of its own, such as a WebID.
     agent: Option<String>,
     groups: Option<Vec<String>>,
     classes: Option<Vec<String>>,
     disabled: Option<bool>,
     quota: Option<Quota>,
+    /// Whether it signs in with the issuer's JWTs.
     oidc: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct TokenFields {
+pub struct TokenFields {
     label: Option<String>,
+    /// A duration or a time.
+    #[schemars(example = &"P90D")]
     expires: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Rotation {
+pub struct Rotation {
+    /// For how long the old token still counts.
+    #[schemars(example = &"PT1H")]
     grace: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "User")]
+pub struct ShownUser {
+    pub name: String,
+    agent: String,
+    groups: Vec<String>,
+    classes: Vec<String>,
+    administrator: bool,
+    disabled: bool,
+    oidc: bool,
+    /// The groups that its last JWT named.
+    issuer_groups: Option<Vec<String>>,
+    quota: Quota,
+    /// Its own, and else the server's.
+    quota_in_force: Quota,
+    tokens: Vec<ShownToken>,
+    /// A new user's first. It is never shown again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Me {
+    #[serde(flatten)]
+    user: ShownUser,
+    /// Of the token that the request came with.
+    token_id: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Token")]
+pub struct ShownToken {
+    pub id: String,
+    label: Option<String>,
+    created: String,
+    expires: Option<String>,
+    /// Only when it is issued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
 }
 
 /// What the server tells of a user, which may be sent back and is then passed over.
 const TOLD: [&str; 5] = ["name", "administrator", "issuer_groups", "tokens", "quota_in_force"];
 
 impl Session {
-    pub fn users(&self) -> Result<Vec<Value>, Problem> {
+    pub fn users(&self) -> Result<Vec<ShownUser>, Problem> {
         self.require_administrator("list the users")?;
         let policy = self.policy()?;
         policy.user_names().into_iter().map(|name| self.describe_user(&policy, name)).collect()
     }
 
-    pub fn user(&self, name: &str) -> Result<Value, Problem> {
+    pub fn user(&self, name: &str) -> Result<ShownUser, Problem> {
         if name != &*self.caller.name {
             self.require_administrator("see another user")?;
         }
         self.describe_user(&*self.policy()?, name)
     }
 
-    pub fn me(&self) -> Result<Value, Problem> {
-        let mut described = self.user(&self.caller.name)?;
-        described["token_id"] = json!(self.caller.token_id());
-        Ok(described)
+    pub fn me(&self) -> Result<Me, Problem> {
+        Ok(Me { user: self.user(&self.caller.name)?, token_id: self.caller.token_id().map(str::to_owned) })
     }
 
     /// With its first token, unless it signs in with the issuer.
-    pub fn add_user(&self, mut fields: Map<String, Value>) -> Result<Value, Problem> {
+    pub fn add_user(&self, mut fields: Map<String, Value>) -> Result<ShownUser, Problem> {
         self.require_administrator("make or change users")?;
         let name = fields.get("name").and_then(Value::as_str).map(str::to_owned);
         let name = name.ok_or_else(|| Problem::new(Code::BadRequest, "expected the user's `name`"))?;
@@ -71,7 +117,7 @@ impl Session {
     }
 
     /// Fields that are not given stay as they are, and `null` clears one. True if the user is new.
-    pub fn put_user(&self, name: &str, fields: Map<String, Value>) -> Result<(bool, Value), Problem> {
+    pub fn put_user(&self, name: &str, fields: Map<String, Value>) -> Result<(bool, ShownUser), Problem> {
         self.require_administrator("make or change users")?;
         self.store_user(name, fields, None)
     }
@@ -82,7 +128,7 @@ impl Session {
         name: &str,
         mut fields: Map<String, Value>,
         token: Option<TokenFields>,
-    ) -> Result<(bool, Value), Problem> {
+    ) -> Result<(bool, ShownUser), Problem> {
         if self.policy()?.user(name).is_none() {
             self.clear_out(name)?;
         }
@@ -98,9 +144,8 @@ impl Session {
             let issued = has_tokens
                 .then(|| Ok::<_, Problem>(change.issue_token(name, label, end_of(expires)?)?))
                 .transpose()?;
-            let mut described = self.describe_user(change.policy(), name)?;
-            issued.into_iter().for_each(|(_, secret)| described["token"] = json!(secret.expose()));
-            Ok((is_new, described))
+            let token = issued.map(|(_, secret)| secret.expose().to_owned());
+            Ok((is_new, ShownUser { token, ..self.describe_user(change.policy(), name)? }))
         })
     }
 
@@ -131,11 +176,11 @@ impl Session {
         Ok(())
     }
 
-    pub fn tokens(&self, name: &str) -> Result<Value, Problem> {
-        Ok(self.user(name)?["tokens"].take())
+    pub fn tokens(&self, name: &str) -> Result<Vec<ShownToken>, Problem> {
+        Ok(self.user(name)?.tokens)
     }
 
-    pub fn issue_token(&self, name: &str, fields: Map<String, Value>) -> Result<Value, Problem> {
+    pub fn issue_token(&self, name: &str, fields: Map<String, Value>) -> Result<ShownToken, Problem> {
         self.change_policy(|change| {
             let TokenFields { label, expires } = read(fields, "token")?;
             let expires = end_of(expires)?.into_iter().chain(self.latest_end(change.policy())).min();
@@ -143,7 +188,7 @@ impl Session {
         })
     }
 
-    pub fn rotate_token(&self, id: &str, fields: Map<String, Value>) -> Result<Value, Problem> {
+    pub fn rotate_token(&self, id: &str, fields: Map<String, Value>) -> Result<ShownToken, Problem> {
         let Rotation { grace } = read(fields, "rotation")?;
         let wrong = |cause| Problem::new(Code::BadRequest, format!("`grace` will not do: {cause}"));
         let grace = grace.map_or(Ok(Span::ZERO), |text| text.parse()).map_err(wrong)?;
@@ -165,18 +210,26 @@ impl Session {
         self.caller.expires(policy).filter(|_| !policy.is_administrator(&self.caller.name))
     }
 
-    fn describe_user(&self, policy: &Policy, name: &str) -> Result<Value, Problem> {
+    fn describe_user(&self, policy: &Policy, name: &str) -> Result<ShownUser, Problem> {
         let nobody = User::default();
         let user = policy
             .user(name)
             .or((name == ADMIN).then_some(&nobody))
             .ok_or_else(|| Refusal::Unknown(format!("user `{name}`")))?;
-        Ok(json!({
-            "name": name, "agent": user.agent_of(name).iri(), "groups": user.groups, "classes": user.classes,
-            "administrator": policy.is_administrator(name), "disabled": user.disabled, "oidc": user.oidc.is_some(),
-            "issuer_groups": user.oidc.as_ref().map(|oidc| &oidc.groups), "quota": user.quota,
-            "quota_in_force": self.quota_of(policy, name), "tokens": user.tokens.iter().map(describe_token).collect::<Vec<_>>(),
-        }))
+        Ok(ShownUser {
+            name: name.to_owned(),
+            agent: user.agent_of(name).iri().to_owned(),
+            groups: user.groups.clone(),
+            classes: user.classes.clone(),
+            administrator: policy.is_administrator(name),
+            disabled: user.disabled,
+            oidc: user.oidc.is_some(),
+            issuer_groups: user.oidc.as_ref().map(|oidc| oidc.groups.clone()),
+            quota: user.quota,
+            quota_in_force: self.quota_of(policy, name),
+            tokens: user.tokens.iter().map(describe_token).collect(),
+            token: None,
+        })
     }
 }
 
@@ -200,7 +253,7 @@ fn merged(name: &str, old: User, mut fields: Map<String, Value>) -> Result<User,
         .into_iter()
         .flatten()
         .for_each(|(key, value)| _ = fields.entry(key).or_insert(value.clone()));
-    let Fields { agent, groups, classes, disabled, quota, oidc } = read(fields, "user")?;
+    let UserFields { agent, groups, classes, disabled, quota, oidc } = read(fields, "user")?;
     Ok(User {
         agent: agent.filter(|iri| iri != User::default().agent_of(name).iri()),
         groups: groups.unwrap_or_default(),
@@ -224,12 +277,16 @@ fn end_of(expires: Option<String>) -> Result<Option<Time>, Problem> {
     expires.map(parse).transpose()
 }
 
-fn describe_token(token: &Token) -> Value {
-    json!({ "id": token.id, "label": token.label, "created": token.created().to_string(), "expires": token.expires().map(|end| end.to_string()) })
+fn describe_token(token: &Token) -> ShownToken {
+    ShownToken {
+        id: token.id.clone(),
+        label: token.label.clone(),
+        created: token.created().to_string(),
+        expires: token.expires().map(|end| end.to_string()),
+        token: None,
+    }
 }
 
-fn with_secret((token, secret): (Token, Secret)) -> Value {
-    let mut described = describe_token(&token);
-    described["token"] = json!(secret.expose());
-    described
+fn with_secret((token, secret): (Token, Secret)) -> ShownToken {
+    ShownToken { token: Some(secret.expose().to_owned()), ..describe_token(&token) }
 }

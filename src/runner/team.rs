@@ -4,7 +4,6 @@ use std::collections::{HashSet, VecDeque};
 
 use bdpl_compiler::Streams;
 use bdpl_engine::{Engine, Step};
-use bdpl_federation::Services;
 
 use super::{Outcome, Runner};
 use crate::{Event, Query, Stats, Time};
@@ -53,7 +52,7 @@ impl Team {
                 queries,
                 limits: runner.limits,
                 history: runner.history.only_static(),
-                services: Services::new(Vec::new()),
+                services: super::Services::default(),
                 recorded: Some(HashSet::new()),
             };
             runner.share_statics();

@@ -1,40 +1,60 @@
 //! The log, and the static data and past events that SPARQL reads. This crate knows nothing of BDPL or HTTP.
 //!
-//! A [`Store`] keeps them on disk, and a [`History`] in memory. Either gives a [`View`].
+//! A [`History`] keeps them in memory, and with the feature `store`, a `Store` on disk. Either gives a [`View`].
 
-mod copy;
-mod disk;
-mod entry;
-mod error;
-mod fetched;
 mod history;
-mod index;
-mod lock;
-mod log;
-mod pack;
-mod proposal;
 mod quads;
-mod recent;
-mod sight;
-mod statics;
-mod store;
 mod view;
+
+pub use history::History;
+pub use view::{Scope, View};
+
+#[cfg(feature = "store")]
+mod copy;
+#[cfg(feature = "store")]
+mod disk;
+#[cfg(feature = "store")]
+mod entry;
+#[cfg(feature = "store")]
+mod error;
+#[cfg(feature = "store")]
+mod fetched;
+#[cfg(feature = "store")]
+mod index;
+#[cfg(feature = "store")]
+mod lock;
+#[cfg(feature = "store")]
+mod log;
+#[cfg(feature = "store")]
+mod pack;
+#[cfg(feature = "store")]
+mod proposal;
+#[cfg(feature = "store")]
+mod recent;
+#[cfg(feature = "store")]
+mod sight;
+#[cfg(feature = "store")]
+mod statics;
+#[cfg(feature = "store")]
+mod store;
+#[cfg(feature = "store")]
 mod vocabulary;
 
-pub use entry::{Away, Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally};
-pub use error::StoreError;
-pub use fetched::Fetched;
-pub use history::History;
-pub use log::{Log, Record};
-pub use proposal::{Proposal, Receipt};
-pub use recent::Recent;
-pub use sight::Sight;
-pub use statics::Pending;
-pub use store::{
-    Archive, FIRST_OTHER_READER, Moment, Retention, Scan, Segment, Store, StoreOptions, StreamState,
+#[cfg(feature = "store")]
+pub use {
+    entry::{Away, Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally},
+    error::StoreError,
+    fetched::Fetched,
+    log::{Log, Record},
+    proposal::{Proposal, Receipt},
+    recent::Recent,
+    sight::Sight,
+    statics::Pending,
+    store::{
+        Archive, FIRST_OTHER_READER, Moment, Retention, Scan, Segment, Store, StoreOptions, StreamState,
+    },
+    vocabulary::Vocabulary,
 };
-pub use view::{Scope, View};
-pub use vocabulary::Vocabulary;
 
 /// The wall clock.
 pub fn now() -> bdpl_event::Time {

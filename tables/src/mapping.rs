@@ -12,15 +12,18 @@ use serde::{Deserialize, Serialize};
 use crate::map::Map;
 use crate::times::{TimeFormat, Zone};
 
-/// As a user gives them, and as a stream keeps them.
+/// How rows become events, as a user says it and as a stream keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("required" = [])))]
 #[serde(default, deny_unknown_fields)]
 pub struct Mapping {
+    /// What the IRI of each column begins with.
     pub vocab: Option<String>,
     /// A name in the vocabulary, an IRI, or `{column}`.
     #[serde(rename = "type")]
     pub class: Option<String>,
     #[serde(alias = "time_column", deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "schema", schemars(extend("type" = ["array", "string", "null"])))]
     pub time_columns: Option<Vec<String>>,
     pub time_format: Option<String>,
     pub time_zone: Option<String>,
@@ -38,6 +41,7 @@ pub struct Mapping {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Decimal {
     #[serde(alias = ".")]
@@ -47,6 +51,7 @@ pub enum Decimal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum OnError {
     Stop,

@@ -39,7 +39,7 @@ use bdpl_storage::{Position, Proposal, Store, StoreError};
 pub use definition::{Definition, Origin, QUERIES, Registered};
 use desk::{Desk, Letter, Stall, Stores};
 use live_lane::{HANDOVERS, LiveLane};
-pub use report::{LeftOut, Report};
+pub use report::{LeftOut, QueryState, Report};
 pub use trial::try_out;
 
 use super::access::Policies;

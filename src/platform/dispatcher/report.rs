@@ -1,4 +1,5 @@
 use bdpl_engine::QueryStats;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How a query stands.
@@ -20,18 +21,32 @@ pub struct LeftOut {
     pub(super) last: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueryState {
+    Running,
+    /// It goes over stored events.
+    CatchingUp,
+    /// The queries are too busy to tell.
+    Behind,
+    /// Another store fails.
+    Stalled,
+    /// It went past a limit, or lost a permission.
+    Suspended,
+}
+
 impl Report {
     pub fn registering(is_catching_up: bool) -> Self {
         Self { stats: (!is_catching_up).then(QueryStats::default), is_catching_up, ..Self::default() }
     }
 
-    pub fn state(&self) -> &'static str {
+    pub fn state(&self) -> QueryState {
         match &self.stats {
-            _ if self.is_suspended() => "suspended",
-            _ if self.stall.is_some() => "stalled",
-            _ if self.is_catching_up => "catching-up",
-            Some(_) => "running",
-            None => "behind",
+            _ if self.is_suspended() => QueryState::Suspended,
+            _ if self.stall.is_some() => QueryState::Stalled,
+            _ if self.is_catching_up => QueryState::CatchingUp,
+            Some(_) => QueryState::Running,
+            None => QueryState::Behind,
         }
     }
 

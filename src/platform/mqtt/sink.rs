@@ -22,7 +22,10 @@ pub(super) fn make_queue(link: &Link, sink: &Sink) -> Result<(), Problem> {
     let fields =
         [("stream", json!(sink.stream)), ("format", json!(sink.format)), ("filter", json!(sink.filter))];
     let (session, id) = (link.node.as_administrator(), queue_of(link));
-    if session.subscription(&id).is_ok_and(|known| fields.iter().all(|(name, value)| known[name] == *value)) {
+    if session
+        .subscription(&id)
+        .is_ok_and(|known| fields.iter().all(|(name, value)| serde_json::json!(known)[name] == *value))
+    {
         return Ok(());
     }
     session

@@ -1,18 +1,17 @@
 //! Registering, trying and removing standing queries.
 
 mod showing;
+mod shown;
 mod trying;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bdpl::{Plan, Term, Time, vocab};
+use bdpl::{Diagnostic, Plan, Term, Time, vocab};
 use bdpl_compiler::TimeSource;
 use bdpl_governance::{ADMIN, Mode, Policy, Resource};
 use bdpl_storage::StreamState;
-use serde_json::Value;
-use showing::describe;
-
+pub use shown::{Analysis, Check, QuerySummary, RegisteredQuery, ShownQuery, Trace};
 pub use trying::Trial;
 
 use super::access::{Viewer, graphs_named, needs_of, over_quota};
@@ -37,7 +36,7 @@ pub struct Registration {
 
 impl Session {
     /// With no id, one is made. True if the query is new.
-    pub fn register(&self, id: Option<&str>, new: Registration) -> Result<(bool, Value), Problem> {
+    pub fn register(&self, id: Option<&str>, new: Registration) -> Result<(bool, RegisteredQuery), Problem> {
         let id = id.map_or_else(|| format!("q{:012x}", fresh_number() >> 80), str::to_owned);
         check_id(&id)?;
         let (store, most) = (&self.platform.store, self.settings().limits.queries);
@@ -96,7 +95,7 @@ impl Session {
         drop(alone);
         let report = Report::registering(since.is_some() && !is_same);
         let warnings = self.warnings_for(&plan, &definition.text)?;
-        Ok((old.is_none(), describe(&self.registered(&id)?, &plan, &warnings, &report, false)))
+        Ok((old.is_none(), RegisteredQuery::new(&self.registered(&id)?, &plan, &warnings, &report)))
     }
 
     /// Its owner must have all that it needs, and gets the streams that it writes if no one has them.
@@ -143,16 +142,30 @@ impl Session {
     }
 
     fn compile(&self, id: &str, query: &Registration, owner: Option<String>) -> Result<Plan, Problem> {
+        let plan = self.parse(id, query, owner)??;
+        self.check_endpoints(&plan).map(|()| plan)
+    }
+
+    fn parse(
+        &self,
+        id: &str,
+        query: &Registration,
+        owner: Option<String>,
+    ) -> Result<Result<Plan, Diagnostic>, Problem> {
         self.enter()?;
-        let mut plan = bdpl_compiler::compile(id, id, &query.text, self.settings().query)?;
-        if query.uses_arrival_time {
-            plan.time = TimeSource::Arrival;
-        }
-        plan.owner = owner.map(Arc::from);
+        Ok(bdpl_compiler::compile(id, id, &query.text, self.settings().query).map(|mut plan| {
+            if query.uses_arrival_time {
+                plan.time = TimeSource::Arrival;
+            }
+            plan.owner = owner.map(Arc::from);
+            plan
+        }))
+    }
+
+    fn check_endpoints(&self, plan: &Plan) -> Result<(), Problem> {
         plan.historic
             .iter()
-            .try_for_each(|historic| self.check_services(&historic.pattern, !self.is_administrator()))?;
-        Ok(plan)
+            .try_for_each(|historic| self.check_services(&historic.pattern, !self.is_administrator()))
     }
 
     /// Another's is as if it were not there.

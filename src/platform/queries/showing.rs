@@ -2,82 +2,118 @@
 
 use std::collections::BTreeSet;
 
-use bdpl::{Diagnostic, Plan, Term, Time, vocab};
+use bdpl::{Plan, Term};
 use bdpl_compiler::Streams;
 use bdpl_governance::{ADMIN, Mode};
-use serde_json::{Value, json};
 
 use super::Registration;
+use super::shown::{Analysis, Check, Flow, PatternRule, QuerySummary, RegisteredQuery, Remark, ShownQuery};
 use crate::platform::access::needs_of;
-use crate::platform::dispatcher::{self, QUERIES, Registered, Report};
+use crate::platform::dispatcher::{self, QUERIES, Report};
 use crate::platform::{Problem, Session, explain};
 
 impl Session {
-    pub fn standing_query(&self, id: &str) -> Result<Value, Problem> {
+    pub fn standing_query(&self, id: &str) -> Result<ShownQuery, Problem> {
         let registered = self.own_query(id)?;
         let (report, plan) =
             (self.reports(&[id.to_owned()]).pop().unwrap_or_default(), registered.compile()?);
-        let mut described = describe(
+        let head = RegisteredQuery::new(
             &registered,
             &plan,
             &self.warnings_for(&plan, &registered.definition.text)?,
             &report,
-            true,
         );
         // The partitions are the administrator's business.
         if !self.is_administrator() {
-            described["plan"] = json!(plan.to_string());
-            return Ok(described);
+            return Ok(head.in_full(registered, &plan, &report, plan.to_string()));
         }
         let sent = explain(&plan, |pattern, inputs, streams| {
             self.platform.federation.explain(pattern, inputs, streams)
         });
-        (described["plan"], described["waits_for"]) =
-            (json!(sent), json!(dispatcher::stores_of(&self.platform.store, id)));
-        Ok(described)
+        let mut shown = head.in_full(registered, &plan, &report, sent);
+        shown.waits_for = Some(dispatcher::stores_of(&self.platform.store, id).into_iter().collect());
+        Ok(shown)
     }
 
     pub fn query_text(&self, id: &str) -> Result<String, Problem> {
         Ok(self.own_query(id)?.definition.text)
     }
 
-    /// What a query would read and write, and whether the caller could register it. Nothing changes.
-    pub fn analyze(&self, query: &Registration) -> Result<Value, Problem> {
-        let plan = self.compile("pattern", query, self.caller.as_owner())?;
-        let iris = |streams: &Streams| {
-            streams.listed().map_or(json!(["*"]), |all| all.iter().map(Term::text).collect())
+    /// What would come of registering it under this id. Nothing changes.
+    pub fn check_query(&self, id: &str, query: &Registration) -> Result<Check, Problem> {
+        let plan = match self.parse(id, query, self.caller.as_owner())? {
+            Ok(plan) => plan,
+            Err(error) => return Ok(Check { errors: vec![Remark::from(&error)], ..Check::default() }),
         };
-        let historic = BTreeSet::from_iter(
-            needs_of(&plan, false).filter(|(mode, _)| *mode == Mode::Read).map(|(_, stream)| stream.text()),
-        );
-        let written = plan.writes();
-        let refusal = self.check_reads(&*self.policy()?, &plan, false).and_then(|()| {
-            written
-                .listed()
-                .into_iter()
-                .flatten()
-                .try_for_each(|stream| self.check_access(Mode::Notify, stream))
-        });
-        Ok(json!({
-            "input_streams": iris(&plan.reads), "historic_streams": historic, "output_streams": iris(&written),
-            "allowed": refusal.is_ok(), "message": refusal.err().map(|refusal| refusal.detail),
-            "warnings": self.warnings_for(&plan, &query.text)?.iter().map(|warning| warning.message.as_str()).collect::<Vec<_>>(),
-        }))
+        let refusal = self.check_endpoints(&plan).and_then(|()| self.check_registrable(&plan));
+        Ok(Check {
+            errors: Vec::new(),
+            warnings: self.warnings_for(&plan, &query.text)?.iter().map(Remark::from).collect(),
+            refusal: refusal.err().map(|refusal| refusal.detail),
+            streams: Some(Flow::of(&plan)),
+            rules: PatternRule::all_of(&plan, None),
+            columns: plan.columns().map(|all| all.iter().map(|name| name.as_str().to_owned()).collect()),
+        })
     }
 
-    pub fn standing_queries(&self) -> Result<Vec<Value>, Problem> {
-        let ids = match self.policy()?.is_administrator(&self.caller.name) {
+    /// The same, as PLAY's clients ask for it.
+    pub fn analyze(&self, query: &Registration) -> Result<Analysis, Problem> {
+        let plan = self.compile("pattern", query, self.caller.as_owner())?;
+        let iris = |streams: &Streams| match streams.listed() {
+            None => vec!["*".to_owned()],
+            Some(all) => all.iter().map(Term::text).map(str::to_owned).collect(),
+        };
+        let historic = needs_of(&plan, false).filter(|(mode, _)| *mode == Mode::Read);
+        let historic = BTreeSet::from_iter(historic.map(|(_, stream)| stream.text().to_owned()));
+        let refusal = self.check_registrable(&plan).err();
+        Ok(Analysis {
+            input_streams: iris(&plan.reads),
+            historic_streams: historic.into_iter().collect(),
+            output_streams: iris(&plan.writes()),
+            allowed: refusal.is_none(),
+            message: refusal.map(|refusal| refusal.detail),
+            warnings: self
+                .warnings_for(&plan, &query.text)?
+                .into_iter()
+                .map(|warning| warning.message)
+                .collect(),
+        })
+    }
+
+    fn check_registrable(&self, plan: &Plan) -> Result<(), Problem> {
+        self.check_reads(&*self.policy()?, plan, false)?;
+        plan.writes()
+            .listed()
+            .into_iter()
+            .flatten()
+            .try_for_each(|stream| self.check_access(Mode::Notify, stream))
+    }
+
+    /// The first `limit` that have `words` in their id. To tell their streams, each must be compiled.
+    pub fn standing_queries(
+        &self,
+        words: &str,
+        limit: usize,
+        tells_streams: bool,
+    ) -> Result<Vec<QuerySummary>, Problem> {
+        let mut ids = match self.policy()?.is_administrator(&self.caller.name) {
             true => self.platform.store.notes(QUERIES).into_iter().map(|note| note.0).collect(),
             false => self.queries_of(&self.caller.name),
         };
+        let words = words.to_lowercase();
+        ids.retain(|id| words.split_whitespace().all(|word| id.to_lowercase().contains(word)));
+        ids.truncate(limit);
         let brief = |(id, report): (&String, Report)| {
-            let (owner, results) = (
-                self.registered(id).ok()?.definition.owner,
-                report.stats.as_ref().map(|stats| stats.results),
-            );
-            Some(
-                json!({ "id": id, "owner": owner.as_deref().unwrap_or(ADMIN), "state": report.state(), "results": results, "last_error": report.last_error() }),
-            )
+            let registered = self.registered(id).ok()?;
+            let plan = tells_streams.then(|| registered.compile().ok()).flatten();
+            Some(QuerySummary {
+                id: id.clone(),
+                owner: registered.definition.owner.unwrap_or_else(|| ADMIN.to_owned()),
+                state: report.state(),
+                results: report.stats.as_ref().map(|stats| stats.results),
+                last_error: report.last_error(),
+                streams: plan.map(|plan| Flow::of(&plan)),
+            })
         };
         Ok(ids.iter().zip(self.reports(&ids)).filter_map(brief).collect())
     }
@@ -99,36 +135,4 @@ impl Session {
         }
         reports
     }
-}
-
-pub(super) fn describe(
-    registered: &Registered,
-    plan: &Plan,
-    warnings: &[Diagnostic],
-    report: &Report,
-    is_in_full: bool,
-) -> Value {
-    let names = |streams: &Streams| match streams {
-        Streams::All => json!("*"),
-        Streams::Only(streams) => streams.iter().map(vocab::name_of_stream).collect(),
-    };
-    let warning = |warning: &Diagnostic| json!({ "line": warning.place.line, "column": warning.place.column, "message": warning.message });
-    let mut described = json!({
-        "id": registered.id, "owner": plan.owner.as_deref().unwrap_or(ADMIN), "state": report.state(), "position": registered.position, "reads": names(&plan.reads),
-        "writes": names(&plan.writes()), "warnings": warnings.iter().map(warning).collect::<Vec<_>>(),
-    });
-    if let (true, Value::Object(fields)) = (is_in_full, &mut described) {
-        let stats = report.stats.as_ref();
-        let rules = stats.iter().flat_map(|stats| plan.nodes.iter().zip(&stats.rules)).enumerate().map(|(number, (node, rule))| {
-            json!({ "rule": format!("r{}", number + 1), "operator": node.operator.name(), "matches": rule.matches, "waiting": rule.waiting })
-        });
-        let more = json!({
-            "since": registered.definition.since.map(|time| Time(time).to_string()), "lag": report.lag,
-            "clock": stats.and_then(|stats| Some(stats.clock?.to_string())), "results": stats.map(|stats| stats.results),
-            "late": stats.map(|stats| stats.late), "left_out": report.left_out.count, "state_bytes": stats.map(|stats| stats.state_bytes),
-            "last_error": report.last_error(), "rules": rules.collect::<Vec<_>>(), "text": registered.definition.text,
-        });
-        fields.extend(more.as_object().cloned().unwrap_or_default());
-    }
-    described
 }

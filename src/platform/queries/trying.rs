@@ -8,6 +8,7 @@ use bdpl_engine::{NO_EVENT_ON, Observer, unknown_stream};
 use bdpl_sparql::Cancellation;
 
 use super::Registration;
+use super::shown::{PatternRule, Trace};
 use crate::platform::results::{Answer, Buffer, Offer, RowWriter, cannot_write};
 use crate::platform::{Problem, Session, dispatcher};
 
@@ -15,6 +16,8 @@ use crate::platform::{Problem, Session, dispatcher};
 pub struct Trial {
     pub query: Registration,
     pub until: Option<Time>,
+    /// It ends with this many results.
+    pub limit: u64,
     pub cancellation: Cancellation,
 }
 
@@ -22,6 +25,11 @@ impl Session {
     pub fn try_query(&self, trial: &Trial, offer: &Offer) -> Result<Answer, Problem> {
         let (plan, most) = (self.plan_for(trial)?, self.settings().limits.sparql_result_bytes);
         let run = |take: &mut dyn FnMut(Outcome) -> bool| {
+            let mut count = 0;
+            let take = &mut |outcome| {
+                count += 1;
+                take(outcome) && count < trial.limit
+            };
             dispatcher::try_out(&self.platform.dispatcher.shared(), &plan, trial, None, take).map(drop)
         };
         if let Some(columns) = plan.columns() {
@@ -56,13 +64,13 @@ impl Session {
     }
 
     /// Says in words what becomes of the event `id` and, if there is no result, what stopped everything. With `why`, it says just that.
-    pub fn trace_query(&self, trial: &Trial, id: &str) -> Result<Answer, Problem> {
+    pub fn trace_query(&self, trial: &Trial, id: &str, offer: &Offer) -> Result<Answer, Problem> {
         let (plan, mut results) = (self.plan_for(trial)?, 0_u64);
         let target = (id != "why").then(|| plan.event_named(id));
         let (observer, shared) = (Observer::new(target.clone(), true), self.platform.dispatcher.shared());
         let mut engine = dispatcher::try_out(&shared, &plan, trial, Some(observer), &mut |_| {
             results += 1;
-            true
+            results < trial.limit
         })?;
         let mut lines = engine.observer().map(Observer::take_lines).unwrap_or_default();
         if let Some(target) = target.filter(|_| lines.is_empty()) {
@@ -75,6 +83,13 @@ impl Session {
             );
         } else {
             lines.push(format!("the query gave {results} result{}", if results == 1 { "" } else { "s" }));
+        }
+        if matches!(
+            offer.choose(&[(false, &["text/plain"][..]), (true, &["application/json", "json"])]),
+            Ok(true)
+        ) {
+            let rules = PatternRule::all_of(&plan, engine.query_stats(&plan.id).as_ref());
+            return Ok(Answer::json(&Trace { lines, results, rules }));
         }
         Ok(Answer { media_type: "text/plain", body: (lines.join("\n") + "\n").into() })
     }

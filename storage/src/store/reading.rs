@@ -144,20 +144,42 @@ impl Store {
 
     /// How many events the stream has from this position on.
     pub fn count(&self, stream: &Term, from: Position) -> Result<u64> {
+        self.count_in(stream, from..Position::MAX)
+    }
+
+    pub fn count_in(&self, stream: &Term, positions: Range<Position>) -> Result<u64> {
         let (key, from, state) =
-            (key::of_stream(stream), from.max(self.stream(stream).floor()), self.state());
-        let mut count = state.open.positions(key, from..Position::MAX).len();
+            (key::of_stream(stream), positions.start.max(self.stream(stream).floor()), self.state());
+        let positions = from..positions.end.max(from);
+        let mut count = state.open.positions(key, positions.clone()).len();
         let segments: Vec<_> = state
             .sealed
             .iter()
-            .filter(|segment| segment.end > from && segment.extents.contains_key(&key))
+            .filter(|segment| segment.end > from && segment.first < positions.end)
+            .filter(|segment| segment.extents.contains_key(&key))
             .cloned()
             .collect();
         drop(state);
         for segment in segments {
-            count += self.look_up(&segment, key, from..Position::MAX, 0)?.0;
+            count += self.look_up(&segment, key, positions.clone(), 0)?.0;
         }
         Ok(count as u64)
+    }
+
+    /// The position after which the stream has its latest `count` events, or all that it keeps.
+    pub fn position_before_last(&self, stream: &Term, count: u64) -> Result<Position> {
+        let state = self.stream(stream);
+        let (mut low, mut high, mut wanted) = (state.floor().max(1), state.last + 1, count);
+        // From the end, in widening strides, so that older segments are not read.
+        let mut stride = count.max(1);
+        while low + 1 < high {
+            let middle = high - stride.min((high - low) / 2);
+            match self.count_in(stream, middle..high)? {
+                found if found >= wanted => low = middle,
+                found => (high, wanted, stride) = (middle, wanted - found, stride.saturating_mul(2)),
+            }
+        }
+        Ok(low - 1)
     }
 
     /// The derived events at these positions, oldest first. Of those that another store keeps, only the `wanted` streams.

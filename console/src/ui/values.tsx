@@ -1,0 +1,54 @@
+// Users' terms. They are only ever text: an IRI is no link, since it could lead anywhere.
+
+import type { JSX } from "preact";
+import { type StreamEvent, contentOf, valuesOf } from "../rdf/events";
+import { RDF_TYPE, type Term, localName, numberOf } from "../rdf/terms";
+import { Badge } from "./layout";
+
+export function textOf(term: Term): string {
+  return term.type === "uri" ? localName(term.value) : term.value;
+}
+
+export function Value({ term, isWhole = false }: { term?: Term; isWhole?: boolean }): JSX.Element | null {
+  if (!term) return null;
+  const text = isWhole ? term.value : textOf(term);
+  const most = isWhole ? 20_000 : 300;
+  const sort = term.type !== "literal" ? "iri" : numberOf(term) === undefined ? "text" : "numeral";
+  const title = term.type === "uri" ? term.value : (term["xml:lang"] ?? (term.datatype && localName(term.datatype)));
+  return (
+    <bdi class={sort} title={title}>
+      {text.length > most ? `${text.slice(0, most)}…` : text}
+    </bdi>
+  );
+}
+
+export function Classes({ event }: { event: StreamEvent }): JSX.Element {
+  return (
+    <>
+      {valuesOf(event, RDF_TYPE)
+        .slice(0, 3)
+        .map((term) => (
+          <Badge key={term.value} tone="accent">
+            {textOf(term)}
+          </Badge>
+        ))}
+    </>
+  );
+}
+
+export function Properties({ event }: { event: StreamEvent }): JSX.Element {
+  const content = contentOf(event);
+  return (
+    <span class="properties">
+      {content.slice(0, 8).map(({ predicate, object }, at) => (
+        <span key={at}>
+          <span class="muted" title={predicate}>
+            {localName(predicate)}
+          </span>{" "}
+          <Value term={object} />{" "}
+        </span>
+      ))}
+      {content.length > 8 && <span class="muted">and {content.length - 8} more</span>}
+    </span>
+  );
+}

@@ -1,0 +1,158 @@
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { gzipSync } from "node:zlib";
+import { expect } from "@playwright/test";
+import { button, card, test, visit, write } from "./support";
+
+test("each page of an empty server says what to do, and --no-auth needs no sign-in", async ({ page, server }) => {
+  await server.serve("--no-auth");
+  await page.goto(server.url);
+  const empty = {
+    Streams: "no stream yet",
+    Queries: "no query yet",
+    History: "No answer yet",
+    Subscriptions: "no subscription yet",
+    Access: "No rule",
+  };
+  for (const [section, words] of Object.entries(empty)) {
+    await visit(page, section);
+    await expect(page.getByText(words)).toBeVisible();
+  }
+  await expect(button(page, "Sign out")).toHaveCount(0);
+  await page.goto(`${server.url}/#/queries/none`);
+  await expect(page.getByRole("alert")).toContainText("There is no query `none`");
+  await page.goto(`${server.url}/#/streams/%E0`);
+  await expect(page.getByText("There is no such page")).toBeVisible();
+});
+
+test("the tail pauses, filters, and goes on after a restart with no gap or repeat", async ({ page, server }) => {
+  await server.serve();
+  const publish = (word: string) => server.must("POST", "streams/Words/events", { word });
+  const [tail, rows] = [card(page, "Live tail"), card(page, "Live tail").locator(".properties")];
+  await publish("one");
+  await server.open(page, "streams/Words");
+  await expect(rows).toHaveText(["word one"]);
+  await server.stop();
+  await expect(page.getByRole("alert").first()).toContainText("The server cannot be reached.");
+  await expect(tail.getByText("reconnecting")).toBeVisible();
+  await server.serve();
+  await publish("two");
+  await expect(rows).toHaveText(["word two", "word one"]);
+  await expect(page.getByRole("alert")).toHaveCount(0);
+
+  await button(tail, "Pause").click();
+  await publish("three");
+  await expect(page.locator(".figures")).toContainText("Events kept3");
+  await expect(rows).toHaveCount(2);
+  await button(tail, "Resume").click();
+  await expect(rows).toHaveCount(3);
+  await tail.getByRole("searchbox").fill("TWO");
+  await expect(rows).toHaveText(["word two"]);
+});
+
+test("files are published as their names and the options say", async ({ page, server }) => {
+  await server.serve();
+  await server.open(page, "streams");
+  await button(page, "Publish events").click();
+  const dialog = page.getByRole("dialog");
+  await dialog.getByLabel("Stream").fill("Roads");
+  const buffer = gzipSync("at;speed\n01/05/2024 07:00;31,5\nsoon;12\n");
+  await dialog
+    .locator("input[type=file]")
+    .setInputFiles({ name: "roads.csv.gz", mimeType: "application/gzip", buffer });
+  await dialog.getByText("Options for CSV and JSON").click();
+  await dialog.getByLabel("Time column").fill("at");
+  await dialog.getByLabel("Time format").fill("%d/%m/%Y %H:%M");
+  await dialog.getByLabel("Skip bad rows").check();
+  await button(dialog, "Publish").click();
+  await expect(dialog.getByRole("status")).toContainText("Published 1 event. 1 was skipped.");
+  expect(await server.must("GET", "streams/Roads/events?format=jsonl")).toMatchObject({
+    endTime: "2024-05-01T07:00:00Z",
+    speed: 31.5,
+  });
+  await page.keyboard.press("Escape");
+  await page.getByRole("searchbox").fill("nothing like it");
+  await expect(page.getByText("No stream has these words")).toBeVisible();
+  await page.getByRole("searchbox").fill("speed");
+  await page.getByRole("link", { name: "Roads" }).click();
+
+  await button(page, "Settings").click();
+  await dialog.getByLabel("Keep events for").fill("P30D");
+  await button(dialog, "Save").click();
+  await expect(dialog).toHaveCount(0);
+  expect((await server.must("GET", "streams/Roads")).retention).toEqual({ age: "P30D" });
+});
+
+test("a failing webhook shows its lag and its error, and can be skipped", async ({ page, server }) => {
+  const hook = createServer((_, response) => response.writeHead(500).end());
+  await new Promise<void>((resolve) => hook.listen(0, "127.0.0.1", resolve));
+  await server.serve();
+  await server.open(page, "subscriptions");
+  await button(page, "New subscription").click();
+  const dialog = page.getByRole("dialog");
+  await dialog.getByLabel("Name").fill("pager");
+  await dialog.getByLabel("Stream").fill("Words");
+  await dialog.getByLabel("Callback").fill(`http://127.0.0.1:${(hook.address() as AddressInfo).port}/`);
+  await button(dialog, "Subscribe").click();
+  const row = page.getByRole("row").last();
+  await expect(row).toContainText("up to date");
+  await server.must("POST", "streams/Words/events", [{ word: "one" }, { word: "two" }]);
+  await expect(row).toContainText(/500.*failure/);
+  await expect(row.getByRole("cell").nth(4)).toHaveText("2");
+  await button(row, "Skip").click();
+  await button(dialog, "Skip").click();
+  await expect(row.getByRole("cell").nth(4)).toHaveText("0");
+  hook.close().closeAllConnections();
+});
+
+test("a query is completed from the catalogue, with the prefixes that it lacks", async ({ page, server }) => {
+  await server.serve();
+  await server.must("POST", "streams/Readings/events?type=Reading", { humidity: 40 });
+  await server.open(page, "queries?new=");
+  await write(page, "SELECT * { EVENT ?a { ?x  } }");
+  for (let step = 0; step < 4; step++) await page.keyboard.press("ArrowLeft");
+  for (const [typed, offered] of [
+    [":str", ":stream"],
+    [" ", "s:Readings\\#stream"],
+    [" ; a ", "ex:Reading"],
+    [" ; humi", "ex:humidity"],
+  ]) {
+    await page.keyboard.type(typed);
+    await page.getByRole("listbox").getByText(offered, { exact: true }).click();
+  }
+  await page.keyboard.type(" 40");
+  await expect(page.locator(".cm-line").last()).toHaveText(
+    "SELECT * { EVENT ?a { ?x :stream s:Readings\\#stream ; a ex:Reading ; ex:humidity 40 } }",
+  );
+  await page.reload();
+  await button(page, "Try on history").click();
+  await expect(card(page, "Trial")).toContainText("1 result,");
+});
+
+test("the keyboard alone leads to an event and back", async ({ page, server }) => {
+  await server.serve();
+  await server.must("POST", "streams/Words/events", { word: "one" });
+  await server.open(page);
+  const tabTo = async (name: RegExp) => {
+    await expect(page.getByText(name).first()).toBeVisible();
+    for (let step = 0; step < 30; step++) {
+      await page.keyboard.press("Tab");
+      if (
+        await page.evaluate((source) => new RegExp(source).test(document.activeElement?.textContent ?? ""), name.source)
+      ) {
+        return page.keyboard.press("Enter");
+      }
+    }
+    throw new Error(`Tab never led to ${name}`);
+  };
+  await tabTo(/^Streams$/);
+  await expect(page.getByRole("heading", { level: 1 })).toHaveText("Streams");
+  await expect(page.getByRole("main")).toBeFocused();
+  await page.keyboard.press("/");
+  await expect(page.getByRole("searchbox")).toBeFocused();
+  await tabTo(/^Words$/);
+  await tabTo(/^\d\d:\d\d:\d\d\.\d+$/);
+  await expect(page.getByRole("dialog")).toContainText("wordone");
+  await page.keyboard.press("Escape");
+  await expect(card(page, "Live tail").locator("button.time")).toBeFocused();
+});
