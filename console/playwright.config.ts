@@ -12,10 +12,10 @@ export default defineConfig({
   reporter: "list",
   // No test measures time. These only end one that would otherwise hang.
   timeout: 180_000,
-  expect: { timeout: 8_000 },
+  expect: { timeout: 40_000 },
   use: {
     viewport: { width: 1360, height: 860 },
-    actionTimeout: 8_000,
+    actionTimeout: 40_000,
     launchOptions: {
       executablePath: process.env.CHROMIUM ?? onPath.find(existsSync),
       args: ["--disable-background-networking", "--disable-component-update", "--disable-quic"],

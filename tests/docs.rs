@@ -13,7 +13,9 @@ fn root() -> &'static Path {
 
 fn pages() -> Vec<PathBuf> {
     let docs = root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    docs.chain([root().join("README.md")]).collect()
+    docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .chain([root().join("README.md")])
+        .collect()
 }
 
 /// The language and the text of each fenced block.
@@ -41,7 +43,8 @@ fn copy_files(from: &str, prefix: &str, folder: &Folder) {
 #[test]
 fn the_readmes_command_and_its_query_give_two_alerts() {
     let (readme, folder) = (blocks("README.md"), with_examples());
-    let command = readme[0].1.lines().next().unwrap().strip_prefix("cargo run --release -- ").unwrap();
+    let command = readme[0].1.lines().find(|line| line.contains(" run examples/")).unwrap();
+    let command = command.strip_prefix("cargo run --release -- ").unwrap();
     assert_eq!(folder.run(command).output().matches("a bank:Alert").count(), 2);
     let query = readme.iter().find(|block| block.0 == "sparql").unwrap();
     folder.write("examples/fraud.bdpl", format!("{}{}", blocks("docs/language.md")[0].1, query.1));
@@ -142,10 +145,7 @@ fn the_settings_file_and_each_route_are_as_documented() {
     let reference = ["http", "ws-notification", "play"]
         .map(|page| std::fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap())
         .concat();
-    for path in include_str!("../src/http/routes.rs")
-        .lines()
-        .filter_map(|line| line.split_once("\" => ")?.0.rsplit('"').next())
-    {
+    for (_, path, _) in support::routes() {
         assert!(
             reference.contains(&path.replace("{stream}", "{s}").replace("/play/api/v1/platform", " ")[1..]),
             "{path}"
@@ -172,8 +172,8 @@ fn each_link_leads_to_a_page_and_a_heading() {
         for link in links.filter(|link| !link.starts_with("http")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let target =
-                std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{link} in {}", page.display()));
+            let target = std::fs::read(target).unwrap_or_else(|_| panic!("{link} in {}", page.display()));
+            let target = String::from_utf8_lossy(&target);
             let mut headings = target.lines().filter(|line| line.starts_with('#'));
             let is_anchor = |line: &str| {
                 line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['\'', ','], "")

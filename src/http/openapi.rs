@@ -156,5 +156,9 @@ fn path_parameter(name: &str) -> Value {
         "name" => "Its name.",
         _ => "Its id.",
     };
-    json!({ "name": name, "in": "path", "required": true, "description": about, "schema": { "type": "string", "minLength": 1 } })
+    let mut schema = json!({ "type": "string", "minLength": 1 });
+    if name == "mode" {
+        schema["examples"] = json!(["read"]);
+    }
+    json!({ "name": name, "in": "path", "required": true, "description": about, "schema": schema })
 }

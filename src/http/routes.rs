@@ -67,8 +67,14 @@ async fn answer(
     let (began, face) = (Instant::now(), Face::of(path.as_str(), &headers));
     let path = face.plain_path(path.as_str());
     let wanted = if method == Method::HEAD { "GET" } else { method.as_str() };
-    let fitting =
-        || AREAS.iter().flat_map(|area| &area.routes).filter_map(|route| Some((route, route.fit(path)?)));
+    let all = || AREAS.iter().flat_map(|area| &area.routes);
+    // As in OpenAPI, a path that is spelled out goes before one with braces.
+    let is_spelled_out = all().any(|route| route.path == path && !path.contains('{'));
+    let fitting = || {
+        all()
+            .filter(|route| !is_spelled_out || route.path == path)
+            .filter_map(|route| Some((route, route.fit(path)?)))
+    };
     let found = fitting().find(|(route, _)| route.method == wanted);
     let allowed = || fitting().map(|(route, _)| route.method).collect::<Vec<_>>().join(", ");
 

@@ -78,6 +78,7 @@ async fn get(request: Request) -> Reply {
         _ if request.parameter("update").is_some() => Err(bad_request("an update must be sent by POST")),
         Some(text) => query(request, text).await,
         None => {
+            wanted_time(&request)?;
             Ok(response::document(Answer { media_type: "text/turtle", body: DESCRIPTION.into() }, false, ()))
         }
     }
@@ -153,6 +154,15 @@ fn sparql_request(
     Ok(SparqlRequest { text, dataset, cancellation: Cancellation::default() })
 }
 
+fn wanted_time(request: &Request) -> Result<Option<Duration>, Problem> {
+    let wanted = request.parameter("timeout").map(|text| {
+        let seconds = text.parse().ok().filter(|seconds| *seconds >= 0.0);
+        let time = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        time.ok_or_else(|| bad_request("expected seconds as `timeout`"))
+    });
+    Ok(wanted.transpose()?.filter(|time| !time.is_zero()))
+}
+
 struct CancelOnDrop(Cancellation);
 
 impl Drop for CancelOnDrop {
@@ -171,11 +181,7 @@ pub(super) async fn evaluate(
     let (server, takes_gzip, cancellation) =
         (&request.server, request.takes_gzip(), CancelOnDrop(cancellation));
     let most = server.node.settings.limits.sparql_time;
-    let wanted = request.parameter("timeout").map(|text| {
-        let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        seconds.ok_or_else(|| bad_request("expected seconds as `timeout`"))
-    });
-    let time = wanted.transpose()?.filter(|time| !time.is_zero()).map_or(most, |time| time.min(most));
+    let time = wanted_time(&request)?.map_or(most, |time| time.min(most));
     let deadline = Instant::now() + time;
     let busy = || {
         Problem::at_limit(

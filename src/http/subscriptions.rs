@@ -115,8 +115,8 @@ async fn messages(request: Request) -> Reply {
 }
 
 async fn acknowledge(mut request: Request) -> Reply {
-    let position =
-        request.json().await?.get("position").and_then(Value::as_u64).or(request.number("position")?);
+    let in_url = request.number("position")?;
+    let position = request.json().await?.get("position").map_or(in_url, Value::as_u64);
     let position = position.ok_or_else(|| {
         bad_request("expected {\"position\": P}, with the number in the messages' Bdpl-Position header")
     })?;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::results::{Answer, Offer, TripleWriter};
-use super::{Code, Problem, Session, lock};
+use super::{Code, Problem, Session, check_objects, lock};
 
 /// What the keys of their notes begin with.
 const STREAMS: &str = "stream/";
@@ -277,6 +277,7 @@ impl Session {
             return Err(StoreError::TooManyStreams(most).into());
         }
         let partition = self.chosen_partition(stream, fields.shift_remove("partition"))?;
+        check_objects(&fields, &["retention", "input"])?;
         fields.retain(|name, _| !TOLD.contains(&name.as_str()));
         let mut merged =
             if let Value::Object(old) = json!(Description::of(store, stream)) { old } else { Map::new() };

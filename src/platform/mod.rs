@@ -49,6 +49,7 @@ pub use problem::{Code, Problem};
 pub use queries::{Analysis, Check, QuerySummary, RegisteredQuery, Registration, ShownQuery, Trace, Trial};
 pub use rates::Rates;
 pub use results::{Answer, Offer};
+use serde_json::{Map, Value};
 pub use sparql::SparqlRequest;
 pub use subscriptions::{ShownSubscription, SubscriptionKind};
 use tokio::runtime::Handle;
@@ -314,4 +315,14 @@ fn check_id(id: &str) -> Result<(), Problem> {
         ));
     }
     Ok(())
+}
+
+/// serde would take a list for the fields of an object, in their order.
+fn check_objects(fields: &Map<String, Value>, names: &[&str]) -> Result<(), Problem> {
+    match names.iter().find(|name| fields.get(**name).is_some_and(Value::is_array)) {
+        Some(name) => {
+            Err(Problem::new(Code::BadRequest, format!("expected an object as `{name}`, found a list")))
+        }
+        None => Ok(()),
+    }
 }

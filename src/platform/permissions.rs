@@ -13,12 +13,14 @@ use super::{Code, Problem, Session};
 #[serde(deny_unknown_fields)]
 pub struct RuleFields {
     /// A user's name, `group:NAME`, `class:NAME`, `everyone`, or an IRI.
+    #[schemars(example = &"group:analysts")]
     pub agent: Option<String>,
     /// A short name or an IRI.
+    #[schemars(example = &"Calls")]
     pub stream: Option<String>,
     /// In place of a stream: an IRI, or `default`.
     pub graph: Option<String>,
-    #[schemars(with = "Option<Vec<Mode>>")]
+    #[schemars(with = "Option<Vec<Mode>>", example = ["read"])]
     pub modes: Option<Vec<String>>,
 }
 

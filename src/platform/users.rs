@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::access::histories_of;
 use super::wsn::registrations_of;
-use super::{Code, Problem, Session};
+use super::{Code, Problem, Session, check_objects};
 
 /// What an administrator says of a user.
 #[derive(Deserialize, JsonSchema)]
@@ -240,6 +240,7 @@ fn read<T: serde::de::DeserializeOwned>(fields: Map<String, Value>, what: &str) 
 
 /// A quota is merged count by count too.
 fn merged(name: &str, old: User, mut fields: Map<String, Value>) -> Result<User, Problem> {
+    check_objects(&fields, &["quota"])?;
     let known = json!({ "agent": old.agent, "groups": old.groups, "classes": old.classes, "disabled": old.disabled, "quota": old.quota, "oidc": old.oidc.is_some() });
     if let Some(Value::Object(quota)) = fields.get_mut("quota") {
         known["quota"]

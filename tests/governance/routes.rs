@@ -1,12 +1,12 @@
 //! Every route, against every sort of caller.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use crate::support::server::{Api, Receiver, Server, send};
 use crate::support::soap::envelope;
-use crate::support::{timeline, with_prefixes};
+use crate::support::{routes, timeline, with_prefixes};
 
 /// Each of the five has that mode on the stream `S` and the graph `x:g`. `owner` may subscribe to `S`, and has the query
 /// and the queue `secret`, the webhook `pushed`, a pull point, a registration, and a second token.
@@ -33,6 +33,9 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("GET /streams/{stream}", "/streams/S", "", [200, 403], "subscribe read notify write control owner"),
     ("PUT /streams/{stream}", "/streams/S", r#"{"description": "new"}"#, [200, 403], "write"),
     ("PUT /streams/{stream}", "/streams/S", r#"{"partition": null}"#, [200, 403], ""),
+    ("GET /rates", "/rates?stream=S", "", [200, 403], SEES),
+    ("GET /rates", "/rates?stream=GraphChanges", "", [200, 403], ""),
+    ("GET /streams/{stream}/events", "/streams/S/events?last=1", "", [200, 403], "read"),
     ("GET /partitions", "/partitions", "", [200, 403], ""),
     ("GET /partitions/{name}", "/partitions/none", "", [404, 403], ""),
     ("GET /queries", "/queries", "", [200, 200], "owner"),
@@ -48,6 +51,7 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("PUT /queries/{id}", "/queries/secret", "SELECT * { EVENT ?a { ?x x:k 2 } }", [200, 403], "owner"),
     ("GET /queries/{id}", "/queries/secret", "", [200, 404], "owner"),
     ("DELETE /queries/{id}", "/queries/secret", "", [204, 404], "owner"),
+    ("POST /check", "/check", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [200, 0], ALL),
     ("POST /try", "/try", "SELECT * { EVENT ?a { ?x :stream s:S\\#stream } }", [200, 403], "read"),
     ("POST /try", "/try", "SELECT * { EVENT ?a { ?x x:onlyInEvents ?text } }", [200, 200], "read"),
     ("GET /subscriptions", "/subscriptions", "", [200, 200], "owner"),
@@ -125,24 +129,27 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("GET /backup", "/backup", "", [200, 403], ""),
     ("POST /restore", "/restore", "", [409, 403], ""),
     ("GET /metrics", "/metrics", "", [200, 403], ""),
+    ("GET /", "/", "", [200, 0], ALL),
+    ("GET /console/{name}", "/console/icon.svg", "", [200, 0], ALL),
+    ("GET /openapi.json", "/openapi.json", "", [200, 0], ALL),
     ("GET /health", "/health", "", [200, 0], ALL),
     ("DELETE /users/{name}/tokens", "/users/owner/tokens", "", [204, 403], "owner"),
 ];
 
 #[test]
-fn each_route_has_a_row() {
-    let table = include_str!("../../src/http/routes.rs")
-        .split_once("= routes! {")
-        .unwrap()
-        .1
-        .split_once("};")
-        .unwrap()
-        .0;
-    let routes: BTreeSet<String> = table
-        .split_terminator(',')
-        .filter_map(|line| Some(line.split_once(" =>")?.0.trim().replace('"', "")))
-        .collect();
-    assert_eq!(routes, ROWS.iter().map(|row| row.0.to_owned()).collect());
+fn each_route_has_a_row_whose_statuses_are_described() {
+    let routes = BTreeMap::from_iter(
+        routes().into_iter().map(|(method, path, route)| (format!("{method} {path}"), route)),
+    );
+    assert_eq!(
+        BTreeSet::from_iter(routes.keys().map(String::as_str)),
+        ROWS.iter().map(|row| row.0).collect()
+    );
+    for (route, _, _, statuses, _) in ROWS {
+        for status in statuses.iter().filter(|status| **status > 0) {
+            assert!(routes[*route]["responses"][status.to_string()].is_object(), "{route}: {status}");
+        }
+    }
 }
 
 /// Puts back what a request may have taken away. Gives what stands for `owner`'s token, pull point and registration in a path.
@@ -216,7 +223,8 @@ fn each_route_lets_through_just_those_whom_it_should() {
     let (mut names, mut wrong, mut count) = (furnish(&server, &hook), Vec::new(), 0);
 
     for (route, path, body, [passed, refused], allowed) in ROWS {
-        let is_open = *path == "/health" || path.ends_with("?wsdl");
+        let is_open =
+            ["/", "/console/icon.svg", "/openapi.json", "/health"].contains(path) || path.ends_with("?wsdl");
         let method = route.split(' ').next().unwrap();
         for (name, caller) in strangers.iter().chain(&users).chain([&("admin", server.api.clone())]) {
             let is_allowed = *name == "admin" || allowed.split(' ').any(|allowed| allowed == *name);
@@ -232,7 +240,7 @@ fn each_route_lets_through_just_those_whom_it_should() {
             } else {
                 *refused
             };
-            let shows = text.replace("`secret`", "").contains("secret");
+            let shows = text.replace("`secret`", "").contains("secret") && path != "/openapi.json";
             if status != expected || (shows && !is_allowed) || (is_allowed && passed == refused && !shows) {
                 wrong.push(format!(
                     "{method} {path} {body} by {name}: expected {expected}, found {status} {text}"

@@ -4,7 +4,9 @@
 mod support;
 
 mod clients;
+mod console;
 mod crashes;
+mod demo;
 mod language;
 mod limits;
 mod mqtt;

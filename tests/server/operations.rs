@@ -11,13 +11,17 @@ const PAIRS: &str =
     "SELECT ?a ?b { EVENT ?a { ?x :stream x:s ; a x:A } SEQ EVENT ?b { ?y :stream x:s ; a x:B } }";
 
 #[test]
-fn every_rest_route_but_health_wants_the_token() {
+fn every_rest_route_that_gives_data_wants_the_token() {
     let mut server = Server::start("");
-    let table = include_str!("../../src/http/routes.rs")
-        .lines()
-        .filter_map(|line| line.trim().split_once("\" => ")?.0.split_once(" \""));
-    let routes: Vec<(&str, &str)> =
-        table.filter(|(_, path)| !path.starts_with("/wsn") && !path.starts_with("/petals")).collect();
+    let routes = crate::support::routes();
+    let is_of_rest =
+        |path: &str| !["/wsn", "/petals", "/console"].iter().any(|start| path.starts_with(start));
+    let routes = Vec::from_iter(
+        routes
+            .iter()
+            .map(|(method, path, _)| (method.as_str(), path.as_str()))
+            .filter(|(_, path)| is_of_rest(path)),
+    );
     assert!(routes.len() >= 30);
     for (method, path) in routes.into_iter().chain([("GET", "/nowhere")]) {
         let request = || server.http.request(method.parse().unwrap(), format!("{}{path}", server.url));
@@ -26,7 +30,11 @@ fn every_rest_route_but_health_wants_the_token() {
             request().bearer_auth(&server.token[1..]),
             request().basic_auth(&server.token, None::<&str>),
         ] {
-            assert_eq!(send(request).status, if path == "/health" { 200 } else { 401 }, "{method} {path}");
+            assert_eq!(
+                send(request).status,
+                if ["/", "/health", "/openapi.json"].contains(&path) { 200 } else { 401 },
+                "{method} {path}"
+            );
         }
     }
     assert_eq!(server.inside("data/admin.token").metadata().unwrap().permissions().mode() & 0o777, 0o600);

@@ -120,3 +120,46 @@ fn a_write_that_fails_is_refused_and_the_log_is_opened_anew() {
     server.settled();
     assert_eq!([X_S, "copy"].map(|stream| server.events(stream).len()), [accepted + 1; 2]);
 }
+
+/// `SCHEMATHESIS_EXAMPLES` tries more.
+#[test]
+#[ignore = "needs schemathesis"]
+fn schemathesis_finds_no_error_and_no_mismatch() {
+    // It makes up callbacks, which must lead nowhere.
+    let (server, here) = (filled("--allow-outbound="), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server"));
+    server.folder.write("openapi.json", server.get("/openapi.json").expect(200).text);
+    let run = |program: &str, arguments: &[&str]| {
+        let mut command = Command::new(tool(&format!("python/bin/{program}")));
+        command.env_clear().current_dir(server.folder.path()).env("PYTHONDONTWRITEBYTECODE", "1");
+        let ran = Ran::from(
+            command
+                .env("PYTHONPATH", here)
+                .env("SCHEMATHESIS_HOOKS", "schemathesis_hooks")
+                .args(arguments)
+                .output()
+                .unwrap(),
+        );
+        assert_eq!(ran.code, Some(0), "{}{}", ran.out, ran.err);
+        println!("{}", ran.out);
+    };
+    run("openapi-spec-validator", &["openapi.json"]);
+    let examples = std::env::var("SCHEMATHESIS_EXAMPLES").unwrap_or_else(|_| "5".to_owned());
+    let (settings, token) =
+        (format!("{here}/schemathesis.toml"), format!("Authorization: Bearer {}", server.token));
+    run(
+        "schemathesis",
+        &[
+            "--config-file",
+            &settings,
+            "run",
+            "openapi.json",
+            "--url",
+            &server.url,
+            "-H",
+            &token,
+            "-n",
+            &examples,
+        ],
+    );
+    assert!(!server.log().contains("ERROR"), "{}", server.log());
+}

@@ -31,6 +31,22 @@ pub fn with_prefixes(text: &str) -> String {
     PREFIXES.iter().map(|(name, iri)| format!("PREFIX {name}: <{iri}> ")).chain([text.to_owned()]).collect()
 }
 
+/// Each as its method, its path and its description, from `bdpl openapi`.
+pub fn routes() -> Vec<(String, String, serde_json::Value)> {
+    let description: serde_json::Value =
+        serde_json::from_str(&Folder::new().run("openapi").output()).unwrap();
+    let paths = description["paths"].as_object().unwrap().iter();
+    paths
+        .flat_map(|(path, methods)| {
+            methods
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(method, route)| (method.to_uppercase(), path.clone(), route.clone()))
+        })
+        .collect()
+}
+
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();

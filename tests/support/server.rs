@@ -77,6 +77,13 @@ impl Server {
         Self { folder: Folder::new(), api, arguments: arguments.to_owned(), wrapper: None, child: None }
     }
 
+    /// One that was started in another way.
+    pub fn of(child: Child) -> Self {
+        let mut server = Self::new("");
+        server.child = Some(child);
+        server
+    }
+
     /// Each start takes a port that the system picks, so that no test can ever reach another's server. Gives the log if
     /// the server ends in place of listening.
     pub fn launch(&mut self) -> Result<(), String> {

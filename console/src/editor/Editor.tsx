@@ -1,4 +1,10 @@
-import { acceptCompletion, autocompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
+import {
+  acceptCompletion,
+  autocompletion,
+  closeBrackets,
+  closeBracketsKeymap,
+  insertBracket,
+} from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { bracketMatching } from "@codemirror/language";
 import { type Diagnostic, nextDiagnostic, setDiagnostics } from "@codemirror/lint";
@@ -46,6 +52,18 @@ function locate(text: Text, { line, column, message, severity }: Mark): Diagnost
   };
 }
 
+/** Left to itself, Chromium carries the colour of what is typed over into an inline style, which the page's policy forbids. */
+const typingOver = EditorView.domEventHandlers({
+  beforeinput({ inputType, data }, view) {
+    if (inputType !== "insertText" || data === null || view.state.selection.main.empty) return false;
+    view.dispatch(
+      insertBracket(view.state, data) ??
+        view.state.update(view.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true }),
+    );
+    return true;
+  },
+});
+
 export function Editor(props: Props): JSX.Element {
   const holder = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>();
@@ -74,7 +92,16 @@ export function Editor(props: Props): JSX.Element {
           icons: false,
           override: [(context) => complete(context, latest.current.streams, latest.current.isBdpl)],
         }),
-        [lineNumbers(), history(), bracketMatching(), closeBrackets(), language, look, EditorView.lineWrapping],
+        [
+          lineNumbers(),
+          history(),
+          bracketMatching(),
+          closeBrackets(),
+          language,
+          look,
+          typingOver,
+          EditorView.lineWrapping,
+        ],
         placeholder("Ctrl-Space lists the streams, classes and properties."),
         EditorView.contentAttributes.of({ "aria-label": latest.current.label, tabindex: "0" }),
         EditorView.updateListener.of(({ docChanged, state }) => {

@@ -52,7 +52,7 @@ function Lines({ lines }: { lines: string[] }): JSX.Element {
     <ul class="lines">
       {lines.map((line, at) => (
         <li key={at} style={{ marginLeft: `${line.search(/\S/) / 2}em` }}>
-          {sentence(line.trim())}
+          {sentence(line.trim().replace(/^try: /, ""))}
         </li>
       ))}
     </ul>
