@@ -11,6 +11,7 @@ RUN apt-get update \
     && useradd --uid 10001 --no-create-home bdpl \
     && install --directory --owner bdpl --mode 700 /var/lib/bdpl
 COPY --from=build /source/target/release/bdpl /usr/local/bin/bdpl
+COPY LICENSE-APACHE LICENSE-MIT console/dist/licences.txt /usr/share/doc/bdpl/
 USER 10001
 ENV BDPL_DATA_DIR=/var/lib/bdpl BDPL_LISTEN=0.0.0.0:8080
 VOLUME /var/lib/bdpl

@@ -16,7 +16,7 @@ pub use plain::{ContentFilter, is_update, parse_filter, parse_query, parse_updat
 pub use plan::{
     Block, Calendar, Case, Change, Deadline, Effect, End, Filter, Forbidden, Form, Frame, Grouping, Historic,
     Length, Node, NodeId, Operator, Options, Output, Pairing, Piece, Plan, Policy, Quantifier, Regex, Repeat,
-    Shape, Stage, Streams, Summary, TimeSource, Window,
+    Shape, Share, Stage, Streams, Summary, TimeSource, Window,
 };
 pub use sharing::Pool;
 

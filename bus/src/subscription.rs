@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use bdpl_event::Time;
-use bdpl_storage::{Position, Proposal};
+use bdpl_storage::{Condition, Position, Proposal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -12,6 +12,7 @@ use crate::error::{BusError, Result};
 use crate::{Feed, Settings, lock};
 
 /// What the keys of the notes begin with.
+pub(crate) const SETTINGS: &str = "subscription/";
 pub(crate) const PROGRESS: &str = "delivered/";
 
 pub(crate) struct Subscription {
@@ -23,6 +24,8 @@ pub(crate) struct Subscription {
     pub changed: watch::Sender<()>,
     /// Of a pull point: held while messages are taken, so that none is given twice.
     pub turn: Arc<Mutex<()>>,
+    /// In a cluster: the position of the note with its settings, which another node may replace.
+    pub version: Option<Position>,
 }
 
 #[derive(Default)]
@@ -103,6 +106,7 @@ impl Subscription {
             state: State { progress, ..State::default() }.into(),
             changed: watch::channel(()).0,
             turn: Arc::default(),
+            version: None,
         }
     }
 
@@ -148,13 +152,21 @@ impl Subscription {
         Proposal::default().note(format!("{PROGRESS}{}", self.id), serde_json::to_vec(&progress).ok())
     }
 
+    pub fn is_unchanged(&self) -> Option<Condition> {
+        self.version.map(|position| Condition::Note(format!("{SETTINGS}{}", self.id), position))
+    }
+
+    pub fn settings_note(&self) -> Proposal {
+        Proposal::default().note(format!("{SETTINGS}{}", self.id), serde_json::to_vec(&self.settings).ok())
+    }
+
     /// Under the lock, so that the log gets the positions in their order.
     pub fn save(&self, done: impl FnOnce(Result<()>) + Send + 'static) {
         let mut state = lock(&self.state);
         state.is_unsaved = false;
         if !state.is_retired {
             state.progress = self.up_to_date(state.progress);
-            let proposal = self.note(state.progress);
+            let proposal = self.note(state.progress).only_if(self.is_unchanged());
             self.feed.topics.store.submit(proposal, |outcome| done(outcome.map(drop).map_err(Into::into)));
         }
     }
@@ -168,6 +180,11 @@ impl Subscription {
 
     /// Returns once it is on disk.
     pub fn set_life(&self, life: Life) -> Result<()> {
+        // The node that delivers it must not save its old life over this one. So every node takes it up anew.
+        if self.version.is_some() {
+            let notes = self.settings_note().then(self.note(Progress { life, ..self.progress() }));
+            return Ok(self.feed.topics.store.commit(notes.only_if(self.is_unchanged())).map(drop)?);
+        }
         let old = std::mem::replace(&mut lock(&self.state).progress.life, life);
         let outcome = self.begin_saving()().inspect_err(|_| lock(&self.state).progress.life = old);
         self.changed.send_replace(());

@@ -1,20 +1,20 @@
 //! Subscriptions that outlive connections and restarts: webhooks, and queues that are pulled from.
 
+mod sharing;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use bdpl_event::{Term, Time};
 use bdpl_storage::{Position, Proposal, StoreError};
+use sharing::Sharing;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use crate::error::{BusError, Result};
-use crate::subscription::{Life, PROGRESS, Progress, Subscription};
+use crate::subscription::{Life, PROGRESS, Progress, SETTINGS, Subscription};
 use crate::wsn::{Payloads, Role};
 use crate::{Feed, Pass, Phase, Reaches, Selection, Settings, Status, Topics, lock, webhook};
-
-/// What the keys of their notes begin with.
-const SETTINGS: &str = "subscription/";
 
 /// Of a note that a [`Pass`] may keep for a subscription, and that goes with it.
 pub fn history_key(subscription: &str) -> String {
@@ -34,6 +34,8 @@ pub struct Subscriptions {
     running: Mutex<BTreeMap<String, Running>>,
     /// Held for the whole of a change, which waits for the disk.
     changing: Mutex<()>,
+    /// In a cluster.
+    sharing: Option<Arc<Sharing>>,
 }
 
 struct Running {
@@ -50,7 +52,13 @@ impl Subscriptions {
         runtime: Handle,
         most: usize,
     ) -> Result<Self> {
+        let sharing = topics
+            .store
+            .replica()
+            .map(|replica| replica.follow(|| Ok::<_, BusError>(Arc::default())))
+            .transpose()?;
         let all = Self {
+            sharing,
             topics,
             outbound,
             passes,
@@ -60,17 +68,28 @@ impl Subscriptions {
             running: Mutex::default(),
             changing: Mutex::default(),
         };
-        let store = &all.topics.store;
-        for (id, position, note) in store.notes(SETTINGS) {
-            let damaged =
-                |error| StoreError::Damaged(format!("the subscription `{id}` cannot be read: {error}"));
-            let settings = serde_json::from_slice(&note).map_err(damaged)?;
-            let progress = store.note(&format!("{PROGRESS}{id}")).map(|note| serde_json::from_slice(&note.1));
-            let progress =
-                progress.unwrap_or(Ok(Progress { position, ..Progress::default() })).map_err(damaged)?;
-            all.run(all.prepare(&id, settings, progress)?);
+        for (id, ..) in all.topics.store.notes(SETTINGS) {
+            all.load(&id)?.into_iter().for_each(|stored| all.run(stored));
         }
         Ok(all)
+    }
+
+    fn load(&self, id: &str) -> Result<Option<Subscription>> {
+        let Some((position, note)) = self.topics.store.note(&format!("{SETTINGS}{id}")) else {
+            return Ok(None);
+        };
+        let settings = serde_json::from_slice(&note).map_err(|error| damaged(id, error))?;
+        let progress = self.saved_progress(id)?.unwrap_or(Progress { position, ..Progress::default() });
+        let version = self.sharing.as_ref().map(|_| position);
+        Ok(Some(Subscription { version, ..self.prepare(id, settings, progress)? }))
+    }
+
+    fn saved_progress(&self, id: &str) -> Result<Option<Progress>> {
+        let note = self.topics.store.note(&format!("{PROGRESS}{id}"));
+        Ok(note
+            .map(|note| serde_json::from_slice(&note.1))
+            .transpose()
+            .map_err(|error| damaged(id, error))?)
     }
 
     /// Creates or replaces one, with the settings that `change` makes of the present ones. What else that gives is logged
@@ -121,9 +140,9 @@ impl Subscriptions {
         let outbound = self.outbound.of(new.feed.pass.is_restricted());
         new.settings.callback.as_deref().map_or(Ok(()), |url| outbound.check(url))?;
         after.map_or(Ok(()), |_| new.feed.check_kept())?;
-        let notes =
-            Proposal::default().note(format!("{SETTINGS}{id}"), serde_json::to_vec(&new.settings).ok());
-        self.commit_retiring(old.as_slice(), notes.then(new.note(progress)).then(with))?;
+        self.commit_retiring(old.as_slice(), new.settings_note().then(new.note(progress)).then(with))?;
+        new.version =
+            self.sharing.as_ref().map(|_| self.topics.store.note_position(&format!("{SETTINGS}{id}")));
         self.run(new);
         Ok(())
     }
@@ -265,14 +284,8 @@ impl Subscriptions {
 
     /// Saves how far each webhook has come.
     pub fn stop_delivering(&self) {
-        for Running { subscription, worker } in lock(&self.running).values_mut() {
-            if let Some(worker) = worker.take() {
-                worker.abort();
-                if lock(&subscription.state).is_unsaved {
-                    subscription.save(drop);
-                }
-            }
-        }
+        self.sharing.iter().for_each(|sharing| sharing.end());
+        lock(&self.running).values_mut().for_each(Running::stop);
     }
 
     pub(crate) fn find(&self, id: &str) -> Result<Arc<Subscription>> {
@@ -302,7 +315,10 @@ impl Subscriptions {
     fn commit_retiring(&self, old: &[&Subscription], notes: Proposal) -> Result<()> {
         let retire = |is_retired| old.iter().for_each(|old| lock(&old.state).is_retired = is_retired);
         retire(true);
-        self.topics.store.commit(notes).inspect_err(|_| retire(false))?;
+        self.topics
+            .store
+            .commit(notes.only_if(old.iter().filter_map(|old| old.is_unchanged())))
+            .inspect_err(|_| retire(false))?;
         Ok(())
     }
 
@@ -312,18 +328,31 @@ impl Subscriptions {
         lock(&self.running)
             .entry(subscription.id.clone())
             .and_modify(|old| old.worker.take().iter().for_each(AbortHandle::abort));
-        let deliver = |url| {
-            self.runtime
-                .spawn(webhook::deliver(
-                    subscription.clone(),
-                    url,
-                    self.outbound.clone(),
-                    self.payloads.clone(),
-                ))
-                .abort_handle()
-        };
-        let worker = subscription.settings.callback.clone().map(deliver);
+        let worker = self.start_worker(&subscription);
         lock(&self.running).insert(subscription.id.clone(), Running { subscription, worker });
+    }
+
+    fn start_worker(&self, subscription: &Arc<Subscription>) -> Option<AbortHandle> {
+        let is_own = self.sharing.as_ref().is_none_or(|sharing| sharing.is_own(&subscription.id));
+        let url = subscription.settings.callback.clone().filter(|_| is_own)?;
+        let deliver =
+            webhook::deliver(subscription.clone(), url, self.outbound.clone(), self.payloads.clone());
+        Some(self.runtime.spawn(deliver).abort_handle())
+    }
+}
+
+fn damaged(id: &str, error: serde_json::Error) -> StoreError {
+    StoreError::Damaged(format!("the subscription `{id}` cannot be read: {error}"))
+}
+
+impl Running {
+    fn stop(&mut self) {
+        if let Some(worker) = self.worker.take() {
+            worker.abort();
+            if lock(&self.subscription.state).is_unsaved {
+                self.subscription.save(drop);
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@ import type { JSX } from "preact";
 import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { Refusal, json } from "./api/client";
 import type { Me } from "./api/types";
+import { Cluster } from "./pages/Cluster";
 import { Overview } from "./pages/Overview";
 import { Subscriptions } from "./pages/Subscriptions";
 import { Access } from "./pages/access/Access";
@@ -24,6 +25,7 @@ const SECTIONS: [string, string, IconName][] = [
   ["history", "History", "history"],
   ["subscriptions", "Subscriptions", "subscriptions"],
   ["access", "Access", "access"],
+  ["cluster", "Cluster", "cluster"],
 ];
 
 function Content({ place: { section, name, parameters }, me }: { place: Place; me: Me }): JSX.Element {
@@ -44,6 +46,8 @@ function Content({ place: { section, name, parameters }, me }: { place: Place; m
       return <Subscriptions />;
     case "access":
       return <Access me={me} />;
+    case "cluster":
+      return <Cluster />;
     default:
       return (
         <Page title="Not found">
@@ -89,7 +93,7 @@ export function Shell({ me, onSignOut }: { me: Me; onSignOut?: () => void }): JS
           bdpl
         </a>
         <nav aria-label="Sections">
-          {SECTIONS.map(([section, title, icon]) => (
+          {SECTIONS.filter(([section]) => section !== "cluster" || me.administrator).map(([section, title, icon]) => (
             <a key={section} href={linkTo(section)} aria-current={section === place.section ? "page" : undefined}>
               <Icon name={icon} />
               {title}

@@ -156,3 +156,40 @@ test("the keyboard alone leads to an event and back", async ({ page, server }) =
   await page.keyboard.press("Escape");
   await expect(card(page, "Live tail").locator("button.time")).toBeFocused();
 });
+
+const TABLES = {
+  "no key": [(n: number) => ({ heat: (n * 7) % 50, note: `text ${n}` }), "?heat >=", "for the same"],
+  nested: [
+    (n: number) => ({ device: { id: `d${n % 3}` }, metrics: { größe: (n * 7) % 50 } }),
+    "ex:metrics/ex:größe ?größe",
+    "?device",
+  ],
+  orders: [
+    (n: number) => ({ ok: n % 2 === 0, user: `u${n % 5}`, order_no: 100 + n, amount: (n * 7) % 50 }),
+    "?amount >=",
+    "?ok",
+  ],
+} as const;
+
+test("the examples fit tables of other shapes, and a query is not let read its own results by its name", async ({
+  page,
+  server,
+}) => {
+  await server.serve();
+  await server.open(page);
+  for (const [name, [row, wanted, unwanted]] of Object.entries(TABLES)) {
+    const rows = Array.from({ length: 40 }, (_, n) => ({ time: new Date(Date.UTC(2020, n)).toISOString(), ...row(n) }));
+    await server.must("POST", `streams/${name}/events`, rows);
+    await page.goto(`${server.url}/#/queries?new=&stream=${name}`);
+    await button(page, "Sequence").click();
+    await expect(page.locator(".cm-content")).toContainText("Repeated");
+    await expect(page.locator(".cm-content")).toContainText(wanted);
+    await expect(page.locator(".cm-content")).not.toContainText(unwanted);
+    await button(page, "Try on history").click();
+    await expect(card(page, "Trial").getByRole("table")).toContainText("Repeated");
+  }
+  await button(page, "Register").click();
+  await page.getByLabel("Name").fill("orders");
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("alert")).toContainText("it would read them again");
+});

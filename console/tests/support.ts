@@ -120,6 +120,7 @@ export const PAGES = [
   "history",
   "subscriptions",
   "access",
+  "cluster",
 ];
 
 export async function settle(page: Page) {

@@ -58,8 +58,9 @@ pub enum Notice {
     Skipped(u128),
 }
 
-/// Why a query no longer runs.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why a query no longer runs. It is serialised as its text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", from = "String")]
 #[non_exhaustive]
 pub enum Suspension {
     #[error(transparent)]
@@ -78,4 +79,16 @@ pub enum Suspension {
     /// The reason as it was shown before the state was saved.
     #[error("{0}")]
     Restored(String),
+}
+
+impl From<Suspension> for String {
+    fn from(reason: Suspension) -> Self {
+        reason.to_string()
+    }
+}
+
+impl From<String> for Suspension {
+    fn from(reason: String) -> Self {
+        Self::Restored(reason)
+    }
 }

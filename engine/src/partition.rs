@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use bdpl_compiler::Share;
+use bdpl_event::Term;
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -34,9 +36,19 @@ pub(crate) fn gather<T>(
     groups
 }
 
-/// A solution that lacks one of the variables belongs to no partition.
-pub(crate) fn split(partition: &Key, mut solutions: Solutions) -> SmallVec<[Solutions; 1]> {
+/// A solution that lacks one of the variables belongs to no partition. Those outside the `share` are left out.
+pub(crate) fn split(
+    partition: &Key,
+    share: Option<Share>,
+    mut solutions: Solutions,
+) -> SmallVec<[Solutions; 1]> {
     solutions.retain(|solution| partition.slots.iter().all(|slot| solution[*slot].is_some()));
+    if let Some(Share { number, count }) = share {
+        solutions.retain(|solution| {
+            let hashes = partition.slots.iter().flat_map(|slot| &solution[*slot]).map(Term::lasting_hash);
+            hashes.fold(0, u64::wrapping_add) % u64::from(count) == u64::from(number)
+        });
+    }
     match solutions.len() {
         0 => SmallVec::new(),
         1 => smallvec![solutions],

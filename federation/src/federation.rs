@@ -1,5 +1,5 @@
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -33,6 +33,8 @@ pub struct Federation {
     pub(crate) layouts: Layouts,
     pub(crate) stop: Cancellation,
     safe: AtomicU64,
+    /// Of a cluster's nodes, only one writes to the partitions and logs the layout. The others follow that.
+    leads: AtomicBool,
     /// The partition that the configuration gives each stream that was asked about.
     configured: Mutex<HashMap<Term, Option<String>>>,
     /// The streams of which a partition is deleting events just now, since they have left it.
@@ -55,6 +57,7 @@ impl Federation {
         let federation = Arc::new(Self {
             partitions: partitions.iter().map(open).collect::<Result<_, _>>()?,
             layouts: Layouts::load(store.clone())?,
+            leads: store.replica().is_none().into(),
             store,
             services: [false, true]
                 .map(|is_restricted| Services::through(outbound.of(is_restricted).clone())),
@@ -91,7 +94,19 @@ impl Federation {
         self.stop.cancel();
         self.store.wake();
         lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
-        let _ = self.layouts.save();
+        let _ = self.leads().then(|| self.layouts.save());
+    }
+
+    pub fn set_leading(&self, leads: bool) -> Result<(), StoreError> {
+        if leads && !self.leads() {
+            self.layouts.reload()?;
+        }
+        self.leads.store(leads, Ordering::Release);
+        Ok(())
+    }
+
+    pub(crate) fn leads(&self) -> bool {
+        self.leads.load(Ordering::Acquire)
     }
 
     pub fn services(&self, is_restricted: bool) -> &Services {
@@ -156,6 +171,13 @@ impl Federation {
         )))
     }
 
+    /// A node cannot know when the readers on the others are done with the partition that a stream leaves.
+    pub fn check_movable(&self) -> Result<(), FederationError> {
+        let detail =
+            "a cluster cannot move a stream: its partition is the one that the settings gave it first";
+        self.store.replica().map_or(Ok(()), |_| Err(FederationError::Settings(detail.to_owned())))
+    }
+
     /// Begins to move a stream. With no partition, it goes where the configuration says.
     pub fn choose(&self, stream: &Term, partition: Option<&str>) -> Result<(), FederationError> {
         partition.map_or(Ok(()), |name| self.check_choice(name))?;
@@ -186,6 +208,9 @@ impl Federation {
     /// Where a stream belongs. `None` is the embedded partition.
     pub(crate) fn target(&self, stream: &Term, placement: &Placement) -> Option<String> {
         const MOST_KNOWN: usize = 100_000;
+        if self.store.replica().is_some() && placement.home.is_some() {
+            return placement.home.clone();
+        }
         // A choice is kept while its partition is out of the configuration, which may be by mistake.
         if let Some(chosen) = placement.chosen.as_ref().filter(|name| self.can_hold(name)) {
             return (chosen != EMBEDDED).then(|| chosen.clone());
@@ -254,7 +279,10 @@ impl Federation {
                 });
             }
         });
-        Ok(self.layouts.save()?)
+        if self.leads() {
+            self.layouts.save()?;
+        }
+        Ok(())
     }
 }
 

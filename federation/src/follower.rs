@@ -58,6 +58,11 @@ pub fn run(federation: &Federation, partition: &Arc<Partition>) {
     };
     let mut pause = LINGER;
     loop {
+        if !federation.leads() {
+            follower.checked = None;
+            partition.note(0, None);
+            if federation.rest(LOOK_EVERY) { continue } else { return }
+        }
         let (end, outcome) = (federation.store.end(), follower.step());
         if federation.stop.check().is_err() {
             return;

@@ -69,6 +69,22 @@ pub struct Layouts {
 
 impl Layouts {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
+        let layout = Self::read(&store)?;
+        Ok(Self { store, saved: layout.clone().into(), versions: (Vec::new(), Arc::new(layout)).into() })
+    }
+
+    /// Takes what another node has logged in the place of its own.
+    pub fn reload(&self) -> Result<(), StoreError> {
+        let (saved, logged) = (&mut *lock(&self.saved), Self::read(&self.store)?);
+        let now = self.now();
+        if now.streams != logged.streams || now.marks != logged.marks {
+            self.change(|layout| *layout = logged.clone());
+        }
+        *saved = logged;
+        Ok(())
+    }
+
+    fn read(store: &Store) -> Result<Layout, StoreError> {
         let damaged = |error| StoreError::Damaged(format!("where a stream lives cannot be read: {error}"));
         let mut layout = Layout::default();
         for (stream, _, note) in store.notes(PLACED) {
@@ -84,7 +100,7 @@ impl Layouts {
             let Note { log, value } = serde_json::from_slice(&note).map_err(damaged)?;
             layout.marks.extend((log == store.identity()).then_some((partition, value)));
         }
-        Ok(Self { store, saved: layout.clone().into(), versions: (Vec::new(), Arc::new(layout)).into() })
+        Ok(layout)
     }
 
     pub fn now(&self) -> Arc<Layout> {

@@ -12,12 +12,15 @@ use crate::layout::Placement;
 use crate::remote::wait;
 
 pub fn run(federation: &Federation) {
-    let (mut has_failed, mut is_busy) = (false, false);
+    let (mut has_failed, mut is_busy, mut freed) = (false, false, HashMap::default());
     while federation.rest(if is_busy { Duration::ZERO } else { Duration::from_secs(1) }) {
-        let outcome = federation.layouts.save().and_then(|()| {
-            let (brought, offloaded) = (bring_back(federation), offload(federation));
-            Ok(brought? | offloaded?)
-        });
+        let outcome = match federation.leads() {
+            true => federation.layouts.save().and_then(|()| {
+                let (brought, offloaded) = (bring_back(federation), offload(federation));
+                Ok(brought? | offloaded?)
+            }),
+            false => federation.layouts.reload().and_then(|()| follow_offloading(federation, &mut freed)),
+        };
         if let Some(error) = outcome.as_ref().err().filter(|_| !has_failed && federation.stop.check().is_ok())
         {
             tracing::warn!(%error, "moving events between the log and the partitions is held up");
@@ -83,6 +86,29 @@ fn offload(federation: &Federation) -> Result<bool, StoreError> {
         layout.streams.get(stream).is_some_and(|placement| position < placement.offloaded)
     })?;
     Ok(true)
+}
+
+/// Frees one segment of what the leading node has found to be at home. `freed` is how far that is done for each stream.
+fn follow_offloading(
+    federation: &Federation,
+    freed: &mut HashMap<Term, Position>,
+) -> Result<bool, StoreError> {
+    let Federation { layouts, store, .. } = federation;
+    // A reader that began earlier looks in the log for all that the partition did not have by then.
+    let in_use = layouts.in_use();
+    let away_below =
+        |stream: &Term| in_use.iter().map(|layout| layout.placement(stream).offloaded).min().unwrap_or(0);
+    for stream in layouts.now().streams.keys() {
+        let from = freed.entry(stream.clone()).or_default();
+        if let Some((segment, _)) =
+            store.sealed_with(stream, *from)?.filter(|(_, last)| *last < away_below(stream))
+        {
+            store.offload(&segment, |stream, position| position < away_below(stream))?;
+            *from = segment.positions.end;
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether the store answers, and has every write that the layout counts on. If not, the log's copies may be the last.

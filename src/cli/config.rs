@@ -76,6 +76,50 @@ pub struct ServeOptions {
     #[serde(skip)]
     pub accept_damage: bool,
 
+    /// Be one node of a cluster on these NATS servers, as in nats://a:4222,nats://b:4222
+    #[arg(
+        long,
+        value_name = "URLS",
+        env = "BDPL_NATS",
+        hide_env_values = true,
+        value_delimiter = ',',
+        help_heading = "Cluster"
+    )]
+    pub nats: Option<Vec<String>>,
+
+    /// The cluster's name, which tells it from others on the same NATS [default: default]
+    #[arg(long, value_name = "NAME", env = "BDPL_CLUSTER", help_heading = "Cluster")]
+    pub cluster: Option<String>,
+
+    /// This node's name [default: one is made up, and kept in the data folder]
+    #[arg(long, value_name = "NAME", env = "BDPL_NODE", help_heading = "Cluster")]
+    pub node: Option<String>,
+
+    /// A NATS .creds file, or a file with an nkey's seed, USER:PASSWORD or a token
+    #[arg(long, value_name = "FILE", env = "BDPL_NATS_CREDENTIALS", help_heading = "Cluster")]
+    pub nats_credentials: Option<PathBuf>,
+
+    /// Speak TLS to NATS, and trust this certificate, in PEM
+    #[arg(long, value_name = "FILE", env = "BDPL_NATS_CA_CERT", help_heading = "Cluster")]
+    pub nats_ca_cert: Option<PathBuf>,
+
+    /// This node's own certificate for NATS, in PEM
+    #[arg(long, value_name = "FILE", env = "BDPL_NATS_CERT", help_heading = "Cluster")]
+    pub nats_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", env = "BDPL_NATS_KEY", help_heading = "Cluster")]
+    pub nats_key: Option<PathBuf>,
+
+    /// How many NATS servers keep a new cluster's journal [default: 3 if NATS is a cluster, else 1]
+    #[arg(long, value_name = "N", env = "BDPL_NATS_REPLICAS", help_heading = "Cluster")]
+    pub nats_replicas: Option<usize>,
+
+    /// Begin a new cluster with the data that a single server has left in the data folder
+    #[arg(long, help_heading = "Cluster")]
+    #[serde(skip)]
+    pub import: bool,
+
     #[arg(skip)]
     limits: BTreeMap<toml::Spanned<String>, toml::Value>,
 
@@ -198,6 +242,15 @@ impl ServeOptions {
             restart_grace: self.restart_grace.or(file.restart_grace),
             log: self.log.or(file.log),
             accept_damage: self.accept_damage,
+            nats: self.nats.or(file.nats),
+            cluster: self.cluster.or(file.cluster),
+            node: self.node.or(file.node),
+            nats_credentials: self.nats_credentials.or(beside_file(file.nats_credentials)),
+            nats_ca_cert: self.nats_ca_cert.or(beside_file(file.nats_ca_cert)),
+            nats_cert: self.nats_cert.or(beside_file(file.nats_cert)),
+            nats_key: self.nats_key.or(beside_file(file.nats_key)),
+            nats_replicas: self.nats_replicas.or(file.nats_replicas),
+            import: self.import,
             ..Self::default()
         };
         Ok((options, tables))

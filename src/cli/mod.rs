@@ -9,6 +9,7 @@ mod input;
 mod inspect;
 mod limits;
 mod mqtt;
+mod nats;
 mod oidc;
 mod output;
 mod partitions;

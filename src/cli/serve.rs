@@ -52,6 +52,7 @@ pub fn serve_with(
         _ => return Err(Failure::Usage("expected both --tls-cert and --tls-key, or neither".to_owned())),
     };
     let settings = Settings {
+        cluster: super::nats::settings(&options)?,
         data_dir: options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
         needs_token,
         oidc: tables.oidc,
@@ -110,6 +111,7 @@ async fn listen(
     }
     let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
     tracing::info!("listening on {url}");
+    let _ = node.url.set(url.clone());
     let (own_node, own_stopping) = (node.clone(), stopping.clone());
     let beside = tokio::task::spawn_blocking(move || {
         beside(&own_node, &url, &own_stopping).inspect_err(|_| own_stopping.cancel())
@@ -129,8 +131,11 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 fn signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // A server that was started with nohup must stay deaf to it.
+    let mut hang_up = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
+            Some(()) = async { hang_up.as_mut()?.recv().await } => {}
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }

@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod cluster;
 mod connections;
 mod console;
 mod events;

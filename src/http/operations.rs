@@ -33,7 +33,7 @@ pub(super) fn routes() -> Vec<Route> {
             .lenient()
             .gives(200, "It can.", [Content::json::<Health>()])
             .fails([Code::DiskFull, Code::Damaged]),
-        Route::new("GET /metrics", metrics, "getMetrics", "Get the metrics").lenient().gives(
+        Route::new("GET /metrics", metrics, "getMetrics", "Get the metrics").for_outages().lenient().gives(
             200,
             "For Prometheus.",
             [Content::text("text/plain")],

@@ -262,6 +262,7 @@ async fn registration(request: &mut Request) -> Result<Registration, Problem> {
         text: Form::read(request).await?.field("pattern")?,
         since: None,
         uses_arrival_time: true,
+        spreads: false,
     })
 }
 

@@ -20,10 +20,14 @@ pub(super) fn routes() -> Vec<Route> {
     let since = || Parameter::time("since", "First go over the stored events of this time and later.");
     let registering = |route: Route| {
         route
-            .takes([since(), arrival()])
+            .takes([
+                since(),
+                arrival(),
+                Parameter::choice("spread", "Divide its partitions among a cluster's nodes.", &["key"]),
+            ])
             .reads(text)
             .gives(201, "It is registered.", [Content::json::<RegisteredQuery>()])
-            .fails([Code::BadQuery, Code::OutboundNotAllowed, Code::RemoteFailure])
+            .fails([Code::BadQuery, Code::OutboundNotAllowed, Code::Conflict, Code::RemoteFailure])
     };
     let tried = [
         Content::text("text/plain"),
@@ -121,6 +125,11 @@ async fn registration(request: &mut Request) -> Result<Registration, Problem> {
         Some("arrival") => true,
         Some(_) => return Err(bad_request("expected `arrival` as `time`")),
     };
+    let spreads = match request.parameter("spread") {
+        None => false,
+        Some("key") => true,
+        Some(_) => return Err(bad_request("expected `key` as `spread`")),
+    };
     let since = request.time("since")?;
-    Ok(Registration { text: request.text().await?.into_string()?, since, uses_arrival_time })
+    Ok(Registration { text: request.text().await?.into_string()?, since, uses_arrival_time, spreads })
 }

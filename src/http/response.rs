@@ -86,6 +86,7 @@ pub(super) fn problem_schema() -> Value {
             "resource": text("The stream or graph on which it is."),
             "limit": text("The name of the server's limit."),
             "quota": text("The name of the user's quota."),
+            "journal": text("Why a cluster's node cannot use NATS."),
             "retry_after": whole("Seconds until the quota allows more."),
         },
     })

@@ -25,6 +25,8 @@ pub(super) struct Route {
     pub needs_token: bool,
     /// Whether it passes over parameters that it does not know, which the clients of some protocols add by habit.
     pub is_lenient: bool,
+    /// Whether a cluster's node answers it even when it cannot know that it is up to date.
+    pub is_for_outages: bool,
 }
 
 #[derive(Clone)]
@@ -72,6 +74,7 @@ impl Route {
             problems: Vec::new(),
             needs_token: true,
             is_lenient: false,
+            is_for_outages: false,
         }
     }
 
@@ -117,6 +120,10 @@ impl Route {
 
     pub fn open(self) -> Self {
         Self { needs_token: false, ..self }
+    }
+
+    pub fn for_outages(self) -> Self {
+        Self { is_for_outages: true, ..self }
     }
 
     pub fn lenient(self) -> Self {

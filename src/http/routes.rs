@@ -11,12 +11,12 @@ use warp::path::FullPath;
 use super::access::{self, Closing};
 use super::body::Body;
 use super::face::Face;
-use super::request::Request;
+use super::request::{Request, blocking};
 use super::response::{Response, WithHeader};
 use super::route::Route;
 use super::{
-    Server, console, events, graphs, operations, partitions, permissions, play, queries, soap, sparql,
-    streams, subscriptions, users,
+    Server, cluster, console, events, graphs, operations, partitions, permissions, play, queries, soap,
+    sparql, streams, subscriptions, users,
 };
 use crate::platform::{Code, Problem, Session};
 
@@ -38,6 +38,7 @@ pub(super) static AREAS: LazyLock<Vec<Area>> = LazyLock::new(|| {
         area("users", "Users and their tokens.", users::routes()),
         area("permissions", "Web Access Control, for each stream and graph.", permissions::routes()),
         area("partitions", "Other stores that keep streams.", partitions::routes()),
+        area("cluster", "Several servers on NATS JetStream.", cluster::routes()),
         area("operations", "Health, metrics and backup.", operations::routes()),
         area("ws-notification", "SOAP. The WSDL describes its messages.", soap::routes()),
         area("play", "The REST interface of the PLAY platform.", play::routes()),
@@ -89,6 +90,12 @@ async fn answer(
         }
         if let Some(reply) = access::preflight(&server.node.settings, &method, &headers) {
             return reply;
+        }
+        if let Some((route, _)) = found.filter(|(route, _)| route.needs_token && server.node.is_clustered()) {
+            let node = server.node.clone();
+            blocking(move || node.catch_up())
+                .await
+                .or_else(|problem| if route.is_for_outages { Ok(()) } else { Err(problem) })?;
         }
         match access::sign_in(&server, &headers).await {
             Ok(known) => session = known,

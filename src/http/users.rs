@@ -17,7 +17,7 @@ pub(super) fn routes() -> Vec<Route> {
         fields_of::<UserFields>(generator, more, &["name"])
     };
     vec![
-        Route::new("GET /me", me, "getMe", "Show the caller").gives(
+        Route::new("GET /me", me, "getMe", "Show the caller").for_outages().gives(
             200,
             "The caller.",
             [Content::json::<Me>()],

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::results::{Answer, Offer, TripleWriter};
-use super::{Code, Problem, Session, check_objects, lock};
+use super::{Code, Problem, Session, check_objects};
 
 /// What the keys of their notes begin with.
 const STREAMS: &str = "stream/";
@@ -269,7 +269,7 @@ impl Session {
         stream: &Term,
         mut fields: Map<String, Value>,
     ) -> Result<(bool, ShownStream), Problem> {
-        let (store, alone) = (&self.platform.store, lock(&self.platform.changing_notes));
+        let (store, alone) = (&self.platform.store, self.platform.alone(&self.platform.changing_notes)?);
         let resource = Resource::of(stream);
         self.check_obtainable(Mode::Write, &resource)?;
         let (is_new, most) = (!exists(store, stream), self.settings().store.streams);
@@ -337,6 +337,7 @@ impl Session {
             None => Ok(None),
             Some(Value::String(name)) if name == federation.place_of(stream)?.partition => Ok(None),
             Some(_) if let Err(refusal) = self.require_administrator("move a stream") => Err(refusal),
+            Some(_) if let Err(refusal) = federation.check_movable() => Err(refusal.into()),
             Some(Value::Null) => Ok(Some(None)),
             Some(Value::String(name)) => Ok(federation.check_choice(&name).map(|()| Some(Some(name)))?),
             Some(_) => Err(Problem::new(
@@ -349,7 +350,7 @@ impl Session {
     /// Its events and its description go. Its rules stay, and so do queries and subscriptions on it.
     pub fn delete_stream(&self, stream: &Term) -> Result<(), Problem> {
         self.require(Mode::Write, stream)?;
-        let _alone = lock(&self.platform.changing_notes);
+        let _alone = self.platform.alone(&self.platform.changing_notes)?;
         if !exists(&self.platform.store, stream) {
             return Err(unknown(stream));
         }

@@ -8,7 +8,7 @@ use bdpl_storage::{GraphChange, Moment, Position, Proposal, Scope, View};
 
 use super::access::{Viewer, streams_named_in};
 use super::results::{Answer, Offer, TripleWriter};
-use super::{Code, Input, Problem, Session, fresh_number, graph_events, lock};
+use super::{Code, Input, Problem, Session, fresh_number, graph_events};
 
 /// `None` is the graph that has no name.
 pub type GraphName = Option<Term>;
@@ -85,7 +85,7 @@ impl Session {
             }
         }
 
-        let _alone = lock(&self.platform.changing_graphs);
+        let _alone = self.platform.alone(&self.platform.changing_graphs)?;
         self.admit_quads(&quads, targets)?;
         let writer = self.writer()?;
         let view = self.present(&writer);
@@ -107,7 +107,7 @@ impl Session {
     }
 
     pub fn delete_graph(&self, graph: &GraphName) -> Result<(), Problem> {
-        let (_alone, writer) = (lock(&self.platform.changing_graphs), self.writer()?);
+        let (_alone, writer) = (self.platform.alone(&self.platform.changing_graphs)?, self.writer()?);
         let view = self.present(&writer);
         check_static(&view, graph)?;
         self.require_of_graph(Mode::Write, graph).and_then(|()| check_exists(&view, graph))?;

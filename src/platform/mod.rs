@@ -4,6 +4,7 @@
 
 mod access;
 mod catalogue;
+mod cluster;
 mod dispatcher;
 mod events;
 mod explanation;
@@ -28,7 +29,7 @@ mod wsn;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use access::{Auditor, Caller, Gate, Passes, Policies};
@@ -39,6 +40,8 @@ use bdpl_federation::{Federation, PartitionSettings};
 use bdpl_governance::{Allowances, Quota};
 use bdpl_storage::{Store, StoreError, StoreOptions};
 pub use catalogue::{Description, ShownStream};
+use cluster::{Cluster, Steward};
+pub use cluster::{ClusterSettings, ClusterStatus};
 use dispatcher::Dispatcher;
 pub use explanation::explain;
 pub use graphs::{GraphName, Loading};
@@ -71,6 +74,7 @@ pub struct Settings {
     pub allow_outbound: Vec<Destination>,
     pub partitions: Vec<PartitionSettings>,
     pub brokers: Vec<Broker>,
+    pub cluster: Option<ClusterSettings>,
     /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
     pub idle_delay: Duration,
     /// For how long after a start none does, so that publishers can send what they could not.
@@ -100,6 +104,10 @@ pub struct ServerLimits {
     pub fetched_bytes: usize,
     /// The matches whose historic parts are asked of other stores together.
     pub look_ahead: usize,
+    /// The lanes among which a cluster deals out new queries.
+    pub shards: usize,
+    /// Beyond this, a cluster's journal gets a checkpoint and is trimmed.
+    pub journal_bytes: usize,
     /// For a user who has none of its own.
     pub quota: Quota,
 }
@@ -120,6 +128,8 @@ impl Default for ServerLimits {
             sparql_requests: 8,
             fetched_bytes: 512 << 20,
             look_ahead: 2000,
+            shards: 6,
+            journal_bytes: 128 << 20,
             quota: Quota { rate: None, queries: Some(1000), subscriptions: Some(1000), streams: Some(1000) },
         }
     }
@@ -130,16 +140,20 @@ pub struct Node {
     pub settings: Arc<Settings>,
     gate: Gate,
     runtime: Handle,
-    /// A restore puts another in its place.
+    /// A restore, or a cluster's checkpoint, puts another in its place.
     platform: RwLock<Arc<Platform>>,
     restoring: Mutex<()>,
     bridges: mqtt::Bridges,
+    steward: Steward,
+    /// Once it listens.
+    pub url: OnceLock<String>,
     _lock: File,
 }
 
 /// All that stands on one store.
 struct Platform {
     store: Arc<Store>,
+    cluster: Option<Arc<Cluster>>,
     policies: Arc<Policies>,
     passes: Arc<Passes>,
     auditor: Auditor,
@@ -203,22 +217,32 @@ impl Node {
     pub fn open(settings: Settings, runtime: Handle) -> Result<Arc<Self>, String> {
         let folder_lock = lock_folder(&settings.data_dir)?;
         let (gate, settings) = (Gate::open(&settings)?, Arc::new(settings));
-        let platform = Platform::open(&settings, &runtime).map_err(|problem| {
+        let import = settings
+            .cluster
+            .iter()
+            .filter(|cluster| cluster.imports)
+            .try_for_each(|cluster| cluster.import(&settings, &runtime));
+        let platform = import.and_then(|()| Platform::open(&settings, &runtime, &gate)).map_err(|problem| {
             let advice = match problem.code {
+                _ if settings.cluster.is_some() => "",
                 Code::Damaged => ". Restore a backup, or copy the folder and start with --accept-damage to go on with what can be read",
                 _ => "",
             };
             format!("{}: {problem}{advice}", settings.data_dir.display())
         })?;
-        Ok(Arc::new(Self {
+        let node = Arc::new(Self {
             settings,
             gate,
             runtime,
             platform: platform.into(),
             restoring: Mutex::default(),
             bridges: mqtt::Bridges::default(),
+            steward: Steward::default(),
+            url: OnceLock::new(),
             _lock: folder_lock,
-        }))
+        });
+        Steward::start(&node).map_err(|problem| problem.detail)?;
+        Ok(node)
     }
 
     /// Why the server cannot do all its work now.
@@ -235,6 +259,7 @@ impl Node {
     }
 
     pub fn stop(&self) {
+        self.steward.stop();
         self.platform().stop();
     }
 
@@ -244,15 +269,28 @@ impl Node {
 }
 
 impl Platform {
-    fn open(settings: &Arc<Settings>, runtime: &Handle) -> Result<Arc<Self>, Problem> {
-        let store = Store::open(&store_folder(&settings.data_dir), settings.store)?;
+    fn open(settings: &Arc<Settings>, runtime: &Handle, gate: &Gate) -> Result<Arc<Self>, Problem> {
+        let (store, cluster) = match &settings.cluster {
+            Some(cluster) => cluster::open_store(settings, cluster, runtime, gate.hash().cloned())
+                .map(|(store, cluster)| (store, Some(cluster)))?,
+            None => (Store::open(&store_folder(&settings.data_dir), settings.store)?, None),
+        };
+        Self::on(store.clone(), cluster, settings, runtime).inspect_err(|_| store.close())
+    }
+
+    fn on(
+        store: Arc<Store>,
+        cluster: Option<Arc<Cluster>>,
+        settings: &Arc<Settings>,
+        runtime: &Handle,
+    ) -> Result<Arc<Self>, Problem> {
         let stores = settings
             .partitions
             .iter()
             .flat_map(|partition| partition.update.iter().chain([&partition.query]));
         let outbound = Reaches::new(&settings.allow_outbound, stores);
         let federation = Federation::open(store.clone(), &settings.partitions, &outbound)?;
-        let policies = Arc::new(Policies::load(store.clone())?);
+        let policies = Policies::load(store.clone())?;
         // Queries are put in the lanes for their partitions before any stream moves there.
         let dispatcher =
             Dispatcher::start(store.clone(), federation.clone(), policies.clone(), settings.clone())?;
@@ -268,13 +306,16 @@ impl Platform {
             runtime.clone(),
             settings.limits.subscriptions,
         )?);
+        let member = cluster.clone();
         Ok(Arc::new(Self {
             keeper: retention::Keeper::start(
                 store.clone(),
                 federation.clone(),
                 dispatcher.shared(),
                 subscriptions.clone(),
+                move || member.as_ref().is_none_or(|member| member.leads()),
             )?,
+            cluster,
             subscriptions,
             store,
             policies,

@@ -45,6 +45,8 @@ impl Session {
         match self.node.trouble() {
             None => Ok(()),
             Some(trouble) if self.is_administrator() => Err(trouble),
+            // It names no host, and a load balancer's log is where it is looked for.
+            Some(trouble) if trouble.facts.contains_key("journal") => Err(trouble),
             Some(Problem { code, .. }) => Err(Problem::new(
                 code,
                 "the server cannot do all its work now: with an administrator's token, it says why",
@@ -59,6 +61,10 @@ impl Session {
         let (used, free) = store.disk_use().unwrap_or_default();
         self.node.bridges.add_metrics(&mut metrics);
         metrics.one("healthy", "Whether /health answers 200", u8::from(self.node.trouble().is_none()));
+        if let Some(cluster) = &self.platform.cluster {
+            metrics.one("cluster_nodes", "The nodes that this one knows of", cluster.members().len());
+            metrics.one("cluster_lanes", "The lanes of queries that it runs", dispatcher.news().len());
+        }
         metrics.one("log_position", "The last position in the log", store.end());
         metrics.one("disk_used_bytes", "The size of the store", used);
         metrics.one("disk_free_bytes", "The room on its file system", free);
@@ -101,7 +107,7 @@ impl Session {
         });
 
         let ids: Vec<String> = store.notes(QUERIES).into_iter().map(|note| note.0).collect();
-        let reports = dispatcher.reports(ids.clone());
+        let reports = self.platform.reports(ids.clone());
         let of_queries = || {
             ids.iter().zip(&reports).filter_map(|(id, report)| {
                 Some((vec![("query", id.clone())], report, report.stats.as_ref()?))
@@ -174,6 +180,12 @@ impl Session {
 
     pub fn check_restorable(&self) -> Result<(), Problem> {
         self.require_administrator("restore a backup")?;
+        if self.platform.cluster.is_some() {
+            return Err(Problem::new(
+                Code::Conflict,
+                "a cluster takes no backup: restore it into a folder, and start a new cluster on that with --import",
+            ));
+        }
         check_empty(&self.platform.store)
     }
 
@@ -191,7 +203,7 @@ impl Session {
         })?;
         old.stop();
         let replaced = check_empty(&old.store).and_then(|()| Ok(Store::replace(&folder, &restored)?));
-        let new = Platform::open(&node.settings, &node.runtime)?;
+        let new = Platform::open(&node.settings, &node.runtime, &node.gate)?;
         *node.platform.write().unwrap_or_else(PoisonError::into_inner) = new;
         replaced.map(|()| end)
     }

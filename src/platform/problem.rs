@@ -120,6 +120,9 @@ impl From<StoreError> for Problem {
             StoreError::Full { .. } => Self::new(Code::DiskFull, error),
             StoreError::Away(_) => Self::new(Code::RemoteFailure, error),
             StoreError::Damaged(_) => Self::new(Code::Damaged, error),
+            StoreError::Journal(cause) => {
+                Self::new(Code::Unavailable, &error).with("journal", cause.as_str())
+            }
             _ => Self::new(Code::Unavailable, error),
         }
     }

@@ -21,19 +21,24 @@ impl Keeper {
         federation: Arc<Federation>,
         lanes: Arc<Shared>,
         subscriptions: Arc<Subscriptions>,
+        leads: impl Fn() -> bool + Send + 'static,
     ) -> Result<Self, StoreError> {
         let (running, stopped) = channel();
         let thread = std::thread::Builder::new().name("retention".into()).spawn(move || {
             let mut last_error = None;
             while stopped.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                // One that fails stays due, and is tried again.
-                let _ = subscriptions.expire();
                 let safe = lanes.safe_position();
                 federation.set_safe(safe);
-                let error = expire_all(&store, &federation, &subscriptions)
-                    .and(lanes.tidy(safe))
-                    .and(store.sweep(safe))
-                    .err();
+                // In a cluster, one node logs what is to go, and each deletes its own copy.
+                let logged = if leads() {
+                    // One that fails stays due, and is tried again.
+                    let _ = subscriptions.expire();
+                    expire_all(&store, &federation, &subscriptions).and(lanes.tidy(safe))
+                } else {
+                    lanes.forget_policies(safe);
+                    Ok(())
+                };
+                let error = logged.and(store.sweep(safe)).err();
                 if let Some(error) = error.as_ref().filter(|_| last_error.is_none()) {
                     tracing::warn!(%error, "retention is behind");
                 }

@@ -89,6 +89,7 @@ impl Session {
             self.require_administrator("have a subscription whose id begins with `mqtt:`")?;
         }
         self.spend(1)?;
+        let _turn = self.platform.turn()?;
         let is_new = self.platform.subscriptions.put(&id, |old| {
             let owner = old.map_or_else(|| self.caller.as_owner(), |old| old.owner.clone());
             if !self.controls(owner.as_deref()) {
@@ -165,6 +166,9 @@ impl Session {
             lost_before,
         } = self.platform.subscriptions.status(id)?;
         self.check_own(&id, &settings)?;
+        let elsewhere = self.platform.cluster.as_ref().and_then(|cluster| cluster.failure_of(&id));
+        let (failures, last_error) =
+            elsewhere.map_or((failures, last_error), |(count, error)| (count, Some(error)));
         let (kind, pull_point) = match settings.role() {
             None if settings.callback.is_some() => (SubscriptionKind::Webhook, None),
             None => (SubscriptionKind::Queue, None),
@@ -203,6 +207,7 @@ impl Session {
     }
 
     pub fn remove_subscription(&self, id: &str) -> Result<(), Problem> {
+        let _turn = self.enter().and_then(|()| self.platform.turn())?;
         self.platform.subscriptions.remove(id, |settings| {
             self.check_own(id, settings)?;
             Ok(self.record_of_removal(id))

@@ -13,7 +13,7 @@ use spargebra::{GraphUpdateOperation as Operation, Update};
 use super::graph_events::changed_graph;
 use super::graphs::check_static;
 use super::sparql::{names_audit, scope};
-use super::{Code, Problem, Session, SparqlRequest, lock};
+use super::{Code, Problem, Session, SparqlRequest};
 
 /// An update holds data, so it may be this many times as long as a query.
 const LONGER: usize = 16;
@@ -30,7 +30,7 @@ impl Session {
         loop {
             let before = self.platform.store.end() + 1;
             let change = self.work_out(request, &update, &dialect, before)?;
-            let _alone = lock(&self.platform.changing_graphs);
+            let _alone = self.platform.alone(&self.platform.changing_graphs)?;
             if !self.have_graphs_changed(before)? {
                 return self.change_graphs(change);
             }

@@ -173,6 +173,24 @@ impl Content {
         packer.finish()
     }
 
+    /// As a record has it.
+    pub(crate) fn to_bytes(&self, arrival: Time, pack: &[u8]) -> Vec<u8> {
+        let sort = match self {
+            Self::Events(events) => Sort::Events { count: events.len() as u64 },
+            Self::Note { key, value } => Sort::Note { key, value: value.as_deref() },
+            Self::Graphs(change) => Sort::Graphs { removed: change.removed.len() },
+            Self::Floor { stream, below, kept } => {
+                Sort::Floor { stream: stream.text(), below: *below, kept: *kept }
+            }
+            Self::Tick(time) => Sort::Tick(time.0),
+            Self::Away(Away { streams, derived }) => Sort::Away {
+                streams: streams.iter().map(|(stream, mask)| (stream.text(), *mask)).collect(),
+                derived: *derived,
+            },
+        };
+        [&encode(&Head { arrival: arrival.0, sort }), pack].concat()
+    }
+
     pub(crate) fn positions(&self) -> u64 {
         match self {
             Self::Events(events) => events.len() as u64,
@@ -203,20 +221,7 @@ impl Entry {
 
     /// `pack` is that of its content.
     pub(crate) fn to_record(&self, pack: &[u8]) -> Record {
-        let sort = match &self.content {
-            Content::Events(events) => Sort::Events { count: events.len() as u64 },
-            Content::Note { key, value } => Sort::Note { key, value: value.as_deref() },
-            Content::Graphs(change) => Sort::Graphs { removed: change.removed.len() },
-            Content::Floor { stream, below, kept } => {
-                Sort::Floor { stream: stream.text(), below: *below, kept: *kept }
-            }
-            Content::Tick(time) => Sort::Tick(time.0),
-            Content::Away(Away { streams, derived }) => Sort::Away {
-                streams: streams.iter().map(|(stream, mask)| (stream.text(), *mask)).collect(),
-                derived: *derived,
-            },
-        };
-        Record { last: self.last(), bytes: [&encode(&Head { arrival: self.arrival.0, sort }), pack].concat() }
+        Record { last: self.last(), bytes: self.content.to_bytes(self.arrival, pack) }
     }
 
     pub(crate) fn from_record(record: &Record) -> Result<Self> {

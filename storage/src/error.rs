@@ -22,6 +22,16 @@ pub enum StoreError {
     /// Of events that another store keeps.
     #[error("{0}")]
     Away(String),
+    /// Of a proposal's [`Condition`](crate::Condition).
+    #[error("another node has come between, so nothing was changed: try again")]
+    Unmet,
+    #[error("the cluster's journal cannot be used now: {0}")]
+    Journal(String),
+    #[error("this node is behind what the cluster's journal keeps, and must begin from a checkpoint")]
+    Overtaken,
+    /// The folder is a node's and not a single server's, or the other way round.
+    #[error("{0}")]
+    Misplaced(String),
     #[error("the store is closed")]
     Closed,
 }

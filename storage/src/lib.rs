@@ -22,6 +22,8 @@ mod fetched;
 #[cfg(feature = "store")]
 mod index;
 #[cfg(feature = "store")]
+mod journal;
+#[cfg(feature = "store")]
 mod lock;
 #[cfg(feature = "store")]
 mod log;
@@ -45,13 +47,15 @@ pub use {
     entry::{Away, Content, Derivation, Entry, GraphChange, Logged, Position, Stored, Tally},
     error::StoreError,
     fetched::Fetched,
+    journal::Journal,
     log::{Log, Record},
-    proposal::{Proposal, Receipt},
+    proposal::{Condition, Proposal, Receipt},
     recent::Recent,
     sight::Sight,
     statics::Pending,
     store::{
-        Archive, FIRST_OTHER_READER, Moment, Retention, Scan, Segment, Store, StoreOptions, StreamState,
+        Archive, Bookmark, FIRST_OTHER_READER, Follower, Moment, Noted, Replica, Retention, Scan, Segment,
+        Store, StoreOptions, StreamState,
     },
     vocabulary::Vocabulary,
 };

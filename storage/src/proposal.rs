@@ -3,6 +3,7 @@
 use bdpl_event::vocab::END_TIME;
 use bdpl_event::{Digest, Event, Kind, Term, Time};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::index::{Mentions, TimeMentions, key};
@@ -15,6 +16,19 @@ pub struct Proposal {
     /// Whether it brings data from outside, which must leave the disk's reserve alone.
     pub(crate) is_new_data: bool,
     pub(crate) shares_ids: Option<SharesIds>,
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) is_unfenced: bool,
+    /// By reader. Only a replica has them, for every node to keep.
+    pub(crate) snapshots: Vec<(u64, Vec<u8>)>,
+}
+
+/// What must hold where a proposal comes to lie in the log, or else it is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// The note with this key was set at this position or, with 0, is not there.
+    Note(String, Position),
+    /// The stream with this IRI has this floor.
+    Floor(String, Position),
 }
 
 type SharesIds = Box<dyn Fn(&Term, &Term) -> bool + Send>;
@@ -35,6 +49,7 @@ pub(crate) struct Part {
     pub mentions: Mentions,
     /// Of each event.
     pub identities: Vec<Identity>,
+    pub added_time: Option<Time>,
 }
 
 /// What tells a retry from another event with the same id.
@@ -72,7 +87,25 @@ impl Proposal {
     /// With the changes of `other` after its own.
     pub fn then(mut self, other: Self) -> Self {
         self.parts.extend(other.parts);
+        self.only_if(other.conditions)
+    }
+
+    /// It counts whether or not the node that proposes it is a member.
+    pub fn unfenced(self) -> Self {
+        Self { is_unfenced: true, ..self }
+    }
+
+    pub fn only_if(mut self, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        self.conditions.extend(conditions);
         self
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let of_part = |part: &Part| {
+            part.pack.len()
+                + if let Content::Note { value: Some(value), .. } = &part.content { value.len() } else { 0 }
+        };
+        self.parts.iter().map(of_part).chain(self.snapshots.iter().map(|(_, bytes)| bytes.len())).sum()
     }
 
     pub fn events(self, events: impl IntoIterator<Item = Logged>) -> Self {
@@ -123,7 +156,7 @@ impl Proposal {
 impl Part {
     pub fn new(content: Content, added_time: Option<Time>) -> Self {
         let (mentions, identities) = survey(&content, added_time);
-        Self { pack: content.pack(), content, mentions, identities }
+        Self { pack: content.pack(), content, mentions, identities, added_time }
     }
 }
 

@@ -126,6 +126,8 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("GET /permissions", "/permissions?agent=group:secret&stream=S", "", [200, 200], "control"),
     ("POST /permissions", "/permissions", r#"{"agent": "group:ME", "stream": "S", "modes": ["read"]}"#, [201, 403], "control"),
     ("DELETE /permissions", "/permissions", r#"{"agent": "group:secret", "stream": "S"}"#, [204, 403], "control"),
+    ("GET /cluster", "/cluster", "", [404, 403], ""),
+    ("DELETE /cluster/nodes/{name}", "/cluster/nodes/none", "", [404, 403], ""),
     ("GET /backup", "/backup", "", [200, 403], ""),
     ("POST /restore", "/restore", "", [409, 403], ""),
     ("GET /metrics", "/metrics", "", [200, 403], ""),
@@ -239,6 +241,11 @@ fn each_route_lets_through_just_those_whom_it_should() {
                 *passed
             } else {
                 *refused
+            };
+            let expected = if path == "/cluster" && expected == 404 && !server.others.is_empty() {
+                200
+            } else {
+                expected
             };
             let shows = text.replace("`secret`", "").contains("secret") && path != "/openapi.json";
             if status != expected || (shows && !is_allowed) || (is_allowed && passed == refused && !shows) {

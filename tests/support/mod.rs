@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod cluster;
 pub mod generator;
+pub mod nats;
 pub mod proxy;
 pub mod server;
 pub mod soap;

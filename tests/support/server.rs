@@ -30,6 +30,10 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+pub fn signal(process: u32, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+}
+
 pub struct Server {
     pub folder: Folder,
     pub api: Api,
@@ -38,6 +42,8 @@ pub struct Server {
     /// A shell command that ends by running `"$@"`.
     pub wrapper: Option<String>,
     child: Option<Child>,
+    /// With `BDPL_TEST_NATS`, it is one of three nodes, and these are the others.
+    peers: Option<Vec<Server>>,
 }
 
 #[derive(Clone)]
@@ -45,6 +51,8 @@ pub struct Api {
     pub url: String,
     pub token: String,
     pub http: Client,
+    /// Of those other nodes. Requests go to each in turn.
+    pub others: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -73,8 +81,15 @@ impl Server {
     pub fn new(arguments: &str) -> Self {
         let http =
             Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PATIENCE).build().unwrap();
-        let api = Api { url: String::new(), token: String::new(), http };
-        Self { folder: Folder::new(), api, arguments: arguments.to_owned(), wrapper: None, child: None }
+        let api = Api { url: String::new(), token: String::new(), http, others: Vec::new() };
+        Self {
+            folder: Folder::new(),
+            api,
+            arguments: arguments.to_owned(),
+            wrapper: None,
+            child: None,
+            peers: None,
+        }
     }
 
     /// One that was started in another way.
@@ -87,6 +102,33 @@ impl Server {
     /// Each start takes a port that the system picks, so that no test can ever reach another's server. Gives the log if
     /// the server ends in place of listening.
     pub fn launch(&mut self) -> Result<(), String> {
+        let Some(nats) = std::env::var("BDPL_TEST_NATS").ok().filter(|_| !self.arguments.contains("--nats"))
+        else {
+            return self.launch_alone("");
+        };
+        let name = self.folder.path().file_name().unwrap().to_str().unwrap().replace('.', "");
+        let joining = format!("--nats {nats} --cluster {name}");
+        self.launch_alone(&joining)?;
+        let start = |_| {
+            let mut peer = Self::new(&self.arguments);
+            let files = self
+                .folder
+                .path()
+                .read_dir()
+                .unwrap()
+                .map(Result::unwrap)
+                .filter(|entry| entry.path().is_file());
+            files.for_each(|file| {
+                _ = peer.folder.write(file.file_name().to_str().unwrap(), std::fs::read(file.path()).unwrap())
+            });
+            peer.launch_alone(&joining).map(|()| peer)
+        };
+        let peers = self.peers.take().map_or_else(|| (0..2).map(start).collect(), Ok)?;
+        self.api.others = self.peers.insert(peers).iter().map(|peer| peer.url.clone()).collect();
+        Ok(())
+    }
+
+    fn launch_alone(&mut self, more: &str) -> Result<(), String> {
         let log = self.folder.path().join("log");
         let mut command = Command::new("sh");
         command.args([
@@ -97,7 +139,7 @@ impl Server {
         ]);
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"])
-            .args(self.arguments.split_whitespace());
+            .args(self.arguments.split_whitespace().chain(more.split_whitespace()));
         command
             .current_dir(self.folder.path())
             .stdout(Stdio::null())
@@ -139,7 +181,7 @@ impl Server {
 
     /// With SIGTERM.
     pub fn stop(&mut self) {
-        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.pid())]).status().unwrap().success());
+        signal(self.pid(), "TERM");
         let child = self.child.as_mut().unwrap();
         assert!(eventually("the server to stop", || child.try_wait().unwrap()).success());
         self.child = None;
@@ -156,7 +198,7 @@ impl Server {
 
     pub fn client_in(&self, folder: &Folder, arguments: &str) -> Command {
         let mut command = folder.command(arguments);
-        command.env("BDPL_SERVER", &self.url).env("BDPL_TOKEN", &self.token);
+        command.env("BDPL_SERVER", self.any_url()).env("BDPL_TOKEN", &self.token);
         command
     }
 
@@ -199,9 +241,14 @@ pub fn try_send(request: RequestBuilder) -> reqwest::Result<Answer> {
 }
 
 impl Api {
+    fn any_url(&self) -> &str {
+        thread_local!(static TURN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+        self.others.get(TURN.replace(TURN.get() + 1) % (self.others.len() + 1)).unwrap_or(&self.url)
+    }
+
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         self.http
-            .request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.url))
+            .request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.any_url()))
             .bearer_auth(&self.token)
     }
 

@@ -40,7 +40,7 @@ pub struct Outside {
 }
 
 /// No one else uses the address, so a port stays free while its store is down.
-fn own_addresses() -> [SocketAddr; 2] {
+pub fn own_addresses() -> [SocketAddr; 2] {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = Ipv4Addr::new(127, high | 1, low, NEXT.fetch_add(1, Ordering::Relaxed));

@@ -61,6 +61,7 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
         fingerprint: digest.finish(),
         time: query.time,
         owner: None,
+        share: None,
         warnings,
         shape: shape.into(),
         constants: Default::default(),

@@ -31,12 +31,21 @@ pub struct Plan {
     pub time: TimeSource,
     /// On a server, the user whose permissions it has. With `None` it has all.
     pub owner: Option<Arc<str>>,
+    /// With PARTITION BY, it may take just some of the partitions.
+    pub share: Option<Share>,
     pub warnings: Vec<Diagnostic>,
     pub shape: Arc<Shape>,
     /// What the shape's parameters stand for.
     pub constants: Constants,
     /// `None` if the shape is its own, and has all as it was written.
     pub(crate) wording: Option<Wording>,
+}
+
+/// The partitions whose hash leaves `number` when it is divided by `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub number: u8,
+    pub count: u8,
 }
 
 /// What queries that differ only in constants have in common. Its blocks, filters and templates have
@@ -179,6 +188,12 @@ impl Shape {
 }
 
 impl Plan {
+    /// Its fingerprint changes too, so that no two shares give one id to their results.
+    pub fn take_share(&mut self, share: Share) {
+        self.fingerprint ^= u128::from(u16::from_be_bytes([share.count, share.number]));
+        self.share = Some(share);
+    }
+
     /// The streams that its templates name for their events, or else the query's own. `All` if a variable does.
     pub fn writes(&self) -> Streams {
         let of_template = |template: &[TriplePattern]| {

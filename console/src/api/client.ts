@@ -34,6 +34,9 @@ export interface Options {
 
 /** A template whose values each stay one part of the path. */
 export function path(parts: TemplateStringsArray, ...names: string[]): string {
+  // A browser would take these for steps in the path, however they are escaped.
+  if (names.some((name) => name === "." || name === ".."))
+    throw new Error("A name of dots alone cannot be used from a browser.");
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
 

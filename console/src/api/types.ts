@@ -5,6 +5,7 @@ import type { components } from "./schema";
 type Schemas = components["schemas"];
 
 export type Check = Schemas["Check"];
+export type ClusterStatus = Schemas["ClusterStatus"];
 export type Flow = Schemas["Flow"];
 export type Me = Schemas["Me"];
 export type Mode = Schemas["Mode"];
@@ -17,6 +18,7 @@ export type QuerySummary = Schemas["QuerySummary"];
 export type Rates = Schemas["Rates"];
 export type Receipt = Schemas["Receipt"];
 export type Remark = Schemas["Remark"];
+export type Stage = Schemas["Stage"];
 export type Stream = Schemas["Stream"];
 export type Subscription = Schemas["Subscription"];
 export type Token = Schemas["Token"];

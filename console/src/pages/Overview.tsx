@@ -34,7 +34,9 @@ async function survey(signal: AbortSignal): Promise<Survey> {
 
 function busiest({ times, of }: RateSeries): Lines {
   const sum = (values: number[]): number => values.reduce((all, value) => all + value, 0);
-  const top = [...of].sort((a, b) => sum(b[1]) - sum(a[1]) || a[0].localeCompare(b[0])).slice(0, 4);
+  const top = [...of]
+    .sort((a, b) => sum(b[1]) - sum(a[1]) || a[0].localeCompare(b[0]))
+    .filter(([, values], at) => at === 0 || (at < 4 && sum(values) > 0));
   return {
     x: times,
     isOverTime: true,
@@ -110,7 +112,11 @@ export function Overview(): JSX.Element {
               <Figures
                 of={{
                   "Events arriving": rate([...rates.of.values()].reduce((sum, values) => sum + presentRate(values), 0)),
-                  "Events kept": whole(streams.reduce((sum, { events }) => sum + (events ?? 0), 0)),
+                  "Events kept": whole(
+                    streams.some(({ events }) => events !== null)
+                      ? streams.reduce((sum, { events }) => sum + (events ?? 0), 0)
+                      : null,
+                  ),
                   Streams: whole(streams.length),
                   "Standing queries": isCut ? `over ${MOST_QUERIES}` : whole(queries.length),
                 }}

@@ -83,7 +83,7 @@ export class Speller {
   spell(iri: string): string {
     const namespace = namespaceOf(iri);
     const local = iri.slice(namespace.length);
-    if (!/^\w([\w-]|%[\dA-F]{2})*(#\w+)?$/.test(local)) return `<${iri}>`;
+    if (!/^[\p{L}\w]([\p{L}\w-]|%[\dA-F]{2})*(#\w+)?$/u.test(local) || /[ªµº]/.test(local)) return `<${iri}>`;
     return `${this.prefixFor(namespace)}:${local.replace("#", "\\#")}`;
   }
 

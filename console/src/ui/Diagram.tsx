@@ -39,7 +39,7 @@ interface Placed {
 }
 
 /** Smaller than this, it scrolls. */
-const SMALLEST = 0.72;
+const SMALLEST = 0.6;
 
 function place({ direction, boxes, arrows }: Shape): Placed {
   const graph = new graphlib.Graph({ multigraph: true });

@@ -45,7 +45,13 @@ export function Examples<Kind extends string>({ kinds, streams, wanted, hasText,
       {offered.length > 0 && (
         <label class="row">
           <span class="muted">on the stream</span>
-          <select value={name} onChange={(event) => setName(event.currentTarget.value)}>
+          <select
+            value={name}
+            onChange={(event) => {
+              setName(event.currentTarget.value);
+              setKind(kind ?? kinds[0]);
+            }}
+          >
             {offered
               .toSorted((a, b) => a.name.localeCompare(b.name))
               .map(({ name }) => (

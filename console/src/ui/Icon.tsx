@@ -7,6 +7,7 @@ const PATHS = {
   history: "M4 12a8 8 0 1 0 3-6.2M4 4v4h4M12 8v4l3 2",
   subscriptions: "M4 12l16-7-5 15-4-6zM11 14l9-9",
   access: "M9 11a3.5 3.5 0 1 0 0-7 3.5 3.5 0 0 0 0 7M3 20c0-4 3-6 6-6s6 2 6 6M16 5a3 3 0 0 1 0 6M18 14c2 1 3 3 3 6",
+  cluster: "M4 4h16v6H4zM4 14h16v6H4zM8 7v.1M8 17v.1",
   plus: "M12 5v14M5 12h14",
   play: "M8 5l11 7-11 7z",
   pause: "M9 5v14M15 5v14",

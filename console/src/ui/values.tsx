@@ -6,12 +6,12 @@ import { RDF_TYPE, type Term, localName, numberOf } from "../rdf/terms";
 import { Badge } from "./layout";
 
 export function textOf(term: Term): string {
-  return term.type === "uri" ? localName(term.value) : term.value;
+  return { uri: localName(term.value), bnode: `[${term.value.slice(-4)}]`, literal: term.value }[term.type];
 }
 
 export function Value({ term, isWhole = false }: { term?: Term; isWhole?: boolean }): JSX.Element | null {
   if (!term) return null;
-  const text = isWhole ? term.value : textOf(term);
+  const text = isWhole && term.type !== "bnode" ? term.value : textOf(term);
   const most = isWhole ? 20_000 : 300;
   const sort = term.type !== "literal" ? "iri" : numberOf(term) === undefined ? "text" : "numeral";
   const title = term.type === "uri" ? term.value : (term["xml:lang"] ?? (term.datatype && localName(term.datatype)));

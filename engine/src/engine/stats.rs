@@ -1,5 +1,6 @@
 use bdpl_event::Time;
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::Suspension;
@@ -32,7 +33,7 @@ pub struct Stats {
 }
 
 /// What one query has done, and what it holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueryStats {
     /// By node of the plan.
@@ -45,7 +46,7 @@ pub struct QueryStats {
     pub suspension: Option<Suspension>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RuleStats {
     pub matches: u64,
@@ -67,6 +68,23 @@ impl Stats {
             state_bytes: self.state_bytes + other.state_bytes,
             timers: self.timers + other.timers,
             registrations: self.registrations + other.registrations,
+        }
+    }
+}
+
+impl QueryStats {
+    /// Of two shares of one query.
+    pub fn beside(mut self, other: Self) -> Self {
+        for (own, other) in self.rules.iter_mut().zip(other.rules) {
+            *own = RuleStats { matches: own.matches + other.matches, waiting: own.waiting + other.waiting };
+        }
+        Self {
+            rules: self.rules,
+            results: self.results + other.results,
+            late: self.late + other.late,
+            state_bytes: self.state_bytes + other.state_bytes,
+            clock: self.clock.min(other.clock),
+            suspension: self.suspension.or(other.suspension),
         }
     }
 }

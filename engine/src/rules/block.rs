@@ -90,7 +90,7 @@ impl Block {
         if turn.program.partition.slots.is_empty() {
             self.pass_on(sighting, solutions, turn)
         } else {
-            split(&turn.program.partition, solutions)
+            split(&turn.program.partition, turn.plan.share, solutions)
                 .into_iter()
                 .try_for_each(|some| self.pass_on(sighting, some, turn))
         }
@@ -107,7 +107,7 @@ impl Block {
     ) -> Result<(), Suspension> {
         let (partition, extent) = (&turn.program.partition, Extent::at(turn.position, sighting.time));
         let unknown = vec![None; previous.map_or(0, Previous::count)];
-        for unfiltered in split(partition, triples.solve(sighting.event, &unknown, turn)?) {
+        for unfiltered in split(partition, turn.plan.share, triples.solve(sighting.event, &unknown, turn)?) {
             let like = &unfiltered.cells()[..unfiltered.width()];
             let values =
                 previous.map(|previous| previous.values(like, &self.windows, turn)).unwrap_or_default();

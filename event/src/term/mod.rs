@@ -138,6 +138,14 @@ impl Term {
         self.data().hash
     }
 
+    /// Like [`Term::join_hash`], but the same on every machine and in every run.
+    pub fn lasting_hash(&self) -> u64 {
+        self.integer().map_or_else(
+            || xxhash_rust::xxh3::xxh3_64(self.text().as_bytes()),
+            |value| xxhash_rust::xxh3::xxh3_64(&value.to_le_bytes()),
+        )
+    }
+
     pub fn to_rdf(&self) -> TermRef<'_> {
         let text = self.text();
         match (self.kind(), &self.data().tag) {

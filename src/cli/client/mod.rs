@@ -1,6 +1,7 @@
 //! The commands that are clients of a server.
 
 mod backup;
+mod cluster;
 mod partition;
 mod permissions;
 mod publish;
@@ -77,6 +78,10 @@ pub enum ClientCommand {
     #[command(after_help = "Examples:\n  \
         bdpl partition list")]
     Partition(WithServer<partition::Options>),
+    /// Show how a cluster stands
+    #[command(after_help = "Examples:\n  \
+        bdpl cluster status")]
+    Cluster(WithServer<cluster::Options>),
     /// Copy all that a running server holds into a file
     #[command(after_help = "Examples:\n  \
         bdpl backup monday.backup")]
@@ -122,6 +127,7 @@ pub fn run(command: ClientCommand, limits: &Settings) -> Result<(), Failure> {
         ClientCommand::Revoke(with) => permissions::change(with.options, false, &Client::new(with.server)?),
         ClientCommand::Permissions(with) => permissions::list(with.options, &Client::new(with.server)?),
         ClientCommand::Partition(with) => partition::run(with.options, &Client::new(with.server)?),
+        ClientCommand::Cluster(with) => cluster::run(with.options, &Client::new(with.server)?),
         ClientCommand::Backup(with) => backup::back_up(&with.options, &Client::new(with.server)?),
         ClientCommand::Restore(with) => backup::restore(&with.options, &Client::new(with.server)?),
     }

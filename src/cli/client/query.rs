@@ -31,6 +31,9 @@ enum Action {
         queries: Vec<PathBuf>,
         #[command(flatten)]
         start: Start,
+        /// On a cluster, divide the partitions of PARTITION BY among the nodes
+        #[arg(long)]
+        spread: bool,
     },
     /// List the queries, each with its state
     #[command(alias = "ls")]
@@ -73,8 +76,8 @@ struct Start {
 
 pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
     match options.action {
-        Action::Add { queries, start } => {
-            queries::files(&queries)?.iter().try_for_each(|file| add(file, &start, client))
+        Action::Add { queries, start, spread } => {
+            queries::files(&queries)?.iter().try_for_each(|file| add(file, &start, spread, client))
         }
         Action::List => print_table(
             &client.json(client.request(Method::GET, &["queries"]))?,
@@ -102,9 +105,10 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
     }
 }
 
-fn add(file: &File, start: &Start, client: &Client) -> Result<(), Failure> {
+fn add(file: &File, start: &Start, spreads: bool, client: &Client) -> Result<(), Failure> {
     let id = file.stem();
-    let request = with_text(client.request(Method::PUT, &["queries", &id]), file, start)?;
+    let request = with_text(client.request(Method::PUT, &["queries", &id]), file, start)?
+        .query(&[("spread", spreads.then_some("key"))]);
     let response = client.send(request).map_err(|refusal| in_file(refusal, &id, file))?;
     let done = if response.status() == 201 { "added" } else { "up to date" };
     let query: serde_json::Value = serde_json::from_reader(response).map_err(broken_off)?;

@@ -126,7 +126,7 @@ fn furnish(session: &Session, network: &Network) -> Result<(), Problem> {
     for (id, text) in QUERIES {
         session.register(
             Some(id),
-            Registration { text: (*text).to_owned(), since: None, uses_arrival_time: false },
+            Registration { text: (*text).to_owned(), since: None, uses_arrival_time: false, spreads: false },
         )?;
     }
     session.put_subscription(Some("fraud-desk"), fields(json!({ "stream": "Alerts", "format": "jsonl" })))?;

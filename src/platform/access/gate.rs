@@ -54,6 +54,10 @@ impl Gate {
         let verifier = settings.oidc.clone().map(Verifier::new).transpose()?;
         Ok(Self { hash: settings.needs_token.then(|| TokenHash::of(token.trim())), verifier })
     }
+
+    pub fn hash(&self) -> Option<&TokenHash> {
+        self.hash.as_ref()
+    }
 }
 
 impl Caller {
@@ -128,7 +132,9 @@ impl Node {
         let session = match (&self.gate.hash, token) {
             (None, _) => as_caller(ADMIN, Credential::Folder),
             (_, None) => stranger.clone(),
-            (Some(known), Some(token)) if known.matches(&TokenHash::of(token)) => {
+            (Some(known), Some(token))
+                if stranger.platform.is_administrators(known, &TokenHash::of(token)) =>
+            {
                 as_caller(ADMIN, Credential::Folder)
             }
             (_, Some(token)) if is_jwt(token) => {

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use bdpl_governance::{Change, Entries, Policy};
-use bdpl_storage::{Content, Position, Proposal, Store, StoreError};
+use bdpl_storage::{Content, Follower, Noted, Position, Proposal, Store, StoreError};
 use serde_json::json;
 
 use crate::platform::{Platform, Problem, fresh_number, lock};
@@ -39,8 +39,15 @@ impl PolicyStep {
 }
 
 impl Policies {
-    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
-        Ok(Self { versions: read(&store)?.into(), store, changing: Mutex::default() })
+    pub fn load(store: Arc<Store>) -> Result<Arc<Self>, StoreError> {
+        let load = || {
+            Ok(Arc::new(Self {
+                versions: read(&store)?.into(),
+                store: store.clone(),
+                changing: Mutex::default(),
+            }))
+        };
+        store.replica().map_or_else(load, |replica| replica.follow(load))
     }
 
     pub fn now(&self) -> Arc<Policy> {
@@ -49,7 +56,9 @@ impl Policies {
 
     /// The one that holds after this position, which the log must have reached. It waits for a change that is under way.
     pub fn at(&self, position: Position) -> Arc<Policy> {
-        self.mend(&mut lock(&self.changing));
+        if self.store.replica().is_none() {
+            self.mend(&mut lock(&self.changing));
+        }
         self.find(position)
     }
 
@@ -83,6 +92,28 @@ impl Policies {
     }
 }
 
+/// In a cluster, each version comes from the log alone, also on the node that made the change.
+impl Follower for Policies {
+    fn notes(&self, notes: &[Noted<'_>]) {
+        let mut next = None;
+        for Noted { position, key, value } in notes {
+            if let Some(key) = key.strip_prefix(ENTRIES) {
+                let policy = next.get_or_insert_with(|| Policy::clone(&self.find(*position)));
+                if let Err(error) =
+                    value.map(serde_json::from_slice).transpose().and_then(|value| policy.set(key, value))
+                {
+                    tracing::error!(%error, "a change to the users and permissions cannot be read");
+                }
+            } else if let Some(policy) = next.take_if(|_| key.starts_with(UNDO) && value.is_some()) {
+                let versions = &mut *self.versions.write().unwrap_or_else(PoisonError::into_inner);
+                if versions.last().is_none_or(|last| last.0 < *position) {
+                    versions.push((*position, Arc::new(policy)));
+                }
+            }
+        }
+    }
+}
+
 impl Platform {
     /// Logs what `work` does to the policy, all or nothing. When this returns, it holds for every way in.
     pub fn change_policy<T>(
@@ -90,7 +121,7 @@ impl Platform {
         author: &str,
         work: impl FnOnce(&mut Change) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let policies = &self.policies;
+        let (policies, _turn) = (&self.policies, self.turn()?);
         let is_unsure = &mut *lock(&policies.changing);
         policies.mend(is_unsure);
         let old = policies.now();
@@ -109,8 +140,10 @@ impl Platform {
         let proposal: Proposal = proposal
             .then(resumed.unwrap_or_default())
             .note(undo, Some(json!(change.before).to_string().into()));
-        let receipt = self.store.commit(proposal).inspect_err(|_| *is_unsure = true)?;
-        policies.versions.write().unwrap_or_else(PoisonError::into_inner).push((receipt.position, new));
+        let receipt = self.store.commit(proposal).inspect_err(|_| *is_unsure = self.cluster.is_none())?;
+        if self.cluster.is_none() {
+            policies.versions.write().unwrap_or_else(PoisonError::into_inner).push((receipt.position, new));
+        }
         if wakes {
             self.passes.check_live();
             self.topics.wake_all();

@@ -3,7 +3,7 @@
 //! A query's stores are those that its historic part may ask, and those of every query whose results it reads. When they
 //! become more, it moves to the lane for these, with all that waits in it. It never moves to one with fewer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bdpl::{Plan, Query, Term};
@@ -14,7 +14,8 @@ use serde_json::json;
 
 use super::desk::{Desk, Stores};
 use super::live_lane::LiveLane;
-use super::{Definition, Dispatcher, QUERIES, Registered};
+use super::shards::{self, sole_shard, widen};
+use super::{Definition, Dispatcher, QUERIES, Registered, spreading};
 use crate::platform::access::needs_of;
 use crate::platform::{Code, Problem, lock};
 
@@ -63,12 +64,17 @@ fn services_of(user: &str) -> String {
     format!("{SERVICE}of {user}")
 }
 
+/// Those that are no shards.
+pub fn other_stores_of(store: &Store, id: &str) -> Vec<String> {
+    stores_of(store, id).into_iter().filter(|store| !shards::is_shard(store)).collect()
+}
+
 pub fn has_only_services_of(stores: &Stores, user: &str) -> bool {
     stores.iter().all(|store| !store.starts_with(SERVICE) || *store == services_of(user))
 }
 
 /// Whether `reader` must wait for the stores of `source`. Across owners, it must only if both name the stream between them.
-fn holds_up(source: &Plan, reader: &Plan) -> bool {
+pub(super) fn holds_up(source: &Plan, reader: &Plan) -> bool {
     let is_named = |stream: &Term| needs_of(reader, false).any(|(_, named)| named == stream);
     source.feeds(reader)
         && (source.owner == reader.owner || source.writes().listed().into_iter().flatten().any(is_named))
@@ -80,34 +86,44 @@ impl Dispatcher {
         &self,
         id: &str,
         new: Option<(&Definition, &Query)>,
+        is_spread: bool,
         with: Proposal,
     ) -> Result<(), Problem> {
         let (store, slot) = (&self.shared.store, &mut *lock(&self.assignments));
+        let shares = if is_spread { self.shards() as u8 } else { 0 };
         let mut stores = new.map(|(_, plan)| self.asked_by(plan)).unwrap_or_default();
         // It is put back only if all goes well.
         let mut known = match slot.take() {
-            None if stores.is_empty() && self.shared.desks().len() == 1 => None,
-            known => Some(known.map_or_else(|| self.load(), Ok)?),
+            None if stores.is_empty() && self.shared.desks().len() == 1 && self.host.is_none() => None,
+            known => Some(self.up_to_date(known)?),
         };
         let mut proposal = with;
         if let Some(known) = &mut known {
             let old = known.remove(id);
             if let Some((_, plan)) = new {
+                spreading::check(store, plan, (is_spread, &stores), known)?;
+                let old = old.filter(|_| !spreading::is_spread(store, id));
+                for shard in (0..shares.into()).map(shards::name) {
+                    proposal = self.open_lane(&Stores::from([shard.clone()]), proposal)?;
+                    stores.insert(shard);
+                }
+                let old_shard = old.as_ref().and_then(|old| sole_shard(&old.1).cloned());
                 // One that keeps its state must stay where that is.
-                stores.extend(
-                    old.filter(|(old, _)| (old.fingerprint, old.time) == (plan.fingerprint, plan.time))
-                        .into_iter()
-                        .flat_map(|old| old.1),
-                );
-                stores.extend(
-                    known
-                        .values()
-                        .filter(|(other, theirs)| !theirs.is_empty() && holds_up(other, plan))
-                        .flat_map(|other| other.1.clone()),
-                );
-                proposal = self.open_lane(&stores, proposal)?;
-                proposal =
-                    self.spread(known, vec![(plan.clone(), stores.clone())], HashMap::new(), proposal)?;
+                let kept =
+                    old.filter(|(old, _)| (old.fingerprint, old.time) == (plan.fingerprint, plan.time));
+                stores.extend(kept.filter(|_| !is_spread).into_iter().flat_map(|old| old.1));
+                let sources =
+                    known.values().filter(|(other, theirs)| !theirs.is_empty() && holds_up(other, plan));
+                widen(&mut stores, sources.flat_map(|other| other.1.clone()), self.shards());
+                if stores.is_empty() && self.host.is_some() {
+                    stores.insert(old_shard.unwrap_or_else(|| shards::choose(plan, known, self.shards())));
+                }
+                if !is_spread {
+                    proposal = self.open_lane(&stores, proposal)?;
+                }
+                let mut before = HashMap::new();
+                self.spread(known, (plan.clone(), stores.clone()), &mut before);
+                proposal = self.note_moves(known, before, proposal)?;
                 known.insert(id.to_owned(), (plan.clone(), stores.clone()));
             }
         }
@@ -117,55 +133,76 @@ impl Dispatcher {
         let note = new.map(|(definition, _)| {
             let mut note = json!(definition);
             note["stores"] = json!(stores);
-            note.to_string().into_bytes()
+            if is_spread {
+                note["shares"] = json!(shares);
+            }
+            note
         });
-        store.commit(proposal.note(format!("{QUERIES}{id}"), note))?;
+        proposal = spreading::note_shares(store, id, note.as_ref(), proposal);
+        store.commit(
+            proposal.note(format!("{QUERIES}{id}"), note.map(|note| note.to_string().into_bytes())),
+        )?;
         *slot = known;
         Ok(())
     }
 
-    /// Moves the queries whose streams are going to a partition that their lane does not wait for.
+    /// Moves the queries whose streams are going to a partition that their lane does not wait for. In a cluster, it also gives a
+    /// shard to those that were imported.
     pub fn reassign(&self) -> Result<(), Problem> {
-        if !self.shared.federation.has_partitions() {
+        if !self.shared.federation.has_partitions() && self.host.is_none() {
             return Ok(());
         }
         let slot = &mut *lock(&self.assignments);
-        let mut known = slot.take().map_or_else(|| self.load(), Ok)?;
-        let (mut grown, mut before) = (Vec::new(), HashMap::new());
-        for (id, (plan, stores)) in &mut known {
-            let asked = self.asked_by(plan);
-            if !asked.is_subset(stores) {
-                before.insert(id.clone(), stores.clone());
-                stores.extend(asked);
-                grown.push((plan.clone(), stores.clone()));
+        let (mut known, mut before) = (self.up_to_date(slot.take())?, HashMap::new());
+        for id in Vec::from_iter(known.keys().cloned()) {
+            let (plan, old) = known[&id].clone();
+            let mut stores = &old | &self.asked_by(&plan);
+            if stores.is_empty() && self.host.is_some() {
+                stores.insert(shards::choose(&plan, &known, self.shards()));
+            }
+            if stores != old && !spreading::is_spread(&self.shared.store, &id) {
+                before.entry(id.clone()).or_insert(old);
+                known.insert(id, (plan.clone(), stores.clone()));
+                self.spread(&mut known, (plan, stores), &mut before);
             }
         }
-        if !grown.is_empty() {
-            self.shared.store.commit(self.spread(&mut known, grown, before, Proposal::default())?)?;
+        if !before.is_empty() {
+            self.shared.store.commit(self.note_moves(&known, before, Proposal::default())?)?;
         }
         *slot = Some(known);
         Ok(())
     }
 
-    /// Gives the stores of the `grown` queries to all that read their results, and adds the moves to the proposal.
+    fn shards(&self) -> usize {
+        self.shared.settings.limits.shards
+    }
+
+    /// Gives the stores of a query that has `grown` to all that read its results. `before` gets what those had.
     fn spread(
         &self,
         known: &mut HashMap<String, (Query, Stores)>,
-        mut grown: Vec<(Query, Stores)>,
-        mut before: HashMap<String, Stores>,
-        mut proposal: Proposal,
-    ) -> Result<Proposal, Problem> {
-        grown.retain(|(_, stores)| !stores.is_empty());
+        grown: (Query, Stores),
+        before: &mut HashMap<String, Stores>,
+    ) {
+        let mut grown = Vec::from_iter(Some(grown).filter(|(_, stores)| !stores.is_empty()));
         while let Some((source, more)) = grown.pop() {
             for (id, (plan, stores)) in known
                 .iter_mut()
                 .filter(|(_, (plan, stores))| !more.is_subset(stores) && holds_up(&source, plan))
             {
                 before.entry(id.clone()).or_insert_with(|| stores.clone());
-                stores.extend(more.iter().cloned());
+                widen(stores, more.iter().cloned(), self.shards());
                 grown.push((plan.clone(), stores.clone()));
             }
         }
+    }
+
+    fn note_moves(
+        &self,
+        known: &HashMap<String, (Query, Stores)>,
+        before: HashMap<String, Stores>,
+        mut proposal: Proposal,
+    ) -> Result<Proposal, Problem> {
         let mut moves = Vec::from_iter(before);
         // They keep their order among each other.
         moves.sort_by_cached_key(|(id, _)| {
@@ -191,13 +228,25 @@ impl Dispatcher {
         stores
     }
 
-    fn load(&self) -> Result<HashMap<String, (Query, Stores)>, Problem> {
+    /// With what other nodes have changed since.
+    fn up_to_date(&self, known: Assignments) -> Result<HashMap<String, (Query, Stores)>, Problem> {
         let store = &self.shared.store;
-        let load = |(id, position, note): (String, _, Arc<[u8]>)| {
-            let entry = (Registered::new(&id, position, &note)?.compile()?, stores_of(store, &id));
-            Ok((id, entry))
-        };
-        store.notes(QUERIES).into_iter().map(load).collect()
+        let changed = self
+            .host
+            .as_ref()
+            .map_or(Some(HashSet::new()), |host| lock(&host.watcher.changed).replace(HashSet::new()));
+        let all = || (HashMap::new(), store.notes(QUERIES).into_iter().map(|note| note.0).collect());
+        let (mut known, ids) = known.zip(changed).unwrap_or_else(all);
+        for id in ids {
+            known.remove(&id);
+            if let Some((position, note)) = store.note(&format!("{QUERIES}{id}")) {
+                known.insert(
+                    id.clone(),
+                    (Registered::new(&id, position, &note)?.compile()?, stores_of(store, &id)),
+                );
+            }
+        }
+        Ok(known)
     }
 
     /// Starts the lane for these stores unless it runs, and adds its note to the proposal unless it has one.
@@ -212,8 +261,11 @@ impl Dispatcher {
                 return Err(Problem::new(Code::OverLimit, detail));
             }
             let lane = LiveLane::begin(shared.clone(), desk.clone())?;
-            lock(&shared.desks).push(desk);
-            self.run(lane)?;
+            // In a cluster, each node makes its desk of the note, and one of them is given the lane.
+            if self.host.is_none() {
+                lock(&shared.desks).push(desk);
+                self.run(lane)?;
+            }
         }
         let is_noted = stores.is_empty() || shared.store.note(&key).is_some();
         Ok(if is_noted { proposal } else { proposal.note(key, Some(json!(stores).to_string().into())) })

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bdpl::{Plan, Query, QueryLimits, Span, Time};
-use bdpl_compiler::TimeSource;
+use bdpl_compiler::{Share, TimeSource};
 use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
+use super::spreading::spreading_in;
 use crate::platform::{Code, Problem};
 
 /// What the keys of their notes begin with.
@@ -49,12 +50,15 @@ pub struct Registered {
     /// From here on it is in force.
     pub position: Position,
     pub definition: Definition,
+    /// Of a query that is spread by key, which of its shares this is. A snapshot has these apart.
+    #[serde(skip)]
+    pub share: Option<Share>,
 }
 
 impl Registered {
     pub fn new(id: &str, position: Position, note: &[u8]) -> Result<Self, Problem> {
         let definition = serde_json::from_slice(note).map_err(|error| damaged(id, error))?;
-        Ok(Self { id: id.to_owned(), position, definition })
+        Ok(Self { id: id.to_owned(), position, definition, share: spreading_in(note).share() })
     }
 
     /// It was within the limits when it was registered, whatever they are now.
@@ -65,6 +69,7 @@ impl Registered {
             plan.time = TimeSource::Arrival;
         }
         plan.owner = self.definition.owner.as_deref().map(Arc::from);
+        self.share.into_iter().for_each(|share| plan.take_share(share));
         Ok(Arc::new(plan))
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Desk {
     /// Whether it holds too many results for its historic parts, because it is far behind.
     pub is_congested: AtomicBool,
     pub mail: Mutex<Vec<Letter>>,
+    /// Whether it runs in this process. If not, all of the above is what its node has last said.
+    pub is_here: AtomicBool,
 }
 
 pub(super) enum Letter {
@@ -46,13 +48,16 @@ pub(super) fn is_live(lane: u64) -> bool {
     lane == MAIN || lane >= FIRST_OTHER_READER
 }
 
+pub fn lane_for(stores: &Stores) -> u64 {
+    let mut digest = Digest::new();
+    stores.iter().for_each(|name| _ = digest.bytes(name.as_bytes()));
+    if stores.is_empty() { MAIN } else { FIRST_OTHER_READER | digest.finish() as u64 >> 2 }
+}
+
 impl Desk {
     pub fn new(stores: Stores) -> Self {
-        let mut digest = Digest::new();
-        stores.iter().for_each(|name| _ = digest.bytes(name.as_bytes()));
-        let id = if stores.is_empty() { MAIN } else { FIRST_OTHER_READER | digest.finish() as u64 >> 2 };
-        let (progress, safe, stall, is_congested, mail) = Default::default();
-        Self { id, stores, progress, safe, stall, is_congested, mail }
+        let (progress, safe, stall, is_congested, mail, is_here) = Default::default();
+        Self { id: lane_for(&stores), stores, progress, safe, stall, is_congested, mail, is_here }
     }
 
     /// Whether `other` waits for this lane, and sees its results beside their causes.
@@ -68,8 +73,13 @@ impl Desk {
         *lock(&self.progress.0)
     }
 
+    /// With the greatest, it will never derive anything again.
     pub fn set_progress(&self, position: Position) {
-        *lock(&self.progress.0) = position;
+        let mut progress = lock(&self.progress.0);
+        if *progress < Position::MAX {
+            *progress = position;
+        }
+        drop(progress);
         self.progress.1.notify_all();
     }
 

@@ -217,7 +217,7 @@ impl Lane {
                     self.id,
                     self.cursor,
                 );
-                self.shared.store.commit(proposal.note(cursor_key(self.id), cursor()))
+                self.shared.commit(proposal.note(cursor_key(self.id), cursor()))
             })?;
             self.answers.forget_new();
             (self.results, self.result_bytes, self.names) = Default::default();

@@ -9,14 +9,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bdpl::{Query, Span, Time};
-use bdpl_storage::{Content, Position, Proposal};
+use bdpl_storage::{Condition, Content, Position, Proposal};
 pub(super) use handover::HANDOVERS;
 
 use super::assignment::{MOVES, stores_in};
 use super::catch_up::CatchUp;
 use super::course::Course;
-use super::desk::{Letter, MAIN};
+use super::desk::{Desk, Letter, MAIN};
+use super::hosting::retire_main;
 use super::lane::Lane;
+use super::spreading::{query_of_share, share_key, spreading_in};
 use super::stretch::Stretch;
 use super::{QUERIES, Registered, Report};
 use crate::platform::{Problem, Settings, lock};
@@ -45,6 +47,10 @@ pub(super) fn wall(settings: &Settings) -> Time {
 }
 
 impl LiveLane {
+    pub fn home(&self) -> &Desk {
+        &self.lane.home
+    }
+
     /// Until the server stops.
     pub fn run(mut self) -> Result<(), Problem> {
         let (shared, home, mut stretch) =
@@ -60,10 +66,18 @@ impl LiveLane {
             self.lane.commit()?;
             home.is_congested.store(self.lane.recent.bytes() > MOST_RECENT_BYTES, Ordering::Relaxed);
             self.save_if_due(began.elapsed());
+            if is_idle && home.id == MAIN && self.running.is_empty() && self.catching_up.is_empty() {
+                retire_main(&shared);
+            }
             if is_idle {
                 let has_mail = || shared.stop.check().is_err() || !lock(&home.mail).is_empty();
                 shared.store.wait_past(self.lane.cursor, self.tick_if_due(), has_mail);
             }
+        }
+        // One that another node has by now has nothing to save.
+        if matches!(&shared.fence, Some(Condition::Note(key, position)) if shared.store.note_position(key) != *position)
+        {
+            return Ok(());
         }
         self.save().inspect_err(
             |problem| tracing::warn!(%problem, "no snapshot was saved, so the next start takes longer"),
@@ -97,7 +111,17 @@ impl LiveLane {
             }
             match step.content {
                 Some(Content::Note { key, value }) if let Some(id) = key.strip_prefix(QUERIES) => {
-                    self.define(id, step.position, value.as_deref())?
+                    let spreading = value.as_deref().map(spreading_in).unwrap_or_default();
+                    // In the lanes of its shares, their own notes have said it all.
+                    if spreading.stores().all(|stores| stores != self.lane.home.stores) {
+                        self.define(id, step.position, value.as_deref().filter(|_| spreading.shares == 0))?
+                    }
+                }
+                Some(Content::Note { key, value: Some(note) })
+                    if let Some(id) = query_of_share(key)
+                        && stores_in(note) == self.lane.home.stores =>
+                {
+                    self.define(id, step.position, Some(note))?
                 }
                 Some(Content::Note { key, value: Some(note) }) if let Some(id) = key.strip_prefix(MOVES) => {
                     self.carry_out(id, step.position, note)?
@@ -244,7 +268,9 @@ impl LiveLane {
         });
         let store = &self.lane.shared.store;
         let is_current = |(query, _): &&(Registered, Query)| {
-            store.note(&format!("{QUERIES}{id}")).is_some_and(|note| note.0 == query.position)
+            let key =
+                query.share.map_or_else(|| format!("{QUERIES}{id}"), |share| share_key(id, share.number));
+            store.note_position(&key) == query.position
         };
         Report {
             stats: self.running.get(id).filter(is_current).and_then(|_| self.lane.engine.query_stats(id)),
@@ -270,7 +296,7 @@ impl LiveLane {
         }
         // While events are refused, the silence is the server's own, and afterwards it is as after a restart.
         let has_ticked =
-            shared.store.trouble().is_none() && shared.store.commit(Proposal::default().tick(wall)).is_ok();
+            shared.store.trouble().is_none() && shared.commit(Proposal::default().tick(wall)).is_ok();
         self.next_tick = Instant::now()
             + if has_ticked { BETWEEN_TICKS } else { shared.settings.restart_grace.max(LONGEST) };
         Duration::ZERO

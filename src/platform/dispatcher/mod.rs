@@ -17,11 +17,14 @@ mod catch_up;
 mod course;
 mod definition;
 mod desk;
+mod hosting;
 mod lane;
 mod live_lane;
 mod report;
 mod scout;
+mod shards;
 mod snapshot;
+mod spreading;
 mod stretch;
 mod trial;
 
@@ -32,14 +35,16 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use assignment::{Assignments, LIVE_LANES};
-pub use assignment::{has_only_services_of, stores_of};
+pub use assignment::{has_only_services_of, other_stores_of, stores_of};
 use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
-use bdpl_storage::{Position, Proposal, Store, StoreError};
+use bdpl_storage::{Condition, Position, Proposal, Store, StoreError};
 pub use definition::{Definition, Origin, QUERIES, Registered};
 use desk::{Desk, Letter, Stall, Stores};
+pub use hosting::LaneNews;
 use live_lane::{HANDOVERS, LiveLane};
 pub use report::{LeftOut, QueryState, Report};
+pub use spreading::{is_spread, lanes_of};
 pub use trial::try_out;
 
 use super::access::Policies;
@@ -49,17 +54,21 @@ pub struct Dispatcher {
     shared: Arc<Shared>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     assignments: Mutex<Assignments>,
+    /// In a cluster.
+    host: Option<hosting::Host>,
 }
 
-/// What the lanes have in common, and tell the rest of the server.
+/// What the lanes have in common, and tell the rest of the server. In a cluster, each that runs has a copy with its own last three.
 pub struct Shared {
     store: Arc<Store>,
     federation: Arc<Federation>,
     policies: Arc<Policies>,
     settings: Arc<Settings>,
-    stop: Cancellation,
     /// Of the live lanes.
-    desks: Mutex<Vec<Arc<Desk>>>,
+    desks: Arc<Mutex<Vec<Arc<Desk>>>>,
+    stop: Cancellation,
+    /// That the lane is still this node's. Nothing that it commits counts otherwise.
+    fence: Option<Condition>,
     /// Why a lane stands still, while it tries the log again.
     trouble: Mutex<Option<String>>,
 }
@@ -74,26 +83,25 @@ impl Dispatcher {
         policies: Arc<Policies>,
         settings: Arc<Settings>,
     ) -> Result<Self, Problem> {
-        let mut lanes = vec![Stores::new()];
-        for (_, _, note) in store.notes(LIVE_LANES) {
-            lanes.push(serde_json::from_slice(&note).map_err(snapshot::damaged)?);
+        let (desks, stop, trouble) = Default::default();
+        let shared =
+            Arc::new(Shared { store, federation, policies, settings, desks, stop, fence: None, trouble });
+        let mut dispatcher = Self {
+            shared: shared.clone(),
+            threads: Mutex::default(),
+            assignments: Mutex::default(),
+            host: None,
+        };
+        if let Some(replica) = shared.store.replica() {
+            dispatcher.host = Some(hosting::Host::new(&shared, replica)?);
+            return Ok(dispatcher);
         }
-        let desks: Vec<Arc<Desk>> = lanes.into_iter().map(Desk::new).map(Arc::new).collect();
-        let (stop, trouble) = Default::default();
-        let shared = Arc::new(Shared {
-            store,
-            federation,
-            policies,
-            settings,
-            stop,
-            desks: desks.clone().into(),
-            trouble,
-        });
-        let lanes: Vec<_> = desks
+        shared.load_desks()?;
+        let lanes: Vec<_> = shared
+            .desks()
             .into_iter()
             .map(|desk| LiveLane::recover(shared.clone(), desk))
             .collect::<Result<_, _>>()?;
-        let dispatcher = Self { shared, threads: Mutex::default(), assignments: Mutex::default() };
         let started =
             lanes.into_iter().try_for_each(|lane| dispatcher.run(lane)).and_then(|()| dispatcher.reassign());
         started.inspect_err(|_| dispatcher.stop())?;
@@ -103,6 +111,7 @@ impl Dispatcher {
     /// Commits, and saves a snapshot.
     pub fn stop(&self) {
         self.shared.stop.cancel();
+        self.host.iter().for_each(hosting::Host::stop);
         self.shared.store.wake();
         lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -112,7 +121,7 @@ impl Dispatcher {
     }
 
     pub fn trouble(&self) -> Option<Problem> {
-        let cause = lock(&self.shared.trouble).clone()?;
+        let cause = lock(&self.shared.trouble).clone().or_else(|| self.host.as_ref()?.trouble())?;
         Some(Problem::new(Code::Unavailable, format!("the standing queries stand still, because {cause}")))
     }
 
@@ -139,18 +148,18 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// One for each id. They count all that is logged by now, unless the lane is far behind.
-    pub fn reports(&self, ids: Vec<String>) -> Vec<Report> {
-        let (shared, mut reports) = (&self.shared, vec![Report::default(); ids.len()]);
+    /// For each id, one from each lane that runs it here. They count all that is logged by now, unless the lane is far behind.
+    pub fn reports(&self, ids: &[String]) -> Vec<Vec<Report>> {
+        let (shared, mut reports) = (&self.shared, vec![Vec::new(); ids.len()]);
         let (began, end, desks) = (Instant::now(), shared.store.end(), shared.desks());
-        let lanes: Vec<Stores> = ids
-            .iter()
-            .map(|id| if desks.len() > 1 { stores_of(&shared.store, id) } else { Stores::new() })
-            .collect();
+        let lanes = Vec::from_iter(
+            ids.iter()
+                .map(|id| if desks.len() > 1 { lanes_of(&shared.store, id) } else { vec![desks[0].id] }),
+        );
         let mut asked = Vec::new();
-        for desk in &desks {
+        for desk in desks.iter().filter(|desk| desk.is_here.load(Ordering::Acquire)) {
             let (own, (sender, reply)) =
-                (Vec::from_iter((0..ids.len()).filter(|at| lanes[*at] == desk.stores)), channel());
+                (Vec::from_iter((0..ids.len()).filter(|at| lanes[*at].contains(&desk.id))), channel());
             if !own.is_empty() && desk.stalled().is_none() {
                 desk.wait_for(end, PATIENCE.saturating_sub(began.elapsed()));
                 shared.post(desk, Letter::Report(own.iter().map(|at| ids[*at].clone()).collect(), sender));
@@ -158,39 +167,57 @@ impl Dispatcher {
             asked.push((desk, own, reply));
         }
         for (desk, own, reply) in asked {
-            let given =
-                reply.recv_timeout((3 * PATIENCE).saturating_sub(began.elapsed())).unwrap_or_else(|_| {
-                    vec![
-                        Report {
-                            lag: end.saturating_sub(desk.progress()),
-                            stall: desk.stalled(),
-                            ..Report::default()
-                        };
-                        own.len()
-                    ]
-                });
-            own.into_iter().zip(given).for_each(|(at, report)| reports[at] = report);
+            let busy = || Report {
+                lag: end.saturating_sub(desk.progress()),
+                stall: desk.stalled(),
+                ..Report::default()
+            };
+            let given = reply
+                .recv_timeout((3 * PATIENCE).saturating_sub(began.elapsed()))
+                .unwrap_or_else(|_| vec![busy(); own.len()]);
+            own.into_iter().zip(given).for_each(|(at, report)| reports[at].push(report));
         }
         reports
     }
 
     fn run(&self, lane: LiveLane) -> Result<(), Problem> {
         let shared = self.shared();
-        lock(&self.threads).push(spawn("queries", move || {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lane.run()));
-            let cause = outcome.map_or(Some("of a fault in this program".to_owned()), |outcome| {
-                outcome.err().map(|problem| problem.detail)
-            });
-            if let Some(cause) = cause.filter(|_| shared.stop.check().is_ok()) {
-                tracing::error!(cause, "the standing queries have stopped");
-                *lock(&shared.trouble) = Some(cause);
-            }
-        })?);
+        lane.home().is_here.store(true, Ordering::Release);
+        lock(&self.threads).push(spawn("queries", move || shared.watch(|| lane.run()))?);
         Ok(())
     }
 }
 
 impl Shared {
+    fn load_desks(&self) -> Result<(), Problem> {
+        let mut lanes = vec![Stores::new()];
+        for (_, _, note) in self.store.notes(LIVE_LANES) {
+            lanes.push(serde_json::from_slice(&note).map_err(snapshot::damaged)?);
+        }
+        *lock(&self.desks) = lanes.into_iter().map(Desk::new).map(Arc::new).collect();
+        Ok(())
+    }
+
+    /// Runs a lane, and shows why if it ends before it is told to.
+    fn watch(&self, run: impl FnOnce() -> Result<(), Problem>) {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+        let cause = outcome.map_or(Some("of a fault in this program".to_owned()), |outcome| {
+            outcome.err().map(|problem| problem.detail)
+        });
+        if let Some(cause) = cause.filter(|_| self.stop.check().is_ok()) {
+            tracing::error!(cause, "the standing queries have stopped");
+            *lock(&self.trouble) = Some(cause);
+        }
+    }
+
+    fn commit(&self, proposal: Proposal) -> Result<(), StoreError> {
+        self.store.commit(proposal.only_if(self.fence.clone())).map(drop)
+    }
+
+    pub fn forget_policies(&self, safe: Position) {
+        self.policies.tidy(safe);
+    }
+
     /// No lane will need the log up to here again, not even after a crash.
     pub fn safe_position(&self) -> Position {
         lock(&self.desks).iter().map(|desk| desk.safe.load(Ordering::Acquire)).min().unwrap_or(0)
@@ -219,7 +246,8 @@ impl Shared {
     }
 
     fn post(&self, desk: &Desk, letter: Letter) {
-        lock(&desk.mail).push(letter);
+        // One that has been stopped must not write to the lane's next run.
+        lock(&desk.mail).extend(self.stop.check().ok().map(|()| letter));
         self.store.wake();
     }
 

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How a query stands.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub stats: Option<QueryStats>,
     pub(super) is_catching_up: bool,
@@ -38,6 +38,20 @@ pub enum QueryState {
 impl Report {
     pub fn registering(is_catching_up: bool) -> Self {
         Self { stats: (!is_catching_up).then(QueryStats::default), is_catching_up, ..Self::default() }
+    }
+
+    /// Of two shares of one query.
+    pub fn beside(self, other: Self) -> Self {
+        Self {
+            stats: self.stats.zip(other.stats).map(|(own, other)| own.beside(other)),
+            is_catching_up: self.is_catching_up || other.is_catching_up,
+            stall: self.stall.or(other.stall),
+            lag: self.lag.max(other.lag),
+            left_out: LeftOut {
+                count: self.left_out.count + other.left_out.count,
+                last: self.left_out.last.or(other.left_out.last),
+            },
+        }
     }
 
     pub fn state(&self) -> QueryState {

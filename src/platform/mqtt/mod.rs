@@ -154,7 +154,11 @@ impl Link {
         runtime.spawn(stopping.run_until_cancelled_owned(async move {
             let (mut pause, mut told, mut passed) = (PAUSES[0], None, 0);
             loop {
-                let cause = connect(self.clone()).await;
+                self.until_leading_is(true).await;
+                let cause = tokio::select! {
+                    cause = connect(self.clone()) => cause,
+                    () = self.until_leading_is(false) => "another node has taken it over".to_owned(),
+                };
                 let status = self.note(|status| status.is_connected = false);
                 if std::mem::replace(&mut passed, status.messages) < status.messages {
                     (pause, told) = (PAUSES[0], None);
@@ -170,6 +174,13 @@ impl Link {
                 pause = PAUSES[1].min(2 * pause);
             }
         }));
+    }
+
+    /// Of a cluster's nodes, one has the connections.
+    async fn until_leading_is(&self, wanted: bool) {
+        while self.node.platform().leads() != wanted {
+            tokio::time::sleep(PAUSES[0]).await;
+        }
     }
 
     fn note(&self, change: impl FnOnce(&mut Status)) -> Status {

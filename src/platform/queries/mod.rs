@@ -15,8 +15,8 @@ pub use shown::{Analysis, Check, QuerySummary, RegisteredQuery, ShownQuery, Trac
 pub use trying::Trial;
 
 use super::access::{Viewer, graphs_named, needs_of, over_quota};
-use super::dispatcher::{Definition, Origin, QUERIES, Registered, Report};
-use super::{Code, Problem, Session, check_id, fresh_number, lock};
+use super::dispatcher::{Definition, Origin, QUERIES, Registered, Report, is_spread};
+use super::{Code, Problem, Session, check_id, fresh_number};
 
 /// Up to this many events, a replacement goes over all since the first query began, while the others wait.
 const SHORT_REFILL: u64 = 50_000;
@@ -32,6 +32,8 @@ pub struct Registration {
     /// It first runs over the stored events of this time or later.
     pub since: Option<Time>,
     pub uses_arrival_time: bool,
+    /// Whether a cluster divides its partitions among the nodes.
+    pub spreads: bool,
 }
 
 impl Session {
@@ -41,7 +43,10 @@ impl Session {
         check_id(&id)?;
         let (store, most) = (&self.platform.store, self.settings().limits.queries);
         let mut plan = self.compile(&id, &new, self.caller.as_owner())?;
-        let alone = lock(&self.platform.changing_notes);
+        if new.spreads && plan.options.partition.is_empty() {
+            return Err(Problem::new(Code::BadRequest, "only a query with PARTITION BY can be spread"));
+        }
+        let alone = self.platform.alone(&self.platform.changing_notes)?;
         let old = self.registered(&id).ok();
         let owner = old.as_ref().map_or_else(|| self.caller.as_owner(), |old| old.definition.owner.clone());
         if !self.controls(owner.as_deref()) {
@@ -60,16 +65,17 @@ impl Session {
             ));
         }
         self.admit_query(&plan, new.since.is_some(), old.is_none())?;
-        let Registration { text, since, uses_arrival_time } = new;
+        let Registration { text, since, uses_arrival_time, spreads } = new;
+        let spreads = spreads && self.platform.cluster.is_some();
         let mut definition =
             Definition { text, uses_arrival_time, since: since.map(|time| time.0), replaces: None, owner };
         let is_same = old.as_ref().is_some_and(|old| {
             let old = &old.definition;
             (&old.text, old.uses_arrival_time) == (&definition.text, uses_arrival_time)
+                && spreads == is_spread(store, &id)
                 && (since.is_none() || definition.since == old.since)
         });
-        let is_suspended =
-            || self.platform.dispatcher.reports(vec![id.clone()]).iter().any(Report::is_suspended);
+        let is_suspended = || self.platform.reports(vec![id.clone()]).iter().any(Report::is_suspended);
         // The same text again starts a suspended query afresh, since a refill would only suspend it again.
         if !is_same || is_suspended() {
             if let Some(old) = old.as_ref().filter(|_| since.is_none() && !is_same) {
@@ -90,7 +96,7 @@ impl Session {
             if let Some(owner) = &definition.owner {
                 with = with.note(owned_by(owner) + &id, Some(Vec::new()));
             }
-            self.platform.dispatcher.define(&id, Some((&definition, &plan)), with)?;
+            self.platform.dispatcher.define(&id, Some((&definition, &plan)), spreads, with)?;
         }
         drop(alone);
         let report = Report::registering(since.is_some() && !is_same);
@@ -127,12 +133,13 @@ impl Session {
     }
 
     pub fn unregister(&self, id: &str) -> Result<(), Problem> {
-        let _alone = lock(&self.platform.changing_notes);
+        let _alone = self.platform.alone(&self.platform.changing_notes)?;
         let record = self.record("QueryRemoval", |deed| deed.with_text("query", id));
         let owner = self.own_query(id)?.definition.owner;
         self.platform.dispatcher.define(
             id,
             None,
+            false,
             owner.into_iter().fold(record, |all, owner| all.note(owned_by(&owner) + id, None)),
         )
     }

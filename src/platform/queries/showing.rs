@@ -7,7 +7,7 @@ use bdpl_compiler::Streams;
 use bdpl_governance::{ADMIN, Mode};
 
 use super::Registration;
-use super::shown::{Analysis, Check, Flow, PatternRule, QuerySummary, RegisteredQuery, Remark, ShownQuery};
+use super::shown::{Analysis, Check, Flow, PatternRule, QuerySummary, RegisteredQuery, Remark, ShownQuery, Stage};
 use crate::platform::access::needs_of;
 use crate::platform::dispatcher::{self, QUERIES, Report};
 use crate::platform::{Problem, Session, explain};
@@ -24,14 +24,14 @@ impl Session {
             &report,
         );
         // The partitions are the administrator's business.
-        if !self.is_administrator() {
-            return Ok(head.in_full(registered, &plan, &report, plan.to_string()));
-        }
-        let sent = explain(&plan, |pattern, inputs, streams| {
-            self.platform.federation.explain(pattern, inputs, streams)
-        });
-        let mut shown = head.in_full(registered, &plan, &report, sent);
-        shown.waits_for = Some(dispatcher::stores_of(&self.platform.store, id).into_iter().collect());
+        let (store, federation) = (&self.platform.store, &self.platform.federation);
+        let explained = match self.is_administrator() {
+            true => explain(&plan, |pattern, inputs, streams| federation.explain(pattern, inputs, streams)),
+            false => plan.to_string(),
+        };
+        let mut shown = head.in_full(registered, &plan, &report, explained);
+        shown.spread = dispatcher::is_spread(store, id);
+        shown.waits_for = self.is_administrator().then(|| dispatcher::other_stores_of(store, id));
         Ok(shown)
     }
 
@@ -52,6 +52,7 @@ impl Session {
             refusal: refusal.err().map(|refusal| refusal.detail),
             streams: Some(Flow::of(&plan)),
             rules: PatternRule::all_of(&plan, None),
+            stages: Stage::all_of(&plan),
             columns: plan.columns().map(|all| all.iter().map(|name| name.as_str().to_owned()).collect()),
         })
     }
@@ -120,7 +121,7 @@ impl Session {
 
     /// What another store has answered may quote what other users' queries have asked it.
     fn reports(&self, ids: &[String]) -> Vec<Report> {
-        let mut reports = self.platform.dispatcher.reports(ids.to_vec());
+        let mut reports = self.platform.reports(ids.to_vec());
         if !self.is_administrator() {
             for (id, stall) in
                 ids.iter().zip(&mut reports).filter_map(|(id, report)| Some((id, report.stall.as_mut()?)))

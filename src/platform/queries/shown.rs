@@ -72,6 +72,8 @@ pub struct ShownQuery {
     text: String,
     /// Whether it was registered with `time=arrival`.
     arrival_time: bool,
+    /// Whether its partitions are divided among a cluster's nodes.
+    pub(super) spread: bool,
     /// As `bdpl explain` gives it.
     plan: String,
     /// For an administrator: the other stores that it may have to wait for.
@@ -115,8 +117,28 @@ pub struct Check {
     pub(super) refusal: Option<String>,
     pub(super) streams: Option<Flow>,
     pub(super) rules: Vec<PatternRule>,
+    pub(super) stages: Vec<Stage>,
     /// For a SELECT.
     pub(super) columns: Option<Vec<String>>,
+}
+
+/// What the pattern's matches go through on their way to being results.
+#[derive(Serialize, JsonSchema)]
+pub struct Stage {
+    name: &'static str,
+    text: String,
+}
+
+impl Stage {
+    pub(super) fn all_of(plan: &Plan) -> Vec<Self> {
+        let plan = plan.written();
+        let historic = plan.historic.iter().map(|historic| Self { name: "HISTORIC PART", text: historic.text.clone() });
+        let aggregates = plan.output.stages.iter().filter_map(|stage| {
+            let over = stage.grouping.as_ref()?.frame.map(|frame| format!(" over {frame}")).unwrap_or_default();
+            Some(Self { name: "AGGREGATE", text: format!("{}{over}", stage.text).trim().to_owned() })
+        });
+        historic.chain(aggregates).collect()
+    }
 }
 
 /// What a trial did.
@@ -219,6 +241,7 @@ impl RegisteredQuery {
             rules: PatternRule::all_of(plan, stats),
             text: definition.text,
             arrival_time: definition.uses_arrival_time,
+            spread: false,
             plan: explained,
             waits_for: None,
         }

@@ -48,6 +48,8 @@ impl Session {
     pub fn carry_out(&self, request: Request<'_>, call: &Call) -> Result<Reply, Rebuff> {
         let subscriptions = &self.platform.subscriptions;
         let done = |()| Reply::Done;
+        let changes = !matches!(request, Request::Notify { .. } | Request::GetCurrentMessage(_));
+        let _turn = changes.then(|| self.enter().and_then(|()| self.platform.turn())).transpose()?;
         Ok(match request {
             Request::Notify { messages, pull_point: None } => self.notify(&messages, None, call)?,
             Request::Notify { messages, pull_point: Some(id) } => {

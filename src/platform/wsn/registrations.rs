@@ -6,7 +6,7 @@ use bdpl_governance::Mode;
 use bdpl_storage::Proposal;
 
 use crate::platform::access::over_quota;
-use crate::platform::{Code, Problem, Session, fresh_uuid, lock};
+use crate::platform::{Code, Problem, Session, fresh_uuid};
 
 /// What the keys of their notes begin with. A note holds the termination time as text, or nothing.
 const PUBLISHERS: &str = "publisher/";
@@ -25,7 +25,8 @@ impl Session {
             .filter_map(|topic| topic.stream());
         streams.try_for_each(|stream| self.check_access(Mode::Notify, &stream))?;
         self.spend(1)?;
-        let (user, id, _alone) = (&self.caller.name, fresh_uuid(), lock(&self.platform.changing_notes));
+        let (user, id, _alone) =
+            (&self.caller.name, fresh_uuid(), self.platform.alone(&self.platform.changing_notes)?);
         let ((lasting, ended), own) = (self.registrations(), registrations_of(user));
         if let Some(most) = self.quota_of(&*self.policy()?, user).subscriptions
             && lasting.iter().filter(|key| key.starts_with(&own)).count() as u64 >= most
@@ -50,7 +51,8 @@ impl Session {
     /// Another's is as if it were not there.
     pub(super) fn destroy_registration(&self, id: &str) -> Result<(), Problem> {
         self.enter()?;
-        let (own, _alone) = (registrations_of(&self.caller.name), lock(&self.platform.changing_notes));
+        let (own, _alone) =
+            (registrations_of(&self.caller.name), self.platform.alone(&self.platform.changing_notes)?);
         let is_meant = |key: &String| {
             key.rsplit('/').next() == Some(id) && (key.starts_with(&own) || self.is_administrator())
         };

@@ -117,6 +117,10 @@ impl Disk {
             .ok_or_else(|| StoreError::Damaged("the file `identity` holds no number".to_owned()))
     }
 
+    pub fn set_identity(&self, identity: &str) -> Result<()> {
+        write_whole(&self.folder.join("identity"), format!("{identity}\n").as_bytes())
+    }
+
     /// The last position that was ever acknowledged.
     pub fn acknowledged(&self) -> Result<Position> {
         self.mark.read()
@@ -161,6 +165,11 @@ impl Disk {
             }
         }
         self.write(part)
+    }
+
+    /// For a replica, which can get them again from its journal: all or none with `more`, but not synced.
+    pub fn append_with(&self, records: &[Record], more: Writes) -> Result<()> {
+        self.write(records.iter().map(write_of).chain(more).collect())
     }
 
     pub fn begin_flush(&self, table: Table) -> Result<()> {

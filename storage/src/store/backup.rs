@@ -1,13 +1,14 @@
 //! A backup is a first line that names the format, and then frames: each snapshot, each record, and an empty one to end
 //! it. A frame is a position, a length and a checksum, of eight bytes each, and then that many bytes.
 
+use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::state::State;
-use super::{FIRST_OTHER_READER, SNAPSHOT, Store, StoreOptions, lock, snapshot_file};
+use super::{Bookmark, FIRST_OTHER_READER, Replica, SNAPSHOT, Store, StoreOptions, lock, snapshot_file};
 use crate::disk::{Disk, remove_folder, rename, write_whole};
 use crate::entry::{Head, Sort};
 use crate::error::{FORMAT, Result, StoreError};
@@ -21,18 +22,33 @@ const OF_END: Position = Position::MAX;
 impl Store {
     /// Writes all that is in the log by now, while it goes on growing, with the events that other stores keep. Gives the last position in it.
     pub fn back_up(&self, out: &mut impl Write) -> Result<Position> {
+        self.back_up_to_bookmark(out).map(|(end, _)| end)
+    }
+
+    /// Gives also where in its journal a replica stood.
+    pub fn back_up_to_bookmark(&self, out: &mut impl Write) -> Result<(Position, Option<Bookmark>)> {
         let _nothing_is_deleted = lock(&self.deleting);
-        writeln!(out, "{MAGIC}{FORMAT}")?;
+        let standing_still = self.replica.as_ref().map(Replica::hold);
         let mut readers = vec![0];
         for file in self.disk.folder().read_dir()? {
             let name = file?.file_name();
             let number = name.to_str().and_then(|name| name.strip_prefix(SNAPSHOT)?.strip_prefix('-'));
             readers.extend(number.and_then(|number| u64::from_str_radix(number, 16).ok()));
         }
-        for reader in readers {
-            self.snapshot(reader)?.map_or(Ok(()), |snapshot| write_frame(out, reader, &snapshot))?;
+        // A file that is open stays as it is when another takes its name.
+        let open = |reader| match File::open(snapshot_file(self.disk.folder(), reader)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(file.map(|file| (reader, file))),
+        };
+        let snapshots = readers.into_iter().filter_map(open).collect::<io::Result<Vec<_>>>()?;
+        let (end, bookmark) = (self.end(), standing_still.map(|bookmark| bookmark.clone()));
+        writeln!(out, "{MAGIC}{FORMAT}")?;
+        for (reader, mut file) in snapshots {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            write_frame(out, reader, &bytes)?;
         }
-        let (end, mut done, mut far) = (self.end(), 0, self.far_reader(|_| true));
+        let (mut done, mut far) = (0, self.far_reader(|_| true));
         while done < end {
             let records = self.log.read(done + 1, BATCH_BYTES)?;
             done = records
@@ -51,14 +67,23 @@ impl Store {
         }
         write_frame(out, OF_END, &[])?;
         out.flush()?;
-        Ok(end)
+        Ok((end, bookmark))
     }
 
     /// Makes a store of a backup, in a folder that must not be there yet. It appears whole or not at all.
     pub fn restore(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
+        Self::restore_at(backup, folder, None)
+    }
+
+    /// With a bookmark, it makes a replica that goes on from there.
+    pub fn restore_at(
+        backup: &mut impl BufRead,
+        folder: &Path,
+        bookmark: Option<&Bookmark>,
+    ) -> Result<Position> {
         let staging = folder.with_extension("restoring");
         remove_folder(&staging)?;
-        let end = unpack(backup, &staging).inspect_err(|_| drop(remove_folder(&staging)))?;
+        let end = unpack(backup, &staging, bookmark).inspect_err(|_| drop(remove_folder(&staging)))?;
         rename(&staging, folder)?;
         Ok(end)
     }
@@ -73,7 +98,7 @@ impl Store {
     }
 }
 
-fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
+fn unpack(backup: &mut impl BufRead, folder: &Path, bookmark: Option<&Bookmark>) -> Result<Position> {
     let mut line = Vec::new();
     backup.take(40).read_until(b'\n', &mut line)?;
     match String::from_utf8_lossy(&line).trim_end().strip_prefix(MAGIC) {
@@ -103,6 +128,7 @@ fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
             }
         }
     }
+    bookmark.map_or(Ok(()), |bookmark| bookmark.set_on(&disk))?;
     State::recover(&disk, &disk, StoreOptions::default().segment_positions).map(|_| end)
 }
 

@@ -2,10 +2,12 @@
 
 mod archive;
 mod backup;
+mod group;
 mod history;
 mod ids;
 mod postings;
 mod reading;
+mod replica;
 mod retention;
 mod sealing;
 mod state;
@@ -22,16 +24,17 @@ pub use archive::{Archive, Segment};
 use bdpl_event::Term;
 pub use history::Moment;
 pub use reading::Scan;
+pub use replica::{Bookmark, Follower, Noted, Replica};
 pub use retention::Retention;
 use state::State;
 pub use state::StreamState;
-use writer::Job;
+use writer::{Job, Queue};
 
 use crate::disk::{Disk, write_whole};
 use crate::error::{Result, StoreError};
 use crate::index::LongLists;
 use crate::lock::{Reading, Shared, lock};
-use crate::{Log, Position, Proposal, Receipt, Vocabulary};
+use crate::{Condition, Journal, Log, Position, Proposal, Receipt, Vocabulary};
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
@@ -80,6 +83,7 @@ pub struct Store {
     sealing: Mutex<()>,
     jobs: Sender<Option<Job>>,
     writer: Mutex<Option<JoinHandle<()>>>,
+    replica: Option<Replica>,
 }
 
 const SNAPSHOT: &str = "snapshot";
@@ -94,7 +98,32 @@ fn snapshot_file(folder: &Path, reader: u64) -> PathBuf {
 impl Store {
     /// Creates the folder if need be. The store runs until it is [closed](Store::close).
     pub fn open(folder: &Path, options: StoreOptions) -> Result<Arc<Self>> {
-        let disk = Arc::new(Disk::open(folder, options.accepts_damage)?);
+        let disk = Disk::open(folder, options.accepts_damage)?;
+        if Bookmark::on(&disk)?.is_some() {
+            let detail = "this is the folder of a cluster's node: start it with --nats, or restore a backup of the cluster";
+            return Err(StoreError::Misplaced(detail.to_owned()));
+        }
+        Self::start(disk, options, None)
+    }
+
+    /// For reading a folder that may be a node's, whose cluster is gone.
+    pub fn open_any(folder: &Path, options: StoreOptions) -> Result<Arc<Self>> {
+        Self::start(Disk::open(folder, options.accepts_damage)?, options, None)
+    }
+
+    /// The log follows the journal, from where this folder stands in it.
+    pub fn open_replica(
+        folder: &Path,
+        options: StoreOptions,
+        journal: Arc<dyn Journal>,
+    ) -> Result<Arc<Self>> {
+        let disk = Disk::open(folder, false)?;
+        let replica = Replica::new(&disk, journal)?;
+        Self::start(disk, StoreOptions { accepts_damage: false, ..options }, Some(replica))
+    }
+
+    fn start(disk: Disk, options: StoreOptions, replica: Option<Replica>) -> Result<Arc<Self>> {
+        let disk = Arc::new(disk);
         if options.accepts_damage {
             state::start_over(&disk, &*disk)?;
         }
@@ -116,11 +145,20 @@ impl Store {
             sealing: Mutex::default(),
             jobs,
             writer: Mutex::default(),
+            replica,
         });
-        let own = store.clone();
-        *lock(&store.writer) =
-            Some(std::thread::Builder::new().name("log".into()).spawn(move || writer::run(&own, &waiting))?);
+        let (own, queue) = (store.clone(), Queue::new(waiting));
+        let write = move || match &own.replica {
+            Some(replica) => replica.run(&own, queue),
+            None => writer::run(&own, queue),
+        };
+        *lock(&store.writer) = Some(std::thread::Builder::new().name("log".into()).spawn(write)?);
         Ok(store)
+    }
+
+    /// If it is one node's copy of a cluster's log.
+    pub fn replica(&self) -> Option<&Replica> {
+        self.replica.as_ref()
     }
 
     /// Writes what was submitted, and lets go of the files. All later calls fail.
@@ -134,7 +172,10 @@ impl Store {
 
     /// `done` is called on the writer's thread, once the proposal is on disk and can be read, or has failed.
     pub fn submit(&self, proposal: Proposal, done: impl FnOnce(Result<Receipt>) + Send + 'static) {
-        let _ = self.jobs.send(Some(Job::new(proposal, done)));
+        // What a publisher sends does not depend on what its node knows.
+        let is_fenced = !proposal.is_unfenced && proposal.shares_ids.is_none();
+        let fence = self.replica.as_ref().filter(|_| is_fenced).and_then(Replica::fence);
+        let _ = self.jobs.send(Some(Job::new(proposal.only_if(fence), done)));
     }
 
     /// Submits and waits.
@@ -165,6 +206,11 @@ impl Store {
     /// With the position that set it.
     pub fn note(&self, key: &str) -> Option<(Position, Arc<[u8]>)> {
         self.state().notes.get(key).cloned()
+    }
+
+    /// 0 if it is not there.
+    pub fn note_position(&self, key: &str) -> Position {
+        self.state().notes.get(key).map_or(0, |note| note.0)
     }
 
     /// Those whose keys begin with `prefix`, by the rest of the key.
@@ -203,7 +249,13 @@ impl Store {
 
     /// Why new data would be refused now, if it would.
     pub fn trouble(&self) -> Option<StoreError> {
-        self.check_space(true, 0).err().or_else(|| lock(&self.failure).clone())
+        let of_journal = || self.replica.as_ref()?.outage();
+        self.check_space(true, 0).err().or_else(|| lock(&self.failure).clone()).or_else(of_journal)
+    }
+
+    /// Whether its own disk has refused a write, and has not taken one since.
+    pub fn has_failed(&self) -> bool {
+        lock(&self.failure).is_some()
     }
 
     /// The bytes that it takes, and those that are free.
@@ -211,8 +263,12 @@ impl Store {
         Ok((self.disk.size()?, self.disk.space()?.0))
     }
 
-    /// Keeps the saved state of one of the log's readers, in place of its last.
-    pub fn save_snapshot(&self, reader: u64, bytes: &[u8]) -> Result<()> {
+    /// Keeps the saved state of one of the log's readers, in place of its last. In a cluster every node does, if the condition holds.
+    pub fn save_snapshot(&self, reader: u64, bytes: &[u8], condition: Option<Condition>) -> Result<()> {
+        if self.replica.is_some() {
+            let proposal = Proposal { snapshots: vec![(reader, bytes.to_vec())], ..Proposal::default() };
+            return self.commit(proposal.only_if(condition)).map(drop);
+        }
         self.check_space(false, bytes.len())?;
         write_whole(&snapshot_file(self.disk.folder(), reader), bytes)
     }

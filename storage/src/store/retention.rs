@@ -6,9 +6,9 @@ use bdpl_event::{Span, Term, Time};
 use foldhash::HashMap;
 
 use super::{Scan, Store, lock};
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::index::key;
-use crate::{Content, Entry, Position, Proposal, Receipt, Tally};
+use crate::{Condition, Content, Entry, Position, Proposal, Receipt, Tally};
 
 /// How much of a stream is kept. With neither bound, all of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,13 @@ impl Store {
         let _alone = lock(&self.expiring);
         if dropped.events > 0 && self.stream(stream).floor() == state.floor() {
             warn(below);
-            self.commit(Proposal::default().floor(stream, Some((below, dropped))))?;
+            let unchanged = Condition::Floor(stream.text().to_owned(), state.floor());
+            match self.commit(Proposal::default().floor(stream, Some((below, dropped))).only_if([unchanged]))
+            {
+                // Another node has raised it meanwhile.
+                Err(StoreError::Unmet) => {}
+                outcome => drop(outcome?),
+            }
         }
         Ok(())
     }

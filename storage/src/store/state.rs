@@ -73,6 +73,8 @@ const NOTE: u8 = 1;
 const STREAM: u8 = 2;
 const GRAPHS: u8 = 3;
 const NAME: u8 = 4;
+/// Of a replica: how far it has come in the journal.
+pub(super) const BOOKMARK: u8 = 5;
 
 /// A name may be longer than a key can be.
 fn summary_key(sort: u8, name: &str) -> Slice {
@@ -146,6 +148,7 @@ impl State {
                     let (stream, name, is_class) = postcard::from_bytes(value)?;
                     state.vocabularies.entry(Term::iri(stream)).or_default().add(&Term::iri(name), is_class);
                 }
+                Some(&BOOKMARK) => {}
                 _ => graph_changes.push(position_in(key)?),
             }
             Ok(())
@@ -198,6 +201,8 @@ impl State {
             Content::Floor { stream, below, kept } => {
                 let stream = self.stream_mut(stream, changes);
                 stream.floors.push((entry.first, *below));
+                // A backup may have the floor without the events below it.
+                stream.last = stream.last.max(below.saturating_sub(1));
                 (stream.kept, stream.times) = (*kept, stream.times.filter(|_| kept.events > 0));
             }
             Content::Away(_) => {

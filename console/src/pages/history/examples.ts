@@ -1,6 +1,6 @@
 // First questions about a stream's past.
 
-import { type Sample, variableFor } from "../../rdf/sample";
+import { type Sample, bind } from "../../rdf/sample";
 import { Speller, TYPES, XSD } from "../../rdf/terms";
 
 export const EXAMPLES = ["Latest events", "By key", "By minute"] as const;
@@ -10,10 +10,11 @@ export type Example = (typeof EXAMPLES)[number];
 export function example(kind: Example, { stream, key, measure }: Sample): string {
   const speller = new Speller();
   const spell = (iri: string): string => speller.spell(iri);
-  const who = key ? variableFor(key) : "?class";
-  const value = measure && variableFor(measure.property, [who]);
+  const keyed = key && bind(key, speller);
+  const measured = measure && bind(measure.path, speller, keyed);
+  const [who, value] = [keyed?.variable ?? "?property", measured?.variable];
   const [source, time] = [`${spell(`${TYPES}stream`)} ${spell(stream)}`, `${spell(`${TYPES}endTime`)} ?time`];
-  const [byKey, byValue] = [`${key ? spell(key) : "a"} ${who}`, measure && `${spell(measure.property)} ${value}`];
+  const [byKey, byValue] = [keyed?.pattern ?? "?property ?any", measured?.pattern];
   const where = (...parts: (string | undefined)[]): string =>
     `WHERE {\n  ?event ${[source, ...parts].filter(Boolean).join(" ;\n         ")} .`;
   const texts: Record<Example, () => string> = {

@@ -1,11 +1,13 @@
 import type { JSX } from "preact";
-import { isRefusal, path, send } from "../../api/client";
+import { isRefusal, json, path, send } from "../../api/client";
 import { listStreams } from "../../api/streams";
+import type { Check } from "../../api/types";
 import { Examples } from "../../ui/Examples";
 import { type Entries, Field, Form, Opener } from "../../ui/controls";
 import { useDraft, useLoaded } from "../../ui/hooks";
 import { Await, Page } from "../../ui/layout";
 import { goTo, linkTo } from "../../ui/place";
+import { namesIn } from "../FlowMap";
 import { Workbench } from "./Workbench";
 import { STARTERS, starter } from "./starters";
 
@@ -20,6 +22,12 @@ export function NewQuery({ stream }: { stream?: string }): JSX.Element {
     );
     if (isTaken)
       throw new Error(`There is a query ${field("id")} already. Choose another name, or open that one to replace it.`);
+    const { streams } = await json<Check>("check", { body: text, parameters: { id: field("id") } });
+    if (namesIn(streams?.reads).includes(field("id")) && namesIn(streams?.writes).includes(field("id"))) {
+      throw new Error(
+        `Its results would go to the stream ${field("id")}, and it would read them again. Choose another name.`,
+      );
+    }
     await send(route, { method: "PUT", body: text, parameters: { since: field("since") || undefined } });
     setText(undefined);
     goTo(linkTo("queries", field("id")));

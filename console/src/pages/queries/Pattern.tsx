@@ -2,7 +2,7 @@
 
 import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
-import type { PatternRule } from "../../api/types";
+import type { PatternRule, Stage } from "../../api/types";
 import { type Arrow, type Box, Diagram } from "../../ui/Diagram";
 import { counted, whole } from "../../ui/format";
 
@@ -31,7 +31,13 @@ function summaryOf(rule: PatternRule, all: Map<string, PatternRule>): string {
   return window ? `${text}, in ${window}` : text;
 }
 
-export function Pattern({ rules, results }: { rules: PatternRule[]; results?: number | null }): JSX.Element {
+interface Props {
+  rules: PatternRule[];
+  results?: number | null;
+  stages: Stage[];
+}
+
+export function Pattern({ rules, results, stages }: Props): JSX.Element {
   const all = new Map(rules.map((rule) => [rule.rule, rule]));
   const counts = new Map<string, number | null | undefined>([
     ...rules.map(({ rule, matches }) => [rule, matches] as const),
@@ -109,6 +115,22 @@ export function Pattern({ rules, results }: { rules: PatternRule[]; results?: nu
     ...forbidden.map((from): Arrow => ({ from, to, kind: "forbids", label: "cancels", isFlowing: isFlowing(from) })),
     ...switches.map((from): Arrow => ({ from, to, kind: "aside", label: "switches" })),
   ]);
-  arrows.push({ from: root.rule, to: RESULTS, isFlowing: isFlowing(RESULTS) });
+  const way = [root.rule, ...stages.map((_, at) => `stage ${at}`), RESULTS];
+  stages.forEach(({ name, text }, at) => {
+    const content = (
+      <div class="node operator" title={text}>
+        <strong>
+          <span class="word">{name}</span>
+        </strong>
+        <small>{text}</small>
+      </div>
+    );
+    boxes.push({ id: `stage ${at}`, width: 250, height: 56, content });
+  });
+  way
+    .slice(1)
+    .forEach((to, at) =>
+      arrows.push({ from: way[at] ?? to, to, isFlowing: isFlowing(to === RESULTS ? to : root.rule) }),
+    );
   return <Diagram label="The pattern" direction="TB" boxes={boxes} arrows={arrows} />;
 }

@@ -25,7 +25,7 @@ export function QueryPage({ id }: { id: string }): JSX.Element {
       await send(route, {
         method: "PUT",
         body: draft ?? query?.text,
-        parameters: { time: query?.arrival_time ? "arrival" : undefined },
+        parameters: { time: query?.arrival_time ? "arrival" : undefined, spread: query?.spread ? "key" : undefined },
       });
       loaded.reload();
     });

@@ -3,6 +3,7 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { json } from "../../api/client";
+import { may } from "../../api/streams";
 import type { Check, Query, Stream } from "../../api/types";
 import { Editor, type Mark } from "../../editor/Editor";
 import { Icon } from "../../ui/Icon";
@@ -59,6 +60,7 @@ export function Workbench({ text, onChange, streams, query, children }: Props): 
       : query?.text === text
         ? [query.rules, query.results, "live counts"]
         : [drawn?.rules, undefined, undefined];
+  const isLarge = (rules?.filter(({ operator }) => operator === "EVENT").length ?? 0) > 3 || (rules?.length ?? 0) > 5;
   const verdict =
     check &&
     (check.errors.length > 0 ? (
@@ -70,7 +72,7 @@ export function Workbench({ text, onChange, streams, query, children }: Props): 
     ));
   return (
     <>
-      <div class="columns uneven">
+      <div class={isLarge ? "stack" : "columns uneven"}>
         <Card title="Text" actions={verdict}>
           <Editor
             label="Query text"
@@ -98,6 +100,7 @@ export function Workbench({ text, onChange, streams, query, children }: Props): 
               title="Ctrl-Enter"
               aria-busy={trying.isBusy}
               onClick={trying.isBusy ? trying.cancel : run}
+              disabled={!streams.some((stream) => may(stream, "read"))}
             >
               <Icon name={trying.isBusy ? "close" : "play"} />
               {trying.isBusy ? "Cancel" : "Try on history"}
@@ -110,7 +113,7 @@ export function Workbench({ text, onChange, streams, query, children }: Props): 
           actions={source && <Badge tone={source === "live counts" ? "good" : "plain"}>{source}</Badge>}
         >
           {rules ? (
-            <Pattern rules={rules} results={results} />
+            <Pattern rules={rules} results={results} stages={drawn?.stages ?? []} />
           ) : (
             <Empty title="No pattern yet">Its blocks and operators are drawn here as you type.</Empty>
           )}

@@ -1,6 +1,6 @@
 // First queries, made for the user's own stream.
 
-import { type Sample, variableFor } from "../../rdf/sample";
+import { type Sample, bind } from "../../rdf/sample";
 import { Speller, TYPES, namespaceOf } from "../../rdf/terms";
 
 export const STARTERS = ["Filter", "Sequence", "Absence", "Aggregate", "With history"] as const;
@@ -18,7 +18,8 @@ function roundSpan(seconds: number): [string, string] {
     [3600, "PT1H", "an hour"],
     [86_400, "P1D", "a day"],
   ] as const;
-  const [, text, words] = lengths.find(([length]) => length >= seconds) ?? [0, "P7D", "a week"];
+  const days = Math.ceil(seconds / 86_400);
+  const [, text, words] = lengths.find(([length]) => length >= seconds) ?? [0, `P${days}D`, `${days} days`];
   return [`"${text}"`, words];
 }
 
@@ -26,16 +27,16 @@ export function starter(kind: Starter, { stream, rareClass, key, measure, gap }:
   const speller = new Speller();
   const spell = (iri: string): string => speller.spell(iri);
   const source = `${spell(`${TYPES}stream`)} ${spell(stream)}`;
-  const own = (name: string): string => spell(namespaceOf(key ?? measure?.property ?? "http://example.org/x") + name);
-  const who = key && variableFor(key);
-  const value = measure && variableFor(measure.property, who ? [who] : []);
-  const byKey = key && `${spell(key)} ${who}`;
-  const byValue = measure && `${spell(measure.property)} ${value}`;
+  const own = (name: string): string =>
+    spell(namespaceOf((key ?? measure?.path)?.[0] ?? "http://example.org/x") + name);
+  const keyed = key && bind(key, speller);
+  const measured = measure && bind(measure.path, speller, keyed);
+  const [who, byKey, value, byValue] = [keyed?.variable, keyed?.pattern, measured?.variable, measured?.pattern];
   const same = who ? ` for the same ${who}` : "";
   const about = (indent: number, ...parts: (string | undefined)[]): string =>
     parts.filter(Boolean).join(` ;\n${" ".repeat(indent)}`);
   const result = (name: string, ...parts: (string | undefined)[]): string =>
-    `CONSTRUCT {\n  :e ${about(5, `a ${own(name)}`, byKey, ...parts)}\n}`;
+    `CONSTRUCT {\n  :e ${about(5, `a ${own(name)}`, keyed?.property, ...parts)}\n}`;
   const block = (
     indent: number,
     name: string,
@@ -61,7 +62,7 @@ export function starter(kind: Starter, { stream, rareClass, key, measure, gap }:
   const texts: Record<Starter, () => string[]> = {
     Filter: () => [
       `# One result for each ${unusualWords}. :e is the new event.`,
-      result("Notable", byValue),
+      result("Notable", measured?.property),
       "WHERE {",
       unusual(2, "event", "x"),
       "}",
@@ -70,7 +71,7 @@ export function starter(kind: Starter, { stream, rareClass, key, measure, gap }:
       const [span, words] = roundSpan(gap.usual * 2);
       return [
         `# An ${unusualWords}, and then another${same} within ${words}.`,
-        result("Repeated", byValue),
+        result("Repeated", measured?.property),
         "WHERE {\n  WINDOW {",
         unusual(4, "first", "x"),
         "    SEQ",
@@ -92,7 +93,9 @@ export function starter(kind: Starter, { stream, rareClass, key, measure, gap }:
     },
     Aggregate: () => {
       const [span, words] = roundSpan(Math.max(5, gap.usual * 5));
-      const columns = [who, "(COUNT(*) AS ?count)", value && `(AVG(${value}) AS ?average)`].filter(Boolean).join(" ");
+      const columns = ["(WINDOW_END() AS ?time)", who, "(COUNT(*) AS ?count)", value && `(AVG(${value}) AS ?average)`]
+        .filter(Boolean)
+        .join(" ");
       return [
         `# A row${who ? ` for each ${who}` : ""}, at the end of each window of ${words}.`,
         `SELECT ${columns}`,
@@ -104,7 +107,7 @@ export function starter(kind: Starter, { stream, rareClass, key, measure, gap }:
     },
     "With history": () => [
       `# An ${unusualWords}, with the number of stored events${same}.`,
-      result("Known", byValue, `${own("earlierEvents")} ?count`),
+      result("Known", measured?.property, `${own("earlierEvents")} ?count`),
       "WHERE {",
       unusual(2, "event", "x"),
       "\n  # What follows the pattern is ordinary SPARQL, over the past.",

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useRef, useState } from "preact/hooks";
-import { json, path } from "../../api/client";
+import { isRefusal, json, path } from "../../api/client";
 import type { Receipt } from "../../api/types";
 import { Icon } from "../../ui/Icon";
 import { type Entries, Field, Form, Opener } from "../../ui/controls";
@@ -22,7 +22,13 @@ const MEDIA_TYPES = new Map([
 ]);
 
 const EXAMPLE =
-  'sensor,temperature\nboiler,71.5\nfreezer,-18\n\nor {"sensor": "boiler", "temperature": 71.5}\nor TriG, Turtle, N-Quads or JSON-LD';
+  'time,sensor,temperature\n2024-05-01T12:00:00Z,boiler,71.5\n\nor {"sensor": "boiler", "temperature": 71.5}\nor TriG, Turtle, N-Quads or JSON-LD';
+
+/** The server speaks of the command line's options. */
+function inOurWords(warning: string): string {
+  const [first = ""] = warning.split("\n");
+  return first.replace(/^body:(\d+):\d+/, "Line $1").replace(/--(time)-(column|format|zone)/g, "the option Time $2");
+}
 
 function headersFor(file: File | undefined): Record<string, string> {
   const [, extension = "", packed] = /\.(\w+?)(\.gz)?$/i.exec(file?.name ?? "") ?? [];
@@ -42,8 +48,14 @@ function Sender({ stream, onPublished }: { stream?: string; onPublished: () => v
     const route = text("stream") ? path`streams/${text("stream")}/events` : "events";
     // A blob with no type is sent with no Content-Type.
     const body = new Blob(file ? [file] : all("events"));
+    const headers = { ...headersFor(file), ...(text("format") && { "Content-Type": text("format") }) };
+    const receipt = await json<Receipt>(route, { body, parameters, headers }).catch((error: unknown) => {
+      throw route === "events" && isRefusal(error, "wrong-stream")
+        ? new Error("These events name no stream: give one above.")
+        : error;
+    });
     setSent({
-      receipt: await json<Receipt>(route, { body, parameters, headers: headersFor(file) }),
+      receipt,
       stream: text("stream"),
     });
     onPublished();
@@ -86,6 +98,17 @@ function Sender({ stream, onPublished }: { stream?: string; onPublished: () => v
         <details>
           <summary>Options for CSV and JSON</summary>
           <div class="columns">
+            <label class="field">
+              Format
+              <select name="format">
+                <option value="">as it looks</option>
+                {[...MEDIA_TYPES].map(([name, type]) => (
+                  <option key={name} value={type}>
+                    {name}
+                  </option>
+                ))}
+              </select>
+            </label>
             <Field label="Class" name="type" placeholder="Reading" />
             <Field label="Time column" name="time-column" placeholder="time" />
             <Field label="Time format" name="time-format" placeholder="%d/%m/%Y %H:%M" />
@@ -102,7 +125,7 @@ function Sender({ stream, onPublished }: { stream?: string; onPublished: () => v
             {sent.receipt.duplicates > 0 && ` ${counted(sent.receipt.duplicates, "was", "were")} there already.`}
             {sent.receipt.skipped && ` ${counted(sent.receipt.skipped, "was", "were")} skipped.`}{" "}
             {stream === undefined && sent.stream && <a href={linkTo("streams", sent.stream)}>Open {sent.stream}</a>}
-            {sent.receipt.warnings && <pre>{sent.receipt.warnings.join("\n")}</pre>}
+            {sent.receipt.warnings && <pre>{sent.receipt.warnings.map(inOurWords).join("\n")}</pre>}
           </Notice>
         )}
       </Form>

@@ -58,7 +58,9 @@ impl LiveLane {
             (postcard::to_extend(&handover, vec![VERSION]).map_err(damaged)?, &self.lane.shared.store);
         // After a crash, the other lane may have taken the first one already.
         if store.note(&key).is_none() {
-            self.lane.ask(|| store.commit(Proposal::default().note(key.clone(), Some(bytes.clone()))))?;
+            self.lane.ask(|| {
+                self.lane.shared.commit(Proposal::default().note(key.clone(), Some(bytes.clone())))
+            })?;
         }
         Ok(())
     }

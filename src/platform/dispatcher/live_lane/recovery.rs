@@ -13,7 +13,7 @@ use crate::platform::Problem;
 use crate::platform::dispatcher::catch_up::CatchUp;
 use crate::platform::dispatcher::course::Course;
 use crate::platform::dispatcher::definition::refill;
-use crate::platform::dispatcher::desk::Desk;
+use crate::platform::dispatcher::desk::{Desk, MAIN};
 use crate::platform::dispatcher::lane::Lane;
 use crate::platform::dispatcher::snapshot::{Snapshot, damaged};
 use crate::platform::dispatcher::{QUERIES, Registered, Shared, stores_of};
@@ -59,6 +59,8 @@ impl LiveLane {
         let restored = match shared.store.snapshot(desk.id)? {
             Some(bytes) => live.restore(&bytes),
             None if shared.store.end() == 0 => live.save(),
+            // A cluster's log begins with its first node's joining, and nothing of it is swept before this is saved.
+            None if desk.id == MAIN && shared.fence.is_some() => Ok(()),
             None => Err(damaged("it is missing")),
         };
         match restored {
@@ -133,7 +135,8 @@ impl LiveLane {
             left_out: self.lane.left_out.clone(),
             engine: &self.lane.engine.save().map_err(damaged)?,
         };
-        self.lane.shared.store.save_snapshot(self.lane.id, &snapshot.to_bytes()?)?;
+        let Shared { store, fence, .. } = &*self.lane.shared;
+        store.save_snapshot(self.lane.id, &snapshot.to_bytes()?, fence.clone())?;
         self.saving.took = began.elapsed();
         self.note_saved();
         Ok(())

@@ -1,0 +1,59 @@
+//! `bdpl cluster`.
+
+use std::io::{self, Write};
+
+use clap::{Args, Subcommand};
+use reqwest::Method;
+
+use super::{Client, print_json, print_table};
+use crate::cli::failure::{self, Failure};
+
+#[derive(Debug, Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Show the journal, the nodes, and which of them runs each lane of queries
+    Status {
+        /// Print it as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget a node that is gone for good, so that the token in its folder no longer counts
+    Forget { node: String },
+}
+
+pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
+    let is_json = match options.action {
+        Action::Forget { node } => {
+            return Ok(client
+                .send(client.request(Method::DELETE, &["cluster", "nodes", &node]))
+                .map(drop)?);
+        }
+        Action::Status { json } => json,
+    };
+    let status = client.json(client.request(Method::GET, &["cluster"]))?;
+    if is_json {
+        return print_json(&status);
+    }
+    status["trouble"].as_str().into_iter().for_each(failure::warn);
+    let journal =
+        serde_json::Value::from_iter(Some(status["journal"].clone()).filter(|journal| !journal.is_null()));
+    let tables: [(_, &[&str]); 3] = [
+        (
+            &journal,
+            &["replicas", "leader", "lagging", "first_message", "last_message", "bytes", "checkpoint"],
+        ),
+        (&status["nodes"], &["name", "state", "leads", "url", "lanes", "queries", "webhooks", "trouble"]),
+        (&status["lanes"], &["name", "node", "queries", "lag"]),
+    ];
+    for (title, (rows, columns)) in ["journal", "\nnodes", "\nlanes"].into_iter().zip(tables) {
+        writeln!(io::stdout(), "{title}").map_err(Failure::Output)?;
+        print_table(rows, columns)?;
+    }
+    Ok(())
+}

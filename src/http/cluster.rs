@@ -1,0 +1,34 @@
+//! How a cluster stands.
+
+use warp::http::StatusCode;
+
+use super::request::Request;
+use super::response::{self, Reply};
+use super::route::{Content, Route};
+use crate::platform::{ClusterStatus, Code};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new("GET /cluster", status, "getCluster", "Show the cluster's nodes, lanes and journal")
+            .for_outages()
+            .gives(200, "How it stands, as far as this node knows.", [Content::json::<ClusterStatus>()])
+            .fails([Code::NotFound]),
+        Route::new(
+            "DELETE /cluster/nodes/{name}",
+            forget,
+            "forgetNode",
+            "Forget a node that is gone, and its administrator's token",
+        )
+        .gives(204, "It is forgotten.", [])
+        .fails([Code::Conflict]),
+    ]
+}
+
+async fn status(request: Request) -> Reply {
+    response::ok(request.run(|session, _| session.cluster_status()).await?)
+}
+
+async fn forget(request: Request) -> Reply {
+    request.run(|session, name| session.forget_node(name)).await?;
+    Ok(response::empty(StatusCode::NO_CONTENT))
+}

@@ -1,0 +1,182 @@
+//! This node as one of a cluster.
+//!
+//! All that the nodes agree on is in the log. A node is a *member* while a note says so, and that note's position is its *epoch*.
+//! All that it proposes is on condition of that note, so one that was taken for dead can change nothing until it has joined again.
+
+mod beats;
+mod joining;
+mod status;
+mod steward;
+mod turn;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bdpl_cluster::{JetStream, Nats, NatsSettings};
+use bdpl_governance::TokenHash;
+use bdpl_storage::{Condition, Position, Proposal, Replica, Store, StoreError};
+pub(super) use joining::open_store;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+pub use status::ClusterStatus;
+pub(super) use steward::Steward;
+pub(super) use turn::Turn;
+
+use super::{Node, Platform, Problem, lock};
+
+/// What the keys of the notes begin with: for each member, each node's administrator's token, and each lane's owner.
+const MEMBERS: &str = "cluster/member/";
+const TOKENS: &str = "cluster/token/";
+const OWNERS: &str = "cluster/owner/";
+
+#[derive(Clone, Debug)]
+pub struct ClusterSettings {
+    pub nats: NatsSettings,
+    /// By default one is made up, and kept in the data folder.
+    pub node: Option<String>,
+    /// Whether the data folder has a single server's data, with which a new cluster is to begin.
+    pub imports: bool,
+}
+
+pub(super) struct Cluster {
+    nats: Nats,
+    journal: Arc<JetStream>,
+    store: Arc<Store>,
+    name: String,
+    token: Option<TokenHash>,
+    /// 0 until it has joined.
+    epoch: AtomicU64,
+    peers: Arc<beats::Peers>,
+    /// How many of this node's threads are in its turn.
+    turn: Mutex<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Member {
+    #[serde(skip)]
+    name: String,
+    #[serde(skip)]
+    epoch: Position,
+    /// What its messages in the journal come under.
+    sender: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AdminToken {
+    /// That of a backup counts in no other cluster.
+    log: String,
+    hash: TokenHash,
+}
+
+fn name_in(folder: &Path) -> std::io::Result<String> {
+    let path = folder.join("node");
+    if !path.exists() {
+        std::fs::write(&path, format!("node-{:06x}\n", super::fresh_number() >> 104))?;
+    }
+    Ok(std::fs::read_to_string(path)?.trim().to_owned())
+}
+
+impl Cluster {
+    fn replica(&self) -> &Replica {
+        self.store.replica().expect("a node's store is a replica")
+    }
+
+    fn epoch(&self) -> Position {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    /// The oldest first.
+    pub fn members(&self) -> Vec<Member> {
+        let read = |(name, epoch, note): (String, _, Arc<[u8]>)| {
+            Some(Member { name, epoch, ..serde_json::from_slice(&note).ok()? })
+        };
+        let mut members = Vec::from_iter(self.store.notes(MEMBERS).into_iter().filter_map(read));
+        members.sort_by_key(|member| member.epoch);
+        members
+    }
+
+    /// The oldest member does what only one may do.
+    pub fn leads(&self) -> bool {
+        self.members().first().is_some_and(|oldest| oldest.epoch == self.epoch())
+    }
+
+    /// It takes the place of any member with its name, which is then fenced off.
+    fn join(&self) -> Result<(), StoreError> {
+        // A thread that began a change under the old epoch must not end it under the new.
+        let in_turn = lock(&self.turn);
+        if *in_turn > 0 {
+            return Err(StoreError::Unmet);
+        }
+        let (replica, key) = (self.replica(), format!("{MEMBERS}{}", self.name));
+        let token = self
+            .token
+            .clone()
+            .map(|hash| json!(AdminToken { log: self.store.identity().to_owned(), hash }).to_string().into());
+        let member = json!({ "sender": replica.sender() }).to_string();
+        let joining =
+            Proposal::default().note(format!("{TOKENS}{}", self.name), token).note(&key, Some(member.into()));
+        let epoch = self.store.commit(joining.unfenced())?.position;
+        replica.set_fence(Condition::Note(key, epoch));
+        self.epoch.store(epoch, Ordering::Release);
+        tracing::info!(node = self.name, epoch, "joined the cluster");
+        Ok(())
+    }
+
+    /// So that the others need not wait for its lease to run out.
+    fn leave(&self) {
+        let _ = self.store.commit(Proposal::default().note(format!("{MEMBERS}{}", self.name), None));
+    }
+
+    /// The epoch of the member that a lane is given to, and the position of the note that says so.
+    fn owner_of(&self, lane: u64) -> Option<(Position, Position)> {
+        let (position, note) = self.store.note(&format!("{OWNERS}{lane}"))?;
+        Some((Position::from_be_bytes(*note.first_chunk()?), position))
+    }
+}
+
+impl Platform {
+    pub(super) fn leads(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.leads())
+    }
+
+    /// While it is held, no other node changes users, queries, subscriptions, descriptions or graphs, and this one has all their changes.
+    pub(super) fn turn(&self) -> Result<Option<Turn<'_>>, Problem> {
+        self.cluster
+            .as_ref()
+            .map(|cluster| cluster.take_turn(|| Ok(self.subscriptions.refresh()?)))
+            .transpose()
+    }
+
+    /// The turn, and then the mutex that keeps out this node's other threads.
+    pub(super) fn alone<'a>(
+        &'a self,
+        mutex: &'a Mutex<()>,
+    ) -> Result<(MutexGuard<'a, ()>, Option<Turn<'a>>), Problem> {
+        self.turn().map(|turn| (lock(mutex), turn))
+    }
+
+    /// The token in any node's folder counts on every node.
+    pub(super) fn is_administrators(&self, own: &TokenHash, given: &TokenHash) -> bool {
+        let is_given = |note: &[u8]| {
+            serde_json::from_slice(note)
+                .is_ok_and(|AdminToken { log, hash }| log == self.store.identity() && hash.matches(given))
+        };
+        own.matches(given)
+            || (self.cluster.is_some() && self.store.notes(TOKENS).iter().any(|note| is_given(&note.2)))
+    }
+}
+
+impl Node {
+    pub fn is_clustered(&self) -> bool {
+        self.settings.cluster.is_some()
+    }
+
+    /// Returns once this node has all that any had acknowledged when it was called. It may block.
+    pub fn catch_up(&self) -> Result<(), Problem> {
+        let platform = self.platform();
+        let Some(replica) = platform.store.replica() else { return Ok(()) };
+        replica.outage().map_or_else(|| replica.catch_up(), Err)?;
+        Ok(platform.subscriptions.refresh()?)
+    }
+}

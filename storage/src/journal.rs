@@ -1,0 +1,22 @@
+use crate::error::Result;
+
+/// Messages in one order that all nodes agree on. Each node's log follows from them.
+pub trait Journal: Send + Sync {
+    /// Sixteen hexadecimal digits that name it among all.
+    fn identity(&self) -> &str;
+
+    /// Of one message.
+    fn most_bytes(&self) -> usize;
+
+    /// Gives the message's number, from 1, once it would outlast the loss of a server. If it fails, the message may yet
+    /// appear, at any time.
+    fn append(&self, message: Vec<u8>) -> Result<u64>;
+
+    /// The messages from this number on, without a gap. It waits a moment for the first, and may give none. One thread reads.
+    ///
+    /// It fails with [`StoreError::Overtaken`](crate::StoreError::Overtaken) if that one has been trimmed away.
+    fn read(&self, from: u64) -> Result<Vec<Vec<u8>>>;
+
+    /// As `read`, for one message that was read before. `None` if the journal has none with this number.
+    fn get(&self, number: u64) -> Result<Option<Vec<u8>>>;
+}

@@ -1,0 +1,248 @@
+//! Decides on proposals in turn. What it decides follows from the log and the proposals alone, so that every node of a cluster comes to the same.
+
+use std::sync::Arc;
+
+use bdpl_event::{Term, Time, vocab};
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::Store;
+use super::state::Changes;
+use crate::error::{Result, StoreError};
+use crate::index::IdLine;
+use crate::proposal::{IdKey, Identity, Part};
+use crate::{Condition, Content, Entry, Logged, Position, Proposal, Receipt, Record, Tally};
+
+/// The clock and the limits of the node that proposes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Terms {
+    arrival: Time,
+    streams: usize,
+    static_bytes: usize,
+}
+
+impl Terms {
+    pub fn now(store: &Store) -> Self {
+        Self {
+            arrival: crate::now(),
+            streams: store.options.streams,
+            static_bytes: store.options.static_bytes,
+        }
+    }
+}
+
+/// What has been accepted for one sync.
+pub(super) struct Group<'a> {
+    store: &'a Store,
+    end: Position,
+    terms: Terms,
+    /// Each with its first position.
+    parts: Vec<(Position, Part)>,
+    /// Each with its stream.
+    ids: HashMap<IdKey, SmallVec<[(IdLine, Term); 1]>>,
+    /// Those that are new.
+    streams: HashSet<Term>,
+}
+
+/// What the log has with an event's id.
+enum Namesake {
+    None,
+    Same(Position),
+    Other,
+}
+
+impl<'a> Group<'a> {
+    pub fn new(store: &'a Store, terms: Terms) -> Self {
+        let terms = Terms { arrival: terms.arrival.max(store.state().last_arrival), ..terms };
+        Self {
+            store,
+            end: store.end(),
+            terms,
+            parts: Vec::new(),
+            ids: HashMap::default(),
+            streams: HashSet::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    fn holds(&self, condition: &Condition) -> bool {
+        match condition {
+            Condition::Floor(stream, floor) => self.store.stream(&Term::iri(stream)).floor() == *floor,
+            Condition::Note(wanted, position) => {
+                let in_group = self.parts.iter().rev().find_map(|(first, part)| match &part.content {
+                    Content::Note { key, value } if key == wanted => {
+                        Some(value.as_ref().map_or(0, |_| *first))
+                    }
+                    _ => None,
+                });
+                in_group.unwrap_or_else(|| self.store.note_position(wanted)) == *position
+            }
+        }
+    }
+
+    pub fn decide(&mut self, mut proposal: Proposal) -> Result<Receipt> {
+        if !proposal.conditions.iter().all(|condition| self.holds(condition)) {
+            return Err(StoreError::Unmet);
+        }
+        let parts = std::mem::take(&mut proposal.parts);
+        let before = (self.end, self.parts.len(), self.streams.clone());
+        let mut receipt = Receipt::default();
+        if let Err(error) = parts.into_iter().try_for_each(|part| self.add(part, &proposal, &mut receipt)) {
+            self.parts.truncate(before.1);
+            self.ids.values_mut().for_each(|lines| lines.retain(|(line, _)| line.position <= before.0));
+            (self.end, _, self.streams) = before;
+            return Err(error);
+        }
+        if self.end > before.0 || receipt.duplicates == 0 {
+            receipt.position = self.end;
+        }
+        Ok(receipt)
+    }
+
+    fn add(&mut self, mut part: Part, proposal: &Proposal, receipt: &mut Receipt) -> Result<()> {
+        let options = self.terms;
+        match &mut part.content {
+            Content::Events(events) => {
+                self.store.state().open.ids.prefetch(part.identities.iter().map(|identity| &identity.id));
+                let (mut is_new, mut count, mut has_twins) = (Vec::with_capacity(events.len()), 0, false);
+                for (logged, identity) in events.iter_mut().zip(&part.identities) {
+                    let namesake = self.namesake(logged, identity, proposal)?;
+                    is_new.push(!matches!(namesake, Namesake::Same(_)));
+                    if let Namesake::Same(position) = namesake {
+                        (receipt.duplicates, receipt.position) =
+                            (receipt.duplicates + 1, receipt.position.max(position));
+                        continue;
+                    }
+                    logged.is_twin = matches!(namesake, Namesake::Other);
+                    (count, has_twins) = (count + 1, has_twins || logged.is_twin);
+                    let line = IdLine {
+                        position: self.end + count,
+                        digest: identity.digest,
+                        time: logged.event.time().0 as u64,
+                    };
+                    self.ids.entry(identity.id).or_default().push((line, logged.event.stream().clone()));
+                }
+                let new: Vec<&Logged> = events
+                    .iter()
+                    .zip(is_new)
+                    .filter_map(|(logged, is_new)| is_new.then_some(logged))
+                    .collect();
+                if proposal.is_new_data {
+                    self.check_streams(&new)?;
+                }
+                receipt.accepted += count;
+                match new.len() {
+                    0 => return Ok(()),
+                    count if count < events.len() || has_twins => {
+                        part = Part::new(Content::Events(new.into_iter().cloned().collect()), None)
+                    }
+                    _ => {}
+                }
+            }
+            Content::Graphs(change)
+                if !change.added.is_empty()
+                    && self.store.state().statics.bytes() + crate::statics::footprint(change)
+                        > options.static_bytes =>
+            {
+                return Err(StoreError::TooMuchStaticData(options.static_bytes));
+            }
+            Content::Floor { stream, below, kept } => {
+                let (now, dropped) = (self.store.stream(stream), *kept);
+                *below = (now.last + 1).min(*below);
+                *kept = Tally {
+                    events: now.kept.events.saturating_sub(dropped.events),
+                    bytes: now.kept.bytes.saturating_sub(dropped.bytes),
+                };
+            }
+            _ => {}
+        }
+        let first = self.end + 1;
+        self.end += part.content.positions();
+        self.parts.push((first, part));
+        Ok(())
+    }
+
+    /// A result is logged even if something else has its id.
+    fn namesake(&self, logged: &Logged, identity: &Identity, proposal: &Proposal) -> Result<Namesake> {
+        let (own, mut found, mut is_conflict) = (logged.event.stream(), Namesake::None, false);
+        let stored = self.store.id_lines(&identity.id)?.into_iter().map(|line| (line, None));
+        let in_group = self
+            .ids
+            .get(&identity.id)
+            .into_iter()
+            .flatten()
+            .map(|(line, stream)| (*line, Some(stream.clone())));
+        for (line, stream) in stored.chain(in_group) {
+            let is_same =
+                line.digest == identity.digest && identity.time.is_none_or(|time| time == line.time);
+            let stream = match stream {
+                None if is_same => Some(own.clone()),
+                None => self.store.stream_at(line.position)?,
+                known => known,
+            };
+            let is_kept = |stream: &Term| {
+                self.store.state().streams.get(stream).is_none_or(|stream| line.position >= stream.floor())
+            };
+            let Some(stream) = stream.filter(is_kept) else { continue };
+            if is_same {
+                return Ok(Namesake::Same(line.position));
+            }
+            is_conflict |=
+                stream == *own || proposal.shares_ids.as_ref().is_none_or(|test| test(own, &stream));
+            found = Namesake::Other;
+        }
+        if is_conflict && proposal.is_new_data {
+            Err(StoreError::Conflict(logged.event.id().clone()))
+        } else {
+            Ok(found)
+        }
+    }
+
+    fn check_streams(&mut self, events: &[&Logged]) -> Result<()> {
+        let (state, most) = (self.store.state(), self.terms.streams);
+        let is_used = |stream: &Term| state.streams.get(stream).is_some_and(|known| known.kept.events > 0);
+        let count = self.streams.len();
+        self.streams.extend(
+            events.iter().map(|logged| logged.event.stream()).filter(|stream| !is_used(stream)).cloned(),
+        );
+        let in_use =
+            || state.streams.keys().filter(|stream| is_used(stream) && **stream != *vocab::AUDIT).count();
+        if self.streams.len() > count && in_use() + self.streams.len() > most {
+            Err(StoreError::TooManyStreams(most))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// `append` must put the records in the log.
+    pub fn commit(
+        self,
+        append: impl FnOnce(&[Record], &mut dyn Iterator<Item = &Entry>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { store, terms, parts, .. } = self;
+        let (mut records, mut entries) = (Vec::new(), Vec::new());
+        for (first, Part { content, pack, mentions, identities, .. }) in parts {
+            let entry = Arc::new(Entry { first, arrival: terms.arrival, content });
+            records.push(entry.to_record(&pack));
+            entries.push((entry, mentions, identities));
+        }
+        append(&records, &mut entries.iter().map(|(entry, ..)| &**entry))?;
+        if records.is_empty() {
+            return Ok(());
+        }
+        let writes = store.change_state(|state| {
+            let mut changes = Changes::default();
+            for ((entry, mentions, identities), record) in entries.into_iter().zip(&records) {
+                state.count(&entry, &mut changes);
+                state.index(entry, &mentions, &identities, record.bytes.len());
+            }
+            state.writes(changes)
+        });
+        store.wake();
+        store.disk.write(writes)
+    }
+}

@@ -1,0 +1,105 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::message::Message;
+use crate::disk::{Disk, Table, Writes};
+use crate::entry::encode;
+use crate::error::{Result, StoreError};
+use crate::store::state::BOOKMARK;
+use crate::{Journal, Log, Position, Store};
+
+/// Where a replica stands in its journal. It is written together with the records.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub(super) identity: String,
+    pub(super) applied: u64,
+    /// Of that message, to tell a journal that has lost it and put another there.
+    pub(super) digest: u64,
+    pub(super) senders: BTreeMap<u64, Sender>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Sender {
+    /// Of its latest batch. What comes of an earlier one is passed over.
+    pub batch: u64,
+    pub is_applied: bool,
+    /// The message that holds each chunk of it that has come.
+    pub chunks: BTreeMap<u32, u64>,
+    /// The message that was last of it.
+    pub heard: u64,
+}
+
+const MOST_SENDERS: usize = 128;
+/// In messages: after this, a batch that is not whole is given up, so that the journal can be trimmed.
+const LONGEST_WAIT: u64 = 50_000;
+
+impl Bookmark {
+    /// Begins an empty journal with the message that sends every node to the checkpoint, and gives the place after that.
+    pub fn after_import(journal: &dyn Journal) -> (Self, Vec<u8>) {
+        let message = Message::Imported.to_bytes();
+        (
+            Self {
+                identity: journal.identity().to_owned(),
+                applied: 1,
+                digest: xxh3_64(&message),
+                ..Self::default()
+            },
+            message,
+        )
+    }
+
+    /// The first message that a replica here will read.
+    pub fn first_needed(&self) -> u64 {
+        self.senders.values().flat_map(|sender| sender.chunks.values().copied()).fold(self.applied, u64::min)
+    }
+
+    pub(in crate::store) fn on(disk: &Disk) -> Result<Option<Self>> {
+        Ok(disk.get(Table::Summary, &[BOOKMARK])?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
+    }
+
+    pub(in crate::store) fn set_on(&self, disk: &Disk) -> Result<()> {
+        disk.set_identity(&self.identity)?;
+        disk.write(self.writes())?;
+        // It syncs what was written before.
+        disk.append(&[])
+    }
+
+    pub(super) fn for_joining(disk: &Disk, identity: &str) -> Result<Self> {
+        let misplaced = |detail: &str| Err(StoreError::Misplaced(detail.to_owned()));
+        match Self::on(disk)? {
+            Some(bookmark) if bookmark.identity == identity => Ok(bookmark),
+            Some(_) => misplaced(
+                "this folder is of another cluster, or NATS has lost this one's journal: give the node an empty folder, or start with --import to make a cluster of this one's data",
+            ),
+            None if disk.read(0, 0)?.is_empty() => {
+                let bookmark = Self { identity: identity.to_owned(), ..Self::default() };
+                bookmark.set_on(disk).map(|()| bookmark)
+            }
+            None => misplaced(
+                "this folder has a single server's data: start with --import to make a new cluster of it, or give the node an empty folder",
+            ),
+        }
+    }
+
+    pub(super) fn with_end(&self, store: &Store) -> (u64, Position) {
+        (self.applied, store.end())
+    }
+
+    pub(super) fn writes(&self) -> Writes {
+        vec![(Table::Summary, [BOOKMARK].into(), Some(encode(self).into()))]
+    }
+
+    /// Those that have long been silent were fenced off long ago, so nothing of theirs can be applied again.
+    pub(super) fn forget_the_silent(&mut self) {
+        for sender in self.senders.values_mut().filter(|sender| sender.heard + LONGEST_WAIT < self.applied) {
+            (sender.is_applied, sender.chunks) = (true, BTreeMap::new());
+        }
+        if self.senders.len() > MOST_SENDERS
+            && let Some((&id, _)) = self.senders.iter().min_by_key(|(_, sender)| sender.heard)
+        {
+            self.senders.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! How a node comes to a cluster, and what it says when it cannot.
+
+use serde_json::json;
+
+use crate::support::cluster::nodes;
+use crate::support::nats::Nats;
+use crate::support::server::{Server, X_S, eventually, send, signal};
+use crate::support::stores::{Make, Outside};
+use crate::support::{Folder, timeline};
+use crate::workload::{assert_as_run, in_full, publish, register_all};
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_empty_node_and_a_paused_one_catch_up_after_the_journal_was_trimmed() {
+    let (nats, limits) = (Nats::start(1), "--limit journal=32KB,segment=500");
+    let [mut a, b] = nodes(&nats.urls(), limits);
+    register_all(&a);
+    let ada = a.add_user("ada").token;
+    a.grant("ada x:s read");
+    a.put_graph("g", "x:a x:p 1 .").expect(201);
+    publish(&b, 0..500);
+    let last_seen = a.cluster().unwrap()["journal"]["last_message"].as_u64().unwrap();
+    signal(b.pid(), "STOP");
+    a.balanced(1);
+    let mut count = 500;
+    eventually("the journal to be trimmed", || {
+        publish(&a, count..count + 10);
+        count += 10;
+        (a.cluster()?["journal"]["first_message"].as_u64()? > last_seen + 700).then_some(())
+    });
+    let c = Server::node(&nats.urls(), "c", limits);
+    assert!(c.log().contains("fetching the cluster's checkpoint"));
+    signal(b.pid(), "CONT");
+    c.balanced(3);
+    a.stop();
+    publish(&b, count..count + 500);
+    publish(&c, 0..500);
+    for node in [&b, &c] {
+        assert_eq!(node.with_token(&ada).events(X_S).len() as u64, count + 500);
+        assert_eq!(node.select("", "SELECT ?o { x:a x:p ?o }"), ["1"]);
+        assert_as_run(node);
+    }
+    assert!(b.log().contains("fetching the cluster's checkpoint"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_single_servers_data_moves_into_a_cluster_and_back() {
+    let (nats, mut first) = (Nats::start(1), Server::start(""));
+    register_all(&first);
+    let ada = first.add_user("ada").token;
+    publish(&first, 0..600);
+    first.stop();
+    let joining = format!("--nats {} --node a", nats.urls());
+    first.arguments = joining.replace("--node", "--cluster other --node");
+    assert!(first.launch().unwrap_err().contains("start with --import"));
+    first.arguments = format!("{joining} --import");
+    first.launch().unwrap();
+    let second = Server::node(&nats.urls(), "b", "");
+    second.with_token(&ada).get("/me").expect(200);
+    publish(&second, 600..1200);
+    eventually("the queries to leave the main lane", || {
+        second.balanced(2)["lanes"].as_array()?.iter().all(|lane| lane["name"] != "main").then_some(())
+    });
+    publish(&first, 1200..1800);
+    assert_as_run(&second);
+
+    first.stop();
+    assert!(first.launch().unwrap_err().contains("never had a node"));
+    first.arguments = String::new();
+    assert!(first.launch().unwrap_err().contains("the folder of a cluster's node"));
+
+    let mut alone = Server::new("");
+    second.cli(&format!("backup {}/backup", alone.folder.path().display())).output();
+    alone.folder.run("restore backup --data-dir data").output();
+    alone.launch().unwrap();
+    publish(&alone, 1800..2400);
+    assert_as_run(&alone);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn without_a_quorum_publishing_is_refused_until_it_heals() {
+    let mut nats = Nats::start(3);
+    let [a, b] = nodes(&nats.urls(), "");
+    assert_eq!(a.cluster().unwrap()["journal"]["replicas"], 3);
+    a.publish("e1 1 x:v 1");
+    nats.kill(0);
+    nats.kill(1);
+    let health = || send(b.http.get(format!("{}/health", b.url)));
+    eventually("the node to say why", || {
+        (health().status == 503 && health().text.contains("no quorum")).then_some(())
+    });
+    let refused = a.post("/events", "application/trig", timeline("e2 2 x:v 2"));
+    assert_eq!(refused.header("retry-after"), "1");
+    refused.refuses(503, "unavailable", "journal");
+    assert_eq!(b.metric("healthy"), 0);
+    assert!(b.cluster().unwrap()["journal"].is_null());
+
+    nats.launch(0);
+    eventually("the cluster to heal", || {
+        (a.post("/events", "application/trig", timeline("e2 2 x:v 2")).status == 200
+            && health().status == 200)
+            .then_some(())
+    });
+    assert_eq!(b.events(X_S).len(), 2);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn nats_may_ask_for_a_password_and_tls() {
+    let (folder, made) =
+        (Folder::new(), rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    folder.write("cert.pem", made.cert.pem()).write("key.pem", made.signing_key.serialize_pem());
+    folder.write("right", "\u{feff}ann:sé:same\r\n").write("wrong", "ann:guess").write("empty", "");
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let guards =
+        "tls { cert_file: cert.pem, key_file: key.pem }\nauthorization { user: ann, password: \"sé:same\" }";
+    let nats = Nats::start_at(folder, &[[([127, 0, 0, 1], port).into(); 2]], guards);
+    let files = nats.folder.path().display();
+    let launch = |more: &str| {
+        let mut server = Server::new(&format!("--nats tls://localhost:{port} {more}"));
+        server.launch().map(|()| server)
+    };
+    let refusal = |more: &str| launch(more).err().unwrap();
+    assert!(refusal(&format!("--nats-credentials {files}/right")).contains("certificate"));
+    let trusting = format!("--nats-ca-cert {files}/cert.pem --nats-credentials {files}");
+    let said = refusal(&format!("{trusting}/wrong"));
+    assert!(said.contains("refuses these credentials") && !said.contains("guess"), "{said}");
+    assert!(refusal(&format!("{trusting}/empty")).contains("USER:PASSWORD"));
+    assert!(refusal("--cluster a.b").contains("letters, digits"));
+    launch(&format!("{trusting}/right")).unwrap().publish("e1 1 x:v 1");
+}
+
+#[test]
+#[ignore = "needs nats-server and Oxigraph's server"]
+fn with_a_partition_no_node_holds_all_history() {
+    let (nats, mut store) = (Nats::start(1), Outside::start(Make::Oxigraph));
+    let table = store.table("archive", "streams = ['http://example.org/s']\nkeep_local = 'PT0S'");
+    let start = |name| {
+        Server::configured(&table, &format!("--nats {} --node {name} --limit segment=100", nats.urls()))
+    };
+    let [mut a, b] = ["a", "b"].map(start);
+    publish(&b, 0..500);
+    let all = in_full(&b.events(X_S));
+    b.offloaded(X_S, 300);
+    assert_eq!(store.count("GRAPH ?g { ?e <http://example.org/k> ?k }"), 500);
+    let path = format!("/streams/{X_S}/events?limit=1");
+    assert_eq!(in_full(&b.events(X_S)), all);
+    b.put(&format!("/streams/{X_S}"), json!({ "partition": "embedded" })).refuses(
+        400,
+        "bad-request",
+        "cannot move a stream",
+    );
+
+    store.kill();
+    eventually("both to have given up their copies", || {
+        [&a, &b].iter().all(|node| node.get(&path).status == 503).then_some(())
+    });
+    store.launch();
+
+    // The other takes over the writing.
+    a.stop();
+    publish(&b, 500..700);
+    b.written();
+    assert_eq!(store.count("GRAPH ?g { ?e <http://example.org/k> ?k }"), 700);
+    assert_eq!(b.select("", "SELECT (COUNT(*) AS ?n) { ?e :stream x:s ; x:k ?k }"), ["700"]);
+}
