@@ -13,13 +13,12 @@ const REQUESTS_A_SECOND: f64 = 500.0;
 const CLIENTS: usize = 8;
 
 /// `rate` is in events a second. Each is timed from when it was due to be sent, so that a stall counts for all that it held up.
-pub fn measure(rate: f64) {
-    let server = Server::start("");
+pub fn measure(server: &Server, subscribers_server: &Server, rate: f64) {
     server.put("/queries/seq_oldest", QUERY).expect(201);
     let size = (rate / REQUESTS_A_SECOND).ceil() as usize;
     let count = size * (SECONDS * REQUESTS_A_SECOND) as usize;
     let requests = batches(&mut stream::records(count as u64), count as u64, size);
-    let events = server.follow("/streams/Accounts/events", None).expect("a subscription");
+    let events = subscribers_server.follow("/streams/Accounts/events", None).expect("a subscription");
     let (start, next) = (Instant::now() + Duration::from_millis(100), AtomicUsize::new(0));
     let due = |request: usize| start + Duration::from_secs_f64(request as f64 / REQUESTS_A_SECOND);
     let delays = std::thread::scope(|scope| {

@@ -49,7 +49,8 @@ fn compare_ingest(count: u64) {
         println!("from {clients} clients: {rate:.0} a second, Oxigraph {peer:.0}, {:.1} times", rate / peer);
         rate
     });
-    latency::measure(rates[0].max(rates[1]) / 10.0);
+    let server = Server::start("");
+    latency::measure(&server, &server, rates[0].max(rates[1]) / 10.0);
 }
 
 /// To ten times as many events.

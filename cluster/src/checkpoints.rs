@@ -1,4 +1,4 @@
-//! A checkpoint is a backup of the log with its place in the journal, so that what lies before that can be trimmed. Its parts are
+//! A checkpoint is an image of a node's store with its place in the journal, so that what lies before that can be trimmed. Its parts are
 //! messages of a second stream, and it counts once the message that lists them is there.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -121,7 +121,7 @@ impl JetStream {
             self.most_bytes(),
             Upload { journal: self, parts: Vec::new(), bytes: 0, goes_on },
         );
-        let (_, own) = store.back_up_to_bookmark(&mut out)?;
+        let own = store.write_image(&mut out)?;
         let (Upload { parts, bytes, .. }, _) = out.into_parts();
         let checkpoint =
             Checkpoint { version: VERSION, bookmark: bookmark.or(own).unwrap_or_default(), bytes, parts };
@@ -145,11 +145,11 @@ impl JetStream {
         let Checkpoint { bookmark, parts, .. } = self.checkpoint()?.ok_or_else(missing)?;
         let numbers = parts.into_iter().flat_map(|[first, last]| first..=last);
         let mut download = BufReader::new(Download { journal: self, numbers, rest: Bytes::new() });
-        match Store::restore_at(&mut download, folder, Some(&bookmark)) {
+        match Store::restore_image(&mut download, folder, &bookmark) {
             Err(StoreError::Io(cause)) => {
                 Err(failure(format_args!("the checkpoint could not be fetched: {cause}")))
             }
-            outcome => outcome.map(drop),
+            outcome => outcome,
         }
     }
 }

@@ -337,6 +337,7 @@ impl Session {
             None => Ok(None),
             Some(Value::String(name)) if name == federation.place_of(stream)?.partition => Ok(None),
             Some(_) if let Err(refusal) = self.require_administrator("move a stream") => Err(refusal),
+            Some(Value::Null) if self.platform.cluster.is_some() && !federation.has_partitions() => Ok(None),
             Some(_) if let Err(refusal) = federation.check_movable() => Err(refusal.into()),
             Some(Value::Null) => Ok(Some(None)),
             Some(Value::String(name)) => Ok(federation.check_choice(&name).map(|()| Some(Some(name)))?),

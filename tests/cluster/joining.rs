@@ -31,7 +31,10 @@ fn an_empty_node_and_a_paused_one_catch_up_after_the_journal_was_trimmed() {
     let c = Server::node(&nats.urls(), "c", limits);
     assert!(c.log().contains("fetching the cluster's checkpoint"));
     signal(b.pid(), "CONT");
-    c.balanced(3);
+    eventually("the node to begin anew", || {
+        b.log().contains("fetching the cluster's checkpoint").then_some(())
+    });
+    b.balanced(3);
     a.stop();
     publish(&b, count..count + 500);
     publish(&c, 0..500);
@@ -40,7 +43,6 @@ fn an_empty_node_and_a_paused_one_catch_up_after_the_journal_was_trimmed() {
         assert_eq!(node.select("", "SELECT ?o { x:a x:p ?o }"), ["1"]);
         assert_as_run(node);
     }
-    assert!(b.log().contains("fetching the cluster's checkpoint"));
 }
 
 #[test]
@@ -138,9 +140,12 @@ fn with_a_partition_no_node_holds_all_history() {
     let (nats, mut store) = (Nats::start(1), Outside::start(Make::Oxigraph));
     let table = store.table("archive", "streams = ['http://example.org/s']\nkeep_local = 'PT0S'");
     let start = |name| {
-        Server::configured(&table, &format!("--nats {} --node {name} --limit segment=100", nats.urls()))
+        Server::configured(
+            &table,
+            &format!("--nats {} --node {name} --limit segment=100,journal=8KB", nats.urls()),
+        )
     };
-    let [mut a, b] = ["a", "b"].map(start);
+    let [mut a, mut b] = ["a", "b"].map(start);
     publish(&b, 0..500);
     let all = in_full(&b.events(X_S));
     b.offloaded(X_S, 300);
@@ -154,15 +159,39 @@ fn with_a_partition_no_node_holds_all_history() {
     );
 
     store.kill();
-    eventually("both to have given up their copies", || {
-        [&a, &b].iter().all(|node| node.get(&path).status == 503).then_some(())
+    for node in [&mut b, &mut a] {
+        eventually("it to have given up its copies", || {
+            // The latest events are in memory too.
+            node.stop();
+            node.launch().unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(1500));
+            (node.get(&path).status == 503).then_some(())
+        });
+    }
+
+    // A checkpoint needs no partition and has none of its events, yet a node that begins from it knows their ids.
+    let seen = a.cluster().unwrap()["journal"]["last_message"].as_u64().unwrap();
+    let mut count = 0;
+    eventually("a checkpoint", || {
+        count += 1;
+        assert!(a.put_graph("filler", &format!("x:a x:p {count} .")).status < 300);
+        (a.cluster()?["journal"]["first_message"].as_u64()? > seen + 300).then_some(())
     });
+    let mut c = start("c");
+    assert!(c.log().contains("fetching the cluster's checkpoint"));
+    c.get(&path).expect(503);
     store.launch();
+    publish(&c, 0..500);
+    assert_eq!(
+        eventually("the partition", || (c.get(&path).status == 200).then(|| in_full(&c.events(X_S)))),
+        all
+    );
+    c.stop();
 
     // The other takes over the writing.
-    a.stop();
-    publish(&b, 500..700);
-    b.written();
+    b.stop();
+    publish(&a, 500..700);
+    a.written();
     assert_eq!(store.count("GRAPH ?g { ?e <http://example.org/k> ?k }"), 700);
-    assert_eq!(b.select("", "SELECT (COUNT(*) AS ?n) { ?e :stream x:s ; x:k ?k }"), ["700"]);
+    assert_eq!(a.select("", "SELECT (COUNT(*) AS ?n) { ?e :stream x:s ; x:k ?k }"), ["700"]);
 }

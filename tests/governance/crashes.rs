@@ -100,7 +100,7 @@ fn a_replay_sees_each_event_under_the_policy_of_its_own_place() {
 
 #[test]
 fn a_backup_has_the_users_and_strangers_cannot_keep_it_out() {
-    let (old, new) = (Server::start(""), Server::start(""));
+    let (old, new) = (Server::start(""), Server::start_single(""));
     let ada = old.add_user("ada");
     ada.publish(&numbered("Own", [1]));
     new.with_token("nonsense").get("/streams").expect(401);

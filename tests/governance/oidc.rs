@@ -157,7 +157,8 @@ fn a_jwt_that_is_wrong_in_any_way_is_refused() {
 fn the_issuers_keys_are_discovered_and_may_change() {
     let (listener, keys) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(String::new())));
     let (issuer, served) = (format!("http://{}", listener.local_addr().unwrap()), keys.clone());
-    let server = Server::configured(&format!("[oidc]\nissuer = '{issuer}'\naudience = 'bdpl'"), "");
+    let server =
+        Server::configured(&format!("[oidc]\nissuer = '{issuer}'\naudience = 'bdpl'"), "").asked_alone();
     let document = json!({ "issuer": issuer, "jwks_uri": format!("{issuer}/keys") }).to_string();
     std::thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {

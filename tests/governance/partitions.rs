@@ -95,7 +95,7 @@ fn one_users_dead_service_stalls_no_other_users_query() {
 
 #[test]
 fn an_update_that_waits_for_a_service_keeps_no_other_change_waiting() {
-    let (server, silent) = (Server::start(""), Receiver::start());
+    let (server, silent) = (Server::start("").asked_alone(), Receiver::start());
     silent.status.store(0, std::sync::atomic::Ordering::Relaxed);
     let [ada, eve] = ["ada", "eve"].map(|name| server.add_user(name));
     let text = with_prefixes(&format!(

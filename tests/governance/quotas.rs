@@ -8,7 +8,7 @@ use crate::{COPY_OF_ALL, copy_of, numbered};
 
 #[test]
 fn a_user_past_its_rate_gets_429_and_no_other_does() {
-    let server = Server::start("--limit user-rate=2");
+    let server = Server::start("--limit user-rate=2").asked_alone();
     let (ada, bob) = (
         server.add_user("ada"),
         server.add_user_with(json!({ "name": "bob", "quota": { "rate": 100_000 } })),
@@ -33,7 +33,7 @@ fn a_user_past_its_rate_gets_429_and_no_other_does() {
 
 #[test]
 fn queries_subscriptions_and_streams_are_counted_for_each_user() {
-    let server = Server::start("--limit user-queries=1,user-subscriptions=2,user-streams=3");
+    let server = Server::start("--limit user-queries=1,user-subscriptions=2,user-streams=3").asked_alone();
     for name in ["ada", "bob"] {
         let user = server.add_user(name);
         user.register(name, COPY_OF_ALL).expect(201);
@@ -95,7 +95,7 @@ fn the_audit_stream_tells_of_grants_registrations_and_refusals() {
 
 #[test]
 fn a_flood_of_refusals_is_counted_and_does_not_drown_others() {
-    let server = Server::start("");
+    let server = Server::start("").asked_alone();
     let (ada, began) = (server.add_user("ada"), std::time::Instant::now());
     (0..1000).for_each(|_| _ = server.with_token("nonsense").get("/streams").expect(401));
     ada.get("/metrics").expect(403);

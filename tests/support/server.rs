@@ -92,6 +92,19 @@ impl Server {
         }
     }
 
+    /// For a test of what each node of a cluster counts for itself.
+    pub fn asked_alone(mut self) -> Self {
+        self.api.others.clear();
+        self
+    }
+
+    /// Never a cluster's node.
+    pub fn start_single(arguments: &str) -> Self {
+        let mut server = Self::new(arguments);
+        server.launch_alone("").unwrap();
+        server
+    }
+
     /// One that was started in another way.
     pub fn of(child: Child) -> Self {
         let mut server = Self::new("");

@@ -4,9 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bdpl_bus::Reaches;
 use bdpl_cluster::{JetStream, Nats};
-use bdpl_federation::Federation;
 use bdpl_governance::TokenHash;
 use bdpl_storage::{Store, StoreError};
 use tokio::runtime::Handle;
@@ -95,12 +93,8 @@ impl ClusterSettings {
         }
         let nats = persist(|| Nats::connect(self.nats.clone(), runtime.clone()))?;
         let store = Store::open_any(&folder, settings.store)?;
-        let import = || {
-            // It fetches the events that only a partition has.
-            let _federation = Federation::open(store.clone(), &settings.partitions, &Reaches::new(&[], []))?;
-            Ok::<_, Problem>(persist(|| JetStream::open(&nats, Some(store.identity())))?.import(&store)?)
-        };
-        let outcome = import();
+        let outcome = persist(|| JetStream::open(&nats, Some(store.identity())))
+            .and_then(|journal| journal.import(&store));
         store.close();
         outcome?;
         let aside = folder.with_file_name(format!("store-before-{}", self.nats.cluster));

@@ -7,7 +7,9 @@ use bdpl_compiler::Streams;
 use bdpl_governance::{ADMIN, Mode};
 
 use super::Registration;
-use super::shown::{Analysis, Check, Flow, PatternRule, QuerySummary, RegisteredQuery, Remark, ShownQuery, Stage};
+use super::shown::{
+    Analysis, Check, Flow, PatternRule, QuerySummary, RegisteredQuery, Remark, ShownQuery, Stage,
+};
 use crate::platform::access::needs_of;
 use crate::platform::dispatcher::{self, QUERIES, Report};
 use crate::platform::{Problem, Session, explain};

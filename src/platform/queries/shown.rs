@@ -132,9 +132,11 @@ pub struct Stage {
 impl Stage {
     pub(super) fn all_of(plan: &Plan) -> Vec<Self> {
         let plan = plan.written();
-        let historic = plan.historic.iter().map(|historic| Self { name: "HISTORIC PART", text: historic.text.clone() });
+        let historic =
+            plan.historic.iter().map(|historic| Self { name: "HISTORIC PART", text: historic.text.clone() });
         let aggregates = plan.output.stages.iter().filter_map(|stage| {
-            let over = stage.grouping.as_ref()?.frame.map(|frame| format!(" over {frame}")).unwrap_or_default();
+            let over =
+                stage.grouping.as_ref()?.frame.map(|frame| format!(" over {frame}")).unwrap_or_default();
             Some(Self { name: "AGGREGATE", text: format!("{}{over}", stage.text).trim().to_owned() })
         });
         historic.chain(aggregates).collect()

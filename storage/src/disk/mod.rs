@@ -7,7 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PinningPolicy};
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
+use fjall::{
+    CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot,
+};
 use journals::Journals;
 use mark::Mark;
 
@@ -27,7 +29,7 @@ pub(crate) enum Table {
     Summary,
 }
 
-const TABLES: [Table; 4] = [Table::Log, Table::Ids, Table::Segments, Table::Summary];
+pub(crate) const TABLES: [Table; 4] = [Table::Log, Table::Ids, Table::Segments, Table::Summary];
 
 /// Keys to set or, with no value, to delete.
 pub(crate) type Writes = Vec<(Table, Slice, Option<Slice>)>;
@@ -42,6 +44,18 @@ pub(crate) struct Disk {
 struct Open {
     database: Database,
     tables: Vec<Keyspace>,
+}
+
+/// All tables as a crash at one moment would have left them.
+pub(crate) struct Frozen<'a>(&'a Open, Snapshot);
+
+impl Frozen<'_> {
+    pub fn each(&self, table: Table, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        self.1.iter(self.0.table(table)).try_for_each(|item| {
+            let (key, value) = item.into_inner()?;
+            visit(&key, &value)
+        })
+    }
 }
 
 impl Disk {
@@ -143,6 +157,11 @@ impl Disk {
                 visit(&key, &value)
             })
         })
+    }
+
+    /// `work` must not use the disk itself. Others go on writing.
+    pub fn at_one_moment<T>(&self, work: impl FnOnce(Frozen<'_>) -> Result<T>) -> Result<T> {
+        self.with(|open| work(Frozen(open, open.database.snapshot())))
     }
 
     /// All or none, but not at once on disk: this is for what can be worked out again from the log.

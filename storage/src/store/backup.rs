@@ -8,7 +8,7 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::state::State;
-use super::{Bookmark, FIRST_OTHER_READER, Replica, SNAPSHOT, Store, StoreOptions, lock, snapshot_file};
+use super::{FIRST_OTHER_READER, Replica, SNAPSHOT, Store, StoreOptions, lock, snapshot_file};
 use crate::disk::{Disk, remove_folder, rename, write_whole};
 use crate::entry::{Head, Sort};
 use crate::error::{FORMAT, Result, StoreError};
@@ -17,37 +17,17 @@ use crate::{Entry, Log, Position, Record};
 const MAGIC: &str = "bdpl backup ";
 const BATCH_BYTES: usize = 4 << 20;
 /// The position in the last frame. A snapshot's has the number of its reader.
-const OF_END: Position = Position::MAX;
+pub(super) const OF_END: Position = Position::MAX;
 
 impl Store {
     /// Writes all that is in the log by now, while it goes on growing, with the events that other stores keep. Gives the last position in it.
     pub fn back_up(&self, out: &mut impl Write) -> Result<Position> {
-        self.back_up_to_bookmark(out).map(|(end, _)| end)
-    }
-
-    /// Gives also where in its journal a replica stood.
-    pub fn back_up_to_bookmark(&self, out: &mut impl Write) -> Result<(Position, Option<Bookmark>)> {
         let _nothing_is_deleted = lock(&self.deleting);
         let standing_still = self.replica.as_ref().map(Replica::hold);
-        let mut readers = vec![0];
-        for file in self.disk.folder().read_dir()? {
-            let name = file?.file_name();
-            let number = name.to_str().and_then(|name| name.strip_prefix(SNAPSHOT)?.strip_prefix('-'));
-            readers.extend(number.and_then(|number| u64::from_str_radix(number, 16).ok()));
-        }
-        // A file that is open stays as it is when another takes its name.
-        let open = |reader| match File::open(snapshot_file(self.disk.folder(), reader)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            file => Some(file.map(|file| (reader, file))),
-        };
-        let snapshots = readers.into_iter().filter_map(open).collect::<io::Result<Vec<_>>>()?;
-        let (end, bookmark) = (self.end(), standing_still.map(|bookmark| bookmark.clone()));
+        let (snapshots, end) = (self.open_snapshots()?, self.end());
+        drop(standing_still);
         writeln!(out, "{MAGIC}{FORMAT}")?;
-        for (reader, mut file) in snapshots {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            write_frame(out, reader, &bytes)?;
-        }
+        write_snapshots(out, snapshots)?;
         let (mut done, mut far) = (0, self.far_reader(|_| true));
         while done < end {
             let records = self.log.read(done + 1, BATCH_BYTES)?;
@@ -67,25 +47,27 @@ impl Store {
         }
         write_frame(out, OF_END, &[])?;
         out.flush()?;
-        Ok((end, bookmark))
+        Ok(end)
+    }
+
+    /// Each with its reader's number. A file that is open stays as it is when another takes its name.
+    pub(super) fn open_snapshots(&self) -> io::Result<Vec<(u64, File)>> {
+        let mut readers = vec![0];
+        for file in self.disk.folder().read_dir()? {
+            let name = file?.file_name();
+            let number = name.to_str().and_then(|name| name.strip_prefix(SNAPSHOT)?.strip_prefix('-'));
+            readers.extend(number.and_then(|number| u64::from_str_radix(number, 16).ok()));
+        }
+        let open = |reader| match File::open(snapshot_file(self.disk.folder(), reader)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(file.map(|file| (reader, file))),
+        };
+        readers.into_iter().filter_map(open).collect()
     }
 
     /// Makes a store of a backup, in a folder that must not be there yet. It appears whole or not at all.
     pub fn restore(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
-        Self::restore_at(backup, folder, None)
-    }
-
-    /// With a bookmark, it makes a replica that goes on from there.
-    pub fn restore_at(
-        backup: &mut impl BufRead,
-        folder: &Path,
-        bookmark: Option<&Bookmark>,
-    ) -> Result<Position> {
-        let staging = folder.with_extension("restoring");
-        remove_folder(&staging)?;
-        let end = unpack(backup, &staging, bookmark).inspect_err(|_| drop(remove_folder(&staging)))?;
-        rename(&staging, folder)?;
-        Ok(end)
+        make_whole(folder, |staging| unpack(backup, staging))
     }
 
     /// Puts the store in `new` in the place of the closed one in `folder`.
@@ -98,14 +80,33 @@ impl Store {
     }
 }
 
-fn unpack(backup: &mut impl BufRead, folder: &Path, bookmark: Option<&Bookmark>) -> Result<Position> {
+pub(super) fn make_whole<T>(folder: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let staging = folder.with_extension("restoring");
+    remove_folder(&staging)?;
+    let made = fill(&staging).inspect_err(|_| drop(remove_folder(&staging)))?;
+    rename(&staging, folder).map(|()| made)
+}
+
+pub(super) fn write_snapshots(out: &mut impl Write, snapshots: Vec<(u64, File)>) -> io::Result<()> {
+    snapshots.into_iter().try_for_each(|(reader, mut file)| {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        write_frame(out, reader, &bytes)
+    })
+}
+
+pub(super) fn read_first_line(input: &mut impl BufRead, magic: &str) -> Result<()> {
     let mut line = Vec::new();
-    backup.take(40).read_until(b'\n', &mut line)?;
-    match String::from_utf8_lossy(&line).trim_end().strip_prefix(MAGIC) {
-        Some(version) if version == FORMAT.to_string() => {}
-        Some(version) => return Err(StoreError::Version(version.to_owned())),
-        None => return Err(StoreError::Damaged("this is no backup of bdpl".to_owned())),
+    input.take(40).read_until(b'\n', &mut line)?;
+    match String::from_utf8_lossy(&line).trim_end().strip_prefix(magic) {
+        Some(version) if version == FORMAT.to_string() => Ok(()),
+        Some(version) => Err(StoreError::Version(version.to_owned())),
+        None => Err(StoreError::Damaged("this is no backup of bdpl".to_owned())),
     }
+}
+
+fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
+    read_first_line(backup, MAGIC)?;
     let disk = Disk::open(folder, false)?;
     let (mut records, mut size, mut end) = (Vec::new(), 0, 0);
     loop {
@@ -128,11 +129,10 @@ fn unpack(backup: &mut impl BufRead, folder: &Path, bookmark: Option<&Bookmark>)
             }
         }
     }
-    bookmark.map_or(Ok(()), |bookmark| bookmark.set_on(&disk))?;
     State::recover(&disk, &disk, StoreOptions::default().segment_positions).map(|_| end)
 }
 
-fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Result<()> {
+pub(super) fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Result<()> {
     out.write_all(
         [position, bytes.len() as u64, xxh3_64_with_seed(bytes, position)]
             .map(u64::to_be_bytes)
@@ -141,7 +141,7 @@ fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Re
     out.write_all(bytes)
 }
 
-fn read_frame(backup: &mut impl Read, after: Position) -> Result<Record> {
+pub(super) fn read_frame(backup: &mut impl Read, after: Position) -> Result<Record> {
     let damaged =
         || StoreError::Damaged(format!("the backup is cut short or changed after position {after}"));
     let (mut head, mut bytes) = ([[0; 8]; 3], Vec::new());

@@ -5,6 +5,7 @@ mod backup;
 mod group;
 mod history;
 mod ids;
+mod image;
 mod postings;
 mod reading;
 mod replica;
