@@ -35,25 +35,41 @@ fn every_historic_case_gives_them_in_each_placement() {
 
 fn check_each(is_wanted: impl Fn(&[Section<'_>]) -> bool, stores: Option<&[Outside; 2]>) {
     let picked = std::env::var("CASE").unwrap_or_default();
-    let (mut count, mut failures) = (0, Vec::new());
     let folder = std::env::var("CASES").unwrap_or_else(|_| "tests/cases".to_owned());
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap() {
-        let path = entry.unwrap().path();
-        if path.extension().is_none_or(|extension| extension != "cases") {
-            continue;
-        }
-        let text = format!("\n{}", std::fs::read_to_string(&path).unwrap());
+    let paths = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(folder)
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = Vec::from_iter(
+        paths
+            .filter(|path| path.extension().is_some_and(|extension| extension == "cases"))
+            .map(|path| (format!("\n{}", std::fs::read_to_string(&path).unwrap()), path)),
+    );
+    let mut cases = Vec::new();
+    for (text, path) in &files {
         for case in text.split("\n=== ").skip(1) {
             let mut parts = case.split("\n--- ");
             let title = parts.next().unwrap().trim();
             let sections: Vec<Section<'_>> = parts.map(section).collect();
             if title.contains(&picked) && is_wanted(&sections) {
-                count += 1;
-                let failure = check(&sections, stores).err();
-                failures.extend(failure.map(|why| format!("{}: {title}\n    {why}", path.display())));
+                cases.push((format!("{}: {title}", path.display()), sections));
             }
         }
     }
+    // Most of a case's time is spent waiting for a server.
+    let (count, threads) = (cases.len(), if stores.is_some() { 1 } else { 4 });
+    let check_some =
+        |first: usize| {
+            let own = cases.iter().skip(first).step_by(threads);
+            Vec::from_iter(own.filter_map(|(name, sections)| {
+                Some(format!("{name}\n    {}", check(sections, stores).err()?))
+            }))
+        };
+    let failures: Vec<String> = std::thread::scope(|scope| {
+        let running = Vec::from_iter((0..threads).map(|first| scope.spawn(move || check_some(first))));
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     println!("{count} cases");
     assert!(
         count > 0 && failures.is_empty(),

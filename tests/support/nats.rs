@@ -1,6 +1,6 @@
 //! Real NATS servers on loopback, and a link to them that can be cut.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -128,4 +128,14 @@ fn pass_on(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool) {
             return;
         }
     }
+}
+
+/// Each stream that is left would keep the servers busy while later tests run.
+pub fn delete_streams(urls: &str, cluster: &str) {
+    let address = urls.split(',').next().unwrap().trim_start_matches("nats://");
+    let Ok(mut socket) = std::net::TcpStream::connect(address) else { return };
+    let requests = ["journal", "checkpoints"]
+        .map(|part| format!("PUB $JS.API.STREAM.DELETE.bdpl-{cluster}-{part} nobody 0\r\n\r\n"));
+    let _ = write!(socket, "CONNECT {{}}\r\n{}PING\r\n", requests.concat());
+    let _ = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line == "PONG");
 }

@@ -119,8 +119,7 @@ impl Server {
         else {
             return self.launch_alone("");
         };
-        let name = self.folder.path().file_name().unwrap().to_str().unwrap().replace('.', "");
-        let joining = format!("--nats {nats} --cluster {name}");
+        let joining = format!("--nats {nats} --cluster {}", self.cluster_name());
         self.launch_alone(&joining)?;
         let start = |_| {
             let mut peer = Self::new(&self.arguments);
@@ -139,6 +138,10 @@ impl Server {
         let peers = self.peers.take().map_or_else(|| (0..2).map(start).collect(), Ok)?;
         self.api.others = self.peers.insert(peers).iter().map(|peer| peer.url.clone()).collect();
         Ok(())
+    }
+
+    fn cluster_name(&self) -> String {
+        self.folder.path().file_name().unwrap().to_str().unwrap().replace('.', "")
     }
 
     fn launch_alone(&mut self, more: &str) -> Result<(), String> {
@@ -224,6 +227,10 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
+        if let (Some(peers), Ok(nats)) = (self.peers.take(), std::env::var("BDPL_TEST_NATS")) {
+            drop(peers);
+            super::nats::delete_streams(&nats, &self.cluster_name());
+        }
         if std::thread::panicking() {
             eprintln!(
                 "the server's log:\n{}",

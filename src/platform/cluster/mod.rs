@@ -69,6 +69,10 @@ struct AdminToken {
     hash: TokenHash,
 }
 
+pub(super) fn was_clustered(store: &Store) -> bool {
+    store.note_count(MEMBERS) > 0
+}
+
 fn name_in(folder: &Path) -> std::io::Result<String> {
     let path = folder.join("node");
     if !path.exists() {

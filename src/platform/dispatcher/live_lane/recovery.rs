@@ -10,6 +10,7 @@ use bdpl_storage::Position;
 
 use super::LiveLane;
 use crate::platform::Problem;
+use crate::platform::cluster::was_clustered;
 use crate::platform::dispatcher::catch_up::CatchUp;
 use crate::platform::dispatcher::course::Course;
 use crate::platform::dispatcher::definition::refill;
@@ -61,6 +62,10 @@ impl LiveLane {
             None if shared.store.end() == 0 => live.save(),
             // A cluster's log begins with its first node's joining, and nothing of it is swept before this is saved.
             None if desk.id == MAIN && shared.fence.is_some() => Ok(()),
+            // So the backup of a young cluster has none.
+            None if desk.id == MAIN && live.lane.silent_through == 0 && was_clustered(&shared.store) => {
+                live.save()
+            }
             None => Err(damaged("it is missing")),
         };
         match restored {
