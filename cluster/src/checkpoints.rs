@@ -3,6 +3,7 @@
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
+use std::sync::PoisonError;
 
 use bdpl_storage::{Bookmark, Journal, Store, StoreError};
 use bytes::{Buf, Bytes};
@@ -25,6 +26,7 @@ pub struct Checkpoint {
 
 struct Upload<'a> {
     journal: &'a JetStream,
+    subject: &'a str,
     parts: Vec<[u64; 2]>,
     bytes: u64,
     goes_on: &'a dyn Fn() -> bool,
@@ -37,7 +39,7 @@ impl Write for Upload<'_> {
         }
         let (journal, part) = (self.journal, &bytes[..bytes.len().min(self.journal.most_bytes())]);
         let number = journal
-            .wait(journal.checkpoints.append("checkpoints.part", Bytes::copy_from_slice(part)))
+            .wait(journal.checkpoints.append(self.subject, Bytes::copy_from_slice(part)))
             .map_err(io::Error::other)?;
         match self.parts.last_mut() {
             Some([_, last]) if *last + 1 == number => *last = number,
@@ -88,6 +90,7 @@ impl JetStream {
         store: &Store,
         goes_on: &dyn Fn() -> bool,
     ) -> Result<Checkpoint, StoreError> {
+        self.delete_unfinished()?;
         let before = self.checkpoint()?;
         self.wait(
             self.checkpoints
@@ -111,18 +114,31 @@ impl JetStream {
         if self.append(first)? == 1 { Ok(()) } else { Err(in_use()) }
     }
 
+    /// Such parts might be what leaves the journal no room.
+    fn delete_unfinished(&self) -> Result<(), StoreError> {
+        let unfinished = &mut *self.unfinished.lock().unwrap_or_else(PoisonError::into_inner);
+        unfinished.iter().try_for_each(|subject| self.wait(self.checkpoints.delete_on(subject)))?;
+        *unfinished = None;
+        Ok(())
+    }
+
     fn upload(
         &self,
         store: &Store,
         bookmark: Option<Bookmark>,
         goes_on: &dyn Fn() -> bool,
     ) -> Result<Checkpoint, StoreError> {
+        let subject = format!("checkpoints.part.{:016x}", fastrand::u64(..));
         let mut out = BufWriter::with_capacity(
             self.most_bytes(),
-            Upload { journal: self, parts: Vec::new(), bytes: 0, goes_on },
+            Upload { journal: self, subject: &subject, parts: Vec::new(), bytes: 0, goes_on },
         );
-        let own = store.write_image(&mut out)?;
+        let written = store.write_image(&mut out);
         let (Upload { parts, bytes, .. }, _) = out.into_parts();
+        let own = written.inspect_err(|_| {
+            *self.unfinished.lock().unwrap_or_else(PoisonError::into_inner) = Some(subject);
+            let _ = self.delete_unfinished();
+        })?;
         let checkpoint =
             Checkpoint { version: VERSION, bookmark: bookmark.or(own).unwrap_or_default(), bytes, parts };
         // A writer that was paused must not put an old one in the place of a later.

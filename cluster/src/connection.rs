@@ -1,12 +1,14 @@
 //! The connection to NATS, and questions between nodes.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Request, RequestErrorKind, ServerAddr};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind, ServerAddr};
 use bdpl_storage::StoreError;
 use bytes::Bytes;
 use futures_util::StreamExt;
+use percent_encoding::percent_decode_str;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
@@ -65,9 +67,10 @@ impl Nats {
             settings.urls.iter().map(|url| url.parse::<ServerAddr>()).collect::<Result<Vec<_>, _>>();
         let addresses = addresses.map_err(|cause| wrong(&cause))?;
         let in_url = addresses.iter().find_map(|address| {
-            let user = address.username()?.to_owned();
+            let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            let user = decode(address.username()?);
             Some(match address.password() {
-                Some(password) => Credentials::Password { user, password: password.to_owned() },
+                Some(password) => Credentials::Password { user, password: decode(password) },
                 None => Credentials::Token(user),
             })
         });
@@ -78,15 +81,26 @@ impl Nats {
             .ping_interval(Duration::from_secs(1))
             .connection_timeout(TIMEOUT)
             .reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(10) as u64))
+            .event_callback(|event| async move {
+                if let Event::ServerError(error) = event {
+                    tracing::warn!(%error, "NATS refuses something");
+                }
+            })
             // What is dropped beyond this is fetched.
             .subscription_capacity(512);
         let given = Some(settings.credentials.clone()).filter(|given| !matches!(given, Credentials::None));
+        let refusal = if given.is_some() || in_url.is_some() {
+            "it refuses these credentials"
+        } else {
+            "it asks for credentials: give --nats-credentials"
+        };
         let mut options = match given.or(in_url).unwrap_or_default() {
             Credentials::None => options,
             Credentials::Token(token) => options.token(token),
             Credentials::Password { user, password } => options.user_and_password(user, password),
             Credentials::Keys(seed) if seed.starts_with("SU") => options.nkey(seed),
-            Credentials::Keys(text) => options.credentials(&text).map_err(|cause| wrong(&cause))?,
+            // The library finds no key in a last line that has no end.
+            Credentials::Keys(text) => options.credentials(&(text + "\n")).map_err(|cause| wrong(&cause))?,
         };
         if let Some(path) = &settings.ca_cert {
             options = options.add_root_certificates(path.clone()).require_tls(true);
@@ -95,14 +109,17 @@ impl Nats {
             options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
         }
         let client = runtime.block_on(options.connect(addresses)).map_err(|error| match error.kind() {
-            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                wrong(&"it refuses these credentials")
-            }
+            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => wrong(&refusal),
             ConnectErrorKind::Tls => wrong(&error),
-            _ if error.to_string().contains("certificate") => wrong(&error),
+            _ if error.to_string().to_lowercase().contains("certificate") => wrong(&error),
             _ => failure(format_args!("no NATS server can be reached ({error})")),
         })?;
         Ok(Self { client, runtime, settings })
+    }
+
+    /// How many it has made.
+    pub(crate) fn connections(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
     }
 
     pub(crate) fn subject(&self, rest: &str) -> String {
@@ -119,10 +136,16 @@ impl Nats {
         match tokio::time::timeout(TIMEOUT, answer).await {
             Ok(Ok(answer)) => Ok(answer.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
-                Err(failure("JetStream has no leader, so it may have no quorum, or be turned off"))
+                Err(failure(if self.client.server_info().jetstream {
+                    "JetStream has no leader, so it may have no quorum or no room, or have lost the cluster's streams"
+                } else {
+                    "JetStream is off: nats-server needs --jetstream, and turns it off when its store is full"
+                }))
             }
             Ok(Err(error)) => Err(failure(error)),
-            Err(_) => Err(failure("JetStream does not answer, so it may have no quorum")),
+            Err(_) => Err(failure(
+                "JetStream does not answer, so it may have no quorum, or NATS may not permit the request",
+            )),
         }
     }
 

@@ -17,6 +17,9 @@ pub struct JetStream {
     pub(crate) messages: Stream,
     pub(crate) checkpoints: Stream,
     identity: String,
+    is_replicated: bool,
+    /// The subject of the parts of a checkpoint that was not finished.
+    pub(crate) unfinished: Mutex<Option<String>>,
     reading: Mutex<Reading>,
 }
 
@@ -26,6 +29,9 @@ struct Reading {
     early: Option<(u64, Vec<u8>)>,
     /// It is known to have the messages up to here.
     last: u64,
+    /// The number of the last that was sent on, and whether one has come after a higher one.
+    heard: (u64, bool),
+    connections: u64,
 }
 
 /// With no message for this long, the stream is asked whether there is one.
@@ -34,17 +40,33 @@ const FETCHED_AT_ONCE: usize = 32;
 const MOST_BYTES_AT_ONCE: usize = 8 << 20;
 
 impl JetStream {
-    /// The first node makes the streams, under this identity.
-    pub fn open(nats: &Nats, identity: Option<&str>) -> Result<Self, StoreError> {
-        let identity = identity.map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned);
+    /// The first node makes the streams, for the log with this identity or a new one.
+    pub fn open(nats: &Nats, log: Option<&str>) -> Result<Self, StoreError> {
+        let fresh = format!("{:016x}", fastrand::u64(..));
+        let identity = log.map_or(fresh.clone(), |log| format!("{log}/{fresh}"));
         let live = nats.subject("live");
         let more = json!({ "description": identity, "republish": { "src": nats.subject("journal.>"), "dest": format!("{live}.>") } });
         nats.runtime.block_on(async {
             let live = nats.client.subscribe(format!("{live}.>")).await.map_err(failure)?;
             let (checkpoints, _) = Stream::open(nats, "checkpoints", json!({})).await?;
             let (messages, status) = Stream::open(nats, "journal", more).await?;
-            let reading = Reading { live, early: None, last: status.last }.into();
-            Ok(Self { messages, checkpoints, identity: status.description, reading })
+            if status.description == identity {
+                tracing::info!(
+                    cluster = nats.settings.cluster,
+                    replicas = status.replicas,
+                    "made a new cluster"
+                );
+            }
+            let reading = Reading {
+                live,
+                early: None,
+                last: status.last,
+                heard: (0, false),
+                connections: nats.connections(),
+            }
+            .into();
+            let (identity, is_replicated) = (status.description, status.replicas > 1);
+            Ok(Self { messages, checkpoints, identity, is_replicated, unfinished: Mutex::default(), reading })
         })
     }
 
@@ -70,7 +92,8 @@ impl JetStream {
             () if number < status.first => Err(StoreError::Overtaken),
             // A new leader may not have stored all that is agreed on yet. Once it has taken another, it has.
             () if number > status.last => Err(failure("JetStream lacks messages that it had")),
-            () => self.messages.get(number).await,
+            // When an account is full, a lone server takes a message, refuses it, and deletes it.
+            () => Ok(self.messages.get(number).await?.or((!self.is_replicated).then(Vec::new))),
         }
     }
 
@@ -111,6 +134,7 @@ impl Reading {
         let number =
             message.headers.as_ref().and_then(|headers| headers.get("Nats-Sequence")?.as_str().parse().ok());
         self.last = self.last.max(number.unwrap_or(0));
+        self.heard = number.map_or(self.heard, |number| (number, self.heard.1 || number <= self.heard.0));
         self.early = number.map(|number| (number, message.payload.into()));
     }
 }
@@ -139,7 +163,16 @@ impl Journal for JetStream {
                     Err(_) => reading.last = self.messages.status().await?.last,
                 }
             }
-            match reading.peek(from) {
+            let (next, connections) = (reading.peek(from), self.messages.nats.connections());
+            let has_reconnected = std::mem::replace(&mut reading.connections, connections) != connections;
+            if std::mem::take(&mut reading.heard.1) || has_reconnected || reading.last + 1 < from {
+                // Those that are waiting may be the ones that were lost.
+                reading.peek(u64::MAX);
+                (reading.early, reading.heard.1) = (None, false);
+                reading.last = self.messages.status().await?.last;
+                return Err(failure("JetStream may have lost messages"));
+            }
+            match next {
                 Some(number) if number == from => {
                     Ok(Vec::from_iter(reading.early.take().map(|(_, bytes)| bytes)))
                 }

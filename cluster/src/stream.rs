@@ -13,6 +13,8 @@ use crate::connection::failure;
 /// JetStream's codes.
 const NO_STREAM: u64 = 10059;
 const NO_MESSAGE: u64 = 10037;
+const NO_ROOM: [u64; 2] = [10002, 10023];
+const NOT_CLUSTERED: u64 = 10074;
 
 pub(crate) struct Stream {
     pub nats: Nats,
@@ -38,6 +40,12 @@ fn read_answer(bytes: &[u8], expected: Option<u64>) -> Result<Option<Value>, Sto
     match &answer["error"] {
         Value::Null => Ok(Some(answer)),
         error if expected.is_some() && error["err_code"].as_u64() == expected => Ok(None),
+        error if NO_ROOM.iter().any(|code| error["err_code"] == *code) => {
+            Err(failure("JetStream has no room left: raise the limit of the account or the server"))
+        }
+        error if error["err_code"] == NOT_CLUSTERED => {
+            Err(StoreError::Misplaced("NATS is a single server, so nats_replicas must be 1".to_owned()))
+        }
         error => {
             Err(failure(format_args!("JetStream says: {}", error["description"].as_str().unwrap_or("no"))))
         }
@@ -129,6 +137,10 @@ impl Stream {
             BASE64_STANDARD.decode(answer["message"]["data"].as_str().unwrap_or_default()).map_err(failure)
         };
         self.call("MSG.GET", request, Some(NO_MESSAGE)).await?.map(decode).transpose()
+    }
+
+    pub async fn delete_on(&self, subject: &str) -> Result<(), StoreError> {
+        self.call("PURGE", json!({ "filter": self.nats.subject(subject) }), None).await.map(drop)
     }
 
     pub async fn trim_below(&self, number: u64) -> Result<(), StoreError> {

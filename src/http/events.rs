@@ -117,8 +117,8 @@ async fn publish(mut request: Request) -> Reply {
     let Published { receipt, warnings, skipped } = publish.await?;
     let told = Vec::from_iter(warnings.iter().chain(&skipped.causes).map(ToString::to_string));
     response::ok(Receipt {
-        accepted: receipt.accepted as u64,
-        duplicates: receipt.duplicates as u64,
+        accepted: receipt.accepted,
+        duplicates: receipt.duplicates,
         position: receipt.position,
         skipped: Some(skipped.count).filter(|count| *count > 0),
         warnings: Some(told).filter(|told| !told.is_empty()),

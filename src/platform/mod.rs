@@ -248,7 +248,12 @@ impl Node {
     /// Why the server cannot do all its work now.
     fn trouble(&self) -> Option<Problem> {
         let platform = self.platform();
-        platform.store.trouble().map(Problem::from).or_else(|| platform.dispatcher.trouble())
+        platform
+            .store
+            .trouble()
+            .map(Problem::from)
+            .or_else(|| platform.dispatcher.trouble())
+            .or_else(|| platform.cluster.as_ref()?.displacement())
     }
 
     /// Ends every feed, so that no request waits for events any more.

@@ -42,7 +42,14 @@ impl Metrics {
 impl Session {
     /// Anyone may ask, but only an administrator is told more than the sort of the trouble.
     pub fn health(&self) -> Result<(), Problem> {
-        match self.node.trouble() {
+        let unavailable = |trouble: Problem| {
+            if trouble.code == Code::Damaged {
+                Problem { code: Code::Unavailable, ..trouble }
+            } else {
+                trouble
+            }
+        };
+        match self.node.trouble().map(unavailable) {
             None => Ok(()),
             Some(trouble) if self.is_administrator() => Err(trouble),
             // It names no host, and a load balancer's log is where it is looked for.

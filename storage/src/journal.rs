@@ -2,7 +2,7 @@ use crate::error::Result;
 
 /// Messages in one order that all nodes agree on. Each node's log follows from them.
 pub trait Journal: Send + Sync {
-    /// Sixteen hexadecimal digits that name it among all.
+    /// It names it among all: the identity of its log, and if another journal has had that log, `/` and more.
     fn identity(&self) -> &str;
 
     /// Of one message.
@@ -13,7 +13,9 @@ pub trait Journal: Send + Sync {
     fn append(&self, message: Vec<u8>) -> Result<u64>;
 
     /// The messages from this number on, without a gap. It waits a moment for the first, and may give none. One thread reads.
+    /// A message is empty if the journal has used its number for one that it refused.
     ///
+    /// It fails once after anything by which the journal may have lost what was read, so that the reader looks whether it has.
     /// It fails with [`StoreError::Overtaken`](crate::StoreError::Overtaken) if that one has been trimmed away.
     fn read(&self, from: u64) -> Result<Vec<Vec<u8>>>;
 

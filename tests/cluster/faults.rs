@@ -112,6 +112,10 @@ fn await_progress(api: &Api, round: usize) {
     });
 }
 
+fn assert_sound(node: &Server) {
+    assert!(!node.log().contains("ERROR"), "{}", node.log());
+}
+
 #[test]
 #[ignore = "needs nats-server"]
 fn nothing_is_lost_or_doubled_whatever_fails() {
@@ -145,6 +149,8 @@ fn nothing_is_lost_or_doubled_whatever_fails() {
                 status["journal"]["leader"].as_str().and_then(|name| name[1..].parse().ok()).unwrap_or(0),
             );
             std::thread::sleep(Duration::from_millis(random.u64(200..1500)));
+            // A start begins a new log.
+            nodes.iter().for_each(assert_sound);
             let began = Instant::now();
             match fault {
                 Fault::Kill => nodes[at].kill(),
@@ -195,12 +201,9 @@ fn nothing_is_lost_or_doubled_whatever_fails() {
             acknowledged.len()
         );
         let derived = assert_as_run(&nodes[0]);
-        for node in &nodes[1..] {
-            assert!(
-                names(&node.events(X_S)) == names(&stored) && !node.log().contains("ERROR"),
-                "{}",
-                node.log()
-            );
+        for node in &nodes {
+            assert!(names(&node.events(X_S)) == names(&stored));
+            assert_sound(node);
         }
 
         let last = results(&nodes[2], "d");

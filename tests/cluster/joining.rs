@@ -4,9 +4,8 @@ use serde_json::json;
 
 use crate::support::cluster::nodes;
 use crate::support::nats::Nats;
-use crate::support::server::{Server, X_S, eventually, send, signal};
+use crate::support::server::{Server, X_S, eventually, signal};
 use crate::support::stores::{Make, Outside};
-use crate::support::{Folder, timeline};
 use crate::workload::{assert_as_run, in_full, publish, register_all};
 
 #[test]
@@ -82,56 +81,35 @@ fn a_single_servers_data_moves_into_a_cluster_and_back() {
 
 #[test]
 #[ignore = "needs nats-server"]
-fn without_a_quorum_publishing_is_refused_until_it_heals() {
-    let mut nats = Nats::start(3);
-    let [a, b] = nodes(&nats.urls(), "");
-    assert_eq!(a.cluster().unwrap()["journal"]["replicas"], 3);
-    a.publish("e1 1 x:v 1");
-    nats.kill(0);
-    nats.kill(1);
-    let health = || send(b.http.get(format!("{}/health", b.url)));
-    eventually("the node to say why", || {
-        (health().status == 503 && health().text.contains("no quorum")).then_some(())
-    });
-    let refused = a.post("/events", "application/trig", timeline("e2 2 x:v 2"));
-    assert_eq!(refused.header("retry-after"), "1");
-    refused.refuses(503, "unavailable", "journal");
-    assert_eq!(b.metric("healthy"), 0);
-    assert!(b.cluster().unwrap()["journal"].is_null());
-
-    nats.launch(0);
-    eventually("the cluster to heal", || {
-        (a.post("/events", "application/trig", timeline("e2 2 x:v 2")).status == 200
-            && health().status == 200)
-            .then_some(())
-    });
-    assert_eq!(b.events(X_S).len(), 2);
+fn a_cluster_that_is_made_of_a_nodes_folder_knows_no_node_of_the_old_one() {
+    let nats = Nats::start(1);
+    let [mut a, mut b] = nodes(&nats.urls(), "");
+    register_all(&a);
+    publish(&b, 0..600);
+    [&mut a, &mut b].into_iter().for_each(Server::kill);
+    a.arguments += " --cluster next --import";
+    a.launch().unwrap();
+    assert_eq!(a.cluster().unwrap()["nodes"].as_array().unwrap().len(), 1);
+    a.with_token(&b.token).get("/me").expect(401);
+    b.arguments += " --cluster next";
+    assert!(b.launch().unwrap_err().contains("of another cluster"));
+    publish(&a, 600..1200);
+    assert_as_run(&a);
 }
 
 #[test]
 #[ignore = "needs nats-server"]
-fn nats_may_ask_for_a_password_and_tls() {
-    let (folder, made) =
-        (Folder::new(), rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
-    folder.write("cert.pem", made.cert.pem()).write("key.pem", made.signing_key.serialize_pem());
-    folder.write("right", "\u{feff}ann:sé:same\r\n").write("wrong", "ann:guess").write("empty", "");
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let guards =
-        "tls { cert_file: cert.pem, key_file: key.pem }\nauthorization { user: ann, password: \"sé:same\" }";
-    let nats = Nats::start_at(folder, &[[([127, 0, 0, 1], port).into(); 2]], guards);
-    let files = nats.folder.path().display();
-    let launch = |more: &str| {
-        let mut server = Server::new(&format!("--nats tls://localhost:{port} {more}"));
-        server.launch().map(|()| server)
-    };
-    let refusal = |more: &str| launch(more).err().unwrap();
-    assert!(refusal(&format!("--nats-credentials {files}/right")).contains("certificate"));
-    let trusting = format!("--nats-ca-cert {files}/cert.pem --nats-credentials {files}");
-    let said = refusal(&format!("{trusting}/wrong"));
-    assert!(said.contains("refuses these credentials") && !said.contains("guess"), "{said}");
-    assert!(refusal(&format!("{trusting}/empty")).contains("USER:PASSWORD"));
-    assert!(refusal("--cluster a.b").contains("letters, digits"));
-    launch(&format!("{trusting}/right")).unwrap().publish("e1 1 x:v 1");
+fn a_node_whose_name_is_taken_says_so_until_it_is_free() {
+    let nats = Nats::start(1);
+    let [old, other] = nodes(&nats.urls(), "");
+    assert!(old.log().contains("made a new cluster") && !other.log().contains("made a new cluster"));
+    let mut new = Server::node(&nats.urls(), "a", "--limit shards=2");
+    assert!(new.log().contains("other limits") && !other.log().contains("other limits"));
+    old.send_json("POST", "/users", json!({ "name": "ada" })).refuses(503, "unavailable", "its own name");
+    assert!(old.get("/health").expect(503).text.contains("its own name"));
+    new.stop();
+    old.balanced(2);
+    old.add_user("ada");
 }
 
 #[test]

@@ -3,8 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod chains;
 mod contract;
+mod credentials;
 mod faults;
 mod joining;
+mod outages;
 mod sharing;
 mod workload;

@@ -1,6 +1,7 @@
 //! Several nodes are one platform.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
@@ -52,6 +53,32 @@ fn what_one_node_has_answered_holds_on_the_next() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_node_that_makes_changes_all_the_time_lets_the_others_make_theirs() {
+    let nats = Nats::start(1);
+    let [a, b] = nodes(&nats.urls(), "");
+    let (is_done, triples) =
+        (AtomicBool::new(false), String::from_iter((0..300).map(|n| format!("x:a x:p {n} . "))));
+    let keep_busy = |name: &str| {
+        for round in (0..).take_while(|_| !is_done.load(Relaxed)) {
+            a.put_graph(name, &format!("{triples} x:a x:round {round} ."));
+        }
+    };
+    let statuses = std::thread::scope(|scope| {
+        for name in ["g1", "g2", "g3", "g4", "g5", "g6", "g7", "g8"] {
+            scope.spawn(move || keep_busy(name));
+        }
+        let statuses = ["ada", "bob", "cy"].map(|name| {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            b.send_json("POST", "/users", json!({ "name": name })).status
+        });
+        is_done.store(true, Relaxed);
+        statuses
+    });
+    assert_eq!(statuses, [201; 3]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn lanes_and_webhooks_are_balanced_when_a_node_joins_and_go_on_when_one_leaves() {
     let (nats, receiver) = (Nats::start(1), Receiver::start());
     let [a] = nodes(&nats.urls(), "");
@@ -83,7 +110,7 @@ fn lanes_and_webhooks_are_balanced_when_a_node_joins_and_go_on_when_one_leaves()
     assert!(c.cli("cluster status").output().contains("shard 1, shard 2"));
 
     // Each node shows the failures of the others' webhooks.
-    receiver.status.store(500, std::sync::atomic::Ordering::Relaxed);
+    receiver.status.store(500, Relaxed);
     a.publish("t2 2 :stream x:t");
     eventually("the failures", || {
         a.get("/subscriptions")
@@ -94,7 +121,7 @@ fn lanes_and_webhooks_are_balanced_when_a_node_joins_and_go_on_when_one_leaves()
             .then_some(())
     });
     b.stop();
-    receiver.status.store(200, std::sync::atomic::Ordering::Relaxed);
+    receiver.status.store(200, Relaxed);
     publish(&c, 1200..1800);
     assert_eq!(receiver.taken(24).len(), 24);
     assert_as_run(&c);

@@ -102,6 +102,13 @@ impl Peers {
     }
 }
 
+/// It fails no health check, since both nodes would, and either may be right.
+fn dispute(number: u64) -> String {
+    format!(
+        "its log and another node's differ since message {number}: back both up, and give one an empty folder"
+    )
+}
+
 impl Cluster {
     /// Of a webhook that fails on another node: how often, and why.
     pub fn failure_of(&self, subscription: &str) -> Option<(u64, String)> {
@@ -134,7 +141,10 @@ impl Cluster {
                     url: node.url.get().cloned(),
                     version: env!("CARGO_PKG_VERSION").to_owned(),
                     applied: self.replica().applied(),
-                    trouble: node.trouble().map(|trouble| trouble.detail),
+                    trouble: node
+                        .trouble()
+                        .map(|trouble| trouble.detail)
+                        .or_else(|| self.replica().dispute().map(dispute)),
                     webhooks,
                     failing,
                 }

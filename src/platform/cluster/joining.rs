@@ -1,10 +1,11 @@
 //! From a data folder to a member's store that is up to date.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bdpl_cluster::{JetStream, Nats};
+use bdpl_event::Digest;
 use bdpl_governance::TokenHash;
 use bdpl_storage::{Store, StoreError};
 use tokio::runtime::Handle;
@@ -73,7 +74,13 @@ pub fn open_store(
         token,
         epoch: AtomicU64::new(0),
         peers,
-        turn: Mutex::default(),
+        limits: format!(
+            "{:x}",
+            Digest::new()
+                .bytes(format!("{:?}", (settings.query, settings.engine, settings.limits)).as_bytes())
+                .finish()
+        ),
+        turn: Default::default(),
     };
     Ok((store, Arc::new(cluster)))
 }

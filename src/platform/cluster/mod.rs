@@ -23,7 +23,7 @@ pub use status::ClusterStatus;
 pub(super) use steward::Steward;
 pub(super) use turn::Turn;
 
-use super::{Node, Platform, Problem, lock};
+use super::{Code, Node, Platform, Problem, lock};
 
 /// What the keys of the notes begin with: for each member, each node's administrator's token, and each lane's owner.
 const MEMBERS: &str = "cluster/member/";
@@ -48,8 +48,8 @@ pub(super) struct Cluster {
     /// 0 until it has joined.
     epoch: AtomicU64,
     peers: Arc<beats::Peers>,
-    /// How many of this node's threads are in its turn.
-    turn: Mutex<usize>,
+    limits: String,
+    turn: turn::Seats,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,12 +60,16 @@ pub(super) struct Member {
     epoch: Position,
     /// What its messages in the journal come under.
     sender: u64,
+    /// The journal's identity. A log that was imported may tell of another cluster's members.
+    journal: String,
+    /// A digest of its limits.
+    limits: String,
 }
 
 #[derive(Serialize, Deserialize)]
 struct AdminToken {
     /// That of a backup counts in no other cluster.
-    log: String,
+    journal: String,
     hash: TokenHash,
 }
 
@@ -96,6 +100,7 @@ impl Cluster {
             Some(Member { name, epoch, ..serde_json::from_slice(&note).ok()? })
         };
         let mut members = Vec::from_iter(self.store.notes(MEMBERS).into_iter().filter_map(read));
+        members.retain(|member| member.journal == self.replica().journal_identity());
         members.sort_by_key(|member| member.epoch);
         members
     }
@@ -108,23 +113,47 @@ impl Cluster {
     /// It takes the place of any member with its name, which is then fenced off.
     fn join(&self) -> Result<(), StoreError> {
         // A thread that began a change under the old epoch must not end it under the new.
-        let in_turn = lock(&self.turn);
-        if *in_turn > 0 {
-            return Err(StoreError::Unmet);
-        }
+        let _no_turn = self.turn.if_empty().ok_or(StoreError::Unmet)?;
         let (replica, key) = (self.replica(), format!("{MEMBERS}{}", self.name));
+        let journal = replica.journal_identity().to_owned();
         let token = self
             .token
             .clone()
-            .map(|hash| json!(AdminToken { log: self.store.identity().to_owned(), hash }).to_string().into());
-        let member = json!({ "sender": replica.sender() }).to_string();
+            .map(|hash| json!(AdminToken { journal: journal.clone(), hash }).to_string().into());
+        let member =
+            json!({ "sender": replica.sender(), "journal": journal, "limits": self.limits }).to_string();
         let joining =
             Proposal::default().note(format!("{TOKENS}{}", self.name), token).note(&key, Some(member.into()));
         let epoch = self.store.commit(joining.unfenced())?.position;
         replica.set_fence(Condition::Note(key, epoch));
         self.epoch.store(epoch, Ordering::Release);
         tracing::info!(node = self.name, epoch, "joined the cluster");
+        if let Some(other) = self.members().iter().find(|other| other.limits != self.limits) {
+            tracing::warn!(
+                node = other.name,
+                "another node has other limits than this one, and all should have the same"
+            );
+        }
         Ok(())
+    }
+
+    /// While another node has this one's name.
+    pub fn displacement(&self) -> Option<Problem> {
+        let is_namesake =
+            |member: &Member| member.name == self.name && member.sender != self.replica().sender();
+        let detail =
+            || format!("another node has joined as `{}`: give each its own name with --node", self.name);
+        (self.epoch() > 0 && self.members().iter().any(is_namesake))
+            .then(|| Problem::new(Code::Unavailable, detail()))
+    }
+
+    /// The nodes of this cluster that have an administrator's token.
+    fn tokens(&self) -> Vec<(String, TokenHash)> {
+        let read = |(name, _, note): (String, _, Arc<[u8]>)| {
+            let AdminToken { journal, hash } = serde_json::from_slice(&note).ok()?;
+            (journal == self.replica().journal_identity()).then_some((name, hash))
+        };
+        self.store.notes(TOKENS).into_iter().filter_map(read).collect()
     }
 
     /// So that the others need not wait for its lease to run out.
@@ -162,12 +191,8 @@ impl Platform {
 
     /// The token in any node's folder counts on every node.
     pub(super) fn is_administrators(&self, own: &TokenHash, given: &TokenHash) -> bool {
-        let is_given = |note: &[u8]| {
-            serde_json::from_slice(note)
-                .is_ok_and(|AdminToken { log, hash }| log == self.store.identity() && hash.matches(given))
-        };
         own.matches(given)
-            || (self.cluster.is_some() && self.store.notes(TOKENS).iter().any(|note| is_given(&note.2)))
+            || self.cluster.iter().flat_map(|cluster| cluster.tokens()).any(|(_, hash)| hash.matches(given))
     }
 }
 

@@ -161,10 +161,10 @@ impl Session {
         let mut lanes = Vec::from_iter(lanes);
         lanes.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
         let mut names = Vec::from_iter(
-            store
-                .notes(TOKENS)
+            cluster
+                .tokens()
                 .into_iter()
-                .map(|note| note.0)
+                .map(|(name, _)| name)
                 .chain(members.iter().map(|member| member.name.clone())),
         );
         names.sort();

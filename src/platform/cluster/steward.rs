@@ -12,7 +12,7 @@ use bdpl_governance::Policy;
 use bdpl_storage::{Condition, Position, Proposal, StoreError};
 
 use super::{Cluster, MEMBERS, Member, OWNERS};
-use crate::platform::{Code, Node, Platform, Problem, lock};
+use crate::platform::{Node, Platform, Problem, lock};
 
 const TICK: Duration = Duration::from_millis(25);
 
@@ -25,6 +25,7 @@ pub struct Steward {
 /// What was last acted on.
 #[derive(Default)]
 struct Seen {
+    /// Among whom the webhooks are dealt out. None, while this node may have been taken for dead.
     members: Vec<Member>,
     policy: Option<Arc<Policy>>,
 }
@@ -111,16 +112,19 @@ impl Steward {
     }
 }
 
-/// A failure is told once, and the work is tried again.
+/// A failure is told once, and the work is tried again, later if it took long.
 fn repeat(pause: Duration, goes_on: &impl Fn() -> bool, mut work: impl FnMut() -> Result<(), Problem>) {
     let (mut has_failed, mut due) = (false, Instant::now());
     while goes_on() {
         if Instant::now() >= due {
-            let failure = work().err();
+            let (began, failure) = (Instant::now(), work().err());
             if let Some(problem) = failure.as_ref().filter(|_| !has_failed) {
                 tracing::info!(%problem, "the cluster's upkeep is held up");
             }
             (has_failed, due) = (failure.is_some(), Instant::now() + pause);
+            if has_failed && pause > TICK {
+                due += began.elapsed() * 4;
+            }
         }
         std::thread::sleep(TICK);
     }
@@ -146,6 +150,10 @@ fn deal(members: &[Position], lanes: &[(u64, Option<Position>)]) -> BTreeMap<Pos
 
 impl Cluster {
     fn do_share(&self, platform: &Platform, seen: &mut Seen) -> Result<(), Problem> {
+        let is_cut_off = self.replica().outage().is_some();
+        if seen.members.is_empty() && !is_cut_off {
+            self.replica().catch_up()?;
+        }
         let (members, epoch) = (self.members(), self.epoch());
         let is_member = members.iter().any(|member| member.epoch == epoch);
         let own = platform.dispatcher.lanes().into_iter().filter_map(|lane| {
@@ -155,37 +163,29 @@ impl Cluster {
         platform.dispatcher.host(&own.collect())?;
         platform.federation.set_leading(self.leads())?;
         platform.subscriptions.refresh()?;
-        if seen.members != members {
+        let sharing = if is_cut_off { &[][..] } else { &members };
+        if seen.members != sharing {
             // The member that scores highest for it has it, so a change of members moves few.
-            let names = Vec::from_iter(members.iter().map(|member| (member.name.clone(), member.epoch)));
+            let names = Vec::from_iter(sharing.iter().map(|member| (member.name.clone(), member.epoch)));
             let score =
                 |name: &str, id: &str| Digest::new().bytes(name.as_bytes()).bytes(id.as_bytes()).finish();
             platform.subscriptions.take_share(move |id| {
                 names.iter().max_by_key(|(name, _)| score(name, id)).is_some_and(|best| best.1 == epoch)
             });
-            seen.members.clone_from(&members);
+            seen.members = sharing.to_vec();
         }
         let policy = platform.policies.now();
         if seen.policy.replace(policy.clone()).is_some_and(|old| !Arc::ptr_eq(&old, &policy)) {
             platform.passes.check_live();
             platform.topics.wake_all();
         }
-        if self.replica().outage().is_some() {
+        if is_cut_off {
             return Ok(());
         }
         if !is_member {
-            let Some(namesake) = members
-                .iter()
-                .find(|member| member.name == self.name && member.sender != self.replica().sender())
-            else {
-                return Ok(self.join()?);
-            };
+            let Some(displacement) = self.displacement() else { return Ok(self.join()?) };
             // Otherwise two would take the name from each other without end.
-            self.remove_the_dead(&members)?;
-            return Err(Problem::new(
-                Code::Conflict,
-                format!("another node has joined as `{}`: give each its own name with --node", namesake.name),
-            ));
+            return self.remove_the_dead(&members).and(Err(displacement));
         }
         self.give_back_idle_turn();
         self.remove_the_dead(&members)?;
@@ -235,7 +235,8 @@ impl Cluster {
     /// A checkpoint is due when the journal since the last is as large as that, so each event is written a few times in all.
     fn keep_journal_short(&self, node: &Node, goes_on: &impl Fn() -> bool) -> Result<(), Problem> {
         const ALWAYS_KEPT: u64 = 128;
-        if !self.leads() || self.replica().outage().is_some() {
+        // The journal may fail for the very lack of room.
+        if !self.leads() {
             return Ok(());
         }
         let (status, most) = (self.journal.status()?, node.settings.limits.journal_bytes as u64);

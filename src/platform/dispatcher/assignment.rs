@@ -34,9 +34,17 @@ pub(super) struct Move {
 
 /// What a query's note has beside its definition.
 #[derive(Default, Deserialize)]
-struct Assigned {
-    #[serde(default)]
+#[serde(default)]
+pub(super) struct Assigned {
     stores: Stores,
+    /// Whether, when it was registered, a query in another lane read its results.
+    pub has_readers: bool,
+    /// Whether it read those of one in another lane.
+    pub has_sources: bool,
+}
+
+pub(super) fn assigned_in(note: &[u8]) -> Assigned {
+    serde_json::from_slice(note).unwrap_or_default()
 }
 
 /// Each query's plan and stores. They are loaded only once any query has a store.
@@ -44,7 +52,7 @@ pub(super) type Assignments = Option<HashMap<String, (Query, Stores)>>;
 
 /// Those that a query's note gives it.
 pub(super) fn stores_in(note: &[u8]) -> Stores {
-    serde_json::from_slice::<Assigned>(note).unwrap_or_default().stores
+    assigned_in(note).stores
 }
 
 /// Those that a query has now.
@@ -97,7 +105,7 @@ impl Dispatcher {
             None if stores.is_empty() && self.shared.desks().len() == 1 && self.host.is_none() => None,
             known => Some(self.up_to_date(known)?),
         };
-        let mut proposal = with;
+        let (mut proposal, mut has_readers, mut has_sources) = (with, false, false);
         if let Some(known) = &mut known {
             let old = known.remove(id);
             if let Some((_, plan)) = new {
@@ -124,6 +132,13 @@ impl Dispatcher {
                 let mut before = HashMap::new();
                 self.spread(known, (plan.clone(), stores.clone()), &mut before);
                 proposal = self.note_moves(known, before, proposal)?;
+                let is_apart = |other: &Plan, theirs: &Stores| {
+                    is_spread || *theirs != stores || spreading::is_spread(store, &other.id)
+                };
+                has_readers =
+                    known.values().any(|(other, theirs)| holds_up(plan, other) && is_apart(other, theirs));
+                has_sources =
+                    known.values().any(|(other, theirs)| holds_up(other, plan) && is_apart(other, theirs));
                 known.insert(id.to_owned(), (plan.clone(), stores.clone()));
             }
         }
@@ -133,6 +148,11 @@ impl Dispatcher {
         let note = new.map(|(definition, _)| {
             let mut note = json!(definition);
             note["stores"] = json!(stores);
+            for (name, _) in
+                [("has_readers", has_readers), ("has_sources", has_sources)].into_iter().filter(|flag| flag.1)
+            {
+                note[name] = json!(true);
+            }
             if is_spread {
                 note["shares"] = json!(shares);
             }

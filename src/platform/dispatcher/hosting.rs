@@ -122,6 +122,7 @@ impl Run {
             policies: policies.clone(),
             settings: settings.clone(),
             desks: desks.clone(),
+            started: common.started,
             stop: Default::default(),
             fence: Some(fence.clone()),
             trouble: Mutex::default(),

@@ -12,7 +12,7 @@ use bdpl::{Query, Span, Time};
 use bdpl_storage::{Condition, Content, Position, Proposal};
 pub(super) use handover::HANDOVERS;
 
-use super::assignment::{MOVES, stores_in};
+use super::assignment::{MOVES, assigned_in, stores_in};
 use super::catch_up::CatchUp;
 use super::course::Course;
 use super::desk::{Desk, Letter, MAIN};
@@ -183,9 +183,9 @@ impl LiveLane {
             let origin = query.definition.replaces;
             let catch_up = CatchUp::new(query, start, origin.map_or(0, |_| position));
             // Other queries must not go on without the results that they read, unless all would then wait for a store.
-            if origin.is_none_or(|origin| {
-                !origin.is_short && (!self.has_reader_of(&plan) || self.is_away(&plan, start))
-            }) {
+            let is_read =
+                || note.is_some_and(|note| assigned_in(note).has_readers) || self.has_reader_of(&plan);
+            if origin.is_none_or(|origin| !origin.is_short && (!is_read() || self.is_away(&plan, start))) {
                 self.catching_up.push(catch_up);
                 return Ok(());
             }

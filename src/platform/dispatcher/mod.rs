@@ -66,6 +66,7 @@ pub struct Shared {
     settings: Arc<Settings>,
     /// Of the live lanes.
     desks: Arc<Mutex<Vec<Arc<Desk>>>>,
+    started: Instant,
     stop: Cancellation,
     /// That the lane is still this node's. Nothing that it commits counts otherwise.
     fence: Option<Condition>,
@@ -84,8 +85,17 @@ impl Dispatcher {
         settings: Arc<Settings>,
     ) -> Result<Self, Problem> {
         let (desks, stop, trouble) = Default::default();
-        let shared =
-            Arc::new(Shared { store, federation, policies, settings, desks, stop, fence: None, trouble });
+        let shared = Arc::new(Shared {
+            store,
+            federation,
+            policies,
+            settings,
+            desks,
+            started: Instant::now(),
+            stop,
+            fence: None,
+            trouble,
+        });
         let mut dispatcher = Self {
             shared: shared.clone(),
             threads: Mutex::default(),

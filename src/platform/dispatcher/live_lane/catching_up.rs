@@ -1,16 +1,20 @@
 //! The queries that are on their way to a live lane: starting, ending, and taking them in.
 
+use std::sync::atomic::Ordering;
+
 use bdpl::{Query, Time};
 use bdpl_compiler::TimeSource;
 use bdpl_governance::{Mode, Policy};
+use bdpl_storage::Position;
 
 use super::LiveLane;
 use crate::platform::Problem;
 use crate::platform::access::check_query;
-use crate::platform::dispatcher::Shared;
+use crate::platform::dispatcher::assignment::assigned_in;
 use crate::platform::dispatcher::catch_up::{CatchUp, Runner};
 use crate::platform::dispatcher::definition::Start;
 use crate::platform::dispatcher::snapshot::damaged;
+use crate::platform::dispatcher::{QUERIES, Registered, Shared};
 
 const MOST_CATCHING_UP_AT_ONCE: usize = 4;
 
@@ -37,16 +41,31 @@ impl LiveLane {
     /// One that reads the results of an earlier one waits for that. Refills do not queue behind runs over stored events.
     pub(super) fn start_catching_up(&mut self) -> Result<(), Problem> {
         // A query that was taken in while this lane is silent would be silenced with it.
-        if self.lane.cursor < self.lane.silent_through {
+        if self.catching_up.is_empty() || self.lane.cursor < self.lane.silent_through {
             return Ok(());
         }
-        let mut at_work = [0; 2];
+        let (mut at_work, store, home) = ([0; 2], &self.lane.shared.store, &self.lane.home);
+        // No lane is safe past a query that is still on its way to it.
+        let feeders = self
+            .lane
+            .shared
+            .desks()
+            .into_iter()
+            .filter(|desk| desk.feeds(home) && desk.progress() < Position::MAX);
+        let settled = feeders.map(|desk| desk.safe.load(Ordering::Acquire)).min().unwrap_or(Position::MAX);
+        let awaits_other_lanes = |Registered { id, position, .. }: &Registered| {
+            *position > settled
+                && store.note(&format!("{QUERIES}{id}")).is_some_and(|note| assigned_in(&note.1).has_sources)
+        };
         for at in 0..self.catching_up.len() {
             let (earlier, [next, ..]) = self.catching_up.split_at_mut(at) else { break };
             let count = &mut at_work[usize::from(next.refills_through > 0)];
             let is_fed_by =
                 |other: &CatchUp| other.plan().zip(next.plan()).is_some_and(|(other, own)| other.feeds(own));
-            if next.progress.is_none() && *count < MOST_CATCHING_UP_AT_ONCE && !earlier.iter().any(is_fed_by)
+            if next.progress.is_none()
+                && *count < MOST_CATCHING_UP_AT_ONCE
+                && !earlier.iter().any(is_fed_by)
+                && !awaits_other_lanes(&next.query)
             {
                 next.start_thread(&self.lane.shared, &self.lane.home)?;
             }

@@ -43,7 +43,7 @@ impl LiveLane {
             running: BTreeMap::new(),
             catching_up: Vec::new(),
             saving: Saving { cursor: 0, at: Instant::now(), took: Duration::ZERO, work: Duration::ZERO },
-            next_tick: Instant::now() + shared.settings.restart_grace,
+            next_tick: shared.started + shared.settings.restart_grace,
         }
     }
 

@@ -25,14 +25,16 @@ struct Memory {
     chunks: HashMap<u64, Vec<u8>>,
     /// The latest messages, each with the log's end after it.
     ends: VecDeque<(u64, Position)>,
-    /// Whether the bookmark's message has been found in the journal, since that last failed.
-    is_checked: bool,
 }
 
 const MOST_ENDS: usize = 4096;
 
-fn diverged(how: &str) -> StoreError {
-    StoreError::Damaged(format!("{how}. Give this node an empty folder, after taking a copy of this one"))
+fn diverged() -> StoreError {
+    StoreError::Damaged(
+        "the journal has lost messages that this node has applied, so this folder may have events that the others lack. To keep them, \
+         start a new cluster from it with --import and another --cluster. To give them up, give this node an empty folder"
+            .to_owned(),
+    )
 }
 
 impl Replica {
@@ -50,7 +52,7 @@ impl Replica {
                 Err(error) if lock(&store.failure).is_none() => store.fail(&error),
                 Err(_) => {}
             }
-            memory.is_checked = false;
+            self.is_in_doubt.store(true, Ordering::Release);
             std::thread::sleep(Duration::from_millis(100));
         }
     }
@@ -67,14 +69,19 @@ impl Replica {
             (*bookmark, *memory) = (Bookmark::on(&store.disk)?.unwrap_or_default(), Memory::default());
         }
         let Bookmark { applied, digest, .. } = *self.hold();
-        if !memory.is_checked
-            && applied > 0
-            && self.journal.get(applied)?.is_none_or(|bytes| xxh3_64(&bytes) != digest)
-        {
-            return Err(diverged("the journal has lost messages that this node has applied"));
-        }
-        memory.is_checked = true;
-        for (number, bytes) in (applied + 1..).zip(self.journal.read(applied + 1)?) {
+        let check = || {
+            let is_in_doubt = self.is_in_doubt.swap(false, Ordering::AcqRel);
+            if is_in_doubt
+                && applied > 0
+                && self.journal.get(applied)?.is_none_or(|bytes| xxh3_64(&bytes) != digest)
+            {
+                return Err(diverged());
+            }
+            Ok(())
+        };
+        let messages = check().and_then(|()| self.journal.read(applied + 1))?;
+        check()?;
+        for (number, bytes) in (applied + 1..).zip(messages) {
             self.apply(store, memory, number, bytes)?;
             *lock(&self.applied.0) = number;
             self.applied.1.notify_all();
@@ -90,7 +97,7 @@ impl Replica {
         next.forget_the_silent();
         let (sender, signal) = match Message::from_bytes(&bytes)? {
             Message::Imported if number == 1 => return Err(StoreError::Overtaken),
-            Message::Imported => (0, None),
+            Message::Imported | Message::Refused => (0, None),
             Message::Signal { sender, payload } => (sender, Some(payload)),
             Message::Chunk { sender, batch, index, count, bytes } => {
                 let known = next.senders.entry(sender).or_default();
@@ -144,7 +151,9 @@ impl Replica {
         let (seen, end) = heading.seen;
         if memory.ends.binary_search_by_key(&seen, |known| known.0).is_ok_and(|at| memory.ends[at].1 != end)
             && sender != self.sender
+            && self.dispute().is_none()
         {
+            self.disputed.store(seen, Ordering::Relaxed);
             // Either may be the one that is wrong, and all would stop if each gave way.
             tracing::error!(number = seen, "another node's log differs from this one's, which please report");
         }
@@ -163,7 +172,7 @@ impl Replica {
                 Some(bytes) => whole.extend_from_slice(bytes),
                 None => match Message::from_bytes(&self.journal.get(*number)?.unwrap_or_default())? {
                     Message::Chunk { bytes, .. } => whole.extend_from_slice(bytes),
-                    _ => return Err(diverged("the journal has changed")),
+                    _ => return Err(diverged()),
                 },
             }
         }

@@ -60,7 +60,7 @@ impl Bookmark {
     }
 
     pub(in crate::store) fn set_on(&self, disk: &Disk) -> Result<()> {
-        disk.set_identity(&self.identity)?;
+        disk.set_identity(self.identity.split('/').next().unwrap_or_default())?;
         disk.write(self.writes())?;
         // It syncs what was written before.
         disk.append(&[])

@@ -32,6 +32,8 @@ pub(super) enum Message<'a> {
     },
     /// The log does not begin empty.
     Imported,
+    /// It was given a number, and then not kept.
+    Refused,
 }
 
 impl<'a> Message<'a> {
@@ -41,6 +43,9 @@ impl<'a> Message<'a> {
     }
 
     pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
+        if bytes.is_empty() {
+            return Ok(Self::Refused);
+        }
         let Some(bytes) = bytes.strip_prefix(&[VERSION]) else {
             return Err(StoreError::Damaged(format!(
                 "the journal has a message that is not of format version {VERSION}"

@@ -53,6 +53,10 @@ pub struct Replica {
     pending: Mutex<Option<Pending>>,
     /// Why its last signal failed.
     outage: Mutex<Option<StoreError>>,
+    /// Whether the journal may have lost something since the bookmark's message was last found in it.
+    is_in_doubt: AtomicBool,
+    /// The first message after which another node's log ended elsewhere than this one's, or 0.
+    disputed: AtomicU64,
     /// Why it has stopped following the journal for good.
     halt: Mutex<Option<StoreError>>,
     /// When the last [`Replica::catch_up`] began, and how it went.
@@ -76,6 +80,8 @@ impl Replica {
             fence: Mutex::default(),
             pending: Default::default(),
             outage: Mutex::default(),
+            is_in_doubt: true.into(),
+            disputed: 0.into(),
             halt: Mutex::default(),
             last_round: (Instant::now(), Ok(())).into(),
             is_closing: false.into(),
@@ -136,6 +142,16 @@ impl Replica {
         lock(&self.halt).clone()
     }
 
+    /// The message by which its log and another node's differed, if they ever did.
+    pub fn dispute(&self) -> Option<u64> {
+        Some(self.disputed.load(Ordering::Relaxed)).filter(|number| *number > 0)
+    }
+
+    /// Names the cluster. The logs of two may have the same identity, if one began with the other's.
+    pub fn journal_identity(&self) -> &str {
+        self.journal.identity()
+    }
+
     /// Why it is not known to be up to date, if it is not.
     pub fn outage(&self) -> Option<StoreError> {
         self.halt().or_else(|| lock(&self.outage).clone())
@@ -144,7 +160,15 @@ impl Replica {
     /// Tells every node's followers something that is not worth a place in the log. Gives its number.
     pub fn signal(&self, payload: &[u8]) -> Result<u64> {
         self.halt().map_or(Ok(()), Err)?;
-        let sent = self.journal.append(Message::Signal { sender: self.sender, payload }.to_bytes());
+        let applied = self.applied();
+        let sent = self.journal.append(Message::Signal { sender: self.sender, payload }.to_bytes()).and_then(
+            |number| {
+                let gone_back =
+                    || StoreError::Journal("it lacks messages that this node has applied".to_owned());
+                Some(number).filter(|number| *number > applied).ok_or_else(gone_back)
+            },
+        );
+        self.is_in_doubt.fetch_or(sent.is_err(), Ordering::AcqRel);
         *lock(&self.outage) = sent.clone().err();
         sent
     }
@@ -153,7 +177,11 @@ impl Replica {
     pub fn catch_up(&self) -> Result<()> {
         let (asked, mut last) = (Instant::now(), lock(&self.last_round));
         if last.0 <= asked {
-            *last = (Instant::now(), self.signal(&[]).and_then(|number| self.wait_for(number)));
+            // A mark that is in the place of a lost one must not look the same.
+            *last = (
+                Instant::now(),
+                self.signal(&self.applied().to_be_bytes()).and_then(|number| self.wait_for(number)),
+            );
         }
         last.1.clone()
     }
