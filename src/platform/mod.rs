@@ -228,7 +228,8 @@ impl Node {
                 Code::Damaged => ". Restore a backup, or copy the folder and start with --accept-damage to go on with what can be read",
                 _ => "",
             };
-            format!("{}: {problem}{advice}", settings.data_dir.display())
+            let is_of_nats = problem.detail.starts_with("NATS") || problem.facts.contains_key("journal");
+            if is_of_nats { problem.detail } else { format!("{}: {problem}{advice}", settings.data_dir.display()) }
         })?;
         let node = Arc::new(Self {
             settings,
