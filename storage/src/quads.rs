@@ -1,6 +1,7 @@
 use bdpl_event::{Term, Triple};
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::view::Within;
 
@@ -117,4 +118,10 @@ impl Quads {
 
 fn postings<'a, K: Eq + std::hash::Hash>(index: &'a HashMap<K, Postings>, key: &K) -> &'a [u32] {
     index.get(key).map_or(&[], |postings| postings)
+}
+
+/// It tells apart terms that only join, and is the same in every run.
+pub fn term_key(term: &Term) -> u64 {
+    let tag = term.language().or(term.datatype().map(Term::text));
+    xxh3_64_with_seed(term.text().as_bytes(), tag.map_or(0, |tag| xxh3_64_with_seed(tag.as_bytes(), 0)))
 }

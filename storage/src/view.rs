@@ -45,6 +45,10 @@ pub(crate) enum Within {
 
 /// What else is known of the quads that matter. A shelf need not use it.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(
+    not(feature = "store"),
+    expect(dead_code, reason = "history in memory has no index that could use them")
+)]
 pub(crate) struct Hints<'a> {
     /// Their objects lie between these.
     pub times: Times,
@@ -306,7 +310,7 @@ impl Seen {
     fn fingerprint(&self, triple: &Triple) -> [u64; 2] {
         [
             self.0.hasher().hash_one(triple),
-            self.0.hasher().hash_one(triple.terms().map(crate::index::key::of_term)),
+            self.0.hasher().hash_one(triple.terms().map(crate::quads::term_key)),
         ]
     }
 }

@@ -28,16 +28,12 @@ pub(crate) mod key {
     use xxhash_rust::xxh3::xxh3_64_with_seed;
 
     use super::Term;
+    pub use crate::quads::term_key as of_term;
 
     /// Of derived events.
     pub const DERIVED: u64 = 1;
     /// Of entries that a later one may make needless.
     pub const REPLACEABLE: u64 = 2;
-
-    pub fn of_term(term: &Term) -> u64 {
-        let tag = term.language().or(term.datatype().map(Term::text));
-        xxh3_64_with_seed(term.text().as_bytes(), tag.map_or(0, |tag| xxh3_64_with_seed(tag.as_bytes(), 0)))
-    }
 
     pub fn of_stream(stream: &Term) -> u64 {
         xxh3_64_with_seed(stream.text().as_bytes(), 1)
