@@ -1,6 +1,7 @@
 //! Runs each case in `tests/cases` through the binary, three times: straight through, with the engine's state saved
 //! and restored after every event, and on a server. Those with a historic part also run with their streams on other stores.
-//! `tests/cases/README.md` describes the format. `CASE=words` picks cases by title, and `CASES=folder` reads them from there.
+//! `tests/cases/README.md` describes the format. `CASE=words` picks cases by title, `CASE_STEP=5` every fifth, and `CASES=folder` reads
+//! them from there.
 
 mod support;
 
@@ -57,6 +58,9 @@ fn check_each(is_wanted: impl Fn(&[Section<'_>]) -> bool, stores: Option<&[Outsi
             }
         }
     }
+    cases.sort_by(|a, b| a.0.cmp(&b.0));
+    let step = std::env::var("CASE_STEP").map_or(1, |text| text.parse().unwrap());
+    let cases = Vec::from_iter(cases.into_iter().step_by(step));
     // Most of a case's time is spent waiting for a server.
     let (count, threads) = (cases.len(), if stores.is_some() { 1 } else { 4 });
     let check_some =
