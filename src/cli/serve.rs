@@ -163,6 +163,9 @@ fn start_logging(level: &str) -> Result<(), Failure> {
         .with_target(false)
         .log_internal_errors(false);
     let targets = Targets::new().with_target("bdpl", level).with_default(level.min(LevelFilter::WARN));
+    // It calls each try to connect an error, without saying to what. A node says itself when it has no NATS.
+    let targets =
+        targets.with_target("async_nats", if level > LevelFilter::INFO { level } else { LevelFilter::OFF });
     tracing_subscriber::registry()
         .with(lines.with_ansi(std::io::stderr().is_terminal()))
         .with(targets)
