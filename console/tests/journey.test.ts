@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
-import { PREFIXES, button, card, test, visit, write } from "./support";
+import { PREFIXES, alert, button, card, test, visit, write } from "./support";
 
 const RISE = `${PREFIXES}CONSTRUCT { :e a ex:Rise ; ex:sensor ?sensor ; ex:to ?high }
 WHERE {
@@ -23,7 +23,7 @@ test("from an empty server to a live alert, its history, a grant and its revocat
     await page.goto(server.url);
     await page.getByLabel("Token").fill("not-the-right-token");
     await page.keyboard.press("Enter");
-    await expect(page.getByRole("alert")).toContainText("not valid");
+    await expect(alert(page, "not valid")).toBeVisible();
     await page.getByLabel("Token").fill(server.token);
     await page.keyboard.press("Enter");
     await expect(page.getByText("Nothing has been published yet")).toBeVisible();
@@ -34,7 +34,7 @@ test("from an empty server to a live alert, its history, a grant and its revocat
     await dialog.getByLabel("Stream").fill("Readings");
     await dialog.getByLabel("Events").fill("sensor,heat\nboiler,40\nboiler,95,1");
     await button(dialog, "Publish").click();
-    await expect(dialog.getByRole("alert")).toContainText("body:3");
+    await expect(alert(dialog, "body:3")).toBeVisible();
     await dialog.getByLabel("Events").fill("sensor,heat\nboiler,40\nboiler,95");
     await button(dialog, "Publish").click();
     await expect(dialog.getByRole("status")).toContainText("Published 2 events.");
@@ -126,7 +126,7 @@ test("from an empty server to a live alert, its history, a grant and its revocat
     await button(page, "Tokens").click();
     await button(dialog, "Revoke").click();
     await button(page.getByRole("dialog", { name: "Revoke the token" }), "Revoke").click();
-    await expect(other.getByRole("alert")).toContainText("Your token has expired or was revoked.");
+    await expect(alert(other, "Your token has expired or was revoked.")).toBeVisible();
     await other.close();
   });
 });

@@ -2,7 +2,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { gzipSync } from "node:zlib";
 import { expect } from "@playwright/test";
-import { button, card, test, visit, write } from "./support";
+import { alert, button, card, test, visit, write } from "./support";
 
 test("each page of an empty server says what to do, and --no-auth needs no sign-in", async ({ page, server }) => {
   await server.serve("--no-auth");
@@ -20,7 +20,7 @@ test("each page of an empty server says what to do, and --no-auth needs no sign-
   }
   await expect(button(page, "Sign out")).toHaveCount(0);
   await page.goto(`${server.url}/#/queries/none`);
-  await expect(page.getByRole("alert")).toContainText("There is no query `none`");
+  await expect(alert(page, "There is no query `none`")).toBeVisible();
   await page.goto(`${server.url}/#/streams/%E0`);
   await expect(page.getByText("There is no such page")).toBeVisible();
 });
@@ -33,7 +33,7 @@ test("the tail pauses, filters, and goes on after a restart with no gap or repea
   await server.open(page, "streams/Words");
   await expect(rows).toHaveText(["word one"]);
   await server.stop();
-  await expect(page.getByRole("alert").first()).toContainText("The server cannot be reached.");
+  await expect(alert(page, "The server cannot be reached.")).toBeVisible();
   await expect(tail.getByText("reconnecting")).toBeVisible();
   await server.serve();
   await publish("two");
@@ -191,5 +191,5 @@ test("the examples fit tables of other shapes, and a query is not let read its o
   await button(page, "Register").click();
   await page.getByLabel("Name").fill("orders");
   await page.keyboard.press("Enter");
-  await expect(page.getByRole("alert")).toContainText("it would read them again");
+  await expect(alert(page, "it would read them again")).toBeVisible();
 });

@@ -91,6 +91,11 @@ export function card(page: Page, name: string) {
   return page.getByRole("region", { name, exact: true });
 }
 
+/** Others may show beside it, since each part of a page tells of its own requests. */
+export function alert(within: Page | Locator, words: string) {
+  return within.getByRole("alert").filter({ hasText: words }).first();
+}
+
 export async function visit(page: Page, section: string) {
   await page.getByRole("navigation").getByRole("link", { name: section }).click();
   await expect(page.getByRole("heading", { level: 1 })).toHaveText(section);
