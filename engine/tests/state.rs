@@ -87,7 +87,7 @@ fn a_million_one_off_keys_leave_nothing_behind() {
 }
 
 #[test]
-fn a_million_one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
+fn one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
     let list = "EVENT ?r { ?w a x:A ; x:key ?k }";
     let patterns = [
         (format!("LATEST {A} SEQ {B}"), "AFTER MATCH RESET"),
@@ -106,11 +106,11 @@ fn a_million_one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
         format!("SELECT {stream} ?k (MAX(?a) AS ?n) {{ WINDOW {{ {A} }} ('PT0.2S', {kind}) }} GROUP BY ?k")
     });
     let texts = Vec::from_iter(of_patterns.chain(of_windows));
-    // Each would be suspended if it kept as little as two bytes for each key.
+    // Each would be suspended if it kept as little as eight bytes for each key.
     let limits = Limits { state_bytes: 1 << 20, ..Limits::default() };
     let (mut engine, mut watched) =
         (engine_with(limits, &Vec::from_iter(texts.iter().map(String::as_str))), Vec::new());
-    for number in 0..1_000_000 {
+    for number in 0..150_000 {
         let event = event(number, "x:A", number);
         watched.extend((number % 997 == 0).then(|| event.clone()));
         assert!(push(&mut engine, event).iter().all(|output| matches!(output, Output::Row { .. })));

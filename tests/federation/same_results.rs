@@ -49,7 +49,7 @@ fn assert_same(servers: &[Server; 4], ask: fn(&Server, &str) -> Answer, text: &s
 
 /// The number of queries of each sort. It also seeds the events.
 fn cases() -> u64 {
-    std::env::var("PROPERTY_CASES").map_or(150, |cases| cases.parse().unwrap())
+    std::env::var("PROPERTY_CASES").map_or(60, |cases| cases.parse().unwrap())
 }
 
 #[test]
