@@ -11,6 +11,7 @@ use bdpl_storage::{FIRST_OTHER_READER, Position};
 
 use super::Report;
 use super::catch_up::Runner;
+use super::shards::is_shard;
 use crate::platform::lock;
 
 /// The partitions, and the origins of SERVICEs, that a lane may have to wait for.
@@ -65,6 +66,11 @@ impl Desk {
         self.id != other.id && self.stores.is_subset(&other.stores)
     }
 
+    /// Only such a lane needs a scout, which does all the matching a second time.
+    pub fn asks_other_stores(&self) -> bool {
+        self.stores.iter().any(|store| !is_shard(store))
+    }
+
     pub fn stalled(&self) -> Option<String> {
         lock(&self.stall).clone()
     }
@@ -89,5 +95,18 @@ impl Desk {
                 .1
                 .wait_timeout_while(lock(&self.progress.0), timeout, |progress| *progress < position),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::dispatcher::shards::name;
+
+    #[test]
+    fn a_shard_is_no_other_store() {
+        let asks = |stores: &[String]| Desk::new(stores.iter().cloned().collect()).asks_other_stores();
+        assert!(!asks(&[]) && !asks(&[name(0)]) && !asks(&[name(0), name(1)]));
+        assert!(asks(&["archive".to_owned()]) && asks(&[name(0), "archive".to_owned()]));
     }
 }

@@ -60,7 +60,7 @@ impl Lane {
             .map(|plan| plan.id.clone())
             .collect();
         // In a lane that waits for a store, a stream may be about to move there.
-        let is_remote = (is_live(self.id) && !self.home.stores.is_empty())
+        let is_remote = (is_live(self.id) && self.home.asks_other_stores())
             || plans.iter().any(|plan| has_service(plan) || asks(plan));
         self.remote =
             Remote { plans: if is_remote { plans } else { Vec::new() }, logged, ..Remote::default() };
