@@ -11,21 +11,23 @@ use crate::workload::{assert_as_run, in_full, publish, register_all};
 #[test]
 #[ignore = "needs nats-server"]
 fn an_empty_node_and_a_paused_one_catch_up_after_the_journal_was_trimmed() {
-    let (nats, limits) = (Nats::start(1), "--limit journal=32KB,segment=500");
+    let (mut nats, limits) = (Nats::start(1), "--limit journal=32KB,segment=500");
     let [mut a, b] = nodes(&nats.urls(), limits);
     register_all(&a);
     let ada = a.add_user("ada").token;
     a.grant("ada x:s read");
     a.put_graph("g", "x:a x:p 1 .").expect(201);
     publish(&b, 0..500);
-    let last_seen = a.cluster().unwrap()["journal"]["last_message"].as_u64().unwrap();
     signal(b.pid(), "STOP");
-    a.balanced(1);
+    // Or all that it misses would wait in its socket.
+    nats.kill(0);
+    nats.launch(0);
+    let last_seen = a.balanced(1)["journal"]["last_message"].as_u64().unwrap();
     let mut count = 500;
     eventually("the journal to be trimmed", || {
         publish(&a, count..count + 10);
         count += 10;
-        (a.cluster()?["journal"]["first_message"].as_u64()? > last_seen + 700).then_some(())
+        (a.cluster()?["journal"]["first_message"].as_u64()? > last_seen + 1).then_some(())
     });
     let c = Server::node(&nats.urls(), "c", limits);
     assert!(c.log().contains("fetching the cluster's checkpoint"));
