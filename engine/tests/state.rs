@@ -106,17 +106,20 @@ fn one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
         format!("SELECT {stream} ?k (MAX(?a) AS ?n) {{ WINDOW {{ {A} }} ('PT0.2S', {kind}) }} GROUP BY ?k")
     });
     let texts = Vec::from_iter(of_patterns.chain(of_windows));
-    // Each would be suspended if it kept as little as eight bytes for each key.
     let limits = Limits { state_bytes: 1 << 20, ..Limits::default() };
     let (mut engine, mut watched) =
         (engine_with(limits, &Vec::from_iter(texts.iter().map(String::as_str))), Vec::new());
-    for number in 0..150_000 {
-        let event = event(number, "x:A", number);
-        watched.extend((number % 997 == 0).then(|| event.clone()));
-        assert!(push(&mut engine, event).iter().all(|output| matches!(output, Output::Row { .. })));
-    }
-    for (id, text) in texts.iter().enumerate() {
-        assert!(engine.query_stats(&id.to_string()).unwrap().state_bytes > 0, "{text}");
+    let [before, after] = [0..50_000, 50_000..150_000].map(|numbers| {
+        for number in numbers {
+            let event = event(number, "x:A", number);
+            watched.extend((number % 997 == 0).then(|| event.clone()));
+            assert!(push(&mut engine, event).iter().all(|output| matches!(output, Output::Row { .. })));
+        }
+        Vec::from_iter((0..texts.len()).map(|id| engine.query_stats(&id.to_string()).unwrap().state_bytes))
+    });
+    for ((text, before), after) in texts.iter().zip(before).zip(after) {
+        assert!(after > 0, "{text}");
+        assert!(after < before + 100_000, "a byte for each key: {before}, then {after}, in {text}");
     }
 
     engine.advance(Time(1002 * 1_000_000_000));
