@@ -34,13 +34,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A [`Runner`] takes events as they come. For events that may come out of order, a [`LiveRunner`] waits and repairs as a server does.
+//!
 //! With `default-features = false` there is no server, no async runtime and no store on disk. The feature `service` adds
 //! SERVICE, which takes an HTTP client.
 
 #![warn(missing_docs)]
 
 pub use bdpl_compiler::{Diagnostic, Plan, QueryLimits};
-pub use bdpl_engine::{DuplicateQuery, Limits, Notice, SnapshotError, Stats, Suspension};
+pub use bdpl_engine::{DuplicateQuery, Foresight, Limits, Notice, SnapshotError, Stats, Suspension};
 pub use bdpl_event::{
     DataFormat, Defaults, Draft, Event, EventError, EventFormat, EventReader, EventWriter, Kind, MissingTime,
     Pause, Place, Quad, ReadError, ReadOptions, Span, Term, Time, TimeError, Triple, prefetched, read_data,
@@ -48,5 +50,5 @@ pub use bdpl_event::{
 };
 #[cfg(feature = "service")]
 pub use bdpl_net::Destination;
-pub use bdpl_runtime::{Outcome, Query, Runner, Team, compile, parse_events};
+pub use bdpl_runtime::{LiveRunner, Outcome, Query, Runner, Team, compile, parse_events};
 pub use bdpl_tables::{InputFormat, Mapping, OutputFormat, Reader, TableFormat, Writer};

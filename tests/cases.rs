@@ -108,6 +108,10 @@ fn check(sections: &[Section<'_>], stores: Option<&[Outside; 2]>) -> Result<(), 
     let is_for_files = |section: &Section<'_>| {
         section.kind == "error"
             || section.text.contains("TIME arrival")
+            || section.text.contains("--order merge")
+            || section.text.contains("--order input")
+            // On a server, it follows the wall clock.
+            || (section.kind == "query" && !section.text.contains("EVENT"))
             || (section.kind == "events" && !section.text.contains(":stream"))
     };
     if sections.iter().any(is_for_files) {
@@ -185,8 +189,11 @@ fn check_on_server(
         arguments.replace(given("--until").trim(), "").replace("--stats", "")
     ));
     let stats: serde_json::Value = serde_json::from_str(unended.err.lines().last().unwrap()).unwrap();
-    let results: u64 =
-        server.settled().as_array().unwrap().iter().map(|query| query["results"].as_u64().unwrap()).sum();
+    let standing = |query: &serde_json::Value| {
+        let query = server.get(&format!("/queries/{}", query["id"].as_str().unwrap())).json();
+        query["results"].as_u64().unwrap() - query["retracted"].as_u64().unwrap()
+    };
+    let results: u64 = server.settled().as_array().unwrap().iter().map(standing).sum();
     if stats["results"] != results {
         return Err(format!("the server has {results} results, and run {}", stats["results"]));
     }

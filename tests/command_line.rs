@@ -110,7 +110,7 @@ fn stats_are_one_json_object() {
     let ran = folder.run("run q.bdpl --events in.trig --stats");
     let stats: serde_json::Value = serde_json::from_str(ran.err.lines().last().unwrap()).unwrap();
     let names = ["events", "results", "out_of_order", "late", "pending", "peak_waiting", "live_events"];
-    assert_eq!(names.map(|name| stats[name].as_u64().unwrap()), [3, 1, 1, 1, 1, 1, 1]);
+    assert_eq!(names.map(|name| stats[name].as_u64().unwrap()), [3, 2, 1, 0, 1, 2, 1]);
     assert!(stats["seconds"].is_f64());
 }
 

@@ -22,7 +22,7 @@ pub use limits::QueryLimits;
 pub use plain::{ContentFilter, copies_graphs, is_update, parse_filter, parse_query, parse_update};
 pub use plan::{
     Calendar, Case, Change, Deadline, Effect, Filter, Forbidden, Form, Frame, Grouping, Historic, Length,
-    Node, NodeId, Operator, Options, Output, Piece, Plan, Policy, Quantifier, Shape, Share, Stage, Streams,
-    Summary, TimeSource, Window, operators,
+    Node, NodeId, Operator, Options, Output, Piece, Plan, Policy, Quantifier, RepairKey, Shape, Share, Stage,
+    Streams, Summary, TimeSource, Window, operators,
 };
 pub use sharing::Pool;

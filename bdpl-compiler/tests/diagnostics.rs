@@ -122,7 +122,6 @@ fn warnings_name_what_is_likely_a_mistake() {
             "SELECT * { WINDOW { A SEQ NOT B SEQ C FILTER (§?vB > 1) } ('PT5S', sliding) }",
             "right after that operand",
         ),
-        ("SELECT * { WINDOW { §CONSECUTIVE { A B + } SEQ NOT C } ('PT5S', sliding) }", "does not cancel it"),
         ("SELECT * { A DISABLED BY §EVENT ?o { ?o :stream x:s ; x:v ?vA } }", "PARTITION BY ?vA"),
         ("SELECT * { A FILTER (§REGEX(?vA, '(')) }", "never matches"),
     ];

@@ -39,6 +39,8 @@ pub struct Feed {
     key: u64,
     pub selection: Selection,
     pub(crate) filter: Option<Arc<dyn Filter>>,
+    /// Whether it gives retractions. With a filter, it gives those whose events pass.
+    pub has_retractions: bool,
     authorizer: Arc<dyn Authorizer>,
     cursor: AtomicU64,
     /// The highest start offset that the feed has passed over, or 0.
@@ -81,6 +83,7 @@ impl Feed {
             key,
             selection,
             filter,
+            has_retractions: true,
             authorizer,
             cursor: position.into(),
             lost: 0.into(),
@@ -282,6 +285,18 @@ impl Feed {
         open
     }
 
+    /// Whether the event that a retraction withdraws has passed the filter. If retention has taken that, it may have.
+    fn passes_retracted(&self, filter: &dyn Filter, retraction: &Stored) -> Result<bool> {
+        let stream = retraction.logged.event.stream();
+        let Some(id) = retraction.logged.retracts() else { return Ok(false) };
+        Ok(match self.topics.store.event_with(id, stream)? {
+            // The filter must tell nothing of an event that is closed to the subscriber.
+            Some(target) if self.still_shows(&target) => filter.passes(&target.logged.event).unwrap_or(false),
+            Some(_) => false,
+            None => true,
+        })
+    }
+
     /// Also gives the last position that was looked at, if the page ends before the events do.
     fn fill_page(
         &self,
@@ -296,8 +311,12 @@ impl Feed {
             let stored = stored?;
             let position = stored.position;
             let event = &stored.logged.event;
-            let is_shown = screen.as_ref().is_none_or(|screen| screen(event));
+            let is_shown = (self.has_retractions || !stored.logged.is_retraction)
+                && screen.as_ref().is_none_or(|screen| screen(event));
             let is_wanted = match &self.filter {
+                Some(filter) if is_shown && stored.logged.is_retraction => {
+                    Ok(self.passes_retracted(&**filter, &stored)?)
+                }
                 Some(filter) if is_shown => filter.passes(event),
                 _ => Ok(is_shown),
             };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bdpl_event::{Event, Term, Time};
-use bdpl_storage::{Position, Scan, Store, Stored};
+use bdpl_storage::{Logged, Position, Scan, Store, Stored};
 
 use crate::error::{BusError, Result};
 
@@ -39,7 +39,7 @@ pub fn page(
     after: Option<Position>,
     times: Range<Time>,
     limit: usize,
-    screen: Option<Screen>,
+    is_shown: &dyn Fn(&Logged) -> bool,
 ) -> Result<Page> {
     const MOST_BYTES: usize = 8 << 20;
     let end = store.end();
@@ -48,7 +48,7 @@ pub fn page(
     {
         return Err(BusError::UnknownPosition { position, end });
     }
-    let is_shown = |stored: &Stored| screen.as_ref().is_none_or(|screen| screen(&stored.logged.event));
+    let is_shown = |stored: &Stored| is_shown(&stored.logged);
     let events = store.scan(Scan { times, ..Scan::new(stream, after.unwrap_or(0) + 1..end + 1) });
     let mut events = events.filter(|stored| stored.as_ref().map_or(true, is_shown));
     let mut page = Page::default();

@@ -33,6 +33,8 @@ pub struct Settings {
     /// How long a batch may wait to be filled: a duration, or seconds.
     #[schemars(extend("type" = ["string", "number", "null"]))]
     pub delay: Option<Value>,
+    /// Whether it also gets the retractions of its events. A new subscription does, unless this is false.
+    pub retractions: Option<bool>,
     /// The key for signatures.
     pub secret: Option<String>,
     /// The server sets the owner.
@@ -67,6 +69,11 @@ impl Settings {
                 "expected nquads, trig, jsonld, jsonl, json, csv or csv-exact as the format".to_owned(),
             )
         })
+    }
+
+    /// A subscription that was stored without the setting has a consumer that would take a retraction for an alert.
+    pub fn has_retractions(&self) -> bool {
+        self.retractions == Some(true)
     }
 
     pub fn batch_size(&self) -> usize {

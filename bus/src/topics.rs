@@ -185,6 +185,13 @@ impl Topics {
             if filtered.is_empty() {
                 continue;
             }
+            if logged.is_retraction {
+                // Whether it is wanted depends on the event that it withdraws.
+                for listener in filtered.values_mut().filter(|listener| listener.stream == *event.stream()) {
+                    listener.hint(position..position + 1);
+                }
+                continue;
+            }
             self.filters.candidates(event, &mut |key| {
                 if let Some(listener) = filtered.get_mut(&key)
                     && listener.stream == *event.stream()

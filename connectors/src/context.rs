@@ -83,4 +83,6 @@ pub struct Queue {
     pub stream: String,
     pub format: String,
     pub filter: Option<String>,
+    /// With `None`, the queue keeps the setting that it has.
+    pub retractions: Option<bool>,
 }

@@ -15,7 +15,7 @@
 //! | `results` | From a match to rows and events: the historic part, aggregates and their windows |
 //! | `trace` | Why an event did or did not lead to a result |
 //! | `snapshot` | The stored format of the state |
-//! | `dispatch` | The engine: it takes events and timers to the queries, and saves and restores them |
+//! | `dispatch` | The engine: it takes events and timers to the queries, saves and restores them, and repairs them |
 
 mod dispatch;
 mod index;
@@ -28,12 +28,14 @@ mod time;
 mod trace;
 
 pub use dispatch::{
-    Audience, DuplicateQuery, Engine, EngineMode, Output, QueryStats, Relayed, RuleStats, Stats,
+    Archive, Audience, Correction, DuplicateQuery, Engine, EngineMode, Foresight, Found, Input, Losses,
+    Output, Owed, Past, Predecessor, Provenance, Published, QueryStats, Relayed, Repair, Revisions,
+    RuleStats, Stats, Trial,
 };
 pub use index::{EventTest, FilterIndex};
 pub use model::{Limits, Notice, QueryAuthorizer, Statics, Suspension};
 pub use results::{HistoricAnswer, HistoricRequest};
 pub use snapshot::{SnapshotError, merge_checkpoints};
 pub use state::{ForeignGroup, KeyGroup, KeyGroupId, StateBackend};
-pub use time::Step;
+pub use time::{Cut, Step};
 pub use trace::{NO_EVENT_ON, Observer, unknown_stream};

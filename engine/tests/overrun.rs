@@ -212,7 +212,6 @@ fn a_group_whose_row_takes_too_many_steps_costs_no_other_group() {
 fn an_event_that_alone_is_larger_than_the_state_may_be_is_left_out() {
     let limits = Limits { state_bytes: 50_000, ..Limits::default() };
     assert_costs_one_event(&format!("SELECT ?a ?b {{ {A} SEQ {B} }}"), limits, "A1 A2~ A3 B1 B2");
-    assert_costs_one_event(&format!("SELECT ?a {{ {A} }} LATENESS 'PT2S'"), limits, "A1 A2~ A3");
     let text = format!("SELECT (MIN(?v) AS ?least) {{ WINDOW {{ {A} }} ('PT9S', sliding) }}");
     assert_costs_one_event(&text, limits, "A1 A2*2000 A3");
     for window in ["'PT9S', tumbling", "'PT9S', session", "2, tumbling"] {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{Engine, EngineMode, Limits, Output, Relayed};
+use bdpl_engine::{Audience, Engine, EngineMode, Limits, Output, Relayed};
 use bdpl_event::vocab::{self, TYPES};
 use bdpl_event::{Defaults, Draft, Event, Term, Time, Triple};
 use rand::RngExt;
@@ -26,8 +26,7 @@ fn query(number: usize, random: &mut Xoshiro256PlusPlus) -> Arc<Plan> {
         3 => format!("WINDOW {{ {a} AND {b} }} ('PT2S', sliding)"),
         _ => format!("{a} SEQ NOT {b} FOR 'PT{}S'", random.random_range(1..4)),
     };
-    let time = ["", "", "TIME arrival"][random.random_range(0..3)];
-    let text = format!("PREFIX : <{TYPES}> CONSTRUCT {{ :e <x:key> ?key }} WHERE {{ {pattern} }} {time}");
+    let text = format!("PREFIX : <{TYPES}> CONSTRUCT {{ :e <x:key> ?key }} WHERE {{ {pattern} }}");
     Arc::new(compile(&format!("q{number}"), "q", &text, QueryLimits::default()).unwrap())
 }
 
@@ -38,38 +37,62 @@ fn event(number: usize, time: Time, key: u8) -> Event {
     Draft { name: Some(id), triples }.finish(defaults).unwrap()
 }
 
-/// Adds what it derives to `results`, and gives all that it sees. With no event, it is a tick.
-fn feed(engine: &mut Engine, event: Option<&Event>, now: Time, results: &mut Vec<Relayed>) -> Vec<Term> {
+struct Derived {
+    query: Arc<Plan>,
+    event: Event,
+    made: Time,
+}
+
+/// Gives an engine the `results` of others and then an event or, with none, a tick. Adds what the engine derives to `results`.
+fn feed(engine: &mut Engine, event: Option<&Event>, now: Time, place: u64, results: &mut Vec<Derived>) {
+    engine.announce(now, event.map(|event| (event, false)).into_iter());
+    for Derived { query, event, made } in &*results {
+        let event = event.clone();
+        engine.relay(Relayed {
+            event,
+            query: &query.id,
+            source: query.time,
+            made: *made,
+            place,
+            is_named_only: false,
+        });
+    }
     match event {
-        Some(event) => engine.push(event.clone(), now),
+        Some(event) => {
+            engine.push_for(
+                event.clone(),
+                now,
+                Audience { place: Some(place), horizon: Some(now), ..Audience::default() },
+            );
+        }
         None => engine.tick(now),
     }
-    engine.relay(results.clone(), now);
-    let mut seen = Vec::new();
+    engine.settle();
     while let Some(output) = engine.poll() {
         match output {
-            Output::Derived { event, lineage, .. } => {
-                results.push(Relayed { event, lineage, is_named_only: false, is_hidden: false })
+            Output::Derived { query, event, provenance } => {
+                results.push(Derived { query, event, made: provenance.made })
             }
-            Output::Seen { event, .. } => seen.push(event.id().clone()),
+            Output::Seen { .. } => {}
             other => panic!("{other:?}"),
         }
     }
-    seen
+}
+
+fn sorted(results: Vec<Derived>) -> Vec<Event> {
+    let mut events = Vec::from_iter(results.into_iter().map(|result| result.event));
+    events.sort_by(|a, b| a.own_stamp().cmp(&b.own_stamp()));
+    events
 }
 
 #[test]
-fn the_last_engine_sees_all_events_in_the_order_that_one_engine_does() {
-    let (cases, mut compared) =
-        (std::env::var("PROPERTY_CASES").map_or(1000, |cases| cases.parse().unwrap()), 0);
+fn several_engines_give_the_results_of_one_and_none_is_late() {
+    let cases = std::env::var("PROPERTY_CASES").map_or(1000, |cases| cases.parse().unwrap());
+    let mut compared = 0;
     for seed in 0..cases {
         let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
-        let new = || {
-            Engine::with_mode(
-                Limits::default(),
-                EngineMode { follows_wall: true, keeps_ranks: true, ..EngineMode::default() },
-            )
-        };
+        let mode = EngineMode { waits: true, has_log: true, keeps_ranks: true, ..EngineMode::default() };
+        let new = || Engine::with_mode(Limits::default(), mode);
         let (mut whole, mut parts) = (new(), [(); 3].map(|()| new()));
         let mut placed: Vec<(Arc<Plan>, usize)> = Vec::new();
         let mut ranks = Vec::from_iter(1..=7);
@@ -80,6 +103,9 @@ fn the_last_engine_sees_all_events_in_the_order_that_one_engine_does() {
             let part = feeders.fold([0, 0, 0, 1, 2][random.random_range(0..5)], usize::max);
             whole.add_ranked(plan.clone(), rank).unwrap();
             parts[part].add_ranked(plan.clone(), rank).unwrap();
+            for later in &mut parts[part + 1..] {
+                later.set_foreign_writer(&plan.id, Some(&plan));
+            }
             placed.push((plan, part));
         }
         let mut now = Time::EPOCH;
@@ -87,20 +113,16 @@ fn the_last_engine_sees_all_events_in_the_order_that_one_engine_does() {
             now.0 += SECOND * [0, 1, 1, 2, 6][random.random_range(0..5)];
             let event =
                 (random.random_range(0..6) > 0).then(|| event(number, now, random.random_range(0..3)));
-            let mut results = Vec::new();
-            let expected = feed(&mut whole, event.as_ref(), now, &mut results);
-            // The exception that `Lineage` names.
-            let lineage = |id: &Term| {
-                results.iter().find(|result| result.event.id() == id).map(|result| result.lineage.clone())
-            };
-            if !expected.iter().map(|id| lineage(id).unwrap_or_default()).is_sorted() {
-                break;
+            let place = 10 + number as u64;
+            let (mut expected, mut found) = (Vec::new(), Vec::new());
+            feed(&mut whole, event.as_ref(), now, place, &mut expected);
+            for part in &mut parts {
+                feed(part, event.as_ref(), now, place, &mut found);
             }
-            results.clear();
-            let [.., found] = parts.each_mut().map(|part| feed(part, event.as_ref(), now, &mut results));
-            assert_eq!(found, expected, "seed {seed}, event {number}");
-            compared += 1;
+            compared += found.len();
+            assert_eq!(sorted(found), sorted(expected), "seed {seed}, event {number}");
         }
+        assert!(parts.iter().chain([&whole]).all(|engine| engine.stats().late == 0), "seed {seed}");
     }
-    assert!(compared > cases * 30 * 99 / 100, "only {compared} events could be compared");
+    assert!(compared as u64 > cases * 30, "only {compared} results were compared");
 }

@@ -139,7 +139,6 @@ fn what_no_window_frees_counts_toward_the_budget() {
         format!("SELECT ?k {{ {B} DISABLED BY {A} }} PARTITION BY ?k"),
         "SELECT ?k { EVENT ?a { ?x x:key ?k FILTER (?x = PREV(?x)) } } PARTITION BY ?k".to_owned(),
         format!("SELECT ?k {{ {A} }} PARTITION BY ?k THROTTLE 'P1D'"),
-        format!("SELECT ?k {{ {A} }} LATENESS 'P1D'"),
         format!("SELECT ?k {{ {A} }} GROUP BY ?k"),
         format!("SELECT (COUNT(DISTINCT ?k) AS ?n) {{ {A} }}"),
         format!("SELECT (MEDIAN(STRLEN(STR(?k)) + RAND()) AS ?n) {{ WINDOW {{ {A} }} ('P1D', session) }}"),
@@ -309,4 +308,13 @@ fn a_state_that_is_damaged_or_of_other_queries_is_refused() {
     let mut newer = state;
     newer[b"BDPL engine state\n".len() + 3] = 99;
     assert_eq!(restore(&newer, &plans), Err(SnapshotError::Version(99)));
+}
+
+#[test]
+fn a_reorder_buffer_that_is_full_lets_its_first_events_go() {
+    let text = format!("SELECT ?k {{ {A} }} LATENESS 'P1D'");
+    let mut engine = engine_with(Limits { state_bytes: 20_000, ..Limits::default() }, &[&text]);
+    (0..3000).for_each(|number| drop(push(&mut engine, event(number, "x:A", number))));
+    assert_eq!(engine.suspension("0"), None);
+    assert!((2800..3000).contains(&engine.stats().results));
 }

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::event::FEW_TRIPLES;
 use crate::vocab::{END_TIME, IDS, STREAM};
-use crate::{Digest, Event, Kind, Term, Time, TimeError, Triple, write_hex};
+use crate::{Digest, Event, Kind, Stamp, Term, Time, TimeError, Triple, write_hex};
 
 /// A graph as it was sent, which may lack an id, a stream or a time.
 #[derive(Clone, Debug, Default)]
@@ -70,19 +70,25 @@ impl Draft {
         };
         self.localise_blank_nodes(&id);
         let node = self.find_node(&id)?;
-        self.finish_at(id, node, defaults)
+        self.finish_at(id, node, defaults, |_| None)
     }
 
     /// Like [`Draft::finish`], for a graph that the platform derived, whose id and node are known.
-    pub fn finish_derived(
+    pub fn finish_derived(self, id: Term, node: Term, defaults: Defaults<'_>) -> Result<Event, EventError> {
+        self.finish_stamped(id, node, defaults, |_| None)
+    }
+
+    /// Like [`Draft::finish_derived`], for a query's result. `stamp_at` is given the event's time.
+    pub fn finish_stamped(
         mut self,
         id: Term,
         node: Term,
         defaults: Defaults<'_>,
+        stamp_at: impl FnOnce(Time) -> Option<Stamp>,
     ) -> Result<Event, EventError> {
         self.drop_repeats();
         self.localise_blank_nodes(&id);
-        self.finish_at(id, node, defaults)
+        self.finish_at(id, node, defaults, stamp_at)
     }
 
     /// Whether any subject has an `:endTime`.
@@ -90,7 +96,13 @@ impl Draft {
         self.triples.iter().any(|triple| triple.predicate == *END_TIME)
     }
 
-    fn finish_at(mut self, id: Term, node: Term, defaults: Defaults<'_>) -> Result<Event, EventError> {
+    fn finish_at(
+        mut self,
+        id: Term,
+        node: Term,
+        defaults: Defaults<'_>,
+        stamp_at: impl FnOnce(Time) -> Option<Stamp>,
+    ) -> Result<Event, EventError> {
         let stream = self.stream_of(&node)?.unwrap_or_else(|| {
             self.triples.push(Triple::new(&node, &STREAM, defaults.stream));
             defaults.stream.clone()
@@ -99,7 +111,7 @@ impl Draft {
             self.triples.push(Triple::new(&node, &END_TIME, &defaults.time.to_term()));
             defaults.time
         });
-        Ok(Event::from_parts(id, node, stream, time, self.triples))
+        Ok(Event::from_stamped_parts([id, node, stream], time, self.triples, stamp_at(time)))
     }
 
     fn drop_repeats(&mut self) {

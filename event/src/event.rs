@@ -3,7 +3,7 @@ use std::fmt;
 use oxrdf::{NamedNodeRef, NamedOrBlankNodeRef, TermRef, TripleRef};
 use triomphe::ThinArc;
 
-use crate::{Kind, Term, Time};
+use crate::{Kind, Stamp, Term, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Triple {
@@ -53,6 +53,8 @@ struct Data {
     /// The hash of each subject and object with its triple's number, sorted. Empty for a small event.
     index: Box<[(u64, u32)]>,
     footprint: usize,
+    /// Only a derived event has a stamp of its own.
+    stamp: Option<Box<Stamp>>,
 }
 
 /// Up to this many triples, a scan is faster than an index.
@@ -61,6 +63,17 @@ pub(crate) const FEW_TRIPLES: usize = 24;
 impl Event {
     /// Puts an event together from the parts of one that was valid. [`crate::Draft`] makes new ones.
     pub fn from_parts(id: Term, node: Term, stream: Term, time: Time, triples: Vec<Triple>) -> Self {
+        Self::from_stamped_parts([id, node, stream], time, triples, None)
+    }
+
+    /// Does the same as [`Event::from_parts`], given the id, the node and the stream, for an event that may be derived.
+    #[inline]
+    pub fn from_stamped_parts(
+        [id, node, stream]: [Term; 3],
+        time: Time,
+        triples: Vec<Triple>,
+        stamp: Option<Stamp>,
+    ) -> Self {
         let mut index = Vec::new();
         if triples.len() > FEW_TRIPLES {
             for (number, triple) in (0..).zip(&triples) {
@@ -73,7 +86,8 @@ impl Event {
         let texts: usize = triples.iter().map(|triple| triple.object.text().len()).sum();
         let footprint =
             size_of::<Data>() + 2 * id.text().len() + texts + 64 * triples.len() + 16 * index.len();
-        let data = Data { id, node, stream, time, index: index.into(), footprint };
+        let data =
+            Data { id, node, stream, time, index: index.into(), footprint, stamp: stamp.map(Box::new) };
         Self(ThinArc::from_header_and_iter(data, triples.into_iter()))
     }
 
@@ -103,6 +117,18 @@ impl Event {
     #[inline]
     pub fn time(&self) -> Time {
         self.data().time
+    }
+
+    /// The event's place in the order of time. `position` is its place in the order of arrival.
+    #[inline]
+    pub fn stamp(&self, position: u64) -> Stamp {
+        self.own_stamp().map_or_else(|| Stamp::of_input(self.time(), position), Stamp::clone)
+    }
+
+    /// The stamp of a derived event.
+    #[inline]
+    pub fn own_stamp(&self) -> Option<&Stamp> {
+        self.data().stamp.as_deref()
     }
 
     /// The event's triples, without repeats, in the order in which they were written.

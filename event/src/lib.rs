@@ -6,22 +6,23 @@
 mod digest;
 mod draft;
 mod event;
-mod lineage;
 mod names;
 mod packed;
 mod place;
 mod prefetch;
 mod read;
+mod retraction;
+mod stamp;
 mod survey;
 mod term;
 mod time;
 pub mod vocab;
+mod watermark;
 mod write;
 
 pub use digest::{Digest, write_hex};
 pub use draft::{Defaults, Draft, EventError};
 pub use event::{Event, Triple};
-pub use lineage::{Firing, Hop, Lineage};
 pub use names::{local_name, nearest};
 pub use place::{Place, printable};
 pub use prefetch::{PREFETCHED, prefetch_events, prefetched};
@@ -29,7 +30,10 @@ pub use read::{
     DataFormat, Decoding, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES, MissingTime,
     Pause, Quad, ReadError, ReadOptions, Recent, Skipped, TextReader, read_data, read_data_within,
 };
+pub use retraction::split_revision;
+pub use stamp::{Firing, Hop, Stamp};
 pub use survey::{Property, StreamSurvey, Survey};
 pub use term::{Kind, Term, TermCache};
 pub use time::{Span, Time, TimeError};
+pub use watermark::{PATIENCE, Watermark, Watermarks};
 pub use write::EventWriter;

@@ -24,7 +24,9 @@ static EPOCH: LazyLock<DateTime> =
 pub struct Time(pub i128);
 
 /// A length of time, in nanoseconds. It is read from and shown as an `xsd:dayTimeDuration`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Span(pub i128);
 
 /// Why a text is no time, or no duration.

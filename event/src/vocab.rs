@@ -29,6 +29,9 @@ terms! {
     MEMBERS = TYPES "members";
     SOURCE = TYPES "source";
     EVENT_PATTERN = TYPES "eventPattern";
+    LATE = TYPES "late";
+    RETRACTION = TYPES "Retraction";
+    RETRACTS = TYPES "retracts";
     ENGINE_SOURCE = "http://sources.event-processing.org/ids/" "Dcep#source";
     PRODUCER_REFERENCE = "urn:bdpl:" "producer-reference";
     AUDIT = STREAMS "Audit#stream";

@@ -1,4 +1,4 @@
-//! What a worker and its backfills share.
+//! What a worker and its repairs share.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use bdpl_compiler::{Plan, QueryLimits, Share, TimeSource};
-use bdpl_event::{Span, Time};
+use bdpl_compiler::{QueryLimits, Share, TimeSource};
+use bdpl_event::Time;
 use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,14 @@ pub struct Definition {
     pub owner: Option<String>,
 }
 
+/// How a query is to be run, beside its definition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registration {
+    pub is_spread: bool,
+    /// Whether `since` gives each event the static data of its arrival, and not the present data.
+    pub is_as_of: bool,
+}
+
 /// What a replacement needs to know to fill its windows again.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Origin {
@@ -30,7 +38,7 @@ pub struct Origin {
     /// The latest time on its streams.
     #[serde(with = "as_text")]
     pub latest: Option<i128>,
-    /// Whether its streams have had so few events since the start that it can go over them all, at once.
+    /// Whether its streams have had so few events since the start that it can catch up at once.
     pub is_short: bool,
 }
 
@@ -70,33 +78,26 @@ impl StoredQuery {
 
     pub fn start(&self) -> Start {
         match (self.definition.since, self.definition.replaces) {
+            (Some(time), Some(Origin { start: Start { after: 0, time: earlier }, .. })) => {
+                Start { after: 0, time: earlier.min(Some(time)) }
+            }
             (Some(time), _) => Start { after: 0, time: Some(time) },
             (None, Some(origin)) => origin.start,
             (None, None) => Start { after: self.position, time: None },
         }
     }
 
-    /// Where the query must begin, if that is before its registration. `clock` is that of the query that it replaces.
-    pub fn backfill_start(&self, plan: &Plan, clock: Option<Time>) -> Option<Start> {
-        match self.definition.replaces {
-            None => self.definition.since.map(|_| self.start()),
-            Some(Origin { start, latest, is_short }) => {
-                // What a query makes of its own results has no bound in time.
-                let is_bounded = !is_short && !plan.feeds(plan);
-                let latest = latest.map(Time).into_iter().chain(clock).min();
-                replay_start(start, plan, if is_bounded { latest } else { None })
-            }
-        }
+    /// Each of these gives the query stored events from before its registration.
+    pub(crate) fn pasts(&self) -> impl Iterator<Item = Start> {
+        let since = self.definition.since.map(|time| Start { after: 0, time: Some(time) });
+        since.into_iter().chain(self.definition.replaces.map(|origin| origin.start))
     }
 }
 
-/// Where a query must begin so as to have its state at the time `latest`, or `None` if it has no state. What is in its windows may
-/// have been consumed by what has just left them, so this goes twice as far back.
-pub(crate) fn replay_start(start: Start, plan: &Plan, latest: Option<Time>) -> Option<Start> {
-    let reach = plan.reach();
-    let is_stateless = reach == Some(Span::ZERO) && !plan.remembers_results() && plan.nodes.len() == 1;
-    let time = latest.zip(reach).map(|(latest, reach)| (latest - reach - reach).0);
-    (!is_stateless).then_some(Start { time: start.time.max(time), ..start })
+impl Start {
+    pub(crate) fn first_time(self) -> Time {
+        self.time.map_or(Time::NEVER, Time)
+    }
 }
 
 /// JSON's numbers do not hold nanoseconds of any year.

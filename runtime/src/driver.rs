@@ -1,7 +1,7 @@
-//! The one loop that polls an engine: for a runner, a worker, a backfill, a trial and a prefetcher alike.
+//! The one loop that polls an engine: for a runner, a worker and a prefetcher alike.
 
-use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Notice, Output};
-use bdpl_event::{Event, Lineage, Term};
+use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Notice, Output, Provenance};
+use bdpl_event::{Event, Stamp, Term};
 use bdpl_storage::Scope;
 
 use crate::query::Query;
@@ -24,6 +24,15 @@ pub enum Outcome {
         /// The derived event.
         event: Event,
     },
+    /// A result that no longer holds, since an event has come late. Only a [`LiveRunner`](crate::LiveRunner) gives this.
+    Retraction {
+        /// The query that gave the result.
+        query: Query,
+        /// The event that withdraws it.
+        event: Event,
+        /// For a SELECT, the values of the row.
+        values: Option<Vec<Option<Term>>>,
+    },
     /// Results are missing, because a limit was reached or a derived event was not valid.
     Notice {
         /// The query whose results they would have been.
@@ -33,15 +42,16 @@ pub enum Outcome {
     },
 }
 
+/// An outcome with its provenance, which only a derived event has.
+pub(crate) type Given = (Outcome, Option<Box<Provenance>>);
+
 /// An event that every query has seen, and that is history from now on.
-#[cfg_attr(not(feature = "workers"), expect(dead_code, reason = "only a worker tells events apart"))]
 pub(crate) struct Seen {
     pub event: Event,
     /// The engine's count of events.
     pub number: u64,
+    pub stamp: Stamp,
     pub is_derived: bool,
-    /// Whether another engine has derived it.
-    pub is_relayed: bool,
     pub is_named_only: bool,
 }
 
@@ -56,30 +66,34 @@ pub(crate) trait Driver {
 
     fn record(&mut self, seen: Seen) -> Result<(), Self::Error>;
 
-    /// Runs the engine until it has an outcome, or has nothing left to do. Only a derived event has a lineage.
+    /// Runs the engine until it has an outcome, or has nothing left to do.
     #[inline]
-    fn next_outcome(&mut self) -> Result<Option<(Outcome, Lineage)>, Self::Error> {
+    fn next_outcome(&mut self) -> Result<Option<Given>, Self::Error> {
         while let Some(output) = self.engine().poll() {
             match output {
-                Output::Row { query, values } => {
-                    return Ok(Some((Outcome::Row { query, values }, Lineage::default())));
-                }
-                Output::Derived { query, event, lineage } => {
-                    return Ok(Some((Outcome::Event { query, event }, lineage)));
-                }
-                Output::Notice { query, notice } => {
-                    return Ok(Some((Outcome::Notice { query, notice }, Lineage::default())));
-                }
                 Output::Historic(request) => {
                     let answer = self.answer(request)?;
                     self.engine().resume(answer);
                 }
-                Output::Seen { event, position, is_derived, is_relayed, is_named_only } => {
-                    self.record(Seen { event, number: position, is_derived, is_relayed, is_named_only })?;
+                Output::Seen { event, position, stamp, is_derived, is_named_only } => {
+                    self.record(Seen { event, number: position, stamp, is_derived, is_named_only })?;
                 }
+                other => return Ok(outcome_of(other)),
             }
         }
         Ok(None)
+    }
+}
+
+#[inline]
+pub(crate) fn outcome_of(output: Output) -> Option<Given> {
+    match output {
+        Output::Row { query, values } => Some((Outcome::Row { query, values }, None)),
+        Output::Derived { query, event, provenance } => {
+            Some((Outcome::Event { query, event }, Some(provenance)))
+        }
+        Output::Notice { query, notice } => Some((Outcome::Notice { query, notice }, None)),
+        Output::Historic(_) | Output::Seen { .. } => None,
     }
 }
 
@@ -90,6 +104,8 @@ pub(crate) fn scope_of(request: &HistoricRequest) -> Scope {
     let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
     Scope {
         before: request.before(),
+        until: request.until().cloned(),
+        statics_before: None,
         streams: historic.and_then(|historic| historic.streams.listed().map(<[_]>::to_vec)),
         has_events_by_default: false,
         from: dataset.map(|dataset| terms(&dataset.default)),

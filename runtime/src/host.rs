@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bdpl_engine::{Engine, Observer};
+use bdpl_event::Time;
 use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Condition, Position, Store, StoreError, WriteBatch};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::authorization::Policies;
 use crate::context::{Context, RuntimeSettings};
-use crate::definition::Definition;
+use crate::definition::{Definition, Registration};
 use crate::driver::Outcome;
 use crate::error::{Result, RuntimeError};
 use crate::placement::{Placement, WorkerId};
@@ -77,10 +78,10 @@ impl Runtime {
         &self,
         definition: &Definition,
         plan: &Query,
-        is_spread: bool,
+        registration: Registration,
         with: WriteBatch,
     ) -> Result<()> {
-        self.planner.register(definition, plan, is_spread, with)
+        self.planner.register(definition, plan, registration, with)
     }
 
     /// Logs a query's removal, together with the changes in `with`. The caller holds the catalog's lock.
@@ -183,6 +184,11 @@ impl Runtime {
             .find_map(|run| run.context.failure.lock().clone())
     }
 
+    /// The time up to which the silence of a stream is believed now.
+    pub fn tick_time(&self) -> Time {
+        self.context.settings.tick_time()
+    }
+
     /// Whether publishing must wait. A worker that is behind because of another store must not keep events out.
     pub fn is_congested(&self) -> bool {
         let workers = self.context.registry.active();
@@ -251,16 +257,6 @@ impl Runtime {
             }));
         }
         reports
-    }
-
-    /// The queries that have been replaced while a backfill of their earlier text, in any worker, still has results to give.
-    pub fn ended_backfills(&self) -> Vec<String> {
-        self.context
-            .registry
-            .active()
-            .iter()
-            .flat_map(|worker| worker.status(|status| status.ended_backfills.clone()))
-            .collect()
     }
 
     /// Runs a query over the stored events. `take` is given each result and says whether it wants more. It is also told of what is

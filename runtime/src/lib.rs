@@ -5,6 +5,8 @@
 //! A *worker* is a thread with an engine and a cursor on the log. It commits its results together with that cursor, and saves a
 //! checkpoint every few seconds. After a crash it goes on from the checkpoint, with output suppressed up to the committed cursor.
 //! The engine is a pure function of the log, so no result is missed or doubled.
+//!
+//! A *repair* works beside its worker, and publishes what differs from the results in the log. So it can be done again after a crash.
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
@@ -14,12 +16,12 @@ mod runner;
 
 pub use driver::Outcome;
 pub use query::{Query, compile, parse_events};
-pub use runner::{Runner, Team};
+pub use runner::{LiveRunner, Runner, Team};
 
 #[cfg(feature = "workers")]
-pub mod authorization;
+mod archive;
 #[cfg(feature = "workers")]
-mod backfill;
+pub mod authorization;
 #[cfg(feature = "workers")]
 mod checkpoint;
 #[cfg(feature = "workers")]
@@ -31,6 +33,8 @@ mod error;
 #[cfg(feature = "workers")]
 mod executor;
 #[cfg(feature = "workers")]
+mod history;
+#[cfg(feature = "workers")]
 mod host;
 #[cfg(feature = "workers")]
 mod input;
@@ -40,6 +44,8 @@ mod placement;
 mod planner;
 #[cfg(feature = "workers")]
 mod registry;
+#[cfg(feature = "workers")]
+mod repair;
 #[cfg(feature = "workers")]
 mod report;
 #[cfg(feature = "workers")]
@@ -52,12 +58,12 @@ mod worker;
 #[cfg(feature = "workers")]
 pub use {
     context::RuntimeSettings,
-    definition::{Definition, Origin, StoredQuery},
+    definition::{Definition, Origin, Registration, StoredQuery},
     error::RuntimeError,
     host::{ReportRequest, Runtime, WorkerSummary},
     placement::{Dependency, Placement, WorkerId},
     registry::WorkerNews,
     report::{LeftOut, Report},
-    tables::{QUERIES, QueryRecord, placement_of, stored_query, workers_of},
+    tables::{DELAYS, QUERIES, QueryRecord, placement_of, stored_query, workers_of},
     trial::TrialRange,
 };

@@ -29,7 +29,7 @@ pub enum Dependency {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Placement(BTreeSet<Dependency>);
 
-/// Who has derived a result: the worker of a placement, or a backfill.
+/// Who has derived a result: the worker of a placement, or a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub u64);
 
@@ -149,14 +149,13 @@ impl WorkerId {
     /// The worker of the empty placement, in which version 0.1.0 ran a single server's queries. They are moved out to the shards.
     pub(crate) const UNSHARDED: Self = Self(0);
 
-    /// A backfill is named by the position at which its query was registered.
-    pub(crate) fn of_backfill(registered_at: Position) -> Self {
-        Self(registered_at)
+    /// A repair is named by its query's rank, which is the position at which that was registered.
+    pub(crate) fn of_repair(rank: Position) -> Self {
+        Self(rank)
     }
 
-    /// The position of the query's registration, if this is a backfill.
-    pub(crate) fn registered_at(self) -> Option<Position> {
-        (1..FIRST_CHECKPOINT_ID).contains(&self.0).then_some(self.0)
+    pub(crate) fn is_repair(self) -> bool {
+        (1..FIRST_CHECKPOINT_ID).contains(&self.0)
     }
 }
 

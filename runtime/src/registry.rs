@@ -1,6 +1,6 @@
 //! Every node knows every worker, from the catalog, and has a handle on each. A worker shows its progress there, and takes requests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::placement::{Placement, WorkerId};
 use crate::report::Report;
 use crate::tables::{MOVES, QUERIES, WORKERS, WorkerRecord, placement_of};
 
-/// Why a worker or a backfill stands still, while it tries another store again.
+/// Why a worker or a repair stands still, while it tries another store again.
 pub(crate) type Stall = Arc<Mutex<Option<String>>>;
 
 pub(crate) struct Registry {
@@ -48,8 +48,6 @@ pub(crate) struct WorkerStatus {
     pub empty_at: Option<Position>,
     /// Whether it holds too many results for its historic parts, because it is far behind.
     pub is_congested: bool,
-    /// The queries of which it has an earlier text, whose results are still to come.
-    pub ended_backfills: BTreeSet<String>,
     /// Whether it runs in this process.
     #[serde(skip)]
     pub is_here: bool,
@@ -67,8 +65,8 @@ pub struct WorkerNews {
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub questions: Vec<Question>,
-    /// Whether the thread of one of its backfills has ended.
-    pub has_backfill_ended: bool,
+    /// Whether one of its repairs has done a round.
+    pub has_round_ended: bool,
 }
 
 /// Asks for a report on each of these queries.
@@ -223,7 +221,7 @@ impl WorkerHandle {
 
     pub fn has_mail(&self) -> bool {
         let inbox = self.inbox.lock();
-        inbox.has_backfill_ended || !inbox.questions.is_empty()
+        inbox.has_round_ended || !inbox.questions.is_empty()
     }
 
     pub fn take_inbox(&self) -> Inbox {

@@ -1,5 +1,7 @@
 //! Runs queries over events that the caller pushes.
 
+mod kept;
+mod live;
 mod services;
 mod team;
 
@@ -8,11 +10,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bdpl_engine::{
-    DuplicateQuery, Engine, HistoricAnswer, HistoricRequest, Limits, Observer, SnapshotError, Statics, Stats,
+    DuplicateQuery, Engine, EngineMode, Foresight, HistoricAnswer, HistoricRequest, Limits, Observer,
+    SnapshotError, Statics, Stats,
 };
 use bdpl_event::{Event, Quad, Term, Time};
 use bdpl_sparql::StaticData;
 use bdpl_storage::History;
+pub use live::LiveRunner;
 use services::Services;
 pub use team::Team;
 
@@ -21,7 +25,8 @@ use crate::query::Query;
 
 /// Runs queries over events, with static data and a history in memory.
 ///
-/// Only the events of streams that some historic part reads are kept.
+/// It takes events as they come, so they should come in the order of time. Only the events of streams that some historic part
+/// reads are kept.
 #[derive(Debug)]
 pub struct Runner {
     engine: Engine,
@@ -38,7 +43,11 @@ pub struct Runner {
 struct OpenStatics(Arc<History>);
 
 impl Statics for OpenStatics {
-    fn seen_by(&self, _: Option<&Arc<str>>) -> Arc<dyn StaticData> {
+    fn version_before(&self, _: u64) -> u64 {
+        0
+    }
+
+    fn seen_by(&self, _: Option<&Arc<str>>, _: u64) -> Arc<dyn StaticData> {
         self.0.clone()
     }
 }
@@ -54,9 +63,12 @@ impl Runner {
         queries: impl IntoIterator<Item = Query>,
         limits: Limits,
     ) -> Result<Self, DuplicateQuery> {
-        let queries: Vec<Query> = queries.into_iter().collect();
-        let mut engine = Engine::new(limits);
-        queries.iter().try_for_each(|query| engine.add(query.clone()))?;
+        Self::with_mode(queries.into_iter().collect(), limits, EngineMode::default())
+    }
+
+    fn with_mode(queries: Vec<Query>, limits: Limits, mode: EngineMode) -> Result<Self, DuplicateQuery> {
+        let mut engine = Engine::with_mode(limits, mode);
+        queries.iter().zip(1..).try_for_each(|(query, rank)| engine.add_ranked(query.clone(), rank))?;
         let streams = queries
             .iter()
             .filter_map(|query| query.historic.as_ref())
@@ -120,11 +132,36 @@ impl Runner {
         std::iter::from_fn(|| self.poll())
     }
 
-    /// Ends the input: held events are seen, greedy runs end, and open windows and sessions close. No deadline fires for that.
+    /// Ends the input: buffered events are seen, greedy runs end, and open windows and sessions close. No deadline fires for that.
     #[must_use = "the input ends only as the outcomes are taken"]
     pub fn finish(&mut self) -> impl Iterator<Item = Outcome> {
         self.engine.finish();
         std::iter::from_fn(|| self.poll())
+    }
+
+    /// Makes a runner with the same queries, static data and settings, which has had no event.
+    pub fn afresh(&self) -> Self {
+        self.with_engine(EngineMode::default())
+    }
+
+    fn with_engine(&self, mode: EngineMode) -> Self {
+        let mut runner =
+            Self::with_mode(self.queries.clone(), self.limits, mode).expect("the queries have run together");
+        runner.history = self.history.only_static();
+        runner.services = self.services.clone();
+        runner.share_statics();
+        runner
+    }
+
+    /// Begins a pass over events in the order of time. A greedy CONSECUTIVE is decided by a later row, so the operators above it
+    /// and the queries that read it are exact only once an earlier pass has found its runs. Give the first pass the default.
+    pub fn foresee(&mut self, foresight: Foresight) {
+        self.engine.foresee(foresight);
+    }
+
+    /// Ends a pass. Gives what another must [foresee](Runner::foresee), unless the results of this one stand.
+    pub fn foresight(&mut self) -> Option<Foresight> {
+        self.engine.foresight()
     }
 
     /// From now on, follows the event with the id `target` for [`Runner::take_trace`], and gathers what [`Runner::diagnose`] needs if it `gathers`.
@@ -160,8 +197,11 @@ impl Runner {
 
     /// Goes on from a state that was saved with the same queries. A query that the state lacks starts afresh.
     pub fn restore(&mut self, state: &[u8]) -> Result<(), SnapshotError> {
-        let mut restored = Engine::restore(state, &self.queries, self.limits)?;
+        let mut restored =
+            Engine::with_mode(self.limits, EngineMode { keeps_ranks: true, ..self.engine.mode() });
+        restored.adopt(state, &self.queries)?;
         restored.observe(self.engine.observe(None));
+        restored.inherit_pass(&mut self.engine);
         self.engine = restored;
         for query in &self.queries {
             // Refused for each query that the state has brought.
@@ -192,7 +232,7 @@ impl Driver for Runner {
 
     fn record(&mut self, seen: Seen) -> Result<(), Infallible> {
         if self.recorded.as_ref().is_none_or(|streams| streams.contains(seen.event.stream())) {
-            self.history.add_event(&seen.event, seen.number);
+            self.history.add_stamped(&seen.event, seen.number, seen.stamp);
         }
         Ok(())
     }

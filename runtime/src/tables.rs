@@ -1,6 +1,7 @@
 //! The runtime's tables in the catalog.
 
 use bdpl_compiler::Share;
+use bdpl_event::{Span, Term, Time, Watermarks};
 use bdpl_storage::catalog::{DecodeError, Row, Table};
 use bdpl_storage::{Position, Store, StoreError};
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use crate::placement::{Placement, WorkerId};
 
 pub const QUERIES: Table<String, QueryRecord> = Table::json("query/", "stored query");
 
-/// Each share of a spread query has an entry of its own, and so its own position to name its backfill.
+/// Each share of a spread query has an entry of its own, and so its own rank.
 pub(crate) const SHARES: Table<(u8, String), QueryRecord> = Table::json("query-share/", "share of a query");
 
 /// The last move of each query that has moved since it was registered.
@@ -20,9 +21,11 @@ pub(crate) const MOVES: Table<String, Move> = Table::json("moved/", "move of the
 pub(crate) const WORKERS: Table<WorkerId, WorkerRecord> =
     Table::json("live-lane/", "worker").after_versions(&[WorkerRecord::from_version_1]);
 
-/// How far each worker and backfill has committed. An entry stays for good, to tell where its last results lie.
+/// How far each worker has committed. An entry stays for good, to tell where its last results lie.
 pub(crate) const CURSORS: Table<WorkerId, Position> = Table::of_positions("lane/", "cursor of the worker");
 
+/// The delays that users have set on streams, in nanoseconds.
+pub const DELAYS: Table<Term, u64> = Table::json("delay/", "delay of the stream");
 /// By worker and cursor: the answers of other stores that were committed with results.
 pub(crate) const ANSWERS: Table<(WorkerId, Position), Vec<LoggedAnswer>> =
     Table::json("answers/", "answer of another store");
@@ -37,12 +40,12 @@ pub struct QueryRecord {
     /// Whether, when it was registered, a query of another worker read its results.
     #[serde(default)]
     pub(crate) has_readers: bool,
-    /// Whether it read the results of a query of another worker then.
-    #[serde(default)]
-    pub(crate) has_sources: bool,
     /// The number of shards among which its partitions are divided, or 0 if it is not spread.
     #[serde(default)]
     pub(crate) shares: u8,
+    /// See [`Registration::is_as_of`](crate::Registration::is_as_of).
+    #[serde(default)]
+    pub is_as_of: bool,
     /// In [`SHARES`], which of them this is.
     pub(crate) share: Option<u8>,
 }
@@ -63,6 +66,8 @@ pub(crate) struct WorkerRecord {
 pub(crate) struct LoggedAnswer {
     pub cause: Position,
     pub query: String,
+    /// See [`HistoricRequest::identity`](bdpl_engine::HistoricRequest::identity). Version 0.1.0 has none, and goes by order.
+    pub identity: Option<u64>,
     /// Each value is in N-Triples.
     pub cells: Vec<Option<String>>,
 }
@@ -70,6 +75,11 @@ pub(crate) struct LoggedAnswer {
 impl QueryRecord {
     pub fn is_spread(&self) -> bool {
         self.shares > 0
+    }
+
+    /// Whether the query, which has this `placement` now, runs in workers that the one of `other` waits for.
+    pub(crate) fn is_writer_for(&self, placement: &Placement, other: &Placement) -> bool {
+        placement.feeds(other) || (self.shares > 1 && placement == other)
     }
 
     pub(crate) fn to_query(&self, id: &str, position: Position) -> StoredQuery {
@@ -102,4 +112,24 @@ pub fn workers_of(store: &Store, id: &str) -> Result<Vec<WorkerId>, StoreError> 
         }
         Some(record) => vec![placement_of(store, id, &record)?.worker()],
     })
+}
+
+/// Gives the streams' watermarks with the delays that are set, the last position in the log, and when that arrived.
+pub(crate) fn watermarks(store: &Store) -> Result<(Watermarks, Position, Time), StoreError> {
+    let (mut watermarks, end, arrival) = store.watermarks()?;
+    for (stream, row) in DELAYS.rows(store)? {
+        watermarks.0.entry(stream).or_default().set_delay = Some(Span(row.value.into()));
+    }
+    Ok((watermarks, end, arrival))
+}
+
+/// The queries of other workers whose results the worker of this placement sees beside their causes.
+pub(crate) fn writers_for(store: &Store, own: &Placement) -> Result<Vec<StoredQuery>, StoreError> {
+    let mut writers = Vec::new();
+    for (id, row) in QUERIES.rows(store)? {
+        if row.value.is_writer_for(&placement_of(store, &id, &row.value)?, own) {
+            writers.push(row.value.to_query(&id, row.position));
+        }
+    }
+    Ok(writers)
 }

@@ -1,7 +1,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
@@ -42,7 +42,26 @@ pub fn warn(message: impl Display) {
 
 /// Unlike `eprintln!`, this does not panic when standard error is closed.
 pub fn say(line: impl Display) {
-    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
+    let line = format!("{line}\n");
+    match &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(held) => held.push_str(&line),
+        None => drop(BARS.suspend(|| io::stderr().write_all(line.as_bytes()))),
+    }
+}
+
+static HELD: Mutex<Option<String>> = Mutex::new(None);
+
+/// Holds messages back from now on, for work that may be done again.
+pub fn hold_messages() {
+    *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(String::new());
+}
+
+/// Ends the holding. The messages are shown only if they `are_wanted`.
+pub fn release_messages(are_wanted: bool) {
+    let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+    for line in held.iter().filter(|_| are_wanted).flat_map(|held| held.lines()) {
+        say(line);
+    }
 }
 
 /// Messages go above these.

@@ -33,11 +33,11 @@ const MAX_COLUMNS: usize = 8;
 
 pub fn inspect(options: &InspectOptions, limits: &Settings) -> Result<(), Failure> {
     options.input.mapping.check_maps(options.files.iter())?;
-    let mut events = Events::local(&options.files, &options.input, limits)?;
+    let mut events = Events::local(&options.files, options.input.order, &options.input, limits)?;
     let mut survey = Survey::default();
     let bar = input::progress_bar(&options.files);
     let mut count = 0_u64;
-    while let Some((event, _)) = events.next(&mut || Ok(()))? {
+    while let Some((event, _)) = events.next(&mut |_| Ok(None))? {
         survey.add(&event);
         count += 1;
         if count.is_multiple_of(4096) {

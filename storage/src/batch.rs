@@ -1,12 +1,12 @@
 //! What is asked to be logged. All that can be worked out beforehand is, on the caller's thread.
 
-use bdpl_event::vocab::{END_TIME, PRODUCER_REFERENCE};
+use bdpl_event::vocab::{END_TIME, PRODUCER_REFERENCE, XSD_INTEGER};
 use bdpl_event::{Event, Kind, Term, Time};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::index::{Identity, RecordPostings, TimePostings, id_key, key};
+use crate::index::{Identity, RecordPostings, TimePostings, id_key, key, of_made};
 use crate::{Content, Counters, GraphChange, Logged, Position};
 
 /// Changes that are logged together, in this order, or not at all.
@@ -130,12 +130,13 @@ impl WriteBatch {
         self.and(Content::Tick(wall))
     }
 
-    /// `dropped` is what lies between the stream's present start offset and this one. With none, it is all of the stream.
-    pub(crate) fn start_offset(self, stream: &Term, dropped: Option<(Position, Counters)>) -> Self {
+    /// `dropped` is what lies between the stream's present start offset and this one, with the greatest time there. With none,
+    /// it is all of the stream.
+    pub(crate) fn start_offset(self, stream: &Term, dropped: Option<(Position, Counters, Time)>) -> Self {
         // The writer alone knows what the stream holds by then, and turns what is dropped into what is kept.
-        let (below, kept) =
-            dropped.unwrap_or((Position::MAX, Counters { events: u64::MAX, bytes: u64::MAX }));
-        self.and(Content::StartOffset { stream: stream.clone(), below, kept })
+        let all = (Position::MAX, Counters { events: u64::MAX, bytes: u64::MAX }, None);
+        let (below, kept, lost) = dropped.map_or(all, |(below, dropped, lost)| (below, dropped, Some(lost)));
+        self.and(Content::StartOffset { stream: stream.clone(), below, kept, lost })
     }
 
     fn and(mut self, content: Content) -> Self {
@@ -169,22 +170,26 @@ impl Part {
 pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (RecordPostings, Vec<Identity>) {
     let events = match content {
         Content::Events(events) => events,
-        Content::Catalog { .. } | Content::StartOffset { .. } => {
+        Content::Catalog { .. } | Content::StartOffset { .. } | Content::Tick(_) => {
             return (vec![(key::REPLACEABLE, 1)], Vec::new());
         }
         Content::Offloaded(offloaded) => {
             let streams = offloaded.streams.iter().map(|(stream, mask)| (key::of_stream(stream), *mask));
             let derived = (offloaded.derived != 0).then_some((key::DERIVED, offloaded.derived));
-            return (streams.chain(derived).collect(), Vec::new());
+            let all = offloaded.streams.iter().fold(0, |all, (_, mask)| all | mask);
+            return (streams.chain(derived).chain([(key::OFFLOADED, all)]).collect(), Vec::new());
         }
-        Content::Graphs(_) | Content::Tick(_) => return Default::default(),
+        Content::Graphs(_) => return Default::default(),
     };
     // Each term's key, and the events that have it.
     let mut terms: HashMap<&Term, (u64, u64)> =
         HashMap::with_capacity_and_hasher(6 * events.len(), Default::default());
     let mut others: HashMap<u64, u64> = HashMap::default();
     let mut identities = Vec::with_capacity(events.len());
-    for (number, Logged { event, derivation, .. }) in events.iter().enumerate() {
+    let mut times = TimePostings::default();
+    let mut made = TimePostings::default();
+    for (number, logged) in events.iter().enumerate() {
+        let event = &logged.event;
         let (mut blank_nodes, mut digest) = (HashMap::default(), 0_u64);
         for triple in event.triples() {
             let keys = triple.terms().map(|term| {
@@ -198,16 +203,51 @@ pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (RecordPost
                 digest = digest.wrapping_add(xxh3_64(keys.map(u64::to_le_bytes).as_flattened()));
             }
         }
-        for key in
-            [key::of_stream(event.stream())].into_iter().chain(derivation.as_ref().map(|_| key::DERIVED))
-        {
-            *others.entry(key).or_default() |= 1 << number;
+        for_each_key(logged, |key| *others.entry(key).or_default() |= 1 << number);
+        times.add_time(event.time(), 1 << number);
+        if let Some(time) = logged.derivation.as_ref().and_then(|of| of.made) {
+            made.add_time(time, 1 << number);
         }
         let time = (Some(event.time()) != added_time).then_some(event.time().0 as u64);
         identities.push(Identity { id: id_key(event.id()), digest, time });
     }
-    let mut times = TimePostings::default();
-    terms.iter().for_each(|(term, (_, events))| times.add(term, *events));
-    times.keys().for_each(|(key, events)| *others.entry(key).or_default() |= events);
+    for (term, (_, events)) in &terms {
+        times.add(term, *events);
+        if term.kind() == Kind::Integer && !is_plain_integer(term) {
+            *others.entry(key::of_value(term)).or_default() |= events;
+        }
+    }
+    for (key, events) in times.keys().chain(made.keys().map(|(key, events)| (of_made(key), events))) {
+        *others.entry(key).or_default() |= events;
+    }
     (terms.into_values().chain(others).collect(), identities)
+}
+
+/// Visits the keys that an event has beside those of its terms and its times.
+#[inline]
+fn for_each_key(logged: &Logged, mut visit: impl FnMut(u64)) {
+    let stream = logged.event.stream();
+    visit(key::of_stream(stream));
+    if let Some(id) = logged.retracts() {
+        visit(key::of_retraction(stream, id));
+    }
+    let Some(derivation) = &logged.derivation else { return };
+    visit(key::DERIVED);
+    if derivation.made.is_some() {
+        visit(key::of_results(&derivation.query, None));
+        if derivation.key.is_some() {
+            visit(key::of_results(&derivation.query, derivation.key));
+        }
+    } else if !logged.is_retraction {
+        visit(key::UNSTAMPED);
+    }
+}
+
+/// Whether an integer is written as [`key::of_value`] writes it.
+#[inline]
+fn is_plain_integer(term: &Term) -> bool {
+    let has_no_sign_or_zero = matches!(term.text().as_bytes(), [b'0'] | [b'1'..=b'9', ..]);
+    has_no_sign_or_zero
+        && term.text().ends_with(|last: char| last.is_ascii_digit())
+        && term.datatype() == Some(&XSD_INTEGER)
 }

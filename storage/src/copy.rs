@@ -23,7 +23,7 @@ impl Stored {
         let (body, _) =
             whole.ok_or_else(|| StoreError::Damaged("the copy of an event fails its checksum".to_owned()))?;
         let ((version, position, arrival), pack): ((u32, _, _), _) = postcard::take_from_bytes(body)?;
-        if version != FORMAT {
+        if !(1..=FORMAT).contains(&version) {
             return Err(StoreError::Version(version.to_string()));
         }
         Ok(Self { position, arrival: Time(arrival), logged: Pack::open(pack.to_vec())?.event(0)? })

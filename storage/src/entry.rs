@@ -1,7 +1,7 @@
 //! What the log holds, and how it is written: a [`Head`] in postcard's encoding, and for events and quads a
 //! [`Pack`] after it.
 
-use bdpl_event::{Event, Lineage, Quad, Term, Time};
+use bdpl_event::{Event, Quad, Term, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, StoreError};
@@ -13,7 +13,7 @@ pub type Position = u64;
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub first: Position,
-    /// It never goes back from one entry to the next.
+    /// It never goes back from one entry to the next. The entries that were committed together have the same.
     pub arrival: Time,
     pub content: Content,
 }
@@ -40,6 +40,8 @@ pub enum Content {
         stream: Term,
         below: Position,
         kept: Counters,
+        /// The greatest time among the events that retention takes. There is none if the stream is deleted.
+        lost: Option<Time>,
     },
     /// The wall clock has reached this time.
     Tick(Time),
@@ -88,11 +90,23 @@ pub struct Logged {
     pub is_named_only: bool,
     /// Whether another event had its id when it came. The log sets this.
     pub is_twin: bool,
+    /// Whether it [withdraws](Event::retracts) an event of its stream. No query and no SPARQL request sees it.
+    pub is_retraction: bool,
 }
 
 impl Logged {
     pub fn new(event: Event, derivation: Option<Derivation>, is_named_only: bool) -> Self {
-        Self { event, derivation, is_named_only, is_twin: false }
+        Self { is_retraction: event.retracts().is_some(), event, derivation, is_named_only, is_twin: false }
+    }
+
+    /// Whether it counts towards its stream's watermark. Otherwise that follows the queries that write the stream.
+    pub fn moves_watermark(&self) -> bool {
+        !self.is_retraction && self.derivation.as_ref().is_none_or(|of| of.is_by_arrival)
+    }
+
+    /// The id of the event that it withdraws.
+    pub fn retracts(&self) -> Option<&Term> {
+        if self.is_retraction { self.event.retracts() } else { None }
     }
 }
 
@@ -101,9 +115,16 @@ pub struct Derivation {
     pub worker: u64,
     /// The id of the query, as a string.
     pub query: Term,
-    /// The event or tick that it follows from, whose place in history it has.
+    /// How far the worker had come in the log.
     pub cause: Position,
-    pub lineage: Lineage,
+    /// The time of the event or the timer that it follows from. A retraction has none, and neither has a result in format 1.
+    pub made: Option<Time>,
+    /// The key by which its query is repaired.
+    pub key: Option<u64>,
+    /// How many repairs in a row have led to it.
+    pub round: u8,
+    /// Whether its query has `TIME arrival`.
+    pub is_by_arrival: bool,
 }
 
 /// An event in its place.
@@ -175,6 +196,7 @@ impl Content {
             Self::Graphs(change) => {
                 change.removed.iter().chain(&change.added).for_each(|quad| packer.add_quad(quad))
             }
+            Self::StartOffset { lost: Some(lost), .. } => return encode(lost),
             _ => return Vec::new(),
         }
         packer.finish()
@@ -186,7 +208,7 @@ impl Content {
             Self::Events(events) => Sort::Events { count: events.len() as u64 },
             Self::Catalog { key, value } => Sort::Catalog { key, value: value.as_deref() },
             Self::Graphs(change) => Sort::Graphs { removed: change.removed.len() },
-            Self::StartOffset { stream, below, kept } => {
+            Self::StartOffset { stream, below, kept, .. } => {
                 Sort::StartOffset { stream: stream.text(), below: *below, kept: *kept }
             }
             Self::Tick(time) => Sort::Tick(time.0),
@@ -250,9 +272,12 @@ impl Entry {
                 };
                 Content::Graphs(GraphChange { removed: quads(0..removed)?, added: quads(removed..count)? })
             }
-            Sort::StartOffset { stream, below, kept } => {
-                Content::StartOffset { stream: Term::iri(stream), below, kept }
-            }
+            Sort::StartOffset { stream, below, kept } => Content::StartOffset {
+                stream: Term::iri(stream),
+                below,
+                kept,
+                lost: postcard::from_bytes(rest).ok(),
+            },
             Sort::Tick(time) => Content::Tick(Time(time)),
             Sort::Offloaded { streams, derived } => Content::Offloaded(Offloaded {
                 streams: streams.into_iter().map(|(stream, mask)| (Term::iri(stream), mask)).collect(),

@@ -17,7 +17,7 @@ pub enum StoreError {
     Io(String),
     #[error("the stored data is damaged: {0}")]
     Damaged(String),
-    #[error("the data has format version {0}, and this program reads only version {FORMAT}")]
+    #[error("the data has format version {0}, and this program reads only versions 1 to {FORMAT}")]
     Version(String),
     /// Of events that another store keeps.
     #[error("{0}")]
@@ -41,8 +41,15 @@ pub enum StoreError {
     Closed,
 }
 
-/// Of the log's records, the indexes and backups.
-pub(crate) const FORMAT: u32 = 1;
+/// Of the log's records, the indexes and backups. Version 2 adds to the ends of what version 1 has, so both are read alike.
+pub(crate) const FORMAT: u32 = 2;
+
+pub(crate) fn check_format(version: &str) -> Result<()> {
+    match version.parse() {
+        Ok(1..=FORMAT) => Ok(()),
+        _ => Err(StoreError::Version(version.chars().take(20).collect())),
+    }
+}
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 

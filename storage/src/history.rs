@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use bdpl_event::{Event, Quad, Term, Triple};
+use bdpl_event::{Event, Quad, Stamp, Term, Triple};
 use bdpl_sparql::{Source, StaticData, Stream};
 use foldhash::{HashMap, HashSet};
 
-use crate::quads::{Graph, Quads};
+use crate::quads::{Graph, Placed, Quads};
 use crate::view::{Shelf, TWIN, Terms, Within, fits};
 use crate::{Scope, View};
 
@@ -43,6 +43,11 @@ impl History {
 
     /// Positions must ascend. An event that would add to a static graph with its id gets another name.
     pub fn add_event(&mut self, event: &Event, position: u64) {
+        self.add_stamped(event, position, event.stamp(position));
+    }
+
+    /// Does the same as [`History::add_event`], for an event whose place in the order of arrival is not its position.
+    pub fn add_stamped(&mut self, event: &Event, position: u64, stamp: Stamp) {
         let name = if self.would_change_static_graph(event) {
             Term::iri(&format!("{TWIN}{position}"))
         } else {
@@ -50,9 +55,14 @@ impl History {
         };
         self.events.add(
             Some(name),
-            Some((event.stream().clone(), position)),
+            Some(Placed { stream: event.stream().clone(), position, stamp, is_retracted: false }),
             event.triples().iter().cloned(),
         );
+    }
+
+    /// Hides an event from now on.
+    pub fn retract(&mut self, event: &Event) {
+        self.events.retract(event.id(), event.stream());
     }
 
     fn would_change_static_graph(&self, event: &Event) -> bool {
@@ -67,7 +77,7 @@ impl History {
 
     /// Goes back to before the event at `position`, as when an earlier state of the engine is restored.
     pub fn forget_events_from(&mut self, position: u64) {
-        let is_earlier = |graph: &Graph| graph.event.as_ref().is_some_and(|event| event.1 < position);
+        let is_earlier = |graph: &Graph| graph.event.as_ref().is_some_and(|event| event.position < position);
         self.events.truncate(self.events.graphs().partition_point(is_earlier));
     }
 
@@ -93,11 +103,14 @@ impl InMemory<'_> {
         let is_within = match within {
             Within::Any => true,
             Within::Name(name) => graph.name.as_ref() == Some(name),
-            Within::Stream(stream) => graph.event.as_ref().is_some_and(|event| event.0 == *stream),
+            Within::Stream(stream) => graph.event.as_ref().is_some_and(|event| event.stream == *stream),
         };
         is_within
-            && graph.event.as_ref().is_none_or(|(stream, position)| {
-                *position < self.scope.before && self.scope.has_stream(stream)
+            && graph.event.as_ref().is_none_or(|Placed { stream, position, stamp, is_retracted }| {
+                *position < self.scope.before
+                    && !is_retracted
+                    && self.scope.has_stream(stream)
+                    && self.scope.has_stamp(|| stamp.clone())
             })
     }
 

@@ -38,6 +38,8 @@ mod pack;
 #[cfg(feature = "store")]
 mod recent;
 #[cfg(feature = "store")]
+mod sorter;
+#[cfg(feature = "store")]
 mod statics;
 #[cfg(feature = "store")]
 mod store;
@@ -53,10 +55,11 @@ pub use {
     fetched::Fetched,
     journal::{Journal, Progress},
     recent::Recent,
+    sorter::Sorter,
     statics::Pending,
     store::{
         AppliedIndex, Archive, CatalogChange, FIRST_CHECKPOINT_ID, Listener, Moment, Replica, Retention,
-        Scan, Segment, SignalListener, Store, StoreOptions, StreamState,
+        Scan, Search, Segment, SignalListener, Store, StoreOptions, StreamState, Subject,
     },
     vocabulary::Vocabulary,
 };

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bdpl_event::{Event, Firing, Hop, Kind, Quad, Term, Time, Triple};
+use bdpl_event::{Event, Firing, Hop, Kind, Quad, Stamp, Term, Time, Triple};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -42,30 +42,45 @@ struct PackedEvent {
     names: [Number; 3],
     time: i128,
     triples: SmallVec<[[Number; 3]; 12]>,
-    /// The worker, the query, the cause, and the lineage.
+    /// The worker, the query and the cause. In format 1, the steps by which the event follows from its cause come next.
     derivation: Option<(u64, Number, Position, SmallVec<[PackedHop; 1]>)>,
     flags: u8,
 }
 
 const NAMED_ONLY: u8 = 1;
 const TWIN: u8 = 2;
+const RETRACTION: u8 = 4;
 
+/// It follows a derived event since format 2.
+#[derive(Serialize, Deserialize)]
+struct PackedProvenance {
+    stamp: Option<Stamp>,
+    made: Option<Time>,
+    key: Option<u64>,
+    round: u8,
+    is_by_arrival: bool,
+}
+
+/// The query, the number of its result, and the deadline that has fired, if one has.
 type PackedHop = (u64, u64, Option<(i128, u64, bool)>);
 type PackedQuad = ([Number; 3], Option<Number>);
 
-fn pack_hop(hop: &Hop) -> PackedHop {
-    (
-        hop.query,
-        hop.number,
-        hop.firing.map(|Firing { due, first, sets_arrival }| (due.0, first, sets_arrival)),
-    )
-}
-
-fn unpack_hop((query, number, firing): PackedHop) -> Hop {
-    Hop {
-        query,
-        number,
-        firing: firing.map(|(due, first, sets_arrival)| Firing { due: Time(due), first, sets_arrival }),
+impl PackedEvent {
+    /// `rest` is what follows it in its item.
+    fn provenance(&self, rest: &[u8]) -> Result<Option<PackedProvenance>> {
+        let Some((_, _, cause, hops)) = &self.derivation else { return Ok(None) };
+        if !rest.is_empty() {
+            return Ok(Some(postcard::from_bytes(rest)?));
+        }
+        let mut stamp = Stamp::of_input(Time(self.time), *cause);
+        for &(query, number, deadline) in hops {
+            if deadline.is_some() {
+                stamp = Stamp::of_timer(stamp.time, query, 0, Firing { time: stamp.time, root: *cause });
+            }
+            stamp = stamp.then(Hop { query, first: Firing::default(), number: 0, digest: number });
+        }
+        let stamp = Some(stamp).filter(|_| !hops.is_empty());
+        Ok(Some(PackedProvenance { stamp, made: None, key: None, round: 0, is_by_arrival: false }))
     }
 }
 
@@ -89,7 +104,10 @@ impl Packer {
         }
     }
 
-    pub fn add_event(&mut self, Logged { event, derivation, is_named_only, is_twin }: &Logged) {
+    pub fn add_event(
+        &mut self,
+        Logged { event, derivation, is_named_only, is_twin, is_retraction }: &Logged,
+    ) {
         let packed = PackedEvent {
             names: [event.id(), event.node(), event.stream()].map(|term| self.number(term)),
             time: event.time().0,
@@ -98,17 +116,22 @@ impl Packer {
                 .iter()
                 .map(|triple| triple.terms().map(|term| self.number(term)))
                 .collect(),
-            derivation: derivation.as_ref().map(|of| {
-                (
-                    of.worker,
-                    self.number(&of.query),
-                    of.cause,
-                    of.lineage.hops().iter().map(pack_hop).collect(),
-                )
-            }),
-            flags: (u8::from(*is_named_only) * NAMED_ONLY) | (u8::from(*is_twin) * TWIN),
+            derivation: derivation
+                .as_ref()
+                .map(|of| (of.worker, self.number(&of.query), of.cause, SmallVec::new())),
+            flags: (u8::from(*is_named_only) * NAMED_ONLY)
+                | (u8::from(*is_twin) * TWIN)
+                | (u8::from(*is_retraction) * RETRACTION),
         };
-        self.add(&packed);
+        match *derivation {
+            Some(Derivation { made, key, round, is_by_arrival, .. }) => {
+                self.add(&(
+                    packed,
+                    PackedProvenance { stamp: event.own_stamp().cloned(), made, key, round, is_by_arrival },
+                ));
+            }
+            None => self.add(&packed),
+        }
     }
 
     pub fn add_quad(&mut self, Quad { triple, graph }: &Quad) {
@@ -150,6 +173,25 @@ impl Packer {
 fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
     // Writing to memory cannot fail.
     let _ = postcard::to_io(value, bytes);
+}
+
+/// All that decides an event's place in an order.
+pub(crate) struct Timing {
+    pub time: Time,
+    pub stamp: Option<Stamp>,
+    pub made: Option<Time>,
+    pub is_by_arrival: bool,
+}
+
+impl Timing {
+    pub fn of(Logged { event, derivation, .. }: &Logged) -> Self {
+        Self {
+            time: event.time(),
+            stamp: event.own_stamp().cloned(),
+            made: derivation.as_ref().and_then(|of| of.made),
+            is_by_arrival: derivation.as_ref().is_some_and(|of| of.is_by_arrival),
+        }
+    }
 }
 
 pub(crate) struct Pack {
@@ -205,27 +247,46 @@ impl Pack {
     }
 
     pub fn event(&mut self, number: usize) -> Result<Logged> {
-        let PackedEvent { names, time, triples, derivation, flags } = self.item(number)?;
-        let [id, node, stream] = self.three(names)?;
+        let (PackedEvent { names, time, triples, derivation, flags }, provenance) =
+            self.packed_event(number)?;
+        let names = self.three(names)?;
         let mut made = Vec::with_capacity(triples.len());
         for numbers in triples {
             made.push(self.triple(numbers)?);
         }
-        let derivation = match derivation {
-            Some((worker, query, cause, hops)) => Some(Derivation {
-                worker,
-                query: self.term(query)?,
-                cause,
-                lineage: hops.into_iter().map(unpack_hop).collect(),
-            }),
+        let mut own_stamp = None;
+        let derivation = match derivation.zip(provenance) {
+            Some((
+                (worker, query, cause, _),
+                PackedProvenance { stamp, made, key, round, is_by_arrival },
+            )) => {
+                own_stamp = stamp;
+                Some(Derivation { worker, query: self.term(query)?, cause, made, key, round, is_by_arrival })
+            }
             None => None,
         };
         Ok(Logged {
-            event: Event::from_parts(id, node, stream, Time(time), made),
+            event: Event::from_stamped_parts(names, Time(time), made, own_stamp),
             derivation,
             is_named_only: flags & NAMED_ONLY != 0,
             is_twin: flags & TWIN != 0,
+            is_retraction: flags & RETRACTION != 0,
         })
+    }
+
+    /// Reads an event's times, and none of its terms.
+    pub fn timing(&self, number: usize) -> Result<Timing> {
+        let (packed, provenance) = self.packed_event(number)?;
+        let (stamp, made, is_by_arrival) =
+            provenance.map_or((None, None, false), |of| (of.stamp, of.made, of.is_by_arrival));
+        Ok(Timing { time: Time(packed.time), stamp, made, is_by_arrival })
+    }
+
+    fn packed_event(&self, number: usize) -> Result<(PackedEvent, Option<PackedProvenance>)> {
+        let item = &self.bytes[self.items.get(number).ok_or_else(damaged)?.clone()];
+        let (packed, rest) = postcard::take_from_bytes::<PackedEvent>(item)?;
+        let provenance = packed.provenance(rest)?;
+        Ok((packed, provenance))
     }
 
     pub fn quad(&mut self, number: usize) -> Result<Quad> {

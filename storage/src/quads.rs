@@ -1,4 +1,4 @@
-use bdpl_event::{Term, Triple};
+use bdpl_event::{Stamp, Term, Triple};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -24,9 +24,17 @@ pub(crate) struct Quads {
 #[derive(Clone, Debug)]
 pub(crate) struct Graph {
     pub name: Option<Term>,
-    /// An event's stream and position.
-    pub event: Option<(Term, u64)>,
+    pub event: Option<Placed>,
     quads: std::ops::Range<u32>,
+}
+
+/// Where an event lies.
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    pub stream: Term,
+    pub position: u64,
+    pub stamp: Stamp,
+    pub is_retracted: bool,
 }
 
 /// The shortest way to the quads that a search may want.
@@ -41,7 +49,7 @@ impl Quads {
     pub fn add(
         &mut self,
         name: Option<Term>,
-        event: Option<(Term, u64)>,
+        event: Option<Placed>,
         triples: impl IntoIterator<Item = Triple>,
     ) {
         let (number, start) = (self.graphs.len() as u32, self.quads.len() as u32);
@@ -52,7 +60,7 @@ impl Quads {
             self.quads.push((triple, number));
         }
         self.by_name.entry(name.clone()).or_default().push(number);
-        if let Some((stream, _)) = &event {
+        if let Some(Placed { stream, .. }) = &event {
             self.by_stream.entry(stream.clone()).or_default().push(number);
         }
         self.graphs.push(Graph { name, event, quads: start..self.quads.len() as u32 });
@@ -65,6 +73,14 @@ impl Quads {
             let mut triples = quads.into_iter().map(|(triple, _)| triple);
             for Graph { name, event, quads } in graphs.into_iter().take(count) {
                 self.add(name, event, triples.by_ref().take(quads.len()));
+            }
+        }
+    }
+
+    pub fn retract(&mut self, name: &Term, stream: &Term) {
+        for number in postings(&self.by_name, &Some(name.clone())) {
+            if let Some(event) = &mut self.graphs[*number as usize].event {
+                event.is_retracted |= event.stream == *stream;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::hash::BuildHasher;
 
-use bdpl_event::{Kind, Quad, Term, Triple};
+use bdpl_event::{Kind, Quad, Stamp, Term, Triple};
 use bdpl_sparql::{Fault, Graphs, Held, IN_UNION, Lookup, Source, Stream, Times, Want, union_stream};
 use foldhash::HashSet;
 
@@ -15,6 +15,10 @@ pub(crate) const TWIN: &str = "urn:bdpl:twin:";
 pub struct Scope {
     /// Only what came at a position below this.
     pub before: u64,
+    /// Only the events that this stamp [sees](Stamp::sees).
+    pub until: Option<Stamp>,
+    /// If this is given, the static data is as it was below this position.
+    pub statics_before: Option<u64>,
     /// Only events of these streams. `None` is all.
     pub streams: Option<Vec<Term>>,
     /// Whether the default graph holds the events too, beside the static graphs.
@@ -26,6 +30,11 @@ pub struct Scope {
 }
 
 impl Scope {
+    #[inline]
+    pub(crate) fn has_stamp(&self, stamp: impl FnOnce() -> Stamp) -> bool {
+        self.until.as_ref().is_none_or(|until| until.sees(&stamp()))
+    }
+
     pub(crate) fn has_stream(&self, stream: &Term) -> bool {
         self.streams.as_ref().is_none_or(|streams| streams.contains(stream))
     }

@@ -1,6 +1,7 @@
 //! An event as names and values, for programs that know no RDF.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use bdpl_event::{Event, Kind, Term, local_name, vocab};
 use foldhash::{HashMap, HashSet};
@@ -28,6 +29,14 @@ pub fn column_name(property: &Term) -> String {
 /// The id, the time, the stream, and the other properties of the event's node.
 pub(crate) fn fields_of(event: &Event) -> Fields<'_> {
     let mut fields = about(event, event.node(), &mut HashSet::from_iter([event.node()]), 0);
+    if event.retracts().is_some() {
+        static NAME: LazyLock<Term> = LazyLock::new(|| Term::string("Retraction"));
+        for value in fields.iter_mut().flat_map(|(_, values)| values) {
+            if matches!(value, Value::Term(class) if **class == *vocab::RETRACTION) {
+                *value = Value::Term(&NAME);
+            }
+        }
+    }
     let mut names = ["id", "eventId"]
         .map(str::to_owned)
         .into_iter()

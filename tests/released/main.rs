@@ -5,10 +5,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 use support::Folder;
 use support::nats::Nats;
@@ -16,6 +18,37 @@ use support::server::{Api, Receiver, Server, eventually, send};
 use support::stores::own_addresses;
 
 const LIMITS: &str = "--limit segment=100,journal=32KB";
+
+/// What these queries give from now on is not what the release gave: CHANGELOG.md says why.
+const CHANGED: [&str; 2] = ["random", "every"];
+static DIGEST: LazyLock<Regex> = LazyLock::new(|| Regex::new("-[0-9a-f]{32}").unwrap());
+
+/// The digests in the ids of the results that the release has stored.
+struct Stored(HashSet<String>);
+
+impl Stored {
+    fn read(api: &Api, script: &Script) -> Self {
+        let ids = api.get("/sparql?format=csv&query=SELECT ?g { GRAPH ?g {} }").expect(200).text;
+        let mut stored = HashSet::from_iter(DIGEST.find_iter(&ids).map(|digest| digest.as_str().to_owned()));
+        // The release was killed before it had published all that follows from its last events.
+        let released = serde_json::to_string(&script.steps).unwrap();
+        stored.retain(|digest| released.contains(digest));
+        assert!(stored.len() > 300);
+        Self(stored)
+    }
+
+    fn has(&self, line: &str) -> bool {
+        DIGEST.find(line).is_none_or(|digest| self.0.contains(digest.as_str()))
+    }
+
+    /// A stored result keeps its id. A new one need not get the id that the release would have given it.
+    fn blur(&self, line: &str) -> String {
+        let blur = |digest: &Captures<'_>| {
+            if self.0.contains(&digest[0]) { digest[0].to_owned() } else { String::new() }
+        };
+        DIGEST.replace_all(line, blur).into_owned()
+    }
+}
 
 /// The requests that are to follow, with their answers, and the receiver of the stored webhook.
 struct Script {
@@ -50,7 +83,7 @@ fn covers(actual: &Value, expected: &Value) -> bool {
     }
 }
 
-fn check_request(api: &Api, step: &Value) {
+fn check_request(api: &Api, step: &Value, stored: &Stored) {
     let text = |name: &str| step[name].as_str().unwrap();
     let caller = if text("token").is_empty() { api.clone() } else { api.with_token(text("token")) };
     let mut request = caller.request(text("method"), text("path")).body(text("body").to_owned());
@@ -65,48 +98,73 @@ fn check_request(api: &Api, step: &Value) {
         assert!(covers(&answer.json(), expected), "{asked} gave {}, and not {expected:#}", answer.text);
     }
     if let Some(expected) = step.get("lines") {
-        let lines = Vec::from_iter(answer.text.lines());
-        let expected = expected.as_array().unwrap();
-        lines.iter().zip(expected).for_each(|(line, expected)| assert_eq!(line, expected, "{asked}"));
-        assert_eq!(lines.len(), expected.len(), "{asked}");
+        let is_changed = CHANGED.iter().any(|id| asked.contains(&format!("/streams/{id}/")));
+        let expected = expected.as_array().unwrap().iter().map(|line| line.as_str().unwrap());
+        let [found, expected] = [Vec::from_iter(answer.text.lines()), expected.collect()].map(|lines| {
+            let kept = lines.into_iter().filter(|line| !is_changed || stored.has(line));
+            let mut lines = Vec::from_iter(kept.map(|line| stored.blur(line)));
+            if text("body").contains("ORDER BY ?e") {
+                lines.sort();
+            }
+            lines
+        });
+        found.iter().zip(&expected).for_each(|(line, expected)| assert_eq!(line, expected, "{asked}"));
+        assert_eq!(found.len(), expected.len(), "{asked}");
     }
     if let Some(parts) = step.get("parts") {
         let pattern = Regex::new(parts[0].as_str().unwrap()).unwrap();
-        assert_eq!(
-            Value::from_iter(pattern.find_iter(&answer.text).map(|part| part.as_str())),
-            parts[1],
-            "{asked}"
-        );
+        let mut found = Vec::from_iter(pattern.find_iter(&answer.text).map(|part| part.as_str()));
+        let mut expected = Vec::from_iter(parts[1].as_array().unwrap().iter().filter_map(Value::as_str));
+        if let Some(every) = found.iter().position(|part| *part == r#""id": "every""#) {
+            // Its number of results follows its owner and its state.
+            (found[every + 3], expected[every + 3]) = ("", "");
+        }
+        found.iter().zip(&expected).for_each(|(part, expected)| assert_eq!(part, expected, "{asked}"));
+        assert_eq!(found.len(), expected.len(), "{asked}");
     }
 }
 
 /// `expected` has each body with its signature.
-fn check_webhook(receiver: &Receiver, expected: &Value) {
+fn check_webhook(receiver: &Receiver, expected: &Value, stored: &Stored) {
+    let blur = |body: &str, signature: &str| {
+        (stored.blur(body), if stored.blur(body) == body { signature.to_owned() } else { String::new() })
+    };
+    let expected = expected.as_array().unwrap().iter();
+    let expected =
+        Vec::from_iter(expected.map(|call| blur(call[0].as_str().unwrap(), call[1].as_str().unwrap())));
     let taken = eventually("the webhook's last call", || {
         let calls = receiver.calls().into_iter().filter(|call| call.head.starts_with("post /hook"));
         let mut taken = Vec::new();
         for call in calls {
-            let call = Value::from(vec![call.body.as_str(), call.header("bdpl-signature")]);
+            let call = blur(&call.body, call.header("bdpl-signature"));
             // A call may come again when the webhook goes to another node.
             if !taken.contains(&call) {
                 taken.push(call);
             }
         }
-        (taken.last() == expected.as_array().unwrap().last()).then_some(taken)
+        (taken.last() == expected.last()).then_some(taken)
     });
-    assert_eq!(&Value::from(taken), expected);
+    assert_eq!(taken, expected);
 }
 
 fn carry_on(api: &Api, script: &Script) {
+    let stored = Stored::read(api, script);
     for step in &script.steps {
         if step.get("settle").is_some() {
             api.settled();
         } else if let Some(expected) = step.get("webhook") {
-            check_webhook(&script.receiver, expected);
+            check_webhook(&script.receiver, expected, &stored);
         } else {
-            check_request(api, step);
+            check_request(api, step, &stored);
         }
     }
+    // The results from before the upgrade stand, and the subscriptions from before it take no retractions.
+    let before = api.events("seq-all");
+    api.publish("late 50 :stream s:In\\#stream ; a x:B ; x:k 1 ; x:v 1");
+    api.settled();
+    assert_eq!(api.events("seq-all"), before);
+    assert_eq!(api.get("/queries/seq-all").json()["unrepaired"], 1);
+    assert_eq!(api.get("/subscriptions/hook").json()["retractions"], false);
     api.get("/health").expect(200);
 }
 

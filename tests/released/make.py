@@ -81,6 +81,8 @@ def events_of(second: int, classes_and_keys: str) -> str:
 
 # The seeded events leave nothing waiting in some queries, so these do.
 LEFT_WAITING = events_of(57, "A1 A1 A1 A3 C4 A5")
+# These come after the last checkpoint. No event is late, since releases differ in what they do then.
+TAIL = events_of(57, "B1 A2")
 LATER = events_of(57, "B3") + events_of(60, "B4 C5") + timeline(60, 80) + event("end", 90_000, "a x:D")
 
 
@@ -260,7 +262,7 @@ def fill(server: Server, mock: Mock) -> dict[str, Any]:
     server.do("PUT", "/queries/catching-up?since=2024-01-01T00:00:00Z", query_text(stalled, mock))
     time.sleep(7)
     server.do("PUT", "/streams/In", {"retention": {"age": "P36500D"}})
-    server.publish("In", timeline(58, 60))
+    server.publish("In", TAIL)
     return known
 
 
@@ -288,7 +290,7 @@ def carry_on(server: Server, mock: Mock, known: dict[str, Any]) -> list[dict[str
     for stream in ("In", "Kept", "Rows"):
         server.record("GET", f"/streams/{stream}")
         server.record("GET", f"/streams/{stream}/events?format=jsonl")
-    server.record("POST", "/streams/In/events", PREFIXES + timeline(59, 60))
+    server.record("POST", "/streams/In/events", PREFIXES + events_of(57, "B1"))
     server.record("POST", "/streams/Kept/events", PREFIXES + event("limit1", 1, "x:k 7"))
     server.record("POST", "/streams/Keyed/events", PREFIXES + "[] x:v 1 .", Idempotency_Key="once")
     for parameters, text in [
@@ -326,7 +328,7 @@ def check_that_state_matters(server: Server, mock: Mock, earlier: dict[str, int]
         afresh.ask("DELETE", f"/streams/{name}")
     for name, text in QUERIES.items():
         afresh.do("PUT", f"/queries/{name}", query_text(text, mock))
-    afresh.publish("In", timeline(58, 60) + LATER)
+    afresh.publish("In", TAIL + LATER)
     afresh.settle()
     for name in QUERIES:
         later = results_of(server, name)[earlier[name] :]

@@ -10,7 +10,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use crate::support::server::{Api, Receiver, Server, X_S, eventually, names, parse, try_send};
+use crate::support::server::{
+    Api, Receiver, Server, X_S, essence, eventually, names, parse, standing, try_send,
+};
 use crate::support::{timeline, with_prefixes};
 
 const LEAST_EVENTS: u64 = 1500;
@@ -168,14 +170,16 @@ pub fn assert_nothing_is_lost_or_doubled(
 
     server.folder.write("log.nq", EventWriter::new(EventFormat::NQuads, []).document(&inputs));
     let expected = parse(&server.folder.run("run queries --events log.nq --format nquads").output());
+    let stands = standing(&derived);
     for (id, _) in QUERIES {
-        let [found, expected] = [&derived, &expected]
-            .map(|all| Vec::from_iter(all.iter().filter(|event| event.id().text().contains(id))));
+        let [found, expected] = [&stands, &expected].map(|all| {
+            essence(&Vec::from_iter(all.iter().filter(|event| event.id().text().contains(id)).cloned()))
+        });
         let first_difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
         assert_eq!((first_difference, found.len()), (None, expected.len()), "{id}");
     }
-    assert_eq!(derived.len(), expected.len());
-    let of_query = QUERIES.map(|(id, _)| names(&derived).iter().filter(|name| name.starts_with(id)).count());
+    assert_eq!(stands.len(), expected.len());
+    let of_query = QUERIES.map(|(id, _)| names(&stands).iter().filter(|name| name.starts_with(id)).count());
     assert!(of_query.iter().all(|count| *count > 10), "{of_query:?}");
 
     assert!(*seen.read().unwrap() == derived, "the SSE client has a gap or a repeat");

@@ -27,7 +27,7 @@ fn reasoning_and_static_follow_the_static_data() {
         }
     }
     for (id, text) in queries {
-        server.register(&format!("{id}-later?since=2024-01-01T00:00:00Z"), text).expect(201);
+        server.register(&format!("{id}-later?since=2024-01-01T00:00:00Z&static=as-of"), text).expect(201);
         server.settled();
         for stream in [id, &format!("{id}-later")] {
             assert_eq!(values(&server.events(stream), "var/a"), ["fire1", "flood2", "fire3"], "{stream}");
@@ -129,5 +129,6 @@ fn an_event_from_the_future_silences_no_throttle_and_no_session() {
     std::thread::sleep(std::time::Duration::from_millis(200));
     publish_at(&server, bdpl_tasks::now(), ":stream x:s ; x:v 2");
     assert_eq!(values(&[eventually("the session", || server.events("sessions").pop())], "var/n"), ["2"]);
-    assert_eq!(values(&server.events("throttled"), "var/v"), ["1", "2"]);
+    assert_eq!(values(&server.events("throttled"), "var/v"), ["2"]);
+    assert_eq!(server.get("/queries/throttled").json()["buffered"], 1);
 }

@@ -289,13 +289,15 @@ fn the_historic_part_sees_the_static_data_as_it_was_at_each_event() {
         server.put("/graphs?default", with_prefixes(&format!("x:thing x:owner {n} ."))).expect(204);
         server.publish(&format!("a{n} {n} a x:A"));
     }
-    server.register("late?since=2024-01-01T00:00:00Z", owner).expect(201);
+    server.register("late?since=2024-01-01T00:00:00Z&static=as-of", owner).expect(201);
+    server.register("now?since=2024-01-01T00:00:00Z", owner).expect(201);
     server.crash_and_restart();
     server.settled();
     assert_eq!(
         ["live", "late"].map(|query| values(&server.events(query), "var/owner")),
         [["1", "2", "3"]; 2]
     );
+    assert_eq!(values(&server.events("now"), "var/owner"), ["3", "3", "3"]);
 }
 
 #[test]
@@ -337,6 +339,7 @@ fn a_replaced_query_keeps_what_it_made_of_its_own_results() {
     let inputs =
         |numbers: std::ops::Range<u32>| numbers.map(|n| format!("a{n} {n} x:v {n}\n")).collect::<String>();
     server.publish(&inputs(1..31));
+    server.settled();
     server.register("q", &format!("{chain} # a comment")).expect(200);
     server.publish(&inputs(31..33));
     server.register("q", &chain.replace("PT10S", "PT9S")).expect(200);

@@ -176,7 +176,7 @@ fn a_trial_is_traced_and_tells_nothing_of_others_streams() {
     );
     assert!(told.contains("did you mean x:amount?"), "{told}");
     let told = trace("why", "SELECT ?a { EVENT ?a { ?x x:amount ?v } [] x:limit ?v }");
-    assert!(told.contains("not what was loaded later"), "{told}");
+    assert!(told.contains("there is no static data"), "{told}");
     server.folder.write("q.bdpl", with_prefixes("SELECT ?a { EVENT ?a { ?x :stream x:hiden } }"));
     server.cli("query try q.bdpl").assert_says(0, "did you mean <http://example.org/hidden>?");
 }

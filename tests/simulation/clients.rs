@@ -39,6 +39,7 @@ pub fn register_first_queries(cluster: &Cluster) {
 
 fn register(cluster: &Cluster, (id, text): (&'static str, &'static str), since: Option<Time>) {
     let registration = move || Registration {
+        is_as_of: false,
         text: with_prefixes(text),
         since,
         uses_arrival_time: false,
@@ -107,7 +108,7 @@ pub fn read_streams(cluster: &Cluster, machine: Machine) -> BTreeMap<&'static st
         let mut streams = BTreeMap::new();
         for name in all_queries().into_iter().map(|(id, _)| id).chain(["s"]) {
             let stream = Term::iri(&format!("http://example.org/{name}"));
-            let page = events::page(caller, &stream, None, Time::NEVER..Time::FOREVER, usize::MAX)?;
+            let page = events::page(caller, &stream, events::Extract::after(None, usize::MAX))?;
             streams.insert(name, page.events.into_iter().map(|stored| stored.logged.event.clone()).collect());
         }
         Ok(streams)

@@ -12,7 +12,7 @@ use reqwest::blocking::Client;
 #[allow(unused_imports, reason = "each test binary uses its own part of this")]
 pub use self::{
     answer::{Answer, names, parse, values},
-    api::{Api, X_S, escape, send, try_send},
+    api::{Api, X_S, escape, essence, send, standing, try_send},
     receiver::Receiver,
 };
 use super::{Folder, Ran};

@@ -54,6 +54,7 @@ pub(crate) fn analyse(id: &str, fragments: &Fragments<'_>, mut query: Query) -> 
         named_streams,
         historic,
         reads_statics: source.has_static() || query.options.reasons,
+        has_chance: source.find(0..source.tokens.len(), &["RAND", "UUID", "STRUUID", "BNODE"]).is_some(),
         options: query.options,
         output,
         dialect: Dialect { text_variables: text_variables.into(), ..fragments.dialect.clone() },

@@ -14,18 +14,16 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree) -> (Streams, V
     let mut reads = Streams::NONE;
     let mut named = Vec::new();
     for (node, tokens) in tree.nodes.iter_mut().zip(&tree.tokens) {
-        let Operator::Block(block) = &mut node.operator else {
-            // An operator with no operand, such as EVERY, follows the clock, which every stream then moves.
-            if node.subtree.len() == 1 {
-                reads = Streams::All;
-            }
-            continue;
-        };
+        let Operator::Block(block) = &mut node.operator else { continue };
         block.streams = streams_of(&block.pattern, &mut named);
         if block.streams == Streams::All {
             fragments.warn(tokens.start, "this block names no :stream, so it reads every stream");
         }
         reads = reads.union(&block.streams);
+    }
+    // With only EVERY, the query follows the clock, which every stream then moves.
+    if reads == Streams::NONE {
+        reads = Streams::All;
     }
     (reads, named)
 }

@@ -3,7 +3,7 @@
 use bdpl_sparql::algebra::mentioned;
 
 use super::warn_unbound;
-use crate::plan::forbidding;
+use crate::plan::{forbidding, lone_windows};
 use crate::syntax::{Fragments, Tree};
 use crate::{Deadline, Diagnostic, Policy};
 
@@ -25,7 +25,10 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree, policy: Policy
     for (id, node) in tree.nodes.iter().enumerate() {
         let keyword = tree.tokens[id].start;
         let waiting = node.operator.properties().waiting_operands;
-        let waits = node.windows.is_empty() && waiting.iter().any(|operand| !tree.nodes[*operand].is_latest);
+        let is_unbounded = |operand: &usize| {
+            !tree.nodes[*operand].is_latest && lone_windows(&tree.nodes, *operand).is_empty()
+        };
+        let waits = node.windows.is_empty() && waiting.iter().any(is_unbounded);
         match node.operator.deadline() {
             None if waits && !has_warned_of_waiting => {
                 // What only a waiting match could be cancelled by is freed with that match.

@@ -65,3 +65,14 @@ pub(crate) fn forbidding(nodes: &[Node], node: NodeId) -> impl Iterator<Item = N
     std::iter::successors(Some(node), |child| nodes[*child].parent)
         .filter_map(|child| nodes[child].parent.filter(|parent| nodes[*parent].operator.forbids(child)))
 }
+
+/// See [`Shape::windows_of_lone_block`](super::Shape::windows_of_lone_block).
+pub(crate) fn lone_windows(nodes: &[Node], operand: NodeId) -> &[Window] {
+    let Node { operator: Operator::Block(block), parent: Some(parent), windows, .. } = &nodes[operand] else {
+        return &[];
+    };
+    if !block.previous.is_empty() {
+        return &[];
+    }
+    &windows[..windows.len().saturating_sub(nodes[*parent].windows.len())]
+}

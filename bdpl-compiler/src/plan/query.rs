@@ -7,11 +7,11 @@ use oxrdf::Variable;
 use spargebra::algebra::{GraphPattern, QueryDataset};
 use spargebra::term::TriplePattern;
 
-use super::node::{Node, forbidding};
-use super::operators::Retention;
+use super::node::{Node, forbidding, lone_windows};
 use super::output::{Form, Output};
 use super::parts::NodeId;
 use super::streams::Streams;
+use super::window::Window;
 use super::wording::{Sample, Wording};
 use crate::diagnostic::Diagnostic;
 
@@ -59,6 +59,8 @@ pub struct Shape {
     pub options: Options,
     /// Whether matching an event takes the static data, for STATIC or REASONING.
     pub reads_statics: bool,
+    /// Whether the query calls RAND, UUID or their like.
+    pub has_chance: bool,
     pub output: Output,
     pub dialect: Dialect,
     pub(crate) sample: Sample,
@@ -137,28 +139,10 @@ impl Shape {
         })
     }
 
-    /// Says how far back in time the events can lie that the query's state is made of. `None` is without bound.
-    pub fn reach(&self) -> Option<Span> {
-        let mut reaches: Vec<Option<Span>> = Vec::new();
-        for Node { operator, windows, .. } in &self.nodes {
-            let properties = operator.properties();
-            let own = match properties.retention {
-                Retention::For(span) => Some(span),
-                Retention::Window => windows.iter().map(|window| window.length()).min(),
-                Retention::Unbounded => None,
-            };
-            let parts = if properties.looks_back { operator.children() } else { operator.operands() };
-            let below = parts.into_iter().try_fold(Span::ZERO, |most, part| Some(most.max(reaches[part]?)));
-            reaches.push(own.zip(below).map(|(own, below)| own + below));
-        }
-        let mut reach = reaches.pop()??;
-        for frame in self.output.frames() {
-            reach = reach + frame.reach()?;
-        }
-        for span in [self.options.lateness, self.options.throttle].into_iter().flatten() {
-            reach = reach + span;
-        }
-        Some(reach)
+    /// The windows that enclose just this operand of its parent, if the operand is one plain block. They limit how long its
+    /// match waits.
+    pub fn windows_of_lone_block(&self, operand: NodeId) -> &[Window] {
+        lone_windows(&self.nodes, operand)
     }
 
     /// Gives the key of the pattern's state: matches with different values of these variables never affect each other.

@@ -37,7 +37,7 @@ impl Streams {
         }
     }
 
-    pub(crate) fn union(self, other: &Self) -> Self {
+    pub fn union(self, other: &Self) -> Self {
         match (self, other) {
             (Self::Only(some), Self::Only(more)) => Self::of([some, more.clone()].concat()),
             _ => Self::All,

@@ -108,6 +108,7 @@ impl Subscriptions {
     fn open_feed(&self, id: &str, settings: &Settings, after: Option<Position>) -> Result<(Feed, Delivery)> {
         let Binding { selection, filter, authorizer, delivery } = self.binder.bind(id, settings)?;
         let mut feed = Feed::open(&self.topics, selection, after, settings.filter.as_deref(), authorizer)?;
+        feed.has_retractions = settings.has_retractions();
         if filter.is_some() {
             feed.filter = filter;
         }

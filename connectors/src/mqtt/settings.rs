@@ -41,6 +41,7 @@ struct LinkTable {
     stream: Spanned<String>,
     format: Option<Spanned<String>>,
     filter: Option<Spanned<String>>,
+    retractions: Option<Spanned<bool>>,
     qos: Option<Spanned<u8>>,
 }
 
@@ -142,6 +143,9 @@ impl LinkTable {
         if let Some(filter) = &self.filter {
             return Err((filter.span(), "expected a filter only on a sink".to_owned()));
         }
+        if let Some(retractions) = &self.retractions {
+            return Err((retractions.span(), "expected `retractions` only on a sink".to_owned()));
+        }
         let format = self.format.as_ref().map(|name| {
             check(name, "json, jsonl, csv, tsv, trig, nquads or jsonld", |name| InputFormat::named(name))
         });
@@ -185,7 +189,11 @@ impl LinkTable {
             _ => "jsonl".to_owned(),
         };
         let filter = self.filter.as_ref().map(|filter| filter.get_ref().clone());
-        Ok(SinkSettings { topic, queue: Queue { stream: self.stream.get_ref().clone(), format, filter } })
+        let retractions = self.retractions.as_ref().map(|retractions| *retractions.get_ref());
+        Ok(SinkSettings {
+            topic,
+            queue: Queue { stream: self.stream.get_ref().clone(), format, filter, retractions },
+        })
     }
 }
 

@@ -8,6 +8,19 @@ use crate::results::Windows;
 use crate::state::{ForeignGroup, KeyGroup, KeyGroupId, StateBackend};
 
 impl Engine {
+    /// Gives a query once it has been regrouped. The next checkpoint still learns which groups have changed.
+    pub(super) fn regrouped(&mut self, slot: usize) -> &Query {
+        let mut changed = BTreeSet::new();
+        let query = &mut self.queries[slot];
+        query.regroup(&mut changed);
+        if !changed.is_empty()
+            && let Some(tracker) = &mut self.tracker
+        {
+            tracker.changed.entry(slot).or_default().extend(changed);
+        }
+        query
+    }
+
     /// Gives a query's state by key group. Gives `None` if no such query is running, or if the engine has work under way.
     pub fn state_backend(&mut self, id: &str) -> Option<impl StateBackend + use<'_>> {
         let slot = self.running_slot(id)?;
@@ -29,24 +42,15 @@ struct MemoryBackend<'a> {
 }
 
 impl MemoryBackend<'_> {
-    /// Gives the query once it has been regrouped. The next checkpoint still learns which groups have changed.
     fn regrouped(&mut self) -> &Query {
-        let mut changed = BTreeSet::new();
-        let query = &mut self.engine.queries[self.slot];
-        query.regroup(&mut changed);
-        if !changed.is_empty()
-            && let Some(tracker) = &mut self.engine.tracker
-        {
-            tracker.changed.entry(self.slot).or_default().extend(changed);
-        }
-        query
+        self.engine.regrouped(self.slot)
     }
 
     fn remove(&mut self, id: KeyGroupId) {
         self.regrouped();
         let (program, windows, mut handle) = self.engine.state_of(self.slot);
-        handle.remove_group(id);
-        windows.remove_group(&program.results.stages, id, &mut handle);
+        handle.remove_group(id, None);
+        windows.remove_groups(&program.results.stages, &[id], &mut handle);
     }
 }
 

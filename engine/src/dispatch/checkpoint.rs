@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, TimeSource};
+use bdpl_event::{Firing, Hop, Stamp, Term};
 use foldhash::HashMap;
 
 use super::changes::{ChangeTracker, Difference};
@@ -11,8 +12,12 @@ use super::engine::Engine;
 use super::query::Query;
 use crate::model::{Limits, Suspension};
 use crate::results::Windows;
-use crate::snapshot::{Reader, SavedGroup, SavedQuery, Snapshot, SnapshotError, Writer, decode, encode};
-use crate::state::{KeyGroupId, StoredEntry};
+use crate::snapshot::{
+    Reader, SavedBuffered, SavedGroup, SavedQuery, SavedStreams, Snapshot, SnapshotError, Writer, decode,
+    encode,
+};
+use crate::state::{KeyGroup, KeyGroupId, Savepoints, StoredEntry};
+use crate::time::{Buffered, InputOrder};
 
 impl Engine {
     /// Gives a full snapshot. It has no bearing on [checkpoints](Engine::checkpoint).
@@ -22,7 +27,8 @@ impl Engine {
 
     /// Gives a snapshot of one query, for another engine to [adopt](Engine::adopt).
     pub fn save_one(&self, id: &str) -> Result<Vec<u8>, SnapshotError> {
-        Ok(encode(&self.full_snapshot(Vec::from_iter(self.by_id.get(id).copied()))?).0)
+        let snapshot = self.full_snapshot(Vec::from_iter(self.by_id.get(id).copied()))?;
+        Ok(encode(&Snapshot { streams: None, ..snapshot }).0)
     }
 
     /// Gives a full snapshot, from which [`Engine::checkpoint_changes`] then counts.
@@ -33,8 +39,9 @@ impl Engine {
         self.clocks.take_changed(&slots);
         for (_, query) in &mut self.queries {
             query.regroup(&mut BTreeSet::new());
-            query.difference = Difference::None;
+            query.mark_checkpointed();
         }
+        self.clocks.waiting.changed.clear();
         self.tracker = Some(ChangeTracker { last_checkpoint: id, ..ChangeTracker::default() });
         Ok(bytes)
     }
@@ -59,18 +66,20 @@ impl Engine {
         let clocks = self.clocks.take_changed(&Vec::from_iter(changed.keys().copied()));
         let mut writer = Writer::default();
         let mut queries = Vec::new();
+        let mut buffered = self.save_buffered(changed.keys().copied(), &mut writer);
         for (slot, mut groups) in changed {
             let query = &mut self.queries[slot];
             query.regroup(&mut groups);
             let is_whole = matches!(query.difference, Difference::Whole | Difference::New);
-            query.difference = Difference::None;
             let groups = if is_whole {
                 save_all_groups(query, &mut writer)
             } else {
                 save_groups(query, groups, &mut writer)
             };
-            queries.push(self.save_query(slot, is_whole, groups));
+            queries.push(self.save_query(slot, is_whole, groups, buffered.remove(&slot).unwrap_or_default()));
+            self.queries[slot].mark_checkpointed();
         }
+        let streams = std::mem::take(&mut self.clocks.waiting.changed);
         queries.sort_by_key(|query| query.rank);
         let (bytes, id) = encode(&Snapshot {
             follows: Some(last_checkpoint),
@@ -78,6 +87,7 @@ impl Engine {
             counters: self.counters,
             tables: writer.finish(),
             clocks,
+            streams: Some(self.save_streams(|stream| streams.contains(stream))),
             removed,
             queries,
         });
@@ -97,23 +107,61 @@ impl Engine {
         let mut writer = Writer::default();
         let mut clocks = BTreeMap::new();
         let mut queries = Vec::new();
+        let mut buffered = self.save_buffered(slots.iter().copied(), &mut writer);
         for slot in slots {
-            clocks.insert(self.clocks.id_of(slot), self.clocks.reading_of(slot));
-            queries.push(self.save_query(slot, true, save_all_groups(&self.queries[slot], &mut writer)));
+            let clock = self.clocks.id_of(slot);
+            clocks.entry(clock).or_insert_with(|| self.clocks.saved(clock));
+            let groups = save_all_groups(&self.queries[slot], &mut writer);
+            queries.push(self.save_query(slot, true, groups, buffered.remove(&slot).unwrap_or_default()));
         }
-        let clocks = clocks.into_iter().collect();
         Ok(Snapshot {
             counters: self.counters,
             tables: writer.finish(),
-            clocks,
+            clocks: clocks.into_iter().collect(),
+            streams: Some(self.save_streams(|_| true)),
             queries,
             ..Snapshot::default()
         })
     }
 
-    fn save_query(&self, slot: usize, is_whole: bool, groups: Vec<SavedGroup>) -> SavedQuery {
+    fn save_streams(&self, is_wanted: impl Fn(&Term) -> bool) -> SavedStreams {
+        let waiting = &self.clocks.waiting;
+        let watermarks = waiting.watermarks.0.iter().filter(|(stream, _)| is_wanted(stream));
+        let mut watermarks =
+            Vec::from_iter(watermarks.map(|(stream, watermark)| (stream.clone(), watermark.clone())));
+        watermarks.sort_by(|a, b| a.0.text().cmp(b.0.text()));
+        SavedStreams { times: [waiting.announced, waiting.now, waiting.wall], place: self.place, watermarks }
+    }
+
+    fn save_buffered(
+        &self,
+        slots: impl Iterator<Item = usize>,
+        writer: &mut Writer,
+    ) -> HashMap<usize, Vec<SavedBuffered>> {
+        let mut all =
+            Vec::from_iter(self.clocks.buffered(slots.filter(|slot| self.queries[*slot].buffered > 0)));
+        all.sort_by_key(|(slot, _)| self.queries[*slot].serial);
+        let mut save =
+            |(order, buffered): (&InputOrder, &Buffered)| SavedBuffered::write(order, buffered, writer);
+        all.into_iter().map(|(slot, events)| (slot, events.into_iter().map(&mut save).collect())).collect()
+    }
+
+    fn save_query(
+        &self,
+        slot: usize,
+        is_whole: bool,
+        groups: Vec<SavedGroup>,
+        buffered: Vec<SavedBuffered>,
+    ) -> SavedQuery {
         let query = &self.queries[slot];
+        let Savepoints { all, checkpointed, .. } = &query.repairs.savepoints;
+        let savepoints = all.iter().map(|(number, savepoint)| {
+            (*number, (is_whole || number > checkpointed).then(|| savepoint.clone()))
+        });
         SavedQuery {
+            repairs: (*query.repairs).clone(),
+            savepoints: savepoints.collect(),
+            buffered,
             id: query.plan.id.clone(),
             rank: query.serial,
             fingerprint: query.plan.fingerprint,
@@ -133,6 +181,22 @@ impl Engine {
         let mut engine = Self::new(limits);
         engine.adopt(bytes, plans)?;
         Ok(engine)
+    }
+
+    /// Makes a copy of an engine that is at rest, which will give the same outputs for the same input.
+    pub fn fork(&self) -> Result<Self, SnapshotError> {
+        let mut fork = self.sibling(self.mode);
+        fork.is_replay = self.is_replay;
+        fork.is_muted = self.is_muted;
+        fork.runs = self.runs.clone();
+        for (writes, writer) in self.foreign_writers.values() {
+            fork.clocks.count_writer(writes, writer, true);
+        }
+        fork.adopt(&self.save()?, &Vec::from_iter(self.queries.iter().map(|(_, query)| query.plan.clone())))?;
+        for (_, query) in &mut fork.queries {
+            query.keeps_savepoints = false;
+        }
+        Ok(fork)
     }
 
     /// Takes over the queries that another engine saved, with all that waits in them, and adds its counters.
@@ -161,6 +225,12 @@ impl Engine {
         let plans: HashMap<&str, &Arc<Plan>> = plans.iter().map(|plan| (plan.id.as_str(), plan)).collect();
         let clocks: HashMap<_, _> = snapshot.clocks.into_iter().collect();
         self.counters.absorb(&snapshot.counters);
+        if let Some(SavedStreams { times, place, watermarks }) = snapshot.streams {
+            let waiting = &mut self.clocks.waiting;
+            [waiting.announced, waiting.now, waiting.wall] = times;
+            waiting.watermarks.0.extend(watermarks);
+            self.place = self.place.max(place);
+        }
         let mut left_out = Vec::new();
         for query in snapshot.queries {
             let is_same = |plan: &Plan| {
@@ -173,7 +243,8 @@ impl Engine {
             };
             let clock = *clocks.get(&query.clock).ok_or(SnapshotError::Damaged)?;
             let rank = self.mode.keeps_ranks.then_some(query.rank);
-            let slot = self.add_at(plan.clone(), clock, rank).map_err(|_| SnapshotError::Damaged)?;
+            let slot = self.add_at(plan.clone(), clock.reading, rank).map_err(|_| SnapshotError::Damaged)?;
+            self.clocks.restore(slot, clock);
             if self.restore_query(slot, &query, &reader).is_none() {
                 self.remove(&query.id);
                 left_out.push(query.id);
@@ -188,13 +259,21 @@ impl Engine {
             self.stop(slot);
             self.queries[slot].suspension = Some(Suspension::Restored(reason.clone()));
         }
-        let (program, windows, mut handle) = self.state_of(slot);
-        let stages = &program.results.stages;
         let mut entries = Vec::new();
         for group in &saved.groups {
             entries.extend(group.read_entries(reader)?);
         }
-        if saved.buffer_count != program.layout.buffers.len()
+        let mut buffered: Vec<_> =
+            saved.buffered.iter().map(|saved| saved.read(reader, slot)).collect::<Option<_>>()?;
+        let mut buffer_count = saved.buffer_count;
+        let query = &self.queries[slot];
+        if query.plan.options.lateness.is_some() && buffer_count == query.program.layout.buffers.len() + 1 {
+            buffered = take_reorder_buffer(query, slot, &mut entries)?;
+            buffer_count -= 1;
+        }
+        let (program, windows, mut handle) = self.state_of(slot);
+        let stages = &program.results.stages;
+        if buffer_count != program.layout.buffers.len()
             || saved.head.counters.matches.len() != program.shape.nodes.len()
             || !entries.iter().all(|entry| entry.fits(&program.layout))
         {
@@ -206,8 +285,60 @@ impl Engine {
         windows.insert(stages, shares, &mut handle);
         handle.query.head = saved.head.clone();
         handle.query.head.own_position += reader.base.position;
+        self.asked_until = self.asked_until.max(saved.head.asked_until.as_ref().map(|asked| asked.time));
+        for (order, buffered) in buffered {
+            self.buffer(order, buffered);
+        }
+        let mut repairs = saved.repairs.clone();
+        for (_, savepoint) in &saved.savepoints {
+            repairs.savepoints.insert((**savepoint.as_ref()?).clone());
+        }
+        repairs.owe_again();
+        if repairs.debt.is_some() || repairs.catch_up.is_some() {
+            self.indebted.insert(slot);
+        }
+        *self.queries[slot].repairs = repairs;
         Some(())
     }
+}
+
+impl Query {
+    fn mark_checkpointed(&mut self) {
+        self.difference = Difference::None;
+        self.repairs.savepoints.checkpointed = self.repairs.savepoints.last_number;
+    }
+}
+
+/// Version 2 of the state has the events that wait under LATENESS in a buffer of their query, after those of its operators.
+/// Each entry has the event as its member, and the event's place as its value.
+fn take_reorder_buffer(
+    query: &Query,
+    slot: usize,
+    entries: &mut Vec<StoredEntry>,
+) -> Option<Vec<(InputOrder, Buffered)>> {
+    let program = &query.program;
+    let reorder_buffer = program.throttle_buffer().unwrap_or(program.layout.buffers.len());
+    let mut buffered = Vec::new();
+    for StoredEntry { found, .. } in entries.extract_if(.., |entry| entry.buffer == reorder_buffer) {
+        let event = found.members.first()?.event.clone();
+        let place = found.first()[0].as_ref()?.integer()?.try_into().ok()?;
+        // Results of one cause have one place.
+        let stamp = Stamp::of_input(found.extent.last_time, place).then(Hop {
+            query: 0,
+            first: Firing::default(),
+            number: 0,
+            digest: found.members[0].position,
+        });
+        let nodes = program.entrances().map(|(node, ..)| node as u32).collect();
+        buffered.push((
+            InputOrder::new(stamp, query.serial),
+            Buffered { event, place, cause: None, is_charged: true, slot, nodes },
+        ));
+    }
+    for entry in entries.iter_mut().filter(|entry| entry.buffer > reorder_buffer) {
+        entry.buffer -= 1;
+    }
+    Some(buffered)
 }
 
 /// The query must have been [regrouped](Query::regroup).
@@ -218,17 +349,7 @@ fn save_groups(query: &Query, groups: BTreeSet<KeyGroupId>, writer: &mut Writer)
     groups.into_iter().map(save).collect()
 }
 
-/// Works the groups out from what the query holds, so that it need not have been regrouped.
 fn save_all_groups(query: &Query, writer: &mut Writer) -> Vec<SavedGroup> {
-    let mut windows = query.windows.copy_all(&query.program.results.stages);
-    let mut groups: BTreeMap<_, _> = windows.keys().map(|id| (*id, Vec::new())).collect();
-    for (id, buffer) in query.state.buffers(&query.program.layout).enumerate() {
-        for (_, entry) in buffer.iter() {
-            groups.entry(buffer.spec.group_of(&entry.found)).or_default().push(StoredEntry::of(id, entry));
-        }
-    }
-    let save = |(id, entries): (_, Vec<_>)| {
-        SavedGroup::write(id, &entries, windows.remove(&id).unwrap_or_default(), writer)
-    };
-    groups.into_iter().map(save).collect()
+    let save = |group: KeyGroup| SavedGroup::write(group.id, &group.entries, group.windows, writer);
+    query.copy_all().into_iter().map(save).collect()
 }

@@ -1,20 +1,14 @@
 //! Turns completed matches into results, one at a time, stopping at each that needs the history.
 
-use std::sync::Arc;
+use bdpl_compiler::TimeSource;
 
-use bdpl_compiler::Plan;
-use bdpl_event::{Event, Hop, Lineage};
-
-use super::engine::{Active, Engine};
+use super::engine::{Active, Engine, use_statics};
 use super::output::Output;
+use super::publishing::Occasion;
 use super::query::{Completed, History, Subject, Trigger};
-use crate::model::{Member, Notice, Suspension, guarded, largest_event};
-use crate::results::{Author, HistoricAnswer, HistoricRequest, Names, Pipeline, Products, Results};
-use crate::time::{Delivery, Origin};
-
-/// The rows of a window are as many as its groups. Each has a budget of its own for what it leads to, unless the chain is
-/// longer than this: a query that reads its own windows would otherwise multiply them at each step.
-const MOST_STACKED_WINDOWS: u32 = 4;
+use super::timing::firing_of;
+use crate::model::{Notice, Suspension, guarded, hash_values, largest_event, mix};
+use crate::results::{HistoricAnswer, HistoricRequest, Pipeline, Products};
 
 impl Engine {
     /// Goes on after an [`Output::Historic`]. An answer to a request that is no longer open is ignored.
@@ -42,10 +36,6 @@ impl Engine {
                 }
             }
         }
-        // The request drew its random numbers from the next one.
-        let mut context = self.activate(slot, Trigger::default()).context;
-        context.sparql.random();
-        context.keep_entropy();
     }
 
     /// Deals with the first completed match, unless that must be handed out for its historic part first.
@@ -55,6 +45,10 @@ impl Engine {
         if self.delivered.is_some() {
             self.agenda.step.reach_query(self.queries[slot].serial);
         }
+        if next.trigger.at != next.decided && self.leave_run_to_repair() {
+            return None;
+        }
+        let next = self.completed.front()?;
         let historic = self.queries[slot].program.results.historic.as_ref();
         if historic.is_some_and(|historic| historic.reads_data)
             && next.history != History::Answered
@@ -76,30 +70,43 @@ impl Engine {
             self.last_ticket += 1;
             next.history = History::Asked { ticket: self.last_ticket };
         }
-        let Completed { query: slot, trigger, subject: Subject::Match(ref found), .. } = *next else {
+        let Completed { query: slot, ref trigger, subject: Subject::Match(ref found), .. } = *next else {
             return None;
         };
-        let results = &self.queries[slot].program.results;
-        let historic = results.historic.clone()?;
-        let solutions = results.layout.widen(found.solutions.clone());
+        let query = &mut self.queries[slot];
+        let plan = query.plan.clone();
+        let historic = query.program.results.historic.clone()?;
+        let solutions = query.program.results.layout.widen(found.solutions.clone());
         let observed = self.observer.is_some().then(|| found.clone());
-
-        let Active { context, observer, .. } = self.activate(slot, trigger);
+        let identity = found.identity();
+        let fingerprint = plan.fingerprint;
+        let trigger = Trigger { seed: !identity, ..trigger.clone() };
+        let statics_before = use_statics(&mut query.repairs, &query.program, &trigger, self.place);
+        let until = (plan.time == TimeSource::Event).then(|| trigger.stamp.clone());
+        let asked_until = &mut query.state.head.asked_until;
+        *asked_until = asked_until.take().max(until.clone());
+        self.asked_until = self.asked_until.max(until.as_ref().map(|until| until.time));
+        let Active { context, observer, .. } = self.activate(slot, &trigger);
         let asks_why =
             observer.zip(observed).is_some_and(|(observer, found)| observer.asks_why(&found, &context));
         let schema = context.activation().schema.clone();
         let mut sparql = context.sparql;
-        sparql.entropy = sparql.random();
         sparql.statics = None;
         Some(HistoricRequest {
-            plan: self.queries[slot].plan.clone(),
+            plan,
             historic,
+            identity: mix(
+                identity ^ fingerprint as u64,
+                hash_values(solutions.cells().iter().map(Option::as_ref)),
+            ),
             solutions,
             context: sparql,
             most_solutions: self.limits.solutions,
             // A timer lies after the last event, and so sees it.
-            before: self.counters.position + u64::from(trigger.is_timed),
-            held_at: trigger.place,
+            before: self.counters.position + u64::from(trigger.is_timed()),
+            until,
+            at: trigger.at,
+            statics_before,
             schema,
             asks_why,
             ticket: self.last_ticket,
@@ -107,10 +114,20 @@ impl Engine {
     }
 
     fn conclude(&mut self, completed: Completed) -> Result<(), Suspension> {
-        let Completed { query: slot, subject, trigger, why_empty, .. } = completed;
+        let Completed { query: slot, subject, mut trigger, decided, why_empty, .. } = completed;
+        let mut identity = 0;
+        let mut first = None;
+        let plan = &self.queries[slot].plan;
+        if let Subject::Match(found) = &subject
+            && (plan.has_chance || self.mode.publishes_rows || plan.columns().is_none())
+        {
+            identity = found.identity();
+            trigger.seed = identity;
+            first = found.members.iter().min_by_key(|member| member.position).map(firing_of);
+        }
         let mut products = Products::new();
         let mut members = Default::default();
-        let Active { program, windows, mut context, observer } = self.activate(slot, trigger);
+        let Active { program, windows, mut context, observer } = self.activate(slot, &trigger);
         let results = &program.results;
         let mut pipeline = Pipeline { results, windows, context: &mut context, products: &mut products };
         match subject {
@@ -133,127 +150,14 @@ impl Engine {
                 }
             }
         }
-        context.keep_entropy();
         drop(context);
         if !products.is_empty() {
             let program = self.queries[slot].program.clone();
             let members = if program.results.is_grouped { &[][..] } else { &members };
-            self.give_out(slot, &program.results, &products, members, trigger);
+            let occasion =
+                Occasion { slot, trigger, decided, members, identity, first: first.unwrap_or_default() };
+            self.give_out(&program.results, &products, occasion);
         }
         Ok(())
-    }
-
-    /// Turns products into rows and events.
-    fn give_out(
-        &mut self,
-        slot: usize,
-        results: &Results,
-        products: &Products,
-        members: &[Member],
-        mut trigger: Trigger,
-    ) {
-        let max_bytes = self.limits.event_bytes;
-        let is_one_of_many = results.is_grouped && trigger.cause.depth < MOST_STACKED_WINDOWS;
-        for (case, batch) in products {
-            let template = results.cases.get(*case).map(|(template, _)| template);
-            // A CONSTRUCT makes one event of all the batch's solutions.
-            let count = if template.is_some() { 1 } else { usize::MAX };
-            for solution in batch.solutions.iter().take(count) {
-                if template.is_none() && !self.mode.publishes_rows {
-                    self.count_result(slot);
-                    let query = self.queries[slot].plan.clone();
-                    self.outbox.push_back(Output::Row { query, values: results.row(solution) });
-                    continue;
-                }
-                if is_one_of_many {
-                    trigger.cause = self.agenda.cause_beside(trigger.cause);
-                }
-                let matched = (members, results.layout.times_of(batch, solution));
-                self.publish(slot, trigger, |author| match template {
-                    Some(template) => template.derive(author, matched, batch.solutions.iter(), max_bytes),
-                    None => {
-                        let row = results.row(solution);
-                        results.row_template(author.plan).derive(
-                            author,
-                            matched,
-                            [&row[..]].into_iter(),
-                            max_bytes,
-                        )
-                    }
-                });
-            }
-        }
-    }
-
-    fn publish(
-        &mut self,
-        slot: usize,
-        trigger: Trigger,
-        derive: impl FnOnce(Author<'_>) -> Result<Event, Notice>,
-    ) {
-        let limits = self.limits;
-        let query = &mut self.queries[slot];
-        let plan: Arc<Plan> = query.plan.clone();
-        let author = query.serial;
-        let mut cause = trigger.cause;
-        if self.agenda.is_cut_off(cause, author) {
-            return;
-        }
-        query.state.head.derived_count += 1;
-        cause.depth += 1;
-        // The last event of a chain still gives its rows, as it does where they are no events.
-        let derived = if cause.depth > limits.chain.saturating_add(plan.columns().is_some().into()) {
-            Err(Notice::ChainCut(limits.chain))
-        } else {
-            let names = query.names.get_or_insert_with(|| Box::new(Names::new(&plan.id)));
-            derive(Author { plan: &plan, names, serial: query.state.head.derived_count })
-        };
-        let output = match derived.and_then(|event| self.authorize(&plan, event)) {
-            Ok(event) if self.agenda.count_derived(cause, author, &event) > limits.derived_events => {
-                self.agenda.cut_off(cause, author);
-                Output::Notice { query: plan, notice: Notice::TooManyDerived(limits.derived_events) }
-            }
-            Ok(event) => {
-                let lineage = self.next_lineage(author);
-                self.agenda.push_derived(Delivery {
-                    event: event.clone(),
-                    arrival: trigger.arrival,
-                    place: None,
-                    cause,
-                    author: Some(author),
-                    is_named_only: plan.columns().is_some(),
-                    seen_by: None,
-                    lineage: lineage.clone(),
-                    origin: Origin::Own,
-                });
-                self.count_result(slot);
-                Output::Derived { query: plan, event, lineage }
-            }
-            Err(notice) => Output::Notice { query: plan, notice },
-        };
-        self.outbox.push_back(output);
-    }
-
-    fn authorize(&self, plan: &Plan, event: Event) -> Result<Event, Notice> {
-        if self.mode.publishes_rows
-            && let Some(authorizer) = &self.clocks.authorizer
-        {
-            authorizer.check_result(plan, &event).map_err(Notice::Forbidden)?;
-        }
-        Ok(event)
-    }
-
-    fn next_lineage(&self, query: u64) -> Lineage {
-        let hop = |firing| Hop { query, number: self.agenda.derived, firing };
-        match (&self.delivered, &self.firing) {
-            (Some(parent), _) => parent.lineage.then(hop(None)),
-            (None, Some((parent, firing))) => parent.then(hop(Some(*firing))),
-            (None, None) => Lineage::default(),
-        }
-    }
-
-    fn count_result(&mut self, slot: usize) {
-        self.counters.results += 1;
-        self.queries[slot].state.head.counters.results += 1;
     }
 }

@@ -1,20 +1,10 @@
-//! The end of the input. What it sets free may be the input of another query, so it goes one step at a time.
+//! The end of the input.
 
-use bdpl_event::Time;
+use bdpl_event::{Firing, Stamp, Time};
 
 use super::engine::Engine;
 use super::query::{Query, Trigger};
-use super::timing::ClockMove;
-use crate::state::Entry;
-use crate::time::{DueTimer, Phase, Priority};
-
-/// Gives the entries of a query that only the end of the input decides.
-fn undecided(query: &Query) -> impl Iterator<Item = &Entry> {
-    let buffers = query.program.operators.undecided_buffers();
-    buffers
-        .flat_map(|buffer| query.state.buffer(&query.program.layout, buffer).iter())
-        .map(|(_, entry)| entry)
-}
+use crate::time::{Ending, Phase, Priority};
 
 impl Engine {
     /// Stops every EVERY, also one that has not begun.
@@ -31,31 +21,58 @@ impl Engine {
         }
     }
 
-    /// Ends the greedy runs of the first query that has any, and says whether there was one.
-    pub(super) fn end_next_runs(&mut self, by: &ClockMove) -> bool {
-        let with_runs = self.queries.iter().filter(|(_, query)| undecided(query).next().is_some());
-        let Some((slot, query)) = with_runs.min_by_key(|(_, query)| query.serial) else { return false };
+    /// Ends some greedy runs or closes a window, and says whether there was any left.
+    pub(super) fn end_next(&mut self, ending: Ending) -> bool {
+        self.ended = self.ended.max(Some(ending));
+        self.end_next_runs() || (ending == Ending::All && self.close_next_window())
+    }
+
+    /// Ends the greedy runs of the first query that has any, unless an open window may still add a row to them.
+    fn end_next_runs(&mut self) -> bool {
+        let with_runs = self.queries.iter().filter(|(_, query)| query.undecided().next().is_some());
+        let first = with_runs.min_by_key(|(slot, query)| (self.clocks.level_of(*slot), query.serial));
+        let Some((slot, query)) = first else { return false };
+        let is_awaited = |(other, writer): (usize, &Query)| {
+            self.clocks.level_of(other) < self.clocks.level_of(slot)
+                && writer.windows.open_until().next().is_some()
+        };
+        if self.queries.iter().any(is_awaited) {
+            return false;
+        }
         self.agenda.step.reach_query(query.serial);
-        let set_by = undecided(query).last().map(|entry| entry.cause).unwrap_or_default();
-        let cause = self.agenda.cause_of_deadline(set_by);
-        let trigger = Trigger { is_timed: true, cause, arrival: by.arrival, ..Trigger::default() };
-        self.run_operators(slot, trigger, None, |active| {
+        let set_by = query.undecided().last().map(|entry| entry.cause).unwrap_or_default();
+        let at_rest = self.at_rest(slot);
+        let trigger = Trigger {
+            stamp: Stamp::of_timer(at_rest.now, query.serial, Priority::FIRST.number(), Firing::default()),
+            cause: self.agenda.cause_of_deadline(set_by),
+            ..at_rest
+        };
+        self.run_operators(slot, &trigger, None, |active| {
             active.program.operators.end_input(&mut active.context)
         });
-        self.note_firing(Time::FOREVER, trigger, by);
         true
     }
 
-    /// Closes the open window that ends first, and says whether there was one.
-    pub(super) fn close_next_window(&mut self, by: &ClockMove) -> bool {
-        let open = self
-            .queries
-            .iter()
-            .flat_map(|(slot, query)| query.windows.open_until().map(move |due| (due, slot)));
-        let Some((due, slot)) = open.min() else { return false };
+    /// Closes the open window that ends first.
+    fn close_next_window(&mut self) -> bool {
+        let decided = self.queries.iter().filter(|(_, query)| query.undecided().next().is_none());
+        let open = decided.flat_map(|(slot, query)| {
+            // A window takes the results of those that end with it and that it reads.
+            let level = self.clocks.level_of(slot);
+            query.windows.open_until().map(move |due| (due.time, level, due, slot))
+        });
+        let Some((_, _, due, slot)) = open.min() else { return false };
         let Some(timer) = self.clocks.of(slot).timers.remove(&due) else { return false };
-        self.agenda.step.reach_timer(Phase::LastWindows, &due);
-        self.fire(DueTimer { due, timer, target: due.time }, by);
+        self.agenda.step.reach(Phase::LastWindows, due.time, [1, due.order, 0]);
+        self.fire(due, timer, due.time);
         true
+    }
+
+    /// Starts a query's schedules at the time on its clock, or at `time` if that is later.
+    pub(super) fn start_schedules(&mut self, slot: usize, time: Time) {
+        let trigger = Trigger::at(self.now_for(slot, time));
+        self.run_operators(slot, &trigger, None, |active| {
+            active.program.operators.start(&mut active.context)
+        });
     }
 }

@@ -1,24 +1,27 @@
 //! The engine's fields, and how one query is activated, stopped or suspended.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use bdpl_compiler::Pool;
-use bdpl_event::{Event, Firing, Lineage};
+use bdpl_compiler::{Pool, Streams, TimeSource};
+use bdpl_event::{Event, Time};
 use bdpl_sparql::Context;
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::changes::{ChangeTracker, Difference};
+use super::foresight::Foreseeing;
 use super::output::Output;
 use super::program::Program;
 use super::query::{Completed, Indexed, Query, Subject, Trigger};
 use crate::index::{Candidate, PredicateIndex};
-use crate::model::{Limits, Notice, QueryAuthorizer, Statics, StaticsCache, Suspension, guarded};
+use crate::model::{
+    Decision, Limits, Match, Notice, QueryAuthorizer, Runs, Statics, StaticsCache, Suspension, guarded, mix,
+};
 use crate::operators::{Activation, Listener, OperatorContext, Scratch};
 use crate::results::Windows;
-use crate::state::{EngineCounters, StateHandle};
-use crate::time::{Agenda, Clocks, Delivery};
+use crate::state::{EngineCounters, RepairState, StateHandle};
+use crate::time::{Agenda, Clocks, Cut, Delivery, Ending, MOMENT, Writer};
 use crate::trace::Observer;
 
 /// Runs any number of queries over one sequence of events.
@@ -40,17 +43,39 @@ pub struct Engine {
     pub(super) completed: VecDeque<Completed>,
     /// The event that has led to the `completed` matches. It becomes history only after them.
     pub(super) delivered: Option<Box<Delivery>>,
-    /// The deadline that has led to them, if no event has, with the lineage of what moved the clock.
-    pub(super) firing: Option<(Lineage, Firing)>,
     pub(super) outbox: VecDeque<Output>,
     pub(super) last_ticket: u64,
     pub(super) scratch: Scratch,
     pub(super) candidates: Vec<Candidate>,
     pub(super) statics: StaticsCache,
-    /// How many queries read the static data while they match.
-    pub(super) static_readers: usize,
-    /// The place in the history of the last event that was pushed.
-    pub(super) place: Option<u64>,
+    /// The place of the last input.
+    pub(super) place: u64,
+    /// When that input arrived.
+    pub(super) arrival: Time,
+    /// How many queries go by the time of arrival.
+    pub(super) arrival_queries: usize,
+    /// The queries in the order of time whose historic parts read events.
+    pub(super) history_readers: BTreeSet<usize>,
+    /// The greatest time for which any of them has been answered.
+    pub(super) asked_until: Option<Time>,
+    /// The queries that are owed a repair.
+    pub(super) indebted: BTreeSet<usize>,
+    /// The queries that get a savepoint once the engine rests.
+    pub(super) due_savepoints: Vec<usize>,
+    /// The queries of other engines whose results are relayed to this one, by their ids.
+    pub(super) foreign_writers: HashMap<String, (Streams, Writer)>,
+    /// The runs that are known before they are decided. With `None`, each run is reported when it is decided.
+    pub(super) runs: Option<Runs>,
+    /// The runs that have been decided, unless the engine repairs its queries for them.
+    pub(super) decisions: Vec<Decision>,
+    pub(super) foreseeing: Option<Box<Foreseeing>>,
+    /// Whether the engine takes one query over events that are known to be in order.
+    pub(super) is_replay: bool,
+    /// Whether THROTTLE is left to a repair.
+    pub(super) is_unthrottled: bool,
+    pub(super) is_muted: bool,
+    /// How far the input has ended.
+    pub(super) ended: Option<Ending>,
     pub(super) observer: Option<Box<Observer>>,
     pub(super) leaves_out_seen: bool,
     pub(super) tracker: Option<ChangeTracker>,
@@ -59,8 +84,12 @@ pub struct Engine {
 /// How an engine on a server differs from one on files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EngineMode {
-    /// Arrivals are times on the wall clock. No event moves a clock past its arrival, and [`Engine::tick`] works.
-    pub follows_wall: bool,
+    /// Clocks go by the watermarks of what is [announced](Engine::announce), and a late event is owed a
+    /// [repair](Engine::begin_repair). Otherwise each event moves the clocks, and a late one is taken as it comes.
+    pub waits: bool,
+    /// The engine works on a log. A query gets the results of those with another source of time when it comes to them
+    /// there, and a query with only EVERY follows the wall clock.
+    pub has_log: bool,
     /// A SELECT derives an event for each row, which only queries that name its stream see.
     pub publishes_rows: bool,
     /// Each query is [added with a rank](Engine::add_ranked), and keeps that when it is adopted.
@@ -82,7 +111,11 @@ impl Engine {
     }
 
     pub fn with_mode(limits: Limits, mode: EngineMode) -> Self {
-        Self { limits, mode, ..Self::default() }
+        Self { limits, mode, runs: mode.waits.then(Runs::default), ..Self::default() }
+    }
+
+    pub fn mode(&self) -> EngineMode {
+        self.mode
     }
 
     /// The first authorizer must be set before any query is added.
@@ -95,9 +128,49 @@ impl Engine {
         self.statics = StaticsCache::new(statics);
     }
 
-    /// Whether any query needs the [static data](Engine::set_statics).
-    pub fn reads_statics(&self) -> bool {
-        self.static_readers > 0
+    /// The static data has changed at this place. What a query has evaluated so far keeps its version in a repair.
+    pub fn change_statics(&mut self, place: u64) {
+        let readers = self.queries.iter().filter(|(_, query)| {
+            !query.program.is_stateless && (query.plan.reads_statics || query.plan.historic.is_some())
+        });
+        for slot in Vec::from_iter(readers.map(|(slot, _)| slot)) {
+            self.note_change(slot);
+            let cut = Cut { time: self.clocks.reading_of(slot).time, place };
+            let repairs = &mut self.queries[slot].repairs;
+            // While a query catches up, another engine uses its versions.
+            repairs.statics.is_used |= repairs.catch_up.is_some();
+            repairs.floor = repairs.floor.max(repairs.statics.change(cut, place + 1));
+        }
+    }
+
+    /// Gives the source of time of a query that runs here and is not catching up, or of a foreign writer.
+    pub fn source_of(&self, id: &str) -> Option<TimeSource> {
+        match self.running_slot(id).map(|slot| &self.queries[slot]) {
+            Some(query) => query.repairs.catch_up.is_none().then_some(query.plan.time),
+            None => self.foreign_writers.get(id).map(|(_, writer)| writer.source.time),
+        }
+    }
+
+    /// Whether any query goes by this source of time.
+    pub fn has_queries_by(&self, source: TimeSource) -> bool {
+        match source {
+            TimeSource::Arrival => self.arrival_queries > 0,
+            TimeSource::Event => self.queries.len() > self.arrival_queries,
+        }
+    }
+
+    /// While it is muted, the engine takes the results of queries in the order of time only to the queries that derive
+    /// them. That is for going over a log again, which has what was really published, to be [relayed](Engine::relay).
+    pub fn mute(&mut self, is_muted: bool) {
+        self.is_muted = is_muted;
+    }
+
+    /// Makes an engine with no query that has the limits, the authorizer and the static data of this one.
+    pub(super) fn sibling(&self, mode: EngineMode) -> Self {
+        let mut engine = Self::with_mode(self.limits, mode);
+        engine.clocks.authorizer = self.clocks.authorizer.clone();
+        engine.statics = self.statics.clone();
+        engine
     }
 
     /// Leaves out [`Output::Seen`], for a caller that keeps no history.
@@ -107,6 +180,7 @@ impl Engine {
 
     pub(super) fn is_idle(&self) -> bool {
         self.agenda.is_empty()
+            && !self.clocks.is_moving()
             && self.completed.is_empty()
             && self.delivered.is_none()
             && self.outbox.is_empty()
@@ -144,9 +218,21 @@ impl Engine {
         (program, windows, handle)
     }
 
+    /// A trigger at the time on a query's clock, for work that gives no result.
+    pub(super) fn at_rest(&self, slot: usize) -> Trigger {
+        Trigger::at(self.now_for(slot, Time::NEVER))
+    }
+
+    /// NOW() never goes back for a query that remembers anything.
+    #[inline]
+    pub(super) fn now_for(&self, slot: usize, time: Time) -> Time {
+        time.max(self.clocks.reading_of(slot).time)
+            .max(self.queries[slot].state.head.fired_until.unwrap_or(time))
+    }
+
     /// Activates a query for the work that comes after its pattern, or for the observer.
     #[inline(always)]
-    pub(super) fn activate(&mut self, slot: usize, trigger: Trigger) -> Active<'_> {
+    pub(super) fn activate(&mut self, slot: usize, trigger: &Trigger) -> Active<'_> {
         self.activate_with(slot, trigger, None, false)
     }
 
@@ -154,30 +240,43 @@ impl Engine {
     fn activate_with<'a>(
         &'a mut self,
         slot: usize,
-        trigger: Trigger,
+        trigger: &Trigger,
         event: Option<&'a Event>,
         observer_listens: bool,
     ) -> Active<'a> {
         self.note_change(slot);
-        let Query { plan, program, state, windows, serial, .. } = &mut self.queries[slot];
-        let clock = self.clocks.of(slot);
-        let now = state.head.fired_until.map_or(clock.reading.time, |fired| fired.max(clock.reading.time));
-        let mut sparql = Context::new(now, state.head.entropy, self.limits.steps);
+        let runs = if self.queries[slot].foresees() { self.runs.as_ref() } else { None };
+        let Query { plan, program, state, windows, serial, repairs, .. } = &mut self.queries[slot];
+        let Trigger { now, is_firing, is_early, is_late, cause, mut seed, .. } = *trigger;
+        if plan.has_chance {
+            seed = plan.id.bytes().map(u64::from).fold(seed, mix);
+        }
+        let mut sparql = Context::new(now, seed, self.limits.steps);
         sparql.constants = plan.constants.clone();
         let mut schema = None;
-        if self.static_readers > 0
-            && plan.reads_statics
-            && let Some(view) = self.statics.view_of(plan)
+        if plan.reads_statics
+            && let Some(view) = self.statics.view_of(plan, use_statics(repairs, program, trigger, self.place))
         {
             sparql.statics = Some(view.data);
             schema = view.schema;
         }
-        let Trigger { is_firing, cause, .. } = trigger;
-        let activation = Activation { plan, limits: &self.limits, schema, is_firing, cause, event };
+        let activation = Activation {
+            plan,
+            limits: &self.limits,
+            schema,
+            is_firing,
+            is_early,
+            is_late,
+            seed,
+            runs,
+            is_unthrottled: self.is_unthrottled,
+            cause,
+            event,
+        };
         let handle = StateHandle {
             layout: &program.layout,
             query: state,
-            timers: &mut clock.timers,
+            timers: &mut self.clocks.of(slot).timers,
             counters: &mut self.counters,
             slot: slot as u32,
             serial: *serial,
@@ -194,7 +293,7 @@ impl Engine {
     pub(super) fn run_operators(
         &mut self,
         slot: usize,
-        trigger: Trigger,
+        trigger: &Trigger,
         event: Option<&Event>,
         work: impl FnOnce(&mut Active<'_>) -> Result<(), Suspension>,
     ) {
@@ -207,8 +306,14 @@ impl Engine {
             return self.suspend(slot, suspension);
         }
         if !self.scratch.completed.is_empty() {
+            let Query { is_ordered, ref program, .. } = self.queries[slot];
+            // A window cannot go back for a run that it was not told of beforehand.
+            let may_go_back = is_ordered && !program.needs_foresight;
             let matches = self.scratch.completed.drain(..);
-            self.completed.extend(matches.map(|found| Completed::new(slot, Subject::Match(found), trigger)));
+            self.completed.extend(matches.map(|found| complete(slot, found, trigger, may_go_back)));
+        }
+        if !self.scratch.decisions.is_empty() {
+            self.take_decisions(slot);
         }
         self.give_notices(slot);
     }
@@ -234,6 +339,16 @@ impl Engine {
     /// Frees a query's state, and keeps events from reaching it.
     pub(super) fn stop(&mut self, slot: usize) {
         self.completed.retain(|completed| completed.query != slot);
+        if self.queries[slot].indexed != Indexed::None {
+            self.count_writer(slot, false);
+        }
+        if std::mem::take(&mut self.queries[slot].buffered) > 0 {
+            self.clocks.unbuffer_where(slot, |_| true);
+        }
+        *self.queries[slot].repairs = RepairState::default();
+        self.history_readers.remove(&slot);
+        self.indebted.remove(&slot);
+        self.due_savepoints.retain(|other| *other != slot);
         let (_, windows, mut handle) = self.state_of(slot);
         windows.clear(&mut handle);
         handle.clear();
@@ -256,4 +371,42 @@ impl Engine {
         }
         query.indexed = left;
     }
+}
+
+/// Gives the version of the static data that goes with a trigger. `place` is that of the last input.
+pub(super) fn use_statics(
+    repairs: &mut RepairState,
+    program: &Program,
+    trigger: &Trigger,
+    place: u64,
+) -> u64 {
+    if program.is_stateless {
+        return repairs.statics.base.max(trigger.at.place);
+    }
+    repairs.statics.is_used = true;
+    repairs.statics.at(
+        trigger.at.time,
+        trigger.at.place,
+        if trigger.is_timed() { place } else { trigger.at.place },
+    )
+}
+
+/// A match lies at its own times, whatever has decided it.
+#[inline]
+fn complete(slot: usize, found: Box<Match>, decider: &Trigger, may_go_back: bool) -> Completed {
+    let mut trigger = decider.clone();
+    if found.extent.is_backdated
+        && may_go_back
+        && let Some(last) = found.last_member()
+    {
+        trigger.stamp = last.event.stamp(last.place);
+        trigger.now = found.extent.last_time;
+        trigger.at = Cut { time: trigger.stamp.time, place: last.place };
+        trigger.is_firing = false;
+        trigger.is_early = found.extent.ends_early;
+    } else if found.extent.ends_early && !trigger.is_early && found.extent.last_time == trigger.now {
+        trigger.stamp.time = trigger.now - MOMENT;
+        trigger.is_early = true;
+    }
+    Completed { decided: decider.at, ..Completed::new(slot, Subject::Match(found), trigger) }
 }

@@ -1,21 +1,42 @@
-//! Giving the engine work, and the loop that does it.
+//! Giving the engine work.
 
-use bdpl_event::{Event, Lineage, Time};
+use bdpl_compiler::TimeSource;
+use bdpl_event::{Event, Span, Term, Time, Watermark, Watermarks};
 
 use super::engine::Engine;
-use super::output::Output;
-use super::timing::ClockMove;
-use crate::time::{Cause, Delivery, Origin, Step, Task};
+use crate::time::{Cause, Delivery, Ending, Step, Task};
 
-/// Who sees an event.
+/// Who sees an event, and where it stands among the others.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Audience<'a> {
     /// Only the queries that name the event's stream see it.
     pub is_named_only: bool,
     /// The id of a query that does not see the event, since it derived the event in another engine and saw it there.
     pub except: Option<&'a str>,
-    /// The event's place in a history that has positions of its own.
+    /// The event's place in the order of arrival, if that is not simply counted. Places ascend from 1.
     pub place: Option<u64>,
+    /// The least time among this event and those that were announced with it and come after it. An engine that
+    /// [waits](crate::EngineMode::waits) moves no clock for an event that has none.
+    pub horizon: Option<Time>,
+    /// The event has been [relayed](Engine::relay) or derived before, and now goes to the queries with this other source
+    /// of time.
+    pub only: Option<TimeSource>,
+    /// How many repairs in a row have led to the event.
+    pub round: u8,
+}
+
+/// An event that another engine has derived.
+#[derive(Clone, Debug)]
+pub struct Relayed<'a> {
+    pub event: Event,
+    /// The id of the query that derived it, and that query's source of time.
+    pub query: &'a str,
+    pub source: TimeSource,
+    /// See [`Provenance::made`](crate::Provenance::made).
+    pub made: Time,
+    /// The place of its cause.
+    pub place: u64,
+    pub is_named_only: bool,
 }
 
 impl Engine {
@@ -29,17 +50,91 @@ impl Engine {
     #[inline(always)]
     pub fn push_for(&mut self, event: Event, arrival: Time, audience: Audience<'_>) {
         self.counters.events += 1;
-        self.agenda.push_input(Task::Deliver(Box::new(Delivery {
+        let delivery = self.delivery_of(event, arrival, audience);
+        self.agenda.inputs.push_back(Task::Deliver(delivery));
+    }
+
+    /// Withdraws an event that was given before. The audience must have the event's own place.
+    pub fn retract(&mut self, event: Event, audience: Audience<'_>) {
+        let delivery = self.delivery_of(event, self.arrival, audience);
+        self.agenda.inputs.push_back(Task::Retract(delivery));
+    }
+
+    /// Takes a result of another engine, which must be given just before its cause, if this engine gets that at all. All the
+    /// engines must [rank](Engine::add_ranked) their queries alike.
+    pub fn relay(&mut self, Relayed { event, query, source, made, place, is_named_only }: Relayed<'_>) {
+        let audience = Audience {
+            is_named_only,
+            except: Some(query),
+            place: Some(place),
+            only: Some(source),
+            ..Audience::default()
+        };
+        let mut delivery = self.delivery_of(event, made, audience);
+        if delivery.stamp.time == made {
+            delivery.arrival = delivery.event.time();
+        }
+        delivery.is_derived = true;
+        delivery.is_history = true;
+        self.agenda.inputs.push_back(Task::Relay(delivery));
+    }
+
+    #[inline(always)]
+    fn delivery_of(&self, event: Event, arrival: Time, audience: Audience<'_>) -> Box<Delivery> {
+        let place = audience.place.unwrap_or(self.counters.events);
+        Box::new(Delivery {
+            stamp: event.stamp(place),
             event,
             arrival,
-            place: audience.place,
+            place,
+            horizon: audience.horizon.unwrap_or(Time::NEVER),
             cause: Cause::default(),
             author: None,
+            is_derived: false,
             is_named_only: audience.is_named_only,
             seen_by: audience.except.and_then(|id| Some(self.queries[*self.by_id.get(id)?].serial)),
-            lineage: Lineage::default(),
-            origin: Origin::Own,
-        })));
+            only: audience.only,
+            is_muted: false,
+            is_history: audience.only.is_none(),
+            round: audience.round,
+        })
+    }
+
+    /// Tells an engine that [waits](crate::EngineMode::waits) of the events that have arrived together, each with whether
+    /// it is seen only by name. They must then be pushed, and the engine [settled](Engine::settle).
+    pub fn announce<'a>(&mut self, arrival: Time, events: impl Iterator<Item = (&'a Event, bool)>) {
+        self.clocks.announce(arrival, events);
+    }
+
+    /// When the events that were last announced arrived.
+    pub fn announced(&self) -> Time {
+        self.clocks.waiting.announced
+    }
+
+    /// Moves the clocks as far as the announced events allow.
+    pub fn settle(&mut self) {
+        self.agenda.inputs.push_back(Task::Settle);
+    }
+
+    /// Takes up what is known of the streams so far. It takes the place of all that the engine has learned.
+    pub fn set_watermarks(&mut self, watermarks: Watermarks, now: Time) {
+        self.clocks.waiting.changed.extend(watermarks.0.keys().cloned());
+        self.clocks.waiting.watermarks = watermarks;
+        self.clocks.waiting.now = now;
+    }
+
+    /// Sets a stream's delay or, with `None`, has it learned again.
+    pub fn set_delay(&mut self, stream: &Term, delay: Option<Span>) {
+        self.clocks.change_watermark(stream, |watermark| watermark.set_delay = delay);
+    }
+
+    /// The stream has been emptied, so its next events may have any times.
+    pub fn reset_watermark(&mut self, stream: &Term) {
+        self.clocks.change_watermark(stream, Watermark::reset);
+    }
+
+    pub fn watermarks(&self) -> &Watermarks {
+        &self.clocks.waiting.watermarks
     }
 
     /// Moves every clock that is behind `time` to it, which fires the deadlines before it. [`Time::FOREVER`] ends the
@@ -47,30 +142,48 @@ impl Engine {
     pub fn advance(&mut self, time: Time) {
         let is_end = time >= Time::FOREVER;
         if is_end {
-            self.agenda.push_input(Task::Flush);
+            self.agenda.inputs.push_back(Task::Flush);
         }
-        self.agenda.push_input(Task::Advance(time));
+        self.agenda.inputs.push_back(Task::Advance(time));
         if is_end {
-            self.agenda.push_input(Task::Finish);
+            self.agenda.inputs.push_back(Task::Finish(Ending::All));
         }
     }
 
-    /// Ends the input: the events that LATENESS buffers are seen, greedy runs end, and open windows and sessions close. No
-    /// deadline fires for that.
+    /// Moves every clock to the greatest time that it has heard of, so that no event is left in a reorder buffer.
+    pub fn release(&mut self) {
+        self.agenda.inputs.push_back(Task::Release);
+    }
+
+    /// Moves every clock to where it would be had the events been taken as they came.
+    pub fn release_as_given(&mut self) {
+        for (slot, query) in &self.queries {
+            let greatest = self.clocks.reading_of(slot).greatest.min(self.clocks.waiting.now);
+            self.clocks.aim_query(slot, greatest - query.plan.options.lateness.unwrap_or_default());
+        }
+    }
+
+    /// Ends the input: buffered events are seen, greedy runs end, and open windows and sessions close. No deadline fires
+    /// for that.
     pub fn finish(&mut self) {
-        self.agenda.push_input(Task::Flush);
-        self.agenda.push_input(Task::Finish);
+        self.agenda.inputs.push_back(Task::Flush);
+        self.agenda.inputs.push_back(Task::Finish(Ending::All));
     }
 
-    /// Fires the deadlines that are due by this time on the wall clock, for queries whose streams are live. Their
-    /// clocks count as having run on since their last event, but nothing expires by that.
+    /// Does the first half of [`Engine::finish`], so that the queries can be repaired for their runs before any window closes.
+    pub fn end_runs(&mut self) {
+        self.agenda.inputs.push_back(Task::Flush);
+        self.agenda.inputs.push_back(Task::Finish(Ending::Runs));
+    }
+
+    /// The streams have been silent up to this time on the wall clock, so the watermarks of the live ones go on.
     pub fn tick(&mut self, wall: Time) {
-        self.agenda.push_input(Task::Tick(wall));
+        self.agenda.inputs.push_back(Task::Tick(wall));
     }
 
-    /// Gives the time after which a [tick](Engine::tick) would fire a deadline.
+    /// Gives the first time at which a [tick](Engine::tick) would let an event go or fire a deadline.
     pub fn next_tick(&self) -> Option<Time> {
-        self.clocks.next_idle().map(|(time, ..)| time)
+        self.clocks.next_tick()
     }
 
     /// Gives the position of the last event that was seen, pushed or derived. The first event has position 1.
@@ -81,89 +194,5 @@ impl Engine {
     /// Gives the step at which the last output came.
     pub fn step(&self) -> Step {
         self.agenda.step
-    }
-
-    /// Works until there is something to give out. `None` means that all input has been dealt with.
-    #[inline]
-    pub fn poll(&mut self) -> Option<Output> {
-        loop {
-            if let Some(output) = self.outbox.pop_front() {
-                return Some(output);
-            }
-            if !self.completed.is_empty() {
-                if let Some(request) = self.complete_next() {
-                    return Some(Output::Historic(request));
-                }
-                continue;
-            }
-            if let Some(delivery) = self.delivered.take()
-                && !self.leaves_out_seen
-            {
-                return Some(Output::Seen {
-                    event: delivery.event,
-                    position: self.counters.position,
-                    is_derived: delivery.author.is_some(),
-                    is_relayed: delivery.origin != Origin::Own,
-                    is_named_only: delivery.is_named_only,
-                });
-            }
-            if !self.agenda.prepare() {
-                return None;
-            }
-            self.work();
-        }
-    }
-
-    /// Fires the timers that the next task's time passes, until one gives something. With none left, does that task.
-    #[inline]
-    fn work(&mut self) {
-        if self.agenda.is_merging && self.fire_earlier() {
-            return;
-        }
-        let Some(task) = self.agenda.next() else { return };
-        let follows_wall = self.mode.follows_wall;
-        let is_event = matches!(task, Task::Deliver(_));
-        let is_finish = matches!(task, Task::Finish);
-        let mut by = ClockMove { lineage: task.lineage(), arrival: Time::NEVER, ..ClockMove::default() };
-        let moves = match task {
-            Task::Deliver(delivery) => {
-                by.arrival = delivery.arrival;
-                by.cause = delivery.cause;
-                self.clocks.moved_by(delivery, follows_wall)
-            }
-            Task::Advance(time) => {
-                by.arrival = if follows_wall { *time } else { Time::NEVER };
-                self.clocks.all_moved_to(*time)
-            }
-            &Task::Tick(wall) => {
-                match self.clocks.pop_idle(wall) {
-                    Some((due_at, timer)) => self.fire(timer, &ClockMove::tick(by.lineage, due_at)),
-                    None => drop(self.agenda.pop()),
-                }
-                return;
-            }
-            Task::Flush | Task::Finish => {
-                by.arrival = if follows_wall { Time::FOREVER } else { Time::NEVER };
-                self.clocks.all_caught_up()
-            }
-        };
-        while let Some(timer) = self.clocks.pop_due(&moves) {
-            self.fire(timer, &by);
-            if !self.completed.is_empty() || !self.outbox.is_empty() {
-                return;
-            }
-        }
-        if is_event {
-            self.clocks.note_greatest(&moves);
-        }
-        self.clocks.apply(&moves, by.arrival);
-        if is_finish && (self.end_next_runs(&by) || self.close_next_window(&by)) {
-            return;
-        }
-        match self.agenda.pop() {
-            Some(Task::Deliver(delivery)) => self.deliver(delivery),
-            Some(Task::Flush) => self.stop_schedules(),
-            Some(Task::Advance(_) | Task::Tick(_) | Task::Finish) | None => {}
-        }
     }
 }

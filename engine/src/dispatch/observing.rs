@@ -1,7 +1,6 @@
 //! An engine's side of [`Observer`].
 
 use super::engine::{Active, Engine};
-use super::query::Trigger;
 use crate::index::Candidate;
 use crate::time::Delivery;
 use crate::trace::Observer;
@@ -25,7 +24,7 @@ impl Engine {
     /// gathered that.
     pub fn diagnose(&mut self, id: &str) -> Vec<String> {
         let Some(slot) = self.running_slot(id) else { return Vec::new() };
-        let Active { program, windows, context, observer } = self.activate(slot, Trigger::default());
+        let Active { program, windows, context, observer } = self.activate(slot, &self.at_rest(slot));
         let Some(observer) = observer else { return Vec::new() };
         observer.summarise(&program.operators, windows.open_until().next().is_some(), &context)
     }
@@ -46,7 +45,7 @@ impl Engine {
         if self.observer().is_some_and(|observer| observer.survey(event)) {
             for slot in Vec::from_iter(self.queries.iter().map(|(slot, _)| slot)) {
                 if let Active { observer: Some(observer), context, .. } =
-                    self.activate(slot, Trigger::default())
+                    self.activate(slot, &self.at_rest(slot))
                 {
                     observer.examine(event, &context);
                 }
@@ -54,7 +53,7 @@ impl Engine {
         }
         for Candidate { query, node, .. } in candidates {
             if let Active { observer: Some(observer), context, .. } =
-                self.activate(*query as usize, Trigger::default())
+                self.activate(*query as usize, &self.at_rest(*query as usize))
             {
                 observer.offered(*node as usize, event, &context);
             }

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_event::{Event, Lineage, Term};
+use bdpl_event::{Event, Stamp, Term, Time};
 
 use crate::model::Notice;
-use crate::results::HistoricRequest;
+use crate::results::{HistoricRequest, ThrottleKey};
+use crate::time::Cut;
 
 /// What [`crate::Engine::poll`] gives.
 #[derive(Debug)]
@@ -18,7 +19,7 @@ pub enum Output {
     Derived {
         query: Arc<Plan>,
         event: Event,
-        lineage: Lineage,
+        provenance: Box<Provenance>,
     },
     /// A match that waits for its historic part. The engine gives this again and again, and nothing else, until
     /// it is resumed with the answer.
@@ -27,13 +28,27 @@ pub enum Output {
     Seen {
         event: Event,
         position: u64,
+        stamp: Stamp,
+        /// Whether the event is a result that came beside its cause.
         is_derived: bool,
-        /// Whether the event was derived in another engine.
-        is_relayed: bool,
         is_named_only: bool,
     },
     Notice {
         query: Arc<Plan>,
         notice: Notice,
     },
+}
+
+/// What a repair must know of a result to find it again.
+#[derive(Clone, Debug)]
+pub struct Provenance {
+    /// The time of the event or the timer that the result follows from.
+    pub made: Time,
+    /// The key by which the query is repaired, if it has one.
+    pub key: Option<u64>,
+    /// The values of a SELECT's row, unless the engine [has a log](crate::EngineMode::has_log).
+    pub row: Option<Vec<Option<Term>>>,
+    /// This is later than `made` for a greedy run.
+    pub(crate) decided: Cut,
+    pub(crate) throttle: Option<Arc<ThrottleKey>>,
 }

@@ -6,7 +6,7 @@ use bdpl_sparql::algebra::with_stack_for;
 use crate::index::Predicates;
 use crate::operators::{Builder, Entrance, OperatorTree, build_operators, carried_variables};
 use crate::results::Results;
-use crate::state::StateLayout;
+use crate::state::{BufferId, StateLayout};
 
 /// What runs all queries of one parameterised plan: that plan, with variables turned into slots and expressions into code.
 #[derive(Debug)]
@@ -15,6 +15,12 @@ pub(super) struct Program {
     pub operators: OperatorTree,
     pub results: Results,
     pub layout: StateLayout,
+    /// See [`Shape::is_stateless`].
+    pub is_stateless: bool,
+    /// Whether a run must reach the rest of the query before it is decided. See [`Shape::needs_foresight`].
+    pub needs_foresight: bool,
+    /// The slot of the [indexed](bdpl_compiler::RepairKey::indexed) variable, if the query can be repaired key by key.
+    pub indexed_slot: Option<usize>,
 }
 
 impl Program {
@@ -24,9 +30,30 @@ impl Program {
             let mut builder = Builder::new(&shape, variables);
             let operators = build_operators(&mut builder);
             let results = Results::new(&mut builder);
+            let indexed_slot = shape
+                .repair_key()
+                .filter(|_| !results.has_common_window())
+                .and_then(|key| builder.slot(&key.indexed));
             let layout = operators.layout(builder);
-            Self { shape: shape.clone(), operators, results, layout }
+            Self {
+                is_stateless: shape.is_stateless(),
+                needs_foresight: (0..shape.nodes.len()).any(|node| shape.needs_foresight(node)),
+                indexed_slot,
+                shape: shape.clone(),
+                operators,
+                results,
+                layout,
+            }
         })
+    }
+
+    /// Whether a later row may be what decides a match.
+    pub fn is_greedy(&self) -> bool {
+        self.operators.undecided_buffers().next().is_some()
+    }
+
+    pub fn throttle_buffer(&self) -> Option<BufferId> {
+        self.results.throttle.as_ref().map(|throttle| throttle.buffer)
     }
 
     /// Gives each node that events reach, with the predicates under which it is in the index, and with whether it needs

@@ -1,4 +1,4 @@
-use bdpl_event::Time;
+use bdpl_event::{Term, Time};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
@@ -16,13 +16,18 @@ pub struct Stats {
     pub events: u64,
     /// Rows and derived events.
     pub results: u64,
-    /// Matches that came too late for their NOT or their window, and events that did for LATENESS.
+    /// The events that were behind the clock of a query that they matter to, once for each such query.
     pub late: u64,
+    pub retracted: u64,
+    /// The late events for which a query's results could not be brought to what they would have been.
+    pub unrepaired: u64,
     /// Matches whose FOR expression gave no time.
     pub without_deadline: u64,
     /// Deadlines that have not fired.
     pub pending: usize,
     pub waiting: usize,
+    /// Events that wait for their turn, once for each query.
+    pub buffered: usize,
     pub peak_waiting: usize,
     /// Events that some waiting match holds.
     pub live_events: usize,
@@ -41,9 +46,23 @@ pub struct QueryStats {
     pub rules: Vec<RuleStats>,
     pub results: u64,
     pub late: u64,
+    pub retracted: u64,
+    pub unrepaired: u64,
+    /// The events that wait for their turn.
+    pub buffered: usize,
     pub state_bytes: usize,
     /// The query has no clock until it has seen an event.
     pub clock: Option<Time>,
+    /// The stream that holds the clock back, if one does.
+    pub held_by: Option<Term>,
+    /// Whether the clock goes on if no event comes.
+    pub is_live: bool,
+    /// The time of a deadline or of a window's end that the clock has not passed.
+    pub next_deadline: Option<Time>,
+    /// Whether a repair is owed or under way.
+    pub is_repairing: bool,
+    /// Whether that repair is its way through the stored events.
+    pub is_catching_up: bool,
     pub suspension: Option<Suspension>,
 }
 
@@ -61,9 +80,12 @@ impl Stats {
             events: self.events.max(other.events),
             results: self.results + other.results,
             late: self.late + other.late,
+            retracted: self.retracted + other.retracted,
+            unrepaired: self.unrepaired + other.unrepaired,
             without_deadline: self.without_deadline + other.without_deadline,
             pending: self.pending + other.pending,
             waiting: self.waiting + other.waiting,
+            buffered: self.buffered + other.buffered,
             peak_waiting: self.peak_waiting + other.peak_waiting,
             live_events: self.live_events + other.live_events,
             state_bytes: self.state_bytes + other.state_bytes,
@@ -83,8 +105,16 @@ impl QueryStats {
             rules: self.rules,
             results: self.results + other.results,
             late: self.late + other.late,
+            retracted: self.retracted + other.retracted,
+            unrepaired: self.unrepaired + other.unrepaired,
             state_bytes: self.state_bytes + other.state_bytes,
             clock: self.clock.min(other.clock),
+            buffered: self.buffered + other.buffered,
+            held_by: self.held_by.or(other.held_by),
+            is_live: self.is_live && other.is_live,
+            next_deadline: self.next_deadline.into_iter().chain(other.next_deadline).min(),
+            is_repairing: self.is_repairing || other.is_repairing,
+            is_catching_up: self.is_catching_up || other.is_catching_up,
             suspension: self.suspension.or(other.suspension),
         }
     }
@@ -101,9 +131,12 @@ impl Engine {
             events,
             results,
             late,
+            retracted: states().map(|state| state.head.counters.retracted).sum(),
+            unrepaired: states().map(|state| state.head.counters.unrepaired).sum(),
             without_deadline,
             pending: pending.map(|buffer| buffer.len()).sum(),
             waiting,
+            buffered: self.queries.iter().map(|(_, query)| query.buffered).sum(),
             peak_waiting,
             live_events: states()
                 .flat_map(|state| state.memory.event_positions())
@@ -116,8 +149,22 @@ impl Engine {
     }
 
     pub fn query_stats(&self, id: &str) -> Option<QueryStats> {
+        self.query_stats_at(id, Time::NEVER)
+    }
+
+    /// Gives a query's figures, with its clock where a [tick](Engine::tick) at `wall` would put it.
+    pub fn query_stats_at(&self, id: &str, wall: Time) -> Option<QueryStats> {
         let slot = *self.by_id.get(id)?;
-        let Query { program, state, suspension, .. } = &self.queries[slot];
+        let Query { program, state, windows, suspension, buffered, repairs, is_ordered, .. } =
+            &self.queries[slot];
+        let mut standing = self.clocks.standing(slot, wall);
+        if !self.mode.waits {
+            standing.time = self.clocks.reading_of(slot).time;
+        } else if !is_ordered {
+            standing.time = standing.time.max(self.clocks.frontier(slot));
+        }
+        let timed = state.buffers(&program.layout).filter(|buffer| buffer.spec.priority.is_deadline());
+        let deadlines = timed.filter_map(|buffer| buffer.oldest()?.1.due);
         let mut rules: Vec<RuleStats> =
             state.head.counters.matches.iter().map(|&matches| RuleStats { matches, waiting: 0 }).collect();
         for buffer in state.buffers(&program.layout) {
@@ -128,7 +175,15 @@ impl Engine {
             results: state.head.counters.results,
             late: state.head.counters.late,
             state_bytes: state.memory.bytes,
-            clock: Some(self.clocks.reading_of(slot).time).filter(|time| *time > Time::NEVER),
+            retracted: state.head.counters.retracted,
+            unrepaired: state.head.counters.unrepaired,
+            buffered: *buffered,
+            clock: Some(standing.time).filter(|time| *time > Time::NEVER),
+            held_by: standing.held_by.filter(|_| *is_ordered && self.mode.waits),
+            is_live: standing.is_live,
+            next_deadline: deadlines.chain(windows.next_result()).min(),
+            is_repairing: self.indebted.contains(&slot),
+            is_catching_up: repairs.catch_up.is_some(),
             suspension: suspension.clone(),
         })
     }

@@ -3,49 +3,30 @@
 use std::hint::black_box;
 
 use bdpl_compiler::TimeSource;
-use bdpl_event::{Firing, Lineage, PREFETCHED, Time, prefetch_events};
+use bdpl_event::{Firing, PREFETCHED, Stamp, Time, prefetch_events};
 use smallvec::SmallVec;
 
 use super::engine::Engine;
 use super::query::{Completed, Query, Subject, Trigger};
-use crate::model::Match;
-use crate::operators::place_in_history;
+use crate::model::{Match, Member};
 use crate::results::{Pipeline, Products};
-use crate::time::{Cause, Due, DueTimer, Phase, Priority, Timer};
-
-/// What moves a clock.
-#[derive(Clone, Default)]
-pub(super) struct ClockMove {
-    pub lineage: Lineage,
-    pub arrival: Time,
-    pub cause: Cause,
-    /// For a tick, the time on the wall clock at which the timer was due.
-    pub on_wall: Option<Time>,
-}
-
-impl ClockMove {
-    /// What a tick derives arrives when it was due, so that the clocks do not fall behind.
-    pub fn tick(lineage: Lineage, due: Time) -> Self {
-        Self { lineage, arrival: due, cause: Cause::default(), on_wall: Some(due) }
-    }
-}
+use crate::time::{Due, MOMENT, Priority, Timer};
 
 impl Engine {
-    pub(super) fn fire(&mut self, fired: DueTimer, by: &ClockMove) {
-        let DueTimer { due, timer, target } = fired;
-        let query = timer.query as usize;
-        self.agenda.step.reach_timer(Phase::Timers, &due);
-        if let Some(upcoming) = self.clocks.of(query).timers.upcoming(&due) {
+    /// The clock is on its way to `target`.
+    pub(super) fn fire(&mut self, due: Due, timer: Timer, target: Time) {
+        let slot = timer.query as usize;
+        if let Some(upcoming) = self.clocks.of(slot).timers.upcoming(&due) {
             self.prefetch(&upcoming);
         }
-        let trigger = if due.priority() == Priority::EXPIRY {
-            Trigger { arrival: by.arrival, ..Trigger::default() }
-        } else {
-            self.begin_timed(&due, timer, by)
-        };
+        let head = &mut self.queries[slot].state.head;
+        head.last_due = head.last_due.max(Some(due.time));
+        let is_expiry = due.priority() == Priority::EXPIRY;
+        let trigger =
+            if is_expiry { Trigger::at(self.now_for(slot, due.time)) } else { self.begin_timed(&due, timer) };
         let stage = timer.slot as usize;
         if timer.buffer != Timer::WINDOW {
-            self.run_operators(query, trigger, None, |active| {
+            self.run_operators(slot, &trigger, None, |active| {
                 active.program.operators.on_timer(
                     timer.buffer as usize,
                     timer.slot,
@@ -53,14 +34,8 @@ impl Engine {
                     &mut active.context,
                 )
             });
-        } else if trigger.is_timed {
-            self.completed.push_back(Completed::new(
-                query,
-                Subject::Window { stage, due: due.time },
-                trigger,
-            ));
-        } else {
-            self.run_operators(query, trigger, None, |active| {
+        } else if is_expiry {
+            self.run_operators(slot, &trigger, None, |active| {
                 let mut pipeline = Pipeline {
                     results: &active.program.results,
                     windows: active.windows,
@@ -69,33 +44,46 @@ impl Engine {
                 };
                 pipeline.on_window_timer(stage, due.time)
             });
+        } else {
+            self.completed.push_back(Completed::new(slot, Subject::Window { stage, due: due.time }, trigger));
         }
-        self.note_firing(by.on_wall.unwrap_or(due.time), trigger, by);
+        self.count_work(slot);
     }
 
     /// Brings a query's clock to a timer that may give results, and gives the trigger of those results.
-    fn begin_timed(&mut self, due: &Due, timer: Timer, by: &ClockMove) -> Trigger {
-        let Query { plan, program, state, windows, .. } = &mut self.queries[timer.query as usize];
+    fn begin_timed(&mut self, due: &Due, timer: Timer) -> Trigger {
+        let now = self.now_for(timer.query as usize, due.clock());
+        let Query { plan, program, state, windows, serial, .. } = &mut self.queries[timer.query as usize];
         let priority = due.priority();
-        state.head.fired_until = state.head.fired_until.max(Some(due.clock()));
-        let mut place = None;
+        state.head.fired_until = Some(now);
+        let mut trigger = Trigger::at(due.time);
+        let mut firing = Firing::default();
         let set_by = if timer.buffer == Timer::WINDOW {
             windows.cause(timer.slot as usize)
         } else {
             let entry = state.buffer(&program.layout, timer.buffer as usize).get(timer.slot);
-            if priority == Priority::RELEASE {
-                place = place_in_history(entry);
+            firing = entry.found.last_member().map(firing_of).unwrap_or_default();
+            if plan.has_chance {
+                trigger.seed ^= entry.found.identity().rotate_left(1);
             }
             entry.cause
         };
-        let cause = match priority {
-            // Queries that move each other's clocks would never end.
-            Priority::EVERY if by.cause.depth > 0 => by.cause,
+        trigger.cause = match priority {
             Priority::EVERY => self.agenda.new_cause(),
             _ => self.agenda.cause_of_deadline(set_by),
         };
-        let arrival = if plan.time == TimeSource::Arrival { due.clock() } else { by.arrival };
-        Trigger { is_timed: true, is_firing: priority.is_deadline(), place, cause, arrival }
+        trigger.stamp = match priority {
+            Priority::EVERY => Stamp::of_schedule(now),
+            Priority::CLOSE | Priority::LATE_CLOSE => {
+                Stamp::of_timer(now - MOMENT, *serial, priority.number(), firing)
+            }
+            _ => Stamp::of_timer(now, *serial, priority.number(), firing),
+        };
+        trigger.is_early = matches!(priority, Priority::CLOSE | Priority::LATE_CLOSE);
+        trigger.is_firing = priority.is_deadline();
+        trigger.now = now;
+        trigger.arrival = if plan.time == TimeSource::Arrival { now } else { self.arrival };
+        trigger
     }
 
     /// What has waited for a window's length has long left the cache.
@@ -112,14 +100,9 @@ impl Engine {
         let members = matches.iter().flat_map(|found| found.members.iter().take(2));
         prefetch_events(members.map(|member| &member.event));
     }
+}
 
-    /// Puts the results of what has just been completed before the task that is under way.
-    pub(super) fn note_firing(&mut self, due: Time, trigger: Trigger, by: &ClockMove) {
-        if self.completed.is_empty() {
-            return;
-        }
-        let sets_arrival = (0..=1).contains(&(trigger.arrival.0 - due.0));
-        self.firing = Some((by.lineage.clone(), Firing { due, first: self.agenda.derived, sets_arrival }));
-        self.agenda.hold_back();
-    }
+pub(super) fn firing_of(member: &Member) -> Firing {
+    let stamp = member.event.stamp(member.place);
+    Firing { time: stamp.time, root: stamp.root() }
 }

@@ -3,7 +3,7 @@
 use bdpl_event::Term;
 use smallvec::{SmallVec, smallvec};
 
-use super::matches::{Match, Solution};
+use super::matches::{Match, Solution, mix};
 
 /// The hashes of a match's solutions, without repeats. If a solution leaves a variable of the key unbound, the only
 /// hash is [`ANY_KEY`].
@@ -18,11 +18,6 @@ pub(crate) struct JoinKey {
     pub slots: Vec<usize>,
     /// For EQUALS, the first and the last time are part of the key.
     pub has_times: bool,
-}
-
-#[inline]
-pub(crate) fn mix(hash: u64, part: u64) -> u64 {
-    (hash.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 impl JoinKey {

@@ -13,6 +13,10 @@ pub struct Limits {
     pub chain: u32,
     /// A larger derived event is refused.
     pub event_bytes: usize,
+    /// A repair that would retract more results than this for each late event publishes nothing for the past.
+    pub repair_results: u64,
+    /// A query whose state has no bound in time saves it for repairs after this many events, or more if the state is large.
+    pub savepoint_events: u64,
 }
 
 impl Default for Limits {
@@ -24,6 +28,8 @@ impl Default for Limits {
             derived_events: 10_000,
             chain: 32,
             event_bytes: bdpl_event::MAX_EVENT_BYTES,
+            repair_results: 1000,
+            savepoint_events: 512,
         }
     }
 }

@@ -1,7 +1,18 @@
+use bdpl_compiler::Window;
 use bdpl_event::{Event, Term, Time};
 use bdpl_sparql::Row;
 use foldhash::HashSet;
 use smallvec::SmallVec;
+
+#[inline]
+pub(crate) fn mix(hash: u64, part: u64) -> u64 {
+    (hash.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+/// Hashes values in the same way in every run, whichever revisions of results they name.
+pub(crate) fn hash_values<'a>(values: impl IntoIterator<Item = Option<&'a Term>>) -> u64 {
+    values.into_iter().fold(1, |hash, value| mix(hash, value.map_or(0, Term::hash_without_revision)))
+}
 
 /// The values of the variables, by slot.
 pub(crate) type Solution = [Option<Term>];
@@ -10,8 +21,41 @@ pub(crate) type Solution = [Option<Term>];
 #[derive(Clone, Copy)]
 pub(crate) struct InputEvent<'a> {
     pub event: &'a Event,
-    pub time: Time,
+    pub time: Point,
     pub position: u64,
+    /// The event's place in the order of arrival.
+    pub place: u64,
+}
+
+/// A time, or the moment just before it, at which the result of a window that ends then lies.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Point {
+    pub time: Time,
+    pub is_early: bool,
+}
+
+impl Point {
+    pub fn at(time: Time) -> Self {
+        Self { time, is_early: false }
+    }
+
+    /// The time that orders the point, and decides which interval it lies in.
+    #[inline]
+    pub fn placed(self) -> Time {
+        Time(self.time.0 - i128::from(self.is_early))
+    }
+
+    /// The time that counts in this window. A sliding window has no intervals.
+    #[inline]
+    pub fn within(self, window: &Window) -> Time {
+        if let Window::Sliding(_) = window { self.time } else { self.placed() }
+    }
+
+    /// Whether a match that began here is inside the windows at `now`.
+    #[inline]
+    pub fn is_inside(self, windows: &[Window], now: Self, is_firing: bool) -> bool {
+        windows.iter().all(|window| window.holds(self.within(window), now.within(window), is_firing))
+    }
 }
 
 /// Member events, with at least one solution. A match is passed in a box, since it moves many times on its way up.
@@ -38,6 +82,17 @@ impl Match {
         &self.solutions.cells[..self.solutions.width]
     }
 
+    /// Hashes what the match is made of, in the same way in every run.
+    pub fn identity(&self) -> u64 {
+        let members = self.members.iter().map(|member| member.event.id().hash_without_revision());
+        members.fold(self.extent.last_time.0 as u64, mix)
+    }
+
+    /// The member that the query saw last.
+    pub fn last_member(&self) -> Option<&Member> {
+        self.members.iter().max_by_key(|member| member.position)
+    }
+
     /// Unites the members and the solutions of several matches. A single match stays as it is.
     pub fn union(all: impl IntoIterator<Item = Box<Self>>) -> Option<Box<Self>> {
         let mut all = all.into_iter().peekable();
@@ -60,6 +115,8 @@ pub(crate) struct Member {
     pub event: Event,
     /// The event's position among all the engine's events.
     pub position: u64,
+    /// The event's place in the order of arrival.
+    pub place: u64,
     /// The node of the block that the event matched.
     pub block: u32,
 }
@@ -76,19 +133,57 @@ pub(crate) struct Extent {
     pub last_position: u64,
     pub first_time: Time,
     pub last_time: Time,
+    /// Whether the match begins, and whether it ends, [just before](Point) that time.
+    pub starts_early: bool,
+    pub ends_early: bool,
+    /// Whether the match was decided only after its last member.
+    pub is_backdated: bool,
 }
 
 impl Extent {
-    pub fn at(position: u64, time: Time) -> Self {
-        Self { first_position: position, last_position: position, first_time: time, last_time: time }
+    #[inline]
+    pub fn at(position: u64, Point { time, is_early }: Point) -> Self {
+        Self {
+            first_position: position,
+            last_position: position,
+            first_time: time,
+            last_time: time,
+            starts_early: is_early,
+            ends_early: is_early,
+            is_backdated: false,
+        }
     }
 
+    #[inline]
+    pub fn start(&self) -> Point {
+        Point { time: self.first_time, is_early: self.starts_early }
+    }
+
+    #[inline]
+    pub fn end(&self) -> Point {
+        Point { time: self.last_time, is_early: self.ends_early }
+    }
+
+    /// Makes the match end at a deadline, which fires after the event at `position`.
+    pub fn end_at(&mut self, position: u64, Point { time, is_early }: Point) {
+        self.last_position = position;
+        self.last_time = time;
+        self.ends_early = is_early;
+        self.is_backdated = false;
+    }
+
+    #[inline]
     pub fn union(&self, other: &Self) -> Self {
+        let first = if other.start().placed() < self.start().placed() { other } else { self };
+        let last = if other.end().placed() > self.end().placed() { other } else { self };
         Self {
             first_position: self.first_position.min(other.first_position),
             last_position: self.last_position.max(other.last_position),
-            first_time: self.first_time.min(other.first_time),
-            last_time: self.last_time.max(other.last_time),
+            first_time: first.first_time,
+            last_time: last.last_time,
+            starts_early: first.starts_early,
+            ends_early: last.ends_early,
+            is_backdated: false,
         }
     }
 
@@ -96,7 +191,7 @@ impl Extent {
         self.first_time == other.first_time && self.last_time == other.last_time
     }
 
-    /// Whether this extent lies wholly before `other`, in the order of arrival.
+    /// Whether this extent lies wholly before `other`, in the order in which the query sees events.
     pub fn precedes(&self, other: &Self) -> bool {
         self.last_position < other.first_position
     }

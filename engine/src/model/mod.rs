@@ -1,6 +1,7 @@
 //! The values that all other layers work with. Nothing here knows of clocks, state or operators.
 
 mod authorizer;
+mod foreseen;
 mod key;
 mod limits;
 mod matches;
@@ -10,9 +11,12 @@ mod statics;
 pub(crate) mod words;
 
 pub use authorizer::QueryAuthorizer;
-pub(crate) use key::{ANY_KEY, JoinKey, KeyHashes, Values, agree, mix};
+pub(crate) use foreseen::{Decision, Runs};
+pub(crate) use key::{ANY_KEY, JoinKey, KeyHashes, Values, agree};
 pub use limits::Limits;
-pub(crate) use matches::{Extent, InputEvent, Joined, Match, Member, Solution, Solutions, largest_event};
+pub(crate) use matches::{
+    Extent, InputEvent, Joined, Match, Member, Point, Solution, Solutions, hash_values, largest_event, mix,
+};
 pub(crate) use notice::guarded;
 pub use notice::{Notice, Suspension};
 pub(crate) use partition::{gather, split};

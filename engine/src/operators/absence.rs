@@ -64,8 +64,7 @@ impl Operator for Absence {
 
     fn on_timer(&self, entry: Entry, _: Time, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
         let mut found = entry.found;
-        found.extent.last_time = context.now();
-        found.extent.last_position = context.position();
+        self.until.end(&mut found, context);
         self.filters.emit(found, context);
         Ok(())
     }

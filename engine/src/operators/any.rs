@@ -7,7 +7,7 @@
 use bdpl_compiler::{NodeId, Policy, Window, operators as planned};
 use itertools::Itertools;
 
-use super::common::deadline::window_end;
+use super::common::deadline::Patience;
 use super::common::filters::Filters;
 use super::common::join::{Join, order_of};
 use super::common::switches::Switches;
@@ -30,6 +30,7 @@ pub(super) struct Any {
 struct Operand {
     node: NodeId,
     waiting: BufferId,
+    patience: Patience,
     switches: Switches,
 }
 
@@ -63,6 +64,7 @@ impl Any {
         let operand = |operand: &NodeId| Operand {
             node: *operand,
             waiting: builder.add_buffer(node, key.clone(), Priority::EXPIRY, Role::Waiting),
+            patience: Patience::new(node, Some(*operand), builder.shape),
             switches: Switches::of(*operand, builder.shape),
         };
         Self {
@@ -184,7 +186,7 @@ impl Operator for Any {
         if wanted == 0 || is_consumed {
             return Ok(());
         }
-        let due = window_end(&self.windows, found.extent.first_time);
+        let due = self.operands[own].patience.end(found.extent.start());
         context.insert_with(self.operands[own].waiting, found, partners.hashes, due, None)
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Block {
     /// The CONSECUTIVE whose rows are the events that match the triples.
     row_of: Option<NodeId>,
     predicates: Predicates,
+    /// The slots of the key by which the query is repaired, unless PARTITION BY keeps each match to one key.
+    repair_key: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -65,6 +67,11 @@ impl Block {
             previous: Previous::new(node, planned, builder),
             row_of,
             predicates,
+            repair_key: if builder.shape.options.partition.is_empty() {
+                builder.repair_key.clone()
+            } else {
+                Vec::new()
+            },
         }
     }
 
@@ -113,7 +120,17 @@ impl Block {
             return Ok(());
         }
         context.sparql.spend(solutions.cells().len() as u64)?;
-        let member = Member { event: input.event.clone(), position: input.position, block: self.node as u32 };
+        if solutions.exceeds(1)
+            && !solutions.iter().all(|solution| agree(&self.repair_key, solution, solutions.cells()))
+        {
+            context.entangle();
+        }
+        let member = Member {
+            event: input.event.clone(),
+            position: input.position,
+            place: input.place,
+            block: self.node as u32,
+        };
         let extent = Extent::at(context.position(), input.time);
         context.emit(Box::new(Match { members: smallvec![member], solutions, extent }));
         Ok(())
@@ -140,6 +157,15 @@ impl Operator for Block {
             self.emit(input, of_partition, context)?;
         }
         Ok(())
+    }
+
+    fn probe(
+        &self,
+        event: &Event,
+        context: &mut OperatorContext<'_>,
+    ) -> Result<Option<Solutions>, Suspension> {
+        let unknown = vec![None; self.previous.as_ref().map_or(0, Previous::count)];
+        self.triples.as_deref().unwrap_or(&self.whole).solve(event, &unknown, context).map(Some)
     }
 
     fn explain_miss(&self, _: NodeId) -> Miss {

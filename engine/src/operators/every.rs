@@ -6,7 +6,7 @@ use bdpl_event::{Span, Time};
 
 use super::common::filters::Filters;
 use super::framework::{Builder, Entrance, Miss, Operator, OperatorContext};
-use crate::model::{Extent, InputEvent, Match, Notice, Suspension};
+use crate::model::{Extent, Match, Notice, Point, Suspension};
 use crate::state::{BufferId, Entry};
 use crate::time::{MOMENT, Priority};
 
@@ -30,7 +30,11 @@ impl Every {
     }
 
     fn schedule(&self, time: Time, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
-        context.insert(self.next, Match::of_values(&[None], Extent::at(0, time)), Some(time - MOMENT))
+        context.insert(
+            self.next,
+            Match::of_values(&[None], Extent::at(0, Point::at(time))),
+            Some(time - MOMENT),
+        )
     }
 }
 
@@ -39,14 +43,15 @@ impl Operator for Every {
         Some(Entrance::FirstEvent)
     }
 
-    fn on_event(&self, _: InputEvent<'_>, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
+    fn on_start(&self, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
         self.schedule(context.now().interval_end(self.period), context)
     }
 
     fn on_timer(&self, _: Entry, target: Time, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
         let now = context.now();
         context.take_tick_position();
-        let tick = Match::of_values(&vec![None; context.width()], Extent::at(context.position(), now));
+        let tick =
+            Match::of_values(&vec![None; context.width()], Extent::at(context.position(), Point::at(now)));
         self.filters.emit(tick, context);
         let skipped = ((target.0 - now.0) / self.period.0 - MOST_AT_ONCE).max(0);
         if skipped > 0 {

@@ -19,6 +19,6 @@ mod unpreceded;
 
 pub(crate) use framework::{
     Activation, Builder, Entrance, Listener, Miss, OperatorContext, OperatorTree, Placement, Scratch,
-    carried_variables, place_in_history,
+    carried_variables,
 };
 pub(crate) use registry::build_operators;

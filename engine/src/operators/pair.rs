@@ -10,7 +10,7 @@ use bdpl_compiler::{NodeId, Policy, Shape, Window};
 use bdpl_sparql::algebra::mentioned;
 use smallvec::SmallVec;
 
-use super::common::deadline::window_end;
+use super::common::deadline::Patience;
 use super::common::filters::Filters;
 use super::common::forbidden::{Forbidden, Reach};
 use super::common::join::{Join, order_of};
@@ -38,6 +38,7 @@ struct Side {
     node: NodeId,
     /// At SEQ, the right side's matches never wait, and this is the left side's buffer. Both have the same key.
     waiting: BufferId,
+    patience: Patience,
     latest: Option<Latest>,
     switches: Switches,
 }
@@ -65,9 +66,11 @@ impl Pair {
         let left_buffer = add_buffer(builder, key.clone(), Role::Waiting);
         let right_buffer =
             if pairing == Pairing::Seq { left_buffer } else { add_buffer(builder, key, Role::Waiting) };
+        let operator = node;
         let side = |node, other, waiting| Side {
             node,
             waiting,
+            patience: Patience::new(operator, Some(node), builder.shape),
             latest: Latest::new(node, [other], builder),
             switches: Switches::of(node, builder.shape),
         };
@@ -97,7 +100,7 @@ impl Pair {
         if let Some(latest) = &side.latest {
             latest.make_room(&found, side.waiting, &hashes, context)?;
         }
-        let due = window_end(&self.windows, found.extent.first_time);
+        let due = side.patience.end(found.extent.start());
         context.insert_with(side.waiting, found, hashes, due, None)
     }
 

@@ -2,10 +2,8 @@
 //! unsaid about the event node.
 
 use bdpl_compiler::{Form, Plan, Shape};
-use bdpl_event::vocab::{
-    self, END_TIME, ENGINE_SOURCE, EVENT_PATTERN, IDS, MEMBERS, PATTERNS, SOURCE, START_TIME,
-};
-use bdpl_event::{Defaults, Digest, Draft, Event, Term, Time, Triple};
+use bdpl_event::vocab::{self, ENGINE_SOURCE, EVENT_PATTERN, IDS, MEMBERS, PATTERNS, SOURCE, START_TIME};
+use bdpl_event::{Defaults, Draft, Event, Stamp, Term, Time, Triple};
 use bdpl_sparql::List;
 use bdpl_sparql::algebra::{constant_in, parameter_in, positions};
 use foldhash::HashSet;
@@ -13,7 +11,7 @@ use smallvec::SmallVec;
 use spargebra::term::{TermPattern, TriplePattern};
 
 use super::layout::Slots;
-use crate::model::{Member, Notice, Solution};
+use crate::model::{Member, Notice, Solution, hash_values};
 
 #[derive(Debug)]
 pub(crate) struct Template {
@@ -43,8 +41,10 @@ impl Names {
 pub(crate) struct Author<'a> {
     pub plan: &'a Plan,
     pub names: &'a Names,
-    /// The count of the query's results. With the members it decides the id, so a replay gives the same id.
-    pub serial: u64,
+    /// What the id is made of.
+    pub digest: u128,
+    /// Gives the stamp of a result with this time.
+    pub stamp_at: &'a dyn Fn(Time) -> Stamp,
 }
 
 #[derive(Debug)]
@@ -80,26 +80,22 @@ impl Template {
         Self { triples: triples.collect() }
     }
 
-    /// Whether a result can have another time than its match.
-    pub fn may_set_time(&self) -> bool {
-        self.triples.iter().any(
-            |[_, predicate, _]| !matches!(predicate, Position::Constant(constant) if *constant != *END_TIME),
-        )
+    /// Hashes the values that the template takes from a solution.
+    pub fn hash(&self, solution: &Solution) -> u64 {
+        hash_values(self.triples.iter().flatten().filter_map(|position| match position {
+            Position::Slot(slot) => Some(solution[*slot].as_ref()),
+            _ => None,
+        }))
     }
 
     pub fn derive<'s>(
         &self,
-        Author { plan, names, serial }: Author<'_>,
+        Author { plan, names, digest, stamp_at }: Author<'_>,
         (members, [first_time, last_time]): (&[Member], [Time; 2]),
         solutions: impl Iterator<Item = &'s Solution>,
         max_bytes: usize,
     ) -> Result<Event, Notice> {
-        let mut digest = Digest::new();
-        digest.bytes(&plan.fingerprint.to_be_bytes()).number(serial).number(last_time.0);
-        for member in members {
-            digest.term(member.event.id());
-        }
-        let id = format!("{}{:032x}", names.id_prefix, digest.finish());
+        let id = format!("{}{digest:032x}", names.id_prefix);
         let node = Term::iri(&format!("{id}#event"));
 
         let mut triples = self.instantiate(&node, &plan.constants, solutions, max_bytes)?;
@@ -117,9 +113,9 @@ impl Template {
                 .filter(|(predicate, _)| !said.contains(*predicate))
                 .map(|(predicate, object)| Triple::new(&node, predicate, object)),
         );
-        let defaults = Defaults { stream: &names.stream, time: last_time, serial, seed: None };
+        let defaults = Defaults { stream: &names.stream, time: last_time, serial: 0, seed: None };
         Draft { name: None, triples }
-            .finish_derived(Term::iri(&id), node, defaults)
+            .finish_stamped(Term::iri(&id), node, defaults, |time| Some(stamp_at(time)))
             .map_err(Notice::InvalidEvent)
     }
 

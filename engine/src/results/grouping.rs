@@ -37,6 +37,8 @@ pub(super) struct Grouping {
     pub change: Change,
     /// Whether a group's row can change while the group does not.
     pub is_volatile: bool,
+    /// Whether an interval waits for the deadlines at its very end.
+    pub closes_late: bool,
 }
 
 #[derive(Debug)]
@@ -139,6 +141,7 @@ impl Grouping {
             keeps_solutions: grouping.keeps_solutions,
             frame: grouping.frame,
             change: grouping.change,
+            closes_late: shape.has_deadline_at_window_end(),
             is_volatile: of_rows.any(|expression| is_volatile(expression, &shape.dialect)),
         };
         // Groups that one evaluation compares must be in one key group.

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_event::Term;
+use bdpl_event::{Stamp, Term};
 use bdpl_sparql::algebra::{endpoints, reads_data};
 use bdpl_sparql::{Cell, Context, Entailed, Fault, Pattern, Schema, Source, Typing};
 
@@ -10,6 +10,7 @@ use super::layout::Slots;
 use super::probe::{Data, Failure, PatternProbe};
 use crate::model::words::Words;
 use crate::model::{Solutions, Suspension, guarded};
+use crate::time::Cut;
 
 /// The historic part, ready to be evaluated for each solution of a match.
 #[derive(Debug)]
@@ -105,7 +106,10 @@ pub struct HistoricRequest {
     pub(crate) context: Context,
     pub(crate) most_solutions: usize,
     pub(crate) before: u64,
-    pub(crate) held_at: Option<u64>,
+    pub(crate) until: Option<Stamp>,
+    pub(crate) at: Cut,
+    pub(crate) statics_before: u64,
+    pub(crate) identity: u64,
     pub(crate) schema: Option<Arc<Schema>>,
     /// Whether an empty answer is to come with its cause.
     pub(crate) asks_why: bool,
@@ -133,14 +137,29 @@ impl HistoricRequest {
         &self.plan
     }
 
-    /// The historic part must see just the events whose positions are below this.
-    pub fn before(&self) -> u64 {
-        self.held_at.unwrap_or(self.before)
+    /// For a match in the order of time, the historic part must see just the events that this stamp [sees](Stamp::sees).
+    pub fn until(&self) -> Option<&Stamp> {
+        self.until.as_ref()
     }
 
-    /// Gives the [place](crate::Audience::place) of the event that completed the match, if LATENESS has buffered it.
-    pub fn held_at(&self) -> Option<u64> {
-        self.held_at
+    /// Otherwise it must see just the events whose [positions](crate::Engine::position) are below this.
+    pub fn before(&self) -> u64 {
+        self.before
+    }
+
+    /// The time and the [place](crate::Audience::place) of the event or the timer that has completed the match.
+    pub fn at(&self) -> Cut {
+        self.at
+    }
+
+    /// The historic part must see the changes to the static data before this place.
+    pub fn statics_before(&self) -> u64 {
+        self.statics_before
+    }
+
+    /// Tells the match from the query's others, in the same way in every run.
+    pub fn identity(&self) -> u64 {
+        self.identity
     }
 
     /// Makes the answer that has these [cells](HistoricAnswer::cells). With none, the match is dropped.

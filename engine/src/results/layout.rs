@@ -1,5 +1,7 @@
 //! Where values lie in a solution once its match is complete.
 
+use std::sync::Arc;
+
 use bdpl_compiler::Shape;
 use bdpl_event::vocab::XSD_INTEGER;
 use bdpl_event::{Term, Time};
@@ -9,7 +11,7 @@ use oxrdf::Variable;
 use smallvec::{SmallVec, smallvec};
 use spargebra::algebra::Expression;
 
-use crate::model::{Solution, Solutions};
+use crate::model::{Solution, Solutions, Values};
 
 /// Gives slots to variables as they turn up.
 pub(super) struct Slots<'a> {
@@ -38,6 +40,15 @@ pub(crate) struct Batch {
     pub solutions: Solutions,
     /// The first and the last time of all solutions, or of each that the layout's `origin` tells apart.
     pub(super) times: SmallVec<[[Time; 2]; 1]>,
+    /// What THROTTLE goes by.
+    pub throttle: Option<Arc<ThrottleKey>>,
+}
+
+/// The partition and the group of a result, and its time. Results that THROTTLE passes or drops together share one.
+#[derive(Debug)]
+pub(crate) struct ThrottleKey {
+    pub values: Values,
+    pub time: Time,
 }
 
 /// Each batch gives its rows, or one event by the CONSTRUCT with that number.
@@ -45,7 +56,7 @@ pub(crate) type Products = SmallVec<[(usize, Batch); 1]>;
 
 impl Batch {
     pub fn new(solutions: Solutions, times: [Time; 2]) -> Self {
-        Self { solutions, times: smallvec![times] }
+        Self { solutions, times: smallvec![times], throttle: None }
     }
 }
 
@@ -76,7 +87,8 @@ impl RowLayout {
 
     /// Makes a batch of the solutions of groups, each with its times.
     pub(super) fn batch_of(&self, rows: impl IntoIterator<Item = (Vec<Option<Term>>, [Time; 2])>) -> Batch {
-        let mut batch = Batch { solutions: Solutions::new(self.width), times: SmallVec::new() };
+        let mut batch =
+            Batch { solutions: Solutions::new(self.width), times: SmallVec::new(), throttle: None };
         for (solution, times) in rows {
             if batch.times.last() != Some(&times) {
                 batch.times.push(times);

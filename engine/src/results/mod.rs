@@ -11,9 +11,9 @@ mod stage;
 mod throttle;
 mod window;
 
-pub(crate) use construct::{Author, Names};
+pub(crate) use construct::{Author, Names, Template};
 pub use historic::{HistoricAnswer, HistoricRequest};
-pub(crate) use layout::Products;
+pub(crate) use layout::{Batch, Products, ThrottleKey};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use program::Results;
 pub(crate) use window::{WindowHead, Windows};

@@ -1,9 +1,11 @@
 //! Takes a match, or the rows of a window, through the stages to their products.
 
+use std::sync::Arc;
+
 use bdpl_compiler::Window;
 use bdpl_event::Time;
 
-use super::layout::{Batch, Products};
+use super::layout::{Batch, Products, ThrottleKey};
 use super::program::Results;
 use super::stage::Stage;
 use super::window::{Evaluations, Windows};
@@ -32,8 +34,11 @@ impl Pipeline<'_, '_> {
         }
         let is_kept = !solutions.is_empty();
         if let Some(window) = self.results.bounding_window {
-            let time =
-                if let Window::Sliding(_) = window { self.context.now() } else { found.extent.first_time };
+            let time = if let Window::Sliding(_) = window {
+                self.context.now()
+            } else {
+                found.extent.start().placed()
+            };
             for solution in solutions.iter_mut() {
                 layout.set_bounds(solution, window.bounds(time));
             }
@@ -115,11 +120,15 @@ impl Pipeline<'_, '_> {
         let Some(throttle) = &self.results.throttle else { return self.choose_products(batch) };
         let Some(first) = batch.solutions.iter().next() else { return Ok(()) };
         let [_, time] = self.results.layout.times_of(&batch, first);
-        let like = first.to_vec();
+        let key = Arc::new(ThrottleKey { values: throttle.key_of(first), time });
         let before = self.products.len();
         self.choose_products(batch)?;
-        if self.products.len() > before && !throttle.admits(&like, time, self.context)? {
+        let is_left_to_repair = self.context.activation().is_unthrottled;
+        if self.products.len() > before && !is_left_to_repair && !throttle.admits(&key, self.context)? {
             self.products.truncate(before);
+        }
+        for (_, batch) in &mut self.products[before..] {
+            batch.throttle = Some(key.clone());
         }
         Ok(())
     }
@@ -140,11 +149,14 @@ impl Pipeline<'_, '_> {
     fn choose_cases(&mut self, batch: &Batch) -> Result<(), Suspension> {
         for (number, (_, when)) in self.results.cases.iter().enumerate() {
             let chosen = batch.solutions.iter().filter(|solution| {
+                if let Some(stage) = self.results.stages.last() {
+                    stage.reseed(solution, self.context);
+                }
                 when.as_ref().is_none_or(|when| when.holds(*solution, None, &mut self.context.sparql))
             });
             let solutions = Solutions::of(self.results.layout.width, chosen);
             if !solutions.is_empty() {
-                self.products.push((number, Batch { solutions, times: batch.times.clone() }));
+                self.products.push((number, Batch { solutions, times: batch.times.clone(), throttle: None }));
             }
         }
         if self.results.is_grouped {

@@ -26,8 +26,12 @@ pub(crate) struct Results {
     /// Whether the results are of groups, and not of matches.
     pub is_grouped: bool,
     pub layout: RowLayout,
+    /// The slots of the key by which the query is repaired. They outlast every stage.
+    pub repair_key: Vec<usize>,
+    /// Whether the results of one event or timer have an order that does not depend on the query's past.
+    pub are_ordered: bool,
     pub(super) is_for_each_row: bool,
-    pub(super) throttle: Option<Throttle>,
+    pub throttle: Option<Throttle>,
     /// The window around the whole pattern, if WINDOW_START or WINDOW_END asks for its bounds.
     pub(super) bounding_window: Option<Window>,
     row_template: OnceLock<Box<Template>>,
@@ -63,6 +67,11 @@ impl Results {
         let historic = shape.historic.as_ref().map(|historic| Arc::new(Historic::new(historic, &mut slots)));
 
         let width = slots.variables.len();
+        if output.frames().next().is_some() && shape.has_chance {
+            for stage in &mut stages {
+                stage.reseeds_without = Some(origin);
+            }
+        }
         let mut kept = builder.slots(&output.marks);
         kept.extend(throttle_key.iter().chain(&partition).chain([&origin]).chain(bounds.iter().flatten()));
         for inner in stages.iter_mut().rev().skip(1) {
@@ -74,6 +83,8 @@ impl Results {
             cases,
             is_grouped,
             layout: RowLayout { width, origin, bounds },
+            repair_key: builder.repair_key.clone(),
+            are_ordered: !is_grouped || output.stages.iter().any(|stage| !stage.order.is_empty()),
             is_for_each_row: matches!(output.form, Form::Construct { is_for_each_row: true, .. }),
             throttle: shape
                 .options
@@ -82,6 +93,11 @@ impl Results {
             bounding_window: if output.has_bounds { shape.root().windows.last().copied() } else { None },
             row_template: OnceLock::new(),
         }
+    }
+
+    /// Whether one window's state is not divided by key, so that no key can be repaired alone.
+    pub fn has_common_window(&self) -> bool {
+        self.stages.iter().filter_map(Stage::window).any(|(grouping, _)| grouping.is_in_common_group())
     }
 
     /// Gives every variable that matters once a match is complete.

@@ -11,7 +11,7 @@ use spargebra::algebra::OrderExpression;
 
 use super::grouping::Grouping;
 use super::layout::Slots;
-use crate::model::{Solution, Solutions, Suspension};
+use crate::model::{Solution, Solutions, Suspension, hash_values, mix};
 use crate::operators::OperatorContext;
 
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub(crate) struct Stage {
     pub(super) limit: usize,
     /// The slots that the next stage must not see.
     dropped: Vec<usize>,
+    /// If each row draws its own random numbers, the one slot that those do not follow from.
+    pub(super) reseeds_without: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,6 +64,7 @@ impl Stage {
             offset: stage.offset,
             limit: stage.limit.unwrap_or(usize::MAX),
             dropped: Vec::new(),
+            reseeds_without: None,
         }
     }
 
@@ -110,6 +113,7 @@ impl Stage {
         solution: &mut Solution,
         context: &mut OperatorContext<'_>,
     ) -> Result<bool, Suspension> {
+        self.reseed(solution, context);
         let sparql = &mut context.sparql;
         for (slot, expression) in &self.computed {
             solution[*slot] = expression.evaluate(solution, None, sparql);
@@ -120,6 +124,16 @@ impl Stage {
         }
         let renewed = sparql.renew().map_err(Suspension::from);
         Ok(context.row_within_limits(renewed)? && passes)
+    }
+
+    /// A row's random numbers must not depend on which other rows its window gives.
+    #[inline]
+    pub(super) fn reseed(&self, solution: &Solution, context: &mut OperatorContext<'_>) {
+        if let Some(left_out) = self.reseeds_without {
+            let values =
+                solution.iter().enumerate().map(|(slot, value)| value.as_ref().filter(|_| slot != left_out));
+            context.reseed(mix(hash_values(values), self.number as u64));
+        }
     }
 
     /// Whether the stage has OFFSET or LIMIT.

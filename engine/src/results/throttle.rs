@@ -1,20 +1,21 @@
 //! `THROTTLE d`: after a result, the results of the same partition and group are dropped whose last time is less than
 //! `d` later. One entry is kept for each partition and group that has had a result, until the clock has passed that time.
 
-use bdpl_event::{Span, Time};
+use bdpl_event::Span;
 
-use crate::model::{Extent, JoinKey, Match, Solution, Suspension, Values};
+use super::layout::ThrottleKey;
+use crate::model::{Extent, JoinKey, Match, Point, Solution, Suspension, Values};
 use crate::operators::{Builder, OperatorContext};
 use crate::state::{BufferId, BufferSpec, Lookup, Role};
 use crate::time::Priority;
 
 #[derive(Debug)]
-pub(super) struct Throttle {
+pub(crate) struct Throttle {
     span: Span,
     /// The slots of the key. Those of the partition come first.
     slots: Vec<usize>,
     /// Each entry has just the key's values, and one more slot since a solution cannot be empty.
-    buffer: BufferId,
+    pub buffer: BufferId,
 }
 
 impl Throttle {
@@ -39,25 +40,27 @@ impl Throttle {
         Self { span, slots, buffer }
     }
 
-    pub fn admits(
-        &self,
-        result: &Solution,
-        time: Time,
-        context: &mut OperatorContext<'_>,
-    ) -> Result<bool, Suspension> {
+    pub fn key_of(&self, result: &Solution) -> Values {
+        Values::of(&self.slots, result)
+    }
+
+    pub fn admits(&self, key: &ThrottleKey, context: &mut OperatorContext<'_>) -> Result<bool, Suspension> {
         // A result that goes past the budget is left out, and must not silence the next.
         context.sparql.spend(0)?;
-        // On a server, an event from the future must not silence those of the present.
-        let time = time.min(context.now());
-        let Values(mut key) = Values::of(&self.slots, result);
-        key.push(None);
+        let ThrottleKey { values: Values(values), time } = key;
+        let time = *time;
+        let key = Vec::from_iter(values.iter().cloned().chain([None]));
         if let Some((slot, last)) = context.buffer(self.buffer).find_exact(&key) {
             if Some(time) < last.due {
                 return Ok(false);
             }
             context.remove(self.buffer, slot);
         }
-        context.insert(self.buffer, Match::of_values(&key, Extent::at(0, time)), Some(time + self.span))?;
+        context.insert(
+            self.buffer,
+            Match::of_values(&key, Extent::at(0, Point::at(time))),
+            Some(time + self.span),
+        )?;
         Ok(true)
     }
 }

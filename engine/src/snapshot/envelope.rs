@@ -111,3 +111,28 @@ impl KeyGroup {
         Ok(Self { id: group.id, fingerprint, next_due, entries, windows: group.windows })
     }
 }
+
+/// Writes key groups that are read together, as part of a savepoint.
+pub(crate) fn write_page<'a>(groups: impl Iterator<Item = &'a KeyGroup>) -> Vec<u8> {
+    let mut writer = Writer::default();
+    let write =
+        |group: &KeyGroup| SavedGroup::write(group.id, &group.entries, group.windows.clone(), &mut writer);
+    let groups = Vec::from_iter(groups.map(write));
+    postcard::to_allocvec(&(writer.finish(), groups)).expect("plain data can be written to memory")
+}
+
+/// Gives `None` if the bytes are no page.
+pub(crate) fn read_page(bytes: &[u8], fingerprint: u128) -> Option<Vec<KeyGroup>> {
+    let (tables, groups): (Tables, Vec<SavedGroup>) = parse(bytes).ok()?;
+    let reader = Reader::new(&tables, EngineCounters::default())?;
+    let read = |group: SavedGroup| {
+        Some(KeyGroup {
+            id: group.id,
+            fingerprint,
+            next_due: None,
+            entries: group.read_entries(&reader)?,
+            windows: group.windows,
+        })
+    };
+    groups.into_iter().map(read).collect()
+}

@@ -1,12 +1,16 @@
 //! Version 3 of the state, as plain data.
 
-use bdpl_event::Time;
+use std::sync::Arc;
+
+use bdpl_event::{Term, Time, Watermark};
 use serde::{Deserialize, Serialize};
 
-use super::tables::{Reader, SavedMatch, Tables, Writer};
+use super::tables::{EventKey, Reader, SavedMatch, Tables, Writer};
 use crate::results::WindowHead;
-use crate::state::{BufferId, EngineCounters, KeyGroupId, QueryHead, StoredEntry, WindowShare};
-use crate::time::ClockReading;
+use crate::state::{
+    BufferId, EngineCounters, KeyGroupId, QueryHead, RepairState, Savepoint, StoredEntry, WindowShare,
+};
+use crate::time::{Buffered, InputOrder, SavedClock};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
@@ -17,11 +21,59 @@ pub(crate) struct Snapshot {
     pub counters: EngineCounters,
     pub tables: Tables,
     /// The clocks by their ids. They are apart from the queries, since one event moves the clock of thousands.
-    pub clocks: Vec<(usize, ClockReading)>,
+    pub clocks: Vec<(usize, SavedClock)>,
+    /// A snapshot of one query has none.
+    pub streams: Option<SavedStreams>,
     /// The ids of the queries that have been removed since the checkpoint before.
     pub removed: Vec<String>,
     /// The queries in the order of their ranks.
     pub queries: Vec<SavedQuery>,
+}
+
+/// What an engine knows of its input.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedStreams {
+    /// When the last events arrived, the wall clock, and the last tick.
+    pub times: [Time; 3],
+    pub place: u64,
+    /// Among changes, only those that have changed.
+    pub watermarks: Vec<(Term, Watermark)>,
+}
+
+/// An event in the reorder buffer.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedBuffered {
+    order: InputOrder,
+    event: EventKey,
+    place: u64,
+    is_charged: bool,
+    nodes: Vec<u32>,
+}
+
+impl SavedBuffered {
+    pub fn write(order: &InputOrder, buffered: &Buffered, writer: &mut Writer) -> Self {
+        let Buffered { event, place, is_charged, nodes, .. } = buffered;
+        // It has no position yet, and this one is far from all others.
+        let event =
+            writer.event(event, !(place ^ order.stamp.hops().last().map_or(0, |hop| hop.digest >> 1)));
+        Self { order: order.clone(), event, place: *place, is_charged: *is_charged, nodes: nodes.to_vec() }
+    }
+
+    pub fn read(&self, reader: &Reader, slot: usize) -> Option<(InputOrder, Buffered)> {
+        let Self { order, event, place, is_charged, nodes } = self;
+        let event = reader.event(*event)?.clone();
+        Some((
+            order.clone(),
+            Buffered {
+                event,
+                place: *place,
+                cause: None,
+                is_charged: *is_charged,
+                slot,
+                nodes: nodes[..].into(),
+            },
+        ))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +86,10 @@ pub(crate) struct SavedQuery {
     pub clock: usize,
     pub buffer_count: usize,
     pub head: QueryHead,
+    pub repairs: RepairState,
+    /// Each savepoint with its number. Among changes, one that the checkpoint before has is only named.
+    pub savepoints: Vec<(u64, Option<Arc<Savepoint>>)>,
+    pub buffered: Vec<SavedBuffered>,
     /// The head of each stage's window.
     pub windows: Vec<Option<WindowHead>>,
     /// Whether `groups` has all the query's groups, and not just those that have changed.

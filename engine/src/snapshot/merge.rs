@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::envelope::{SnapshotError, decode, encode};
-use super::format::{SavedGroup, SavedQuery, Snapshot};
+use super::format::{SavedBuffered, SavedGroup, SavedQuery, SavedStreams, Snapshot};
 use super::tables::{Reader, Writer};
 use crate::state::{EngineCounters, KeyGroupId};
-use crate::time::ClockReading;
+use crate::time::SavedClock;
 
 /// Applies the bytes of [`Engine::checkpoint_changes`](crate::Engine::checkpoint_changes), oldest first, to those of the
 /// [`Engine::checkpoint`](crate::Engine::checkpoint) before them.
@@ -31,8 +31,10 @@ struct Merged {
     counters: EngineCounters,
     /// The reader of each checkpoint that has been applied.
     readers: Vec<Reader>,
-    clocks: HashMap<usize, ClockReading>,
-    queries: HashMap<String, (SavedQuery, Groups)>,
+    clocks: HashMap<usize, SavedClock>,
+    streams: Option<SavedStreams>,
+    /// Each query with the number of its reader.
+    queries: HashMap<String, (SavedQuery, usize, Groups)>,
 }
 
 /// The groups of one query, each with the number of its reader.
@@ -51,13 +53,28 @@ impl Merged {
         self.last_id = Some(id);
         self.counters = snapshot.counters;
         self.clocks.extend(snapshot.clocks);
+        if let Some(streams) = snapshot.streams {
+            let earlier = self.streams.take().into_iter().flat_map(|earlier| earlier.watermarks);
+            let watermarks: HashMap<_, _> = earlier.chain(streams.watermarks).collect();
+            self.streams = Some(SavedStreams { watermarks: watermarks.into_iter().collect(), ..streams });
+        }
         for id in &snapshot.removed {
             self.queries.remove(id);
         }
         for mut query in snapshot.queries {
             let mut groups = Groups::new();
             if !query.is_whole {
-                (_, groups) = self.queries.remove(&query.id).ok_or(SnapshotError::Damaged)?;
+                let earlier;
+                (earlier, _, groups) = self.queries.remove(&query.id).ok_or(SnapshotError::Damaged)?;
+                for (number, savepoint) in
+                    query.savepoints.iter_mut().filter(|(_, savepoint)| savepoint.is_none())
+                {
+                    *savepoint = earlier
+                        .savepoints
+                        .iter()
+                        .find(|(known, _)| known == number)
+                        .and_then(|(_, known)| known.clone());
+                }
             }
             for group in std::mem::take(&mut query.groups) {
                 if group.is_empty() {
@@ -66,7 +83,7 @@ impl Merged {
                     groups.insert(group.id, (reader, group));
                 }
             }
-            self.queries.insert(query.id.clone(), (query, groups));
+            self.queries.insert(query.id.clone(), (query, reader, groups));
         }
         Ok(())
     }
@@ -74,11 +91,15 @@ impl Merged {
     /// Writes new tables, without the terms, events and clocks that nothing refers to any more.
     fn finish(self) -> Option<Snapshot> {
         let mut in_order = Vec::from_iter(self.queries.into_values());
-        in_order.sort_by_key(|(query, _)| query.rank);
+        in_order.sort_by_key(|(query, ..)| query.rank);
         let mut writer = Writer::default();
         let mut clocks = BTreeMap::new();
         let mut queries = Vec::new();
-        for (mut query, groups) in in_order {
+        for (mut query, reader, groups) in in_order {
+            for saved in &mut query.buffered {
+                let (order, buffered) = saved.read(&self.readers[reader], 0)?;
+                *saved = SavedBuffered::write(&order, &buffered, &mut writer);
+            }
             clocks.insert(query.clock, *self.clocks.get(&query.clock)?);
             query.is_whole = true;
             for (id, (reader, group)) in groups {
@@ -92,6 +113,7 @@ impl Merged {
             counters: self.counters,
             tables: writer.finish(),
             clocks: clocks.into_iter().collect(),
+            streams: self.streams,
             queries,
             ..Snapshot::default()
         })

@@ -13,7 +13,7 @@ mod tables;
 mod version2;
 
 pub use envelope::SnapshotError;
-pub(crate) use envelope::{decode, encode};
-pub(crate) use format::{SavedGroup, SavedQuery, Snapshot};
+pub(crate) use envelope::{decode, encode, read_page, write_page};
+pub(crate) use format::{SavedBuffered, SavedGroup, SavedQuery, SavedStreams, Snapshot};
 pub use merge::merge_checkpoints;
 pub(crate) use tables::{Reader, Writer};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bdpl_event::{Event, Kind, Term, Time, Triple};
+use bdpl_event::{Event, Kind, Stamp, Term, Time, Triple};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -11,16 +11,18 @@ use crate::state::EngineCounters;
 
 type TermNumber = usize;
 /// An event's position, and which of the events with that position it is.
-type EventKey = (u64, u64);
+pub(super) type EventKey = (u64, u64);
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tables {
-    terms: Vec<SavedTerm>,
-    events: BTreeMap<EventKey, SavedEvent>,
+    pub(super) terms: Vec<SavedTerm>,
+    pub(super) events: BTreeMap<EventKey, SavedEvent>,
+    /// The stamps of the derived events.
+    pub(super) stamps: BTreeMap<EventKey, Stamp>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum SavedTerm {
+pub(super) enum SavedTerm {
     Iri(String),
     Blank(String),
     LangString(String, String),
@@ -29,7 +31,7 @@ enum SavedTerm {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedEvent {
+pub(super) struct SavedEvent {
     /// The id, the node and the stream.
     names: [TermNumber; 3],
     time: Time,
@@ -38,12 +40,14 @@ struct SavedEvent {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedMatch {
-    /// Each member with its block.
-    members: Vec<(EventKey, u32)>,
-    width: usize,
-    cells: Vec<Option<TermNumber>>,
-    positions: [u64; 2],
-    times: [Time; 2],
+    /// Each member with its block and its place.
+    pub(super) members: Vec<(EventKey, u32, u64)>,
+    pub(super) width: usize,
+    pub(super) cells: Vec<Option<TermNumber>>,
+    pub(super) positions: [u64; 2],
+    pub(super) times: [Time; 2],
+    /// Whether it starts early, ends early, and is backdated.
+    pub(super) flags: [bool; 3],
 }
 
 #[derive(Default)]
@@ -62,26 +66,31 @@ impl Writer {
     pub fn write_match(&mut self, found: &Match) -> SavedMatch {
         let Match { members, solutions, extent } = found;
         SavedMatch {
-            members: members.iter().map(|member| (self.event(member), member.block)).collect(),
+            members: members
+                .iter()
+                .map(|member| (self.event(&member.event, member.position), member.block, member.place))
+                .collect(),
             width: solutions.width(),
             cells: solutions.cells().iter().map(|cell| cell.as_ref().map(|term| self.term(term))).collect(),
             positions: [extent.first_position, extent.last_position],
             times: [extent.first_time, extent.last_time],
+            flags: [extent.starts_early, extent.ends_early, extent.is_backdated],
         }
     }
 
-    fn event(&mut self, member: &Member) -> EventKey {
-        let event = &member.event;
-        let versions = self.versions.entry(member.position).or_default();
+    /// Equal events with one `position` are written once.
+    pub(super) fn event(&mut self, event: &Event, position: u64) -> EventKey {
+        let versions = self.versions.entry(position).or_default();
         let is_same = |other: &Event| std::ptr::eq(other.triples(), event.triples()) || other == event;
         if let Some(version) = versions.iter().position(is_same) {
-            return (member.position, version as u64);
+            return (position, version as u64);
         }
-        let key = (member.position, versions.len() as u64);
+        let key = (position, versions.len() as u64);
         versions.push(event.clone());
         let names = [event.id(), event.node(), event.stream()].map(|term| self.term(term));
         let triples =
             event.triples().iter().map(|triple| triple.terms().map(|term| self.term(term))).collect();
+        self.tables.stamps.extend(event.own_stamp().map(|stamp| (key, stamp.clone())));
         self.tables.events.insert(key, SavedEvent { names, time: event.time(), triples });
         key
     }
@@ -125,15 +134,22 @@ impl Reader {
             });
         }
         for (key, event) in &tables.events {
-            let [id, node, stream] = reader.three_terms(event.names)?;
+            let names = reader.three_terms(event.names)?;
             let triple = |numbers: &[TermNumber; 3]| {
                 let [subject, predicate, object] = reader.three_terms(*numbers)?;
                 Some(Triple { subject, predicate, object })
             };
             let triples = event.triples.iter().map(triple).collect::<Option<_>>()?;
-            reader.events.insert(*key, Event::from_parts(id, node, stream, event.time, triples));
+            reader.events.insert(
+                *key,
+                Event::from_stamped_parts(names, event.time, triples, tables.stamps.get(key).cloned()),
+            );
         }
         Some(reader)
+    }
+
+    pub(super) fn event(&self, key: EventKey) -> Option<&Event> {
+        self.events.get(&key)
     }
 
     fn three_terms(&self, [a, b, c]: [TermNumber; 3]) -> Option<[Term; 3]> {
@@ -149,11 +165,12 @@ impl Reader {
             None => Some(None),
         };
         let cells: Vec<Option<Term>> = saved.cells.iter().map(cell).collect::<Option<_>>()?;
-        let member = |(key, block): &(EventKey, u32)| {
+        let member = |(key, block, place): &(EventKey, u32, u64)| {
             Some(Member {
                 event: self.events.get(key)?.clone(),
                 position: self.base.position + key.0,
                 block: *block,
+                place: *place,
             })
         };
         Some(Box::new(Match {
@@ -164,6 +181,9 @@ impl Reader {
                 last_position: self.base.position + saved.positions[1],
                 first_time: saved.times[0],
                 last_time: saved.times[1],
+                starts_early: saved.flags[0],
+                ends_early: saved.flags[1],
+                is_backdated: saved.flags[2],
             },
         }))
     }

@@ -3,7 +3,7 @@
 //! Only a plan tells which group something belongs to, so all of a query is put in the common group here. The engine that
 //! restores it assigns the groups anew, as it does for every snapshot.
 //!
-//! The counters, the tables, a match, an accumulator and a line are the same in both versions. Before one of those
+//! The engine's counters, a term, an event, an accumulator and a line are the same in both versions. Before one of those
 //! types changes, this file must get a copy of it.
 
 use bdpl_event::Time;
@@ -12,12 +12,12 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::format::{SavedEntry, SavedGroup, SavedQuery, Snapshot};
-use super::tables::{SavedMatch, Tables};
+use super::tables::{EventKey, SavedEvent, SavedMatch, SavedTerm, Tables};
 use crate::model::Values;
 use crate::results::WindowHead;
 use crate::results::stored::{Ahead, Arguments, Contribution, Group, Line, Share, SortKey};
-use crate::state::{EngineCounters, ExpiryMarks, KeyGroupId, QueryCounters, QueryHead};
-use crate::time::ClockReading;
+use crate::state::{EngineCounters, ExpiryMarks, KeyGroupId, QueryCounters, QueryHead, RepairState};
+use crate::time::{ClockReading, Cut, SavedClock};
 
 pub(super) const VERSION: u32 = 2;
 
@@ -27,8 +27,18 @@ type Map<K, V> = Vec<(K, V)>;
 #[derive(Deserialize)]
 struct OldSnapshot {
     counters: EngineCounters,
-    tables: Tables,
+    terms: Vec<SavedTerm>,
+    events: Map<EventKey, SavedEvent>,
     queries: Vec<OldQuery>,
+}
+
+#[derive(Deserialize)]
+struct OldMatch {
+    members: Vec<(EventKey, u32)>,
+    width: usize,
+    cells: Vec<Option<usize>>,
+    positions: [u64; 2],
+    times: [Time; 2],
 }
 
 #[derive(Deserialize)]
@@ -39,13 +49,15 @@ struct OldQuery {
     uses_arrival: bool,
     suspension: Option<String>,
     clock: Time,
-    heard_at: Option<Time>,
-    counters: QueryCounters,
+    _heard_at: Option<Time>,
+    matches: Vec<u64>,
+    results: u64,
+    late: u64,
     fired_until: Option<Time>,
-    entropy: u64,
-    derived_count: u64,
+    _entropy: u64,
+    _derived_count: u64,
     /// The entries of each buffer: the match, the serial and the time of the timer.
-    buffers: Vec<Vec<(SavedMatch, u64, Option<Time>)>>,
+    buffers: Vec<Vec<(OldMatch, u64, Option<Time>)>>,
     expiry_marks: ExpiryMarks,
     /// The encoded [`OldWindow`] of each stage.
     windows: Vec<Option<Vec<u8>>>,
@@ -104,10 +116,11 @@ struct OldBoard {
 /// Gives `None` if the content is damaged.
 pub(super) fn migrate(content: &[u8]) -> Option<Snapshot> {
     let old: OldSnapshot = postcard::from_bytes(content).ok()?;
-    let mut snapshot = Snapshot { counters: old.counters, tables: old.tables, ..Snapshot::default() };
+    let tables = Tables { terms: old.terms, events: old.events.into_iter().collect(), ..Tables::default() };
+    let mut snapshot = Snapshot { counters: old.counters, tables, ..Snapshot::default() };
     for (clock, query) in old.queries.into_iter().enumerate() {
-        let reading = ClockReading { time: query.clock, heard_at: query.heard_at, greatest: query.greatest };
-        snapshot.clocks.push((clock, reading));
+        let reading = ClockReading { time: query.clock, greatest: query.greatest.max(query.clock) };
+        snapshot.clocks.push((clock, SavedClock { reading, began: None, is_unsettled: false }));
         snapshot.queries.push(migrate_query(query, clock)?);
     }
     Some(snapshot)
@@ -115,9 +128,17 @@ pub(super) fn migrate(content: &[u8]) -> Option<Snapshot> {
 
 fn migrate_query(old: OldQuery, clock: usize) -> Option<SavedQuery> {
     let buffer_count = old.buffers.len();
+    let mut repairs = RepairState {
+        floor: Some(Cut { time: old.clock, place: Cut::TIMER - 1 }),
+        sees_after: old.rank,
+        ..RepairState::default()
+    };
+    repairs.statics.follows_arrival = true;
     let mut group = SavedGroup { id: KeyGroupId::COMMON, entries: Vec::new(), windows: Vec::new() };
     for (buffer, entries) in old.buffers.into_iter().enumerate() {
-        for (found, serial, due) in entries {
+        for (OldMatch { members, width, cells, positions, times }, serial, due) in entries {
+            let members = members.into_iter().map(|(event, block)| (event, block, event.0)).collect();
+            let found = SavedMatch { members, width, cells, positions, times, flags: [false; 3] };
             group.entries.push(SavedEntry { buffer, found, serial, due });
         }
     }
@@ -137,14 +158,22 @@ fn migrate_query(old: OldQuery, clock: usize) -> Option<SavedQuery> {
         clock,
         buffer_count,
         head: QueryHead {
-            counters: old.counters,
+            counters: QueryCounters {
+                matches: old.matches,
+                results: old.results,
+                late: old.late,
+                ..QueryCounters::default()
+            },
             fired_until: old.fired_until,
-            entropy: old.entropy,
-            derived_count: old.derived_count,
+            began_at: old.has_begun.then_some(old.clock),
             own_position: old.own_position,
             has_begun: old.has_begun,
             expiry_marks: old.expiry_marks,
+            ..QueryHead::default()
         },
+        repairs,
+        savepoints: Vec::new(),
+        buffered: Vec::new(),
         windows,
         is_whole: true,
         groups: vec![group],

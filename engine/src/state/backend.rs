@@ -13,8 +13,8 @@ use crate::model::Match;
 /// A key group is all that a query remembers of one key: partial matches, their timers, aggregates and THROTTLE's
 /// entries. The key is PARTITION BY. Without that, a partial match has [the variables that all steps
 /// share](bdpl_compiler::Shape::key) as its key, and an aggregate has its GROUP BY. The rest is in the
-/// [common group](KeyGroupId::COMMON): all state of a query with no key, a match whose solutions have several keys, the
-/// events that LATENESS buffers, and aggregates that ISTREAM or DSTREAM compare across keys.
+/// [common group](KeyGroupId::COMMON): all state of a query with no key, a match whose solutions have several keys, and
+/// aggregates that ISTREAM or DSTREAM compare across keys.
 ///
 /// Operators work only on the groups that are in memory, so they never wait for a lookup. Whoever takes a group out
 /// must put it back before the query gets an event that leads to its key, and before the query's clock passes the

@@ -8,6 +8,8 @@ pub(crate) struct QueryCounters {
     pub matches: Vec<u64>,
     pub results: u64,
     pub late: u64,
+    pub retracted: u64,
+    pub unrepaired: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
-use bdpl_event::Term;
+use bdpl_event::{Kind, Term};
 use serde::{Deserialize, Serialize};
 use slab::Slab;
+
+use crate::model::mix;
 
 /// The name of a [key group](crate::StateBackend) within its query. It is a hash of the key's values that is the same on
 /// every machine and in every run. Keys with the same hash share a group.
@@ -18,7 +20,22 @@ impl KeyGroupId {
 
     /// Names the group of the key with these values, in any order.
     pub fn of<'a>(values: impl IntoIterator<Item = &'a Term>) -> Self {
-        Self(values.into_iter().map(Term::lasting_hash).fold(0, u64::wrapping_add))
+        // Values with one text and different types do not join, and a repair finds the events of only one of them.
+        let tag = |term: &Term| match (term.kind(), term.language(), term.datatype()) {
+            (Kind::Integer, ..) | (_, _, None) => 0,
+            (_, Some(language), _) => language.bytes().map(u64::from).fold(1, mix),
+            (_, None, Some(datatype)) => datatype.lasting_hash(),
+        };
+        Self(
+            values
+                .into_iter()
+                .map(|term| term.hash_without_revision() ^ tag(term))
+                .fold(0, u64::wrapping_add),
+        )
+    }
+
+    pub fn number(self) -> u64 {
+        self.0
     }
 }
 

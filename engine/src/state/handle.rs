@@ -195,9 +195,9 @@ impl StateHandle<'_> {
         self.query.head.expiry_marks = ExpiryMarks::default();
     }
 
-    /// Removes the entries of one group. The state must have been [regrouped](QueryState::regroup).
-    pub fn remove_group(&mut self, group: KeyGroupId) {
-        for buffer in 0..self.layout.buffers.len() {
+    /// Removes the entries of one group, but for those in one buffer. The state must have been [regrouped](QueryState::regroup).
+    pub fn remove_group(&mut self, group: KeyGroupId, except: Option<BufferId>) {
+        for buffer in (0..self.layout.buffers.len()).filter(|buffer| Some(*buffer) != except) {
             for slot in self.query.buffers[buffer].members(group) {
                 self.remove(buffer, slot);
             }

@@ -21,7 +21,7 @@ pub(crate) struct StateLayout {
     pub partition: JoinKey,
     /// Whether whole partitions are dropped, by RESET or a switch.
     pub drops_partitions: bool,
-    /// Whether the query numbers what it sees by itself: events in another order, or the matches of EVERY among them.
+    /// Whether the query numbers what it sees by itself, to have the matches of EVERY among the events.
     pub has_own_positions: bool,
 }
 

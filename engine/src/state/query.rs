@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bdpl_compiler::Plan;
-use bdpl_event::Time;
+use bdpl_event::{Stamp, Time};
 use serde::{Deserialize, Serialize};
 
 use super::accounting::MemoryAccount;
@@ -13,6 +13,7 @@ use super::counters::QueryCounters;
 use super::expiry_marks::ExpiryMarks;
 use super::group::KeyGroupId;
 use super::layout::{BufferId, StateLayout};
+use crate::time::InputOrder;
 
 #[derive(Debug)]
 pub(crate) struct QueryState {
@@ -32,13 +33,19 @@ pub(crate) struct QueryHead {
     pub counters: QueryCounters,
     /// The last deadline that fired. The clock that the query shares may not have come so far yet.
     pub fired_until: Option<Time>,
-    pub entropy: u64,
-    /// The number of derived events, which tells their ids apart.
-    pub derived_count: u64,
+    /// When the last timer of any kind was due.
+    pub last_due: Option<Time>,
+    /// The last event that the query has seen in its turn.
+    pub last_input: Option<InputOrder>,
+    /// The greatest stamp for which the historic part has been evaluated.
+    pub asked_until: Option<Stamp>,
     /// For a query with its own positions, the position of the last thing that it has seen.
     pub own_position: u64,
     /// Whether the query has seen an event, which starts its EVERYs.
     pub has_begun: bool,
+    pub began_at: Option<Time>,
+    /// Whether one match has had several keys, so that the query can no longer be repaired key by key.
+    pub is_entangled: bool,
     pub expiry_marks: ExpiryMarks,
 }
 
@@ -46,7 +53,7 @@ impl QueryState {
     pub fn new(layout: &StateLayout, plan: &Plan) -> Self {
         let counters = QueryCounters { matches: vec![0; plan.nodes.len()], ..QueryCounters::default() };
         Self {
-            head: QueryHead { counters, entropy: plan.fingerprint as u64, ..QueryHead::default() },
+            head: QueryHead { counters, ..QueryHead::default() },
             memory: MemoryAccount::default(),
             last_tick: None,
             buffers: layout.buffers.iter().map(|_| Buffer::default()).collect(),

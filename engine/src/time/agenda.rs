@@ -1,12 +1,9 @@
-//! The order in which events are seen.
-//!
-//! What is derived from an event comes after it and before the next input, first derived first. What is derived
-//! from a deadline comes before the event that moved the clock. That is the order of their [`Lineage`]s, which need be
-//! compared only when some were derived elsewhere.
+//! What the engine has been given to do, and the budgets of what is derived.
 
 use std::collections::VecDeque;
 
-use bdpl_event::{Event, Lineage, Time};
+use bdpl_compiler::TimeSource;
+use bdpl_event::{Event, Stamp, Time};
 use foldhash::{HashMap, HashSet};
 
 use super::step::Step;
@@ -18,74 +15,90 @@ pub(crate) struct Cause {
     pub depth: u32,
 }
 
-impl Cause {
-    pub fn at_depth(depth: u32) -> Self {
-        Self { id: 0, depth }
-    }
-}
-
+/// A delivery is in a box, since it moves four times.
 #[derive(Debug)]
 pub(crate) enum Task {
-    /// The delivery is in a box, since it moves four times.
+    /// An input, which moves the clocks.
     Deliver(Box<Delivery>),
+    /// A result of another engine. It waits for its turn, which the next task of another kind brings.
+    Relay(Box<Delivery>),
+    /// The event is withdrawn.
+    Retract(Box<Delivery>),
+    /// All events that were announced have been given.
+    Settle,
     Advance(Time),
-    /// The wall clock shows this time.
+    /// The wall clock, less the idle delay, shows this time.
     Tick(Time),
+    /// The reorder buffers are emptied.
+    Release,
     /// No event follows, so the reorder buffers are emptied, and then EVERY stops.
     Flush,
-    /// After a flush, greedy runs end, and open windows close.
-    Finish,
+    /// This comes after a flush.
+    Finish(Ending),
 }
 
-impl Task {
-    pub fn lineage(&self) -> Lineage {
-        if let Self::Deliver(delivery) = self { delivery.lineage.clone() } else { Lineage::default() }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ending {
+    /// The greedy runs end.
+    Runs,
+    /// The open windows close too.
+    All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    Own,
-    Relayed,
-    /// The event is relayed, and no query sees it.
-    Hidden,
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Delivery {
     pub event: Event,
+    pub stamp: Stamp,
     pub arrival: Time,
-    /// The event's place in the history. With `None`, its position is its place.
-    pub place: Option<u64>,
+    /// The event's place in the order of arrival. A derived event has the place at which it was derived.
+    pub place: u64,
+    /// No input that has been announced, and is still to come, has an earlier time.
+    pub horizon: Time,
     pub cause: Cause,
-    /// The serial of the query that derived it.
+    /// The serial of the query that derived it in this engine.
     pub author: Option<u64>,
+    /// Whether it is a result that comes beside its cause, from this engine or another.
+    pub is_derived: bool,
     pub is_named_only: bool,
-    /// The serial of a query that has seen it already, in another engine.
+    /// The serial of a query that has seen it already.
     pub seen_by: Option<u64>,
-    pub lineage: Lineage,
-    pub origin: Origin,
+    /// If this is given, only the queries with this source of time get the event.
+    pub only: Option<TimeSource>,
+    /// Whether only its author gets it.
+    pub is_muted: bool,
+    /// Whether the event is to become history now. One that comes in two deliveries does so only once.
+    pub is_history: bool,
+    /// How many repairs in a row have led to the event.
+    pub round: u8,
+}
+
+impl Delivery {
+    /// The event's place in the order of a query with this source of time.
+    #[inline]
+    pub fn stamp_for(&self, source: TimeSource) -> Stamp {
+        if source == TimeSource::Event || self.event.time() == self.arrival {
+            self.stamp.clone()
+        } else {
+            self.stamp.at(self.arrival)
+        }
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Agenda {
-    inputs: VecDeque<Task>,
-    /// The input under way, and what has been derived from it.
-    current: VecDeque<Task>,
-    /// For each deadline under way, how many tasks at the back of `current` must wait for its results.
-    held_back: Vec<usize>,
-    /// What other engines have derived from the last of the inputs.
-    relayed: Vec<Delivery>,
-    /// Whether the input under way has any relayed events.
-    pub is_merging: bool,
-    /// While the agenda is merging, the lineage of the last event that was seen.
-    pub last_seen: Lineage,
-    /// How many events have been derived here from the input under way.
-    pub derived: u64,
+    pub inputs: VecDeque<Task>,
+    /// The task whose clocks are on their way.
+    pub current: Option<Task>,
+    /// The results that have not been taken to the queries yet.
+    pub derived: VecDeque<Box<Delivery>>,
+    /// Whether the last task was a [`Task::Relay`].
+    pub is_relaying: bool,
     pub step: Step,
     last_cause: u64,
     /// The first cause that arose from the input under way.
     first_cause: u64,
+    /// The causes of the results that have come as inputs, by their ancestors, and the time of these.
+    ancestors: (Time, HashMap<Stamp, Cause>),
     /// How many events have been derived, by cause and query.
     derived_counts: HashMap<(u64, u64), usize>,
     /// The causes and queries that went past the limit.
@@ -94,87 +107,51 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     pub fn is_empty(&self) -> bool {
-        self.inputs.is_empty() && self.current.is_empty() && self.relayed.is_empty()
+        self.inputs.is_empty() && self.current.is_none() && self.derived.is_empty()
     }
 
-    pub fn push_input(&mut self, task: Task) {
-        self.inputs.push_back(task);
-    }
-
-    /// Gives the next task, which stays until [`Agenda::pop`].
+    /// Begins the budgets of an input with this stamp, and gives its cause. The results of one event share a budget, also
+    /// if they come as inputs.
     #[inline]
-    pub fn next(&self) -> Option<&Task> {
-        self.current.front()
+    pub fn begin_input(&mut self, stamp: &Stamp) -> Cause {
+        if stamp.hops().is_empty() || stamp.time != self.ancestors.0 {
+            self.forget_budgets();
+        }
+        self.first_cause = self.last_cause + 1;
+        self.cause_of_input(stamp)
     }
 
-    /// Takes the next input once the last has been dealt with, and says whether there is a task.
+    /// Gives the cause of an input whose turn has come.
     #[inline]
-    pub fn prepare(&mut self) -> bool {
-        while self.held_back.pop_if(|waiting| *waiting == self.current.len()).is_some() {}
-        if !self.current.is_empty() {
-            return true;
+    pub fn cause_of_input(&mut self, stamp: &Stamp) -> Cause {
+        let depth = stamp.hops().len() as u32;
+        let cause = self.new_cause();
+        if depth == 0 {
+            return cause;
         }
-        let task = self.inputs.pop_front();
-        if task.is_none() && self.relayed.is_empty() {
-            return false;
-        }
-        if !self.derived_counts.is_empty() {
+        self.ancestors.0 = stamp.time;
+        Cause { depth, ..*self.ancestors.1.entry(stamp.ancestor()).or_insert(cause) }
+    }
+
+    /// Begins the budgets of a move of the clocks that no event makes.
+    pub fn begin_move(&mut self) {
+        self.forget_budgets();
+        self.first_cause = self.new_cause().id;
+    }
+
+    #[inline]
+    fn forget_budgets(&mut self) {
+        if !self.derived_counts.is_empty() || !self.ancestors.1.is_empty() {
             self.derived_counts = HashMap::default();
+            self.ancestors.1 = HashMap::default();
             self.cut_off.clear();
         }
-        let cause = self.new_cause();
-        self.first_cause = cause.id;
-        self.step.begin_input();
-        if let Some(mut task) = task {
-            if let Task::Deliver(delivery) = &mut task {
-                delivery.cause = cause;
-            }
-            self.current.push_back(task);
-        }
-        self.derived = 0;
-        self.is_merging = !self.relayed.is_empty() && self.inputs.is_empty();
-        if self.is_merging {
-            self.merge_relayed();
-        }
-        true
-    }
-
-    pub fn push_relayed(&mut self, deliveries: impl Iterator<Item = Delivery>) {
-        self.relayed.extend(deliveries);
-    }
-
-    fn merge_relayed(&mut self) {
-        self.last_seen = Lineage::default();
-        for mut delivery in self.relayed.drain(..) {
-            delivery.cause.id = self.first_cause;
-            self.current.push_back(Task::Deliver(Box::new(delivery)));
-        }
-        self.current.make_contiguous().sort_by_key(Task::lineage);
-    }
-
-    /// Finds a task by its lineage. The tasks are in that order only while the agenda is merging.
-    pub fn find(&self, lineage: &Lineage) -> Option<&Task> {
-        self.current.get(self.current.binary_search_by_key(lineage, Task::lineage).ok()?)
-    }
-
-    pub fn pop(&mut self) -> Option<Task> {
-        if self.is_merging {
-            self.last_seen = self.next()?.lineage();
-        }
-        self.current.pop_front()
     }
 
     /// A deadline that was set during this same input goes on with its chain, or a query that feeds its own
     /// deadlines would never end.
     pub fn cause_of_deadline(&mut self, set_by: Cause) -> Cause {
         if set_by.id >= self.first_cause { set_by } else { self.new_cause() }
-    }
-
-    /// Makes what is derived next come before all that waits.
-    pub fn hold_back(&mut self) {
-        if !self.is_merging {
-            self.held_back.push(self.current.len());
-        }
     }
 
     /// Counts one more event that a query derives from a cause, and gives how many that makes. A large one counts
@@ -194,16 +171,6 @@ impl Agenda {
     #[inline]
     pub fn is_cut_off(&self, cause: Cause, author: u64) -> bool {
         !self.cut_off.is_empty() && self.cut_off.contains(&(cause.id, author))
-    }
-
-    pub fn push_derived(&mut self, delivery: Delivery) {
-        let at = if self.is_merging {
-            self.current.partition_point(|task| task.lineage() <= delivery.lineage)
-        } else {
-            self.current.len() - self.held_back.last().unwrap_or(&0)
-        };
-        self.current.insert(at, Task::Deliver(Box::new(delivery)));
-        self.derived += 1;
     }
 
     /// Makes a cause for one of many results that each have a budget of their own.

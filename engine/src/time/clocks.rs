@@ -1,98 +1,38 @@
-//! Each query has its own clock, but queries that read the same streams have the same one. They share it, and one
-//! queue of timers, so that an event costs nothing for a query that it does not match.
+//! Each query has its own clock, but queries that read the same streams have the same one. They share it, with one queue of
+//! timers and one reorder buffer, so that an event costs nothing for a query that it does not match.
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use bdpl_compiler::{Streams, TimeSource};
-use bdpl_event::{Event, Span, Term, Time};
+use bdpl_compiler::Streams;
+use bdpl_event::{Event, Term};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use slab::Slab;
-use smallvec::SmallVec;
 
-use super::agenda::{Delivery, Origin};
-use super::timers::{Due, Timer, Timers};
+use super::clock::{Clock, ClockReading, SavedClock};
+use super::flows::{ClockSource, Flows, Upstream, Writer};
+use super::reorder::{Buffered, InputOrder, ReorderBuffer, Turn};
+use super::timers::Timers;
+use super::waiting::{Bounds, Waiting};
 use crate::model::QueryAuthorizer;
-
-/// An event is live if its time is this near to its arrival.
-const LIVE: Span = Span(5 * 60 * 1_000_000_000);
-
-/// What a clock shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ClockReading {
-    pub time: Time,
-    /// The arrival of the last live event, from which the clock runs on while its streams are idle.
-    pub heard_at: Option<Time>,
-    /// Where a clock with a delay would stand without that delay.
-    pub greatest: Time,
-}
-
-impl ClockReading {
-    pub const START: Self = Self { time: Time::NEVER, heard_at: None, greatest: Time::NEVER };
-
-    /// Says how far the clock is behind the wall clock, if it runs.
-    fn lag(self) -> Option<Span> {
-        Some(Span(self.heard_at?.0 - self.time.0))
-    }
-}
-
-/// What moves a clock.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ClockSource {
-    pub streams: Streams,
-    pub time: TimeSource,
-    /// The serial of a query that must not see its own results, although they could move its clock.
-    pub deaf_to: Option<u64>,
-    /// How far the clock stays behind the events, for LATENESS.
-    pub delay: Span,
-    /// The user to whom the authorizer must show an event.
-    pub screened_for: Option<Arc<str>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Clock {
-    pub reading: ClockReading,
-    pub timers: Timers,
-    source: ClockSource,
-    queries: BTreeSet<usize>,
-    /// Whether another clock has the same source, and only a different time keeps them apart.
-    has_twin: bool,
-    /// Whether the last checkpoint has the clock as it is now.
-    is_checkpointed: bool,
-}
-
-/// A clock that is about to move.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Move {
-    clock: usize,
-    target: Time,
-    /// Whether a live event moves the clock.
-    is_live: bool,
-}
-
-pub(crate) type Moves = SmallVec<[Move; 2]>;
-
-/// A timer that has fallen due, and has been taken out of its queue.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DueTimer {
-    pub due: Due,
-    pub timer: Timer,
-    /// The time that the timer's clock is on its way to.
-    pub target: Time,
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Clocks {
-    clocks: Slab<Clock>,
-    of_query: Vec<usize>,
+    pub(super) clocks: Slab<Clock>,
+    pub(super) of_query: Vec<usize>,
     by_source: HashMap<ClockSource, Vec<usize>>,
-    by_stream: HashMap<Term, Vec<usize>>,
-    on_every_stream: Vec<usize>,
+    /// The clocks that follow each stream, directly or not.
+    pub(super) by_stream: HashMap<Term, Vec<usize>>,
+    /// The clocks that follow every stream, or the wall clock.
+    pub(super) on_every_stream: Vec<usize>,
+    pub(super) flows: Flows,
+    pub waiting: Waiting,
     pub authorizer: Option<Arc<dyn QueryAuthorizer>>,
+    /// The clocks that have a target.
+    pub(super) moving: Vec<usize>,
     /// The clocks of the last checkpoint that have moved since.
-    moved: Vec<usize>,
+    pub(super) moved: Vec<usize>,
     /// The queries that have gone over to another clock since the last checkpoint, if there has been one.
     reassigned: Option<Vec<usize>>,
 }
@@ -115,8 +55,13 @@ impl Clocks {
         self.of_query[query]
     }
 
+    #[inline]
     pub fn reading_of(&self, query: usize) -> ClockReading {
         self.clocks[self.of_query[query]].reading
+    }
+
+    pub fn source_of(&self, query: usize) -> &ClockSource {
+        &self.clocks[self.of_query[query]].source
     }
 
     pub fn join(&mut self, query: usize, source: ClockSource, reading: ClockReading) {
@@ -133,28 +78,27 @@ impl Clocks {
 
     fn create(&mut self, source: ClockSource, reading: ClockReading) -> usize {
         let id = self.clocks.vacant_key();
-        match &source.streams {
-            Streams::All => self.on_every_stream.push(id),
-            Streams::Only(streams) => {
-                for stream in streams {
-                    self.by_stream.entry(stream.clone()).or_default().push(id);
-                }
-            }
-        }
         let same_source = self.by_source.entry(source.clone()).or_default();
         let has_twin = !same_source.is_empty();
         same_source.push(id);
         self.clocks.insert(Clock {
             reading,
             timers: Timers::default(),
+            buffer: ReorderBuffer::default(),
             source,
+            upstream: Upstream::default(),
+            bounds: Bounds::default(),
+            began: None,
+            target: None,
             queries: BTreeSet::new(),
             has_twin,
             is_checkpointed: false,
-        })
+        });
+        self.follow_upstream(id);
+        id
     }
 
-    /// The query must have no timer left.
+    /// The query must have no timer and no buffered event left.
     pub fn leave(&mut self, query: usize) {
         let id = self.of_query[query];
         self.clocks[id].queries.remove(&query);
@@ -164,143 +108,110 @@ impl Clocks {
     }
 
     fn discard(&mut self, id: usize) -> Clock {
+        self.unfollow(id);
+        self.moving.retain(|other| *other != id);
         let clock = self.clocks.remove(id);
         unlist(&mut self.by_source, &clock.source, id);
-        match &clock.source.streams {
-            Streams::All => self.on_every_stream.retain(|other| *other != id),
-            Streams::Only(streams) => {
-                for stream in streams {
-                    unlist(&mut self.by_stream, stream, id);
-                }
-            }
-        }
         clock
     }
 
-    /// Gives the clocks that an event moves. With `follows_wall`, the event moves no clock past its arrival.
-    #[inline]
-    pub fn moved_by(&self, delivery: &Delivery, follows_wall: bool) -> Moves {
-        let Delivery { event, arrival, author, is_named_only, .. } = delivery;
-        let on_every_stream = if *is_named_only { &[][..] } else { &self.on_every_stream };
-        let mut moves = Moves::new();
-        if delivery.origin == Origin::Hidden {
-            return moves;
-        }
-        for id in self.by_stream.get(event.stream()).into_iter().flatten().chain(on_every_stream) {
-            let source = &self.clocks[*id].source;
-            if (author.is_some() && source.deaf_to == *author) || !self.shows(source, event) {
-                continue;
+    /// Counts a query among the writers of these streams, or no longer.
+    pub fn count_writer(&mut self, writes: &Streams, writer: &Writer, is_added: bool) {
+        let mut readers = BTreeSet::new();
+        for stream in self.flows.count(writes, writer, is_added) {
+            match stream {
+                Some(stream) => readers.extend(self.by_stream.get(&stream).into_iter().flatten()),
+                None => readers.extend(self.clocks.iter().map(|(id, _)| id)),
             }
-            let time = if source.time == TimeSource::Event { event.time() } else { *arrival };
-            let is_live = follows_wall && time + LIVE >= *arrival;
-            let time = if follows_wall { time.min(*arrival) } else { time };
-            moves.push(Move { clock: *id, target: time - source.delay, is_live });
         }
-        moves
+        for id in readers {
+            self.unfollow(id);
+            self.follow_upstream(id);
+        }
+    }
+
+    fn follow_upstream(&mut self, id: usize) {
+        let upstream = self.flows.upstream_of(&self.clocks[id].source);
+        for followed in &upstream.streams {
+            self.by_stream.entry(followed.stream.clone()).or_default().push(id);
+        }
+        if upstream.follows_wall || !upstream.all_for.is_empty() {
+            self.on_every_stream.push(id);
+        }
+        self.clocks[id].upstream = upstream;
+        self.update_bounds(id);
+    }
+
+    fn unfollow(&mut self, id: usize) {
+        let upstream = &self.clocks[id].upstream;
+        for followed in &upstream.streams {
+            unlist(&mut self.by_stream, &followed.stream, id);
+        }
+        if upstream.follows_wall || !upstream.all_for.is_empty() {
+            self.on_every_stream.retain(|other| *other != id);
+        }
     }
 
     #[inline]
     pub fn shows_to(&self, query: usize, event: &Event) -> bool {
-        self.authorizer.is_none() || self.shows(&self.clocks[self.of_query[query]].source, event)
+        self.authorizer.is_none()
+            || !self.source_of(query).is_screened
+            || self.shows(self.source_of(query), event)
     }
 
-    #[inline]
-    fn shows(&self, source: &ClockSource, event: &Event) -> bool {
-        match (&source.screened_for, &self.authorizer) {
+    pub fn shows(&self, source: &ClockSource, event: &Event) -> bool {
+        match (&source.owner, &self.authorizer) {
             (Some(owner), Some(authorizer)) => authorizer.shows(owner, event),
             _ => true,
         }
     }
 
-    pub fn all_moved_to(&self, target: Time) -> Moves {
-        self.clocks.iter().map(|(clock, _)| Move { clock, target, is_live: false }).collect()
+    /// Buffers an event for a query, and says whether it is new there. A buffer of more than `most_bytes` lets its earliest
+    /// events go, whatever the watermarks say.
+    pub fn buffer(&mut self, turn: Turn, buffered: Buffered, most_bytes: usize) -> bool {
+        let id = self.of_query[buffered.slot];
+        let clock = &mut self.clocks[id];
+        let mut target = (turn.0.ready_at() <= clock.reading.time).then_some(clock.reading.time);
+        clock.reading.greatest = clock.reading.greatest.max(turn.0.stamp.time);
+        let is_new = clock.buffer.insert(turn, buffered);
+        if clock.buffer.bytes > most_bytes && clock.target.is_none() {
+            target = clock.buffer.relieved_at();
+        }
+        if let Some(target) = target {
+            self.aim(id, target);
+        }
+        is_new
     }
 
-    /// Gives the moves that bring each clock with a delay to the greatest time that it has heard of.
-    pub fn all_caught_up(&self) -> Moves {
-        self.clocks
-            .iter()
-            .filter(|(_, clock)| clock.reading.greatest > clock.reading.time)
-            .map(|(id, clock)| Move { clock: id, target: clock.reading.greatest, is_live: false })
-            .collect()
+    /// Takes an event out of a query's buffer, and says whether it was there.
+    pub fn unbuffer(&mut self, query: usize, turn: &Turn) -> bool {
+        self.of(query).buffer.remove(turn).is_some()
     }
 
-    /// Notes the time of the event that makes these moves, before they are [applied](Clocks::apply).
-    #[inline]
-    pub fn note_greatest(&mut self, moves: &Moves) {
-        for Move { clock, target, .. } in moves {
-            let Clock { reading, source, .. } = &mut self.clocks[*clock];
-            if source.delay > Span::ZERO {
-                reading.greatest = reading.greatest.max(*target + source.delay);
+    /// Takes those of a query's events out that pass the test, and gives their number.
+    pub fn unbuffer_where(&mut self, query: usize, test: impl Fn(&Buffered) -> bool) -> usize {
+        self.of(query).buffer.remove_where(|buffered| buffered.slot == query && test(buffered))
+    }
+
+    /// Gives the buffered events of these queries, by query.
+    pub fn buffered(
+        &self,
+        queries: impl Iterator<Item = usize>,
+    ) -> HashMap<usize, Vec<(&InputOrder, &Buffered)>> {
+        let mut all: HashMap<usize, Vec<_>> = queries.map(|query| (query, Vec::new())).collect();
+        for id in BTreeSet::from_iter(all.keys().map(|query| self.of_query[*query])) {
+            for ((order, _), buffered) in self.clocks[id].buffer.iter() {
+                if let Some(own) = all.get_mut(&buffered.slot) {
+                    own.push((order, buffered));
+                }
             }
         }
-    }
-
-    /// Finds the earliest timer that these moves pass, and the move that passes it.
-    #[inline]
-    pub fn next_due<'a>(&'a self, moves: &'a Moves) -> Option<(&'a Due, &'a Move)> {
-        let passed = moves.iter().filter_map(|own| {
-            let due = self.clocks[own.clock].timers.first()?;
-            (due.time < own.target).then_some((due, own))
-        });
-        passed.min_by_key(|(due, _)| *due)
-    }
-
-    /// Takes the timer that [`Clocks::next_due`] finds.
-    #[inline]
-    pub fn pop_due(&mut self, moves: &Moves) -> Option<DueTimer> {
-        let (&due, &Move { clock, target, .. }) = self.next_due(moves)?;
-        Some(DueTimer { due, timer: self.clocks[clock].timers.remove(&due)?, target })
-    }
-
-    /// Finds the deadline that falls due first if no more events come. Gives that time on the wall clock, the deadline
-    /// and its clock.
-    pub fn next_idle(&self) -> Option<(Time, Due, usize)> {
-        let next = self.clocks.iter().filter_map(|(id, clock)| {
-            let due = *clock.timers.first_deadline()?;
-            Some((due.time + clock.reading.lag()?, due, id))
-        });
-        next.min_by_key(|(at, due, _)| Due { time: *at, ..*due })
-    }
-
-    /// Takes the deadline that [`Clocks::next_idle`] finds, if the wall clock has passed it.
-    pub fn pop_idle(&mut self, wall: Time) -> Option<(Time, DueTimer)> {
-        let (at, due, id) = self.next_idle()?;
-        if at >= wall {
-            return None;
-        }
-        let timer = self.clocks[id].timers.remove(&due)?;
-        Some((at, DueTimer { due, timer, target: due.time + Span(wall.0 - at.0) }))
-    }
-
-    #[inline]
-    pub fn apply(&mut self, moves: &Moves, arrival: Time) {
-        let mut has_twins = false;
-        for Move { clock: id, target, is_live } in moves {
-            let clock = &mut self.clocks[*id];
-            let reading = &mut clock.reading;
-            if *is_live {
-                reading.heard_at = reading.heard_at.max(Some(arrival));
-            } else if *target > reading.time {
-                reading.heard_at = None;
-            }
-            reading.time = reading.time.max(*target);
-            has_twins |= clock.has_twin;
-            if clock.is_checkpointed {
-                clock.is_checkpointed = false;
-                self.moved.push(*id);
-            }
-        }
-        if has_twins {
-            for own in moves {
-                self.merge_with_twin(own.clock);
-            }
-        }
+        all
     }
 
     /// A query that was added late has a clock of its own until that has caught up.
     #[cold]
-    fn merge_with_twin(&mut self, id: usize) {
+    pub(super) fn merge_with_twin(&mut self, id: usize) {
         let Some(clock) = self.clocks.get(id) else { return };
         if !clock.has_twin {
             return;
@@ -312,7 +223,7 @@ impl Clocks {
         };
         let is_smaller = clock.queries.len() <= self.clocks[twin].queries.len();
         let (from, into) = if is_smaller { (id, twin) } else { (twin, id) };
-        let Clock { timers, queries, .. } = self.discard(from);
+        let Clock { timers, buffer, queries, target, .. } = self.discard(from);
         for query in &queries {
             self.of_query[*query] = into;
         }
@@ -321,8 +232,13 @@ impl Clocks {
         }
         let clock = &mut self.clocks[into];
         clock.timers.absorb(timers);
+        clock.buffer.absorb(buffer);
         clock.queries.extend(queries);
         clock.has_twin = same_source > 2;
+        self.waiting.unsettled.push(into);
+        if let Some(target) = target {
+            self.aim(into, target);
+        }
     }
 
     /// Gives the queries that have gone over to another clock since the last call. The first call starts that list.
@@ -332,7 +248,7 @@ impl Clocks {
 
     /// Gives the clocks that a checkpoint of changes must have: those that have moved, and those of the changed
     /// `queries`, among which are all new clocks. From now on they count as checkpointed.
-    pub fn take_changed(&mut self, queries: &[usize]) -> Vec<(usize, ClockReading)> {
+    pub fn take_changed(&mut self, queries: &[usize]) -> Vec<(usize, SavedClock)> {
         let mut ids = std::mem::take(&mut self.moved);
         ids.extend(queries.iter().map(|query| self.of_query[*query]));
         ids.sort_unstable();
@@ -341,7 +257,7 @@ impl Clocks {
         for id in ids {
             if let Some(clock) = self.clocks.get_mut(id) {
                 clock.is_checkpointed = true;
-                changed.push((id, clock.reading));
+                changed.push((id, self.saved(id)));
             }
         }
         changed

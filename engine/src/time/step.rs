@@ -1,7 +1,5 @@
 use bdpl_event::Time;
 
-use super::timers::Due;
-
 /// How far an engine has come in its work. It never goes back.
 ///
 /// Give engines the same input, and each some of the queries with their ranks, none of which sees another's results. Their results,
@@ -11,7 +9,7 @@ pub struct Step {
     input: u64,
     phase: Phase,
     time: Time,
-    order: u64,
+    order: [u64; 3],
 }
 
 /// The phases of the work on one input, in their order.
@@ -26,16 +24,16 @@ pub(crate) enum Phase {
 
 impl Step {
     pub(crate) fn begin_input(&mut self) {
-        *self = Self { input: self.input + 1, phase: Phase::Timers, time: Time(i128::MIN), order: 0 };
+        *self = Self { input: self.input + 1, phase: Phase::Timers, time: Time(i128::MIN), order: [0; 3] };
     }
 
     #[inline]
-    pub(crate) fn reach_timer(&mut self, phase: Phase, due: &Due) {
-        *self = Self { phase, time: due.time, order: due.order, ..*self }.max(*self);
+    pub(crate) fn reach(&mut self, phase: Phase, time: Time, order: [u64; 3]) {
+        *self = Self { phase, time, order, ..*self }.max(*self);
     }
 
     #[inline]
     pub(crate) fn reach_query(&mut self, serial: u64) {
-        *self = Self { phase: Phase::Queries, time: Time::EPOCH, order: serial, ..*self }.max(*self);
+        *self = Self { phase: Phase::Queries, time: Time::EPOCH, order: [serial, 0, 0], ..*self }.max(*self);
     }
 }

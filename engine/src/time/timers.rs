@@ -29,7 +29,7 @@ impl Due {
 
     /// Says where the clock stands while the timer fires.
     pub fn clock(&self) -> Time {
-        if (Priority::CLOSE..=Priority::RELEASE).contains(&self.priority()) {
+        if (Priority::CLOSE..=Priority::EVERY).contains(&self.priority()) {
             self.time + MOMENT
         } else {
             self.time
@@ -50,12 +50,16 @@ impl Priority {
     pub const DEADLINE: Self = Self(250);
     /// A session ends, or something leaves a window whose changes are reported.
     pub const CHANGE: Self = Self(251);
-    /// An interval ends. This and the next two are set a [`MOMENT`] early.
+    /// An interval ends. This and the next are set a [`MOMENT`] early.
     pub const CLOSE: Self = Self(252);
     pub const EVERY: Self = Self(253);
-    /// An event leaves the reorder buffer.
-    pub const RELEASE: Self = Self(254);
+    /// An interval ends, after the deadlines at its very end, whose matches lie in it.
+    pub const LATE_CLOSE: Self = Self(254);
     pub const EXPIRY: Self = Self(255);
+
+    pub fn number(self) -> u8 {
+        self.0
+    }
 
     /// A deadline inside what is forbidden comes first, since it may cancel another.
     pub fn deadline(nots_around: usize) -> Self {

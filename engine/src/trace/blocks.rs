@@ -1,5 +1,6 @@
 //! Why a block does not match an event, or any.
 
+use crate::model::Point;
 use crate::model::words::{Words, list};
 use crate::operators::OperatorContext;
 use crate::results::probe::{Data, Failure, PatternProbe};
@@ -68,7 +69,8 @@ impl<'a> Examiner<'a> {
             return Some(failure.text);
         }
         let plan = self.words.0;
-        if plan.time == TimeSource::Event && !context.is_inside(&plan.nodes[self.node].windows, event.time())
+        if plan.time == TimeSource::Event
+            && !context.is_inside(&plan.nodes[self.node].windows, Point::at(event.time()))
         {
             return Some(format!("the clock is at {} already, so its window has passed", context.now()));
         }
@@ -121,10 +123,7 @@ impl<'a> Examiner<'a> {
                 self.words.event(event),
                 failure.text
             ),
-            None => format!(
-                "{} fits it, but came after its window had passed, or too late for LATENESS",
-                self.words.event(event)
-            ),
+            None => format!("{} fits it, but came after its window had passed", self.words.event(event)),
         }))
     }
 

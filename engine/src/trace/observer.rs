@@ -62,7 +62,7 @@ impl Observer {
         self.target.is_some()
     }
 
-    fn say(&mut self, plan: &Plan, line: impl Display) {
+    pub(crate) fn say(&mut self, plan: &Plan, line: impl Display) {
         self.line_count += 1;
         match self.line_count {
             ..MOST_LINES => self.lines.push(format!("{}: {line}", printable(&plan.id))),
@@ -114,6 +114,15 @@ impl Observer {
                 self.say(plan, format_args!("{}: {cause}", words.rule(node)));
             }
         }
+    }
+
+    /// Tells what has become of an event on its way to a query, and says whether the event is the target.
+    pub(crate) fn tell(&mut self, plan: &Plan, event: &Event, line: impl Display) -> bool {
+        let is_target = self.is_target(event);
+        if is_target {
+            self.say(plan, line);
+        }
+        is_target
     }
 
     /// The index has offered an event to a block.
@@ -277,18 +286,6 @@ impl Observer {
 }
 
 impl Listener for Observer {
-    fn reordered(&mut self, event: &Event, is_late: bool, context: &OperatorContext<'_>) {
-        if !self.is_target(event) {
-            return;
-        }
-        let line = if is_late {
-            "it is left out: it came later than LATENESS allows"
-        } else {
-            "LATENESS holds it until its turn"
-        };
-        self.say(context.activation().plan, line);
-    }
-
     fn emitted(&mut self, node: NodeId, found: &Match, context: &OperatorContext<'_>) {
         if !self.follows(found) {
             return;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{Engine, EngineMode, Limits, Output, SnapshotError, StateBackend, merge_checkpoints};
+use bdpl_engine::{
+    Audience, Engine, EngineMode, Limits, Output, SnapshotError, StateBackend, merge_checkpoints,
+};
 use bdpl_event::Time;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -29,6 +31,15 @@ fn drain(engine: &mut Engine) -> Vec<String> {
 
 fn merge(base: &[u8], changes: &[Vec<u8>]) -> Result<Vec<u8>, SnapshotError> {
     merge_checkpoints(base, &Vec::from_iter(changes.iter().map(Vec::as_slice)))
+}
+
+fn arrive(engine: &mut Engine, event: &Event, arrival: Time) {
+    let event = as_rdf(event);
+    engine.announce(arrival, [(&event, false)].into_iter());
+    engine.push_for(event.clone(), arrival, Audience { horizon: Some(event.time()), ..Audience::default() });
+    if engine.mode().waits {
+        engine.settle();
+    }
 }
 
 /// Adds, removes, replaces or suspends a query, moves a group, or does nothing.
@@ -61,13 +72,14 @@ fn a_base_and_its_changes_are_the_full_snapshot() {
     for_all(1000, |random, seed| {
         let mut plans = Vec::from_iter((0..3).map(|id| plan(id, &mixed::any(random))));
         let is_in_order = random.random_bool(0.5);
-        let mode = EngineMode { follows_wall: random.random_bool(0.5), ..EngineMode::default() };
+        let mode = EngineMode { waits: random.random_bool(0.5), ..EngineMode::default() };
+        let limits = Limits { savepoint_events: 3, ..Limits::default() };
         let restore = |bytes: &[u8], plans: &[Arc<Plan>]| {
-            let mut engine = Engine::with_mode(Limits::default(), mode);
+            let mut engine = Engine::with_mode(limits, mode);
             engine.adopt(bytes, plans).unwrap();
             engine
         };
-        let mut engine = Engine::with_mode(Limits::default(), mode);
+        let mut engine = Engine::with_mode(limits, mode);
         engine.add(plans[0].clone()).unwrap();
         engine.add(plans[1].clone()).unwrap();
         let mut base = engine.checkpoint().unwrap();
@@ -77,10 +89,10 @@ fn a_base_and_its_changes_are_the_full_snapshot() {
         for event in timeline(random, is_in_order) {
             // On a server, some of these events are from the future.
             let arrival = time(event.second - random.random_range(0..3));
-            engine.push(as_rdf(&event), arrival);
+            arrive(&mut engine, &event, arrival);
             let outputs = drain(&mut engine);
             if let Some(mut restored) = from_changes.take() {
-                restored.push(as_rdf(&event), arrival);
+                arrive(&mut restored, &event, arrival);
                 assert_eq!(drain(&mut restored), outputs, "{seed}");
                 compared += outputs.len();
             }
@@ -140,7 +152,7 @@ fn the_size_of_the_changes_follows_neither_the_state_nor_the_number_of_queries()
     let [many_full, many_changes, no_changes] = sizes(2000);
     assert!(many_full > 50 * few_full, "{few_full} and {many_full}");
     assert!(many_changes < few_changes + few_changes / 10, "{few_changes} and {many_changes}");
-    assert!(no_changes < 100, "{no_changes}");
+    assert!(no_changes < 200, "{no_changes}");
 }
 
 #[test]

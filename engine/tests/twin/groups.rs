@@ -87,7 +87,9 @@ fn a_group_may_stay_out_until_an_event_has_its_key_or_its_timer_is_due() {
         let mut outside: Vec<KeyGroup> = Vec::new();
         let mut steps = Vec::new();
         let mut rows_while_out = 0;
+        let mut clock = i64::MIN;
         for event in events.iter().map(Some).chain([None]) {
+            clock = event.map_or(clock, |event| clock.max(event.second));
             let mut backend = engine.state_backend("q").unwrap();
             for id in backend.groups() {
                 if id != KeyGroupId::COMMON && random.random_bool(0.5) {
@@ -102,10 +104,7 @@ fn a_group_may_stay_out_until_an_event_has_its_key_or_its_timer_is_due() {
                 leads_to_all_keys
                     || tied.contains(&group.id())
                     || event.keys.iter().any(|key| group_of(*key) == group.id())
-                    || [group.next_due(), common_due]
-                        .into_iter()
-                        .flatten()
-                        .any(|due| due < time(event.second))
+                    || [group.next_due(), common_due].into_iter().flatten().any(|due| due < time(clock))
             };
             for group in outside.extract_if(.., is_needed) {
                 assert!(

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod consecutive;
+mod disorder;
 mod groups;
 mod laws;
 mod mixed;
@@ -75,23 +76,24 @@ fn as_rdf(event: &slow::Event) -> Event {
     Draft { name: Some(id), triples }.finish(defaults).unwrap()
 }
 
+fn solution_of(query: &Plan, values: &[Option<Term>]) -> Solution {
+    let number = |term: &Term| {
+        Time::from_term(term).map_or_else(
+            |_| term.text().trim_start_matches("x:").parse().unwrap(),
+            |time| (time.0 / NANOS) as i64,
+        )
+    };
+    let cells = query.columns().unwrap().iter().zip(values);
+    cells.filter_map(|(column, value)| Some((column.as_str().to_owned(), number(value.as_ref()?)))).collect()
+}
+
 /// The rows of each query, sorted.
 fn drain(engine: &mut Engine, count: usize) -> Vec<Vec<Solution>> {
     let mut rows = vec![Vec::new(); count];
     while let Some(output) = engine.poll() {
         match output {
             Output::Row { query, values } => {
-                let number = |term: &Term| {
-                    Time::from_term(term).map_or_else(
-                        |_| term.text().trim_start_matches("x:").parse().unwrap(),
-                        |time| (time.0 / NANOS) as i64,
-                    )
-                };
-                let cells = query.columns().unwrap().iter().zip(&values);
-                let row = cells
-                    .filter_map(|(column, value)| Some((column.as_str().to_owned(), number(value.as_ref()?))))
-                    .collect();
-                rows[query.id.parse::<usize>().unwrap()].push(row);
+                rows[query.id.parse::<usize>().unwrap()].push(solution_of(&query, &values));
             }
             Output::Seen { .. } => {}
             other => panic!("{other:?}"),
@@ -118,8 +120,8 @@ fn query(random: &mut Xoshiro256PlusPlus) -> (Pattern, &'static str, String) {
     (pattern, policy, text)
 }
 
-/// Runs a few queries in one engine. Gives how many rows were compared, or nothing if the case proves nothing.
-fn compare(seed: u64) -> Option<usize> {
+/// Runs a few queries in one engine. Gives how many rows were compared.
+fn compare(seed: u64) -> usize {
     let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
     let queries: Vec<_> = (0..random.random_range(1..4)).map(|_| query(random)).collect();
     let plans = queries
@@ -128,15 +130,17 @@ fn compare(seed: u64) -> Option<usize> {
         .map(|(id, query)| compile(&id.to_string(), "q", &query.2, QueryLimits::default()));
     let plans: Vec<Arc<Plan>> =
         plans.map(|plan| Arc::new(plan.unwrap_or_else(|error| panic!("seed {seed}: {error}")))).collect();
-    let (is_in_order, restores) = (random.random_bool(0.5), random.random_range(0..4) == 0);
-    let events = timeline(random, is_in_order);
-    // A query that is added late has a clock of its own.
-    let starts: Vec<usize> =
-        queries.iter().map(|_| [0, 0, random.random_range(0..12)][random.random_range(0..3)]).collect();
     let has_leading_not = queries
         .iter()
         .flat_map(|query| query.0.parts())
         .any(|part| matches!(part, Pattern::Unpreceded { .. }));
+    // The twin forgets nothing, so no event would be too late for its leading NOTs.
+    let (is_in_order, restores) =
+        (random.random_bool(0.5) || has_leading_not, random.random_range(0..4) == 0);
+    let events = timeline(random, is_in_order);
+    // A query that is added late has a clock of its own.
+    let starts: Vec<usize> =
+        queries.iter().map(|_| [0, 0, random.random_range(0..12)][random.random_range(0..3)]).collect();
 
     let mut engine = Engine::new(Limits::default());
     let mut twins: Vec<Matcher> = queries.iter().map(|query| Matcher::new(&query.0, query.1)).collect();
@@ -158,10 +162,6 @@ fn compare(seed: u64) -> Option<usize> {
             None => twin.advance(1000),
         });
         let expected: Vec<Vec<Solution>> = expected.collect();
-        // The twin forgets nothing, so no event is too late for its leading NOTs.
-        if has_leading_not && !is_in_order && engine.stats().late > twins.iter().map(Matcher::late).sum() {
-            return None;
-        }
         for ((found, mut expected), query) in found.into_iter().zip(expected).zip(&queries) {
             expected.sort();
             assert_eq!(found, expected, "seed {seed}, step {step}\n{}\n{events:?}", query.2);
@@ -179,14 +179,13 @@ fn compare(seed: u64) -> Option<usize> {
             "seed {seed}: all windows have ended"
         );
     }
-    Some(compared)
+    compared
 }
 
 #[test]
 fn the_engine_agrees_with_the_slow_matcher() {
     let cases = running::cases(4000);
-    let compared: Vec<usize> = (0..cases).filter_map(compare).collect();
-    assert!(compared.len() as u64 > cases * 9 / 10, "too few cases could be compared");
+    let compared: Vec<usize> = (0..cases).map(compare).collect();
     assert!(
         compared.iter().filter(|rows| **rows > 0).count() as u64 > cases / 2,
         "too few cases had any match"

@@ -4,7 +4,7 @@ use crate::laws;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
-const WINDOWS: [&str; 6] = [
+pub const WINDOWS: [&str; 6] = [
     "'PT4S', sliding",
     "'PT5S', tumbling",
     "'PT6S', sliding STEP 'PT2S'",

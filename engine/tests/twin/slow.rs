@@ -19,7 +19,7 @@ pub type Solution = BTreeMap<String, i64>;
 #[derive(Clone, Debug)]
 struct Match {
     solutions: Vec<Solution>,
-    /// The numbers of its first and last event.
+    /// The places of its first and last event in the order in which they were seen.
     order: (i64, i64),
     time: (i64, i64),
 }
@@ -51,7 +51,6 @@ struct World {
     last_event: i64,
     is_firing: bool,
     serial: u64,
-    late: u64,
 }
 
 pub struct Matcher<'a> {
@@ -73,17 +72,18 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    pub fn late(&self) -> u64 {
-        self.world.late
-    }
-
     /// The solutions that the event brings about, each with the clock as `now`.
     pub fn push(&mut self, event: &Event) -> Vec<Solution> {
         if !self.blocks.iter().any(|block| block.stream.is_none_or(|stream| stream == event.stream)) {
             return Vec::new();
         }
         let mut solutions = self.advance(event.second);
-        (self.world.last_event, self.world.is_firing) = (event.number, false);
+        let remembers =
+            |part: &&Pattern| !matches!(part, Pattern::Block(_) | Pattern::Or(_) | Pattern::Window { .. });
+        if !self.root.pattern.parts().iter().any(remembers) {
+            self.world.clock = event.second;
+        }
+        (self.world.last_event, self.world.is_firing) = (self.world.last_event + 1, false);
         for block in 0..self.blocks.len() {
             solutions.extend(self.stimulate(Stimulus::Event(event, block)));
         }
@@ -156,7 +156,7 @@ impl<'a> Node<'a> {
         }
         let mut made = match (self.pattern, stimulus) {
             (Pattern::Block(block), Stimulus::Event(event, number)) if block.number == number => {
-                match_block(block, event).into_iter().collect()
+                match_block(block, event, world.last_event).into_iter().collect()
             }
             (Pattern::Absence { .. }, Stimulus::Deadline(deadline)) => {
                 self.fire(deadline, world).into_iter().collect()
@@ -181,9 +181,7 @@ impl<'a> Node<'a> {
                     |seconds| found.time.1 + seconds,
                 );
                 world.serial += 1;
-                if deadline < world.clock {
-                    world.late += 1;
-                } else {
+                if deadline >= world.clock {
                     self.pending.push(((deadline, -self.depth_in_nots, world.serial), found));
                 }
                 Vec::new()
@@ -235,6 +233,7 @@ impl<'a> Node<'a> {
         let mut fitting: Vec<(usize, Match)> = self.waiting[1 - side]
             .iter()
             .enumerate()
+            .filter(|(_, other)| self.operands[1 - side].still_waits(other, world))
             .filter_map(|(at, other)| Some((at, fit(other)?)))
             .collect();
         match self.policy {
@@ -249,6 +248,19 @@ impl<'a> Node<'a> {
             self.waiting[side].push(found);
         }
         fitting.into_iter().map(|(_, pair)| pair).collect()
+    }
+
+    /// The windows around one plain block limit how long its match waits.
+    fn still_waits(&self, found: &Match, world: &World) -> bool {
+        let Pattern::Window { window, .. } = self.pattern else { return true };
+        let inner = &self.operands[0];
+        let is_lone = std::iter::successors(Some(inner), |node| match node.pattern {
+            Pattern::Window { .. } => node.operands.first(),
+            _ => None,
+        });
+        let is_lone = is_lone.last().is_some_and(|node| matches!(node.pattern, Pattern::Block(_)));
+        let is_inside = world.clock < end(*window, found.time.0) + i64::from(!window.is_tumbling);
+        !is_lone || (is_inside && inner.still_waits(found, world))
     }
 
     /// The match with the solutions that no forbidden match in the right place joins, if any are left.
@@ -277,7 +289,7 @@ fn end(window: Window, first: i64) -> i64 {
     window.seconds + if window.is_tumbling { first - first.rem_euclid(window.seconds) } else { first }
 }
 
-fn match_block(block: &Block, event: &Event) -> Option<Match> {
+fn match_block(block: &Block, event: &Event, place: i64) -> Option<Match> {
     let own = Solution::from([
         (format!("e{}", block.number), event.number),
         (format!("v{}", block.number), event.value),
@@ -294,11 +306,7 @@ fn match_block(block: &Block, event: &Event) -> Option<Match> {
         && block.stream.is_none_or(|stream| stream == event.stream)
         && block.least_value.is_none_or(|least| event.value >= least)
         && !solutions.is_empty();
-    matches.then_some(Match {
-        solutions,
-        order: (event.number, event.number),
-        time: (event.second, event.second),
-    })
+    matches.then_some(Match { solutions, order: (place, place), time: (event.second, event.second) })
 }
 
 fn join(a: &Solution, b: &Solution) -> Option<Solution> {

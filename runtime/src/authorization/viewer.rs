@@ -100,6 +100,14 @@ impl QueryAuthorizer for QueryPolicy {
         }
     }
 
+    fn shows_stream(&self, owner: Option<&str>, stream: &Term) -> bool {
+        owner.is_none_or(|owner| self.0.allows(owner, Mode::Subscribe, stream.text()))
+    }
+
+    fn owns(&self, owner: Option<&str>, stream: &Term) -> bool {
+        self.0.owner(stream.text()) == owner.unwrap_or(ADMIN)
+    }
+
     fn check_result(&self, plan: &Plan, event: &Event) -> Result<(), String> {
         if Resource::is_servers_iri(event.stream().text()) {
             return Err(format!("only the server publishes to {}", vocab::name_of_stream(event.stream())));

@@ -1,7 +1,7 @@
 //! A checkpoint's head as bytes: `MAGIC`, the format's version in four bytes, postcard's encoding, and a digest of all that.
 //!
-//! The encoding is of the [`WorkerState`], the [`Parts`] (since version 3), the engine's state if that has no parts, and the shares
-//! of spread queries (since version 2).
+//! The encoding is of the [`WorkerState`], the [`Parts`] (since version 3), the engine's state if that has no parts, the shares
+//! of spread queries (since version 2), and the rest of the [`WorkerState`] (since version 3).
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,8 @@ use bdpl_event::Digest;
 use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
+use super::backfill::Backfill;
 use super::parts::Parts;
-use crate::backfill::Backfill;
 use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
 use crate::report::LeftOut;
@@ -26,8 +26,17 @@ const VERSION: u32 = 3;
 pub(crate) struct WorkerState {
     pub cursor: Position,
     pub running: Vec<StoredQuery>,
+    /// Only the versions before 3 have any.
     pub backfills: Vec<Backfill>,
     pub left_out: BTreeMap<String, LeftOut>,
+    /// The queries of its feeders.
+    #[serde(skip)]
+    pub writers: Vec<StoredQuery>,
+    /// Whether the results that follow the cursor were published by a version before 3, in the order of arrival.
+    #[serde(skip)]
+    pub is_upgrading: bool,
+    #[serde(skip)]
+    pub is_of_earlier_version: bool,
 }
 
 pub(super) struct Head<'a> {
@@ -43,14 +52,15 @@ impl<'a> Head<'a> {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Self { state, parts, engine } = self;
         let mut shares = Shares::new();
-        for query in state.running.iter().chain(state.backfills.iter().map(|backfill| &backfill.query)) {
+        for query in &state.running {
             if let Some(Share { number, count }) = query.share {
                 shares.insert(query.position, [number, count]);
             }
         }
         let start = [MAGIC, &VERSION.to_be_bytes()].concat();
         let mut bytes =
-            postcard::to_extend(&(state, parts, engine, shares), start).map_err(RuntimeError::checkpoint)?;
+            postcard::to_extend(&(state, parts, engine, shares, &state.writers, state.is_upgrading), start)
+                .map_err(RuntimeError::checkpoint)?;
         bytes.extend(Digest::new().bytes(&bytes).finish().to_be_bytes());
         Ok(bytes)
     }
@@ -73,12 +83,15 @@ impl<'a> Head<'a> {
             if version >= FIRST_WITH_PARTS { Parts::deserialize(&mut *content)? } else { Parts::default() };
         let engine = <&[u8]>::deserialize(&mut *content)?;
         if version >= FIRST_WITH_SHARES {
-            let shares = Shares::deserialize(content)?;
+            let shares = Shares::deserialize(&mut *content)?;
             let backfilled = state.backfills.iter_mut().map(|backfill| &mut backfill.query);
             for query in state.running.iter_mut().chain(backfilled) {
                 query.share = shares.get(&query.position).map(|&[number, count]| Share { number, count });
             }
         }
+        state.is_of_earlier_version = version < FIRST_WITH_PARTS;
+        (state.writers, state.is_upgrading) =
+            if state.is_of_earlier_version { (Vec::new(), true) } else { Deserialize::deserialize(content)? };
         Ok(Self { state, parts, engine })
     }
 }

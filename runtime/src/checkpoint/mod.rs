@@ -3,9 +3,11 @@
 //! A small state lies in the head. A large one lies in *parts*, so that a save writes only the key groups that have changed. A part is
 //! written before the head that names it, and deleted after the head that no longer does.
 
+mod backfill;
 mod head;
 mod parts;
 
+pub(crate) use backfill::Backfill;
 use bdpl_engine::Engine;
 use bdpl_storage::{Condition, Store};
 use head::Head;
@@ -13,7 +15,8 @@ pub(crate) use head::WorkerState;
 use parts::Parts;
 
 use crate::error::{Result, RuntimeError};
-use crate::placement::WorkerId;
+use crate::placement::{Placement, WorkerId};
+use crate::tables::{watermarks, writers_for};
 
 /// Up to this size, writing the whole state costs less than a second file.
 const MOST_BYTES_IN_HEAD: usize = 32 << 10;
@@ -71,9 +74,12 @@ pub(crate) fn load(store: &Store, worker: WorkerId) -> Result<(WorkerState, Vec<
 }
 
 /// Gives a worker that is about to begin a checkpoint at the log's end, with no query.
-pub(crate) fn save_empty(store: &Store, worker: WorkerId, condition: &Condition) -> Result<()> {
-    let state = WorkerState { cursor: store.end(), ..WorkerState::default() };
-    CheckpointWriter::new(worker).save(store, state, &mut Engine::default(), std::slice::from_ref(condition))
+pub(crate) fn save_empty(store: &Store, placement: &Placement, condition: &Condition) -> Result<()> {
+    let (watermarks, cursor, arrival) = watermarks(store)?;
+    let mut engine = Engine::default();
+    engine.set_watermarks(watermarks, arrival);
+    let state = WorkerState { cursor, writers: writers_for(store, placement)?, ..WorkerState::default() };
+    CheckpointWriter::new(placement.worker()).save(store, state, &mut engine, std::slice::from_ref(condition))
 }
 
 pub(crate) fn delete(store: &Store, worker: WorkerId, condition: &Condition) -> Result<()> {

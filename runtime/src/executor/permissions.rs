@@ -1,50 +1,28 @@
 //! Holds an executor's queries to the policy of the position where it stands.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bdpl_compiler::Plan;
-use bdpl_governance::{ADMIN, Policy, Refusal};
+use bdpl_governance::{Mode, Policy, Refusal};
 use bdpl_storage::Position;
 
 use super::Executor;
-use crate::authorization::{PolicyChange, QueryPolicy, Viewer, check_query};
+use crate::authorization::{PolicyChange, check_query};
 use crate::error::Result;
 use crate::input::InputStep;
 use crate::query::Query;
 
-pub(super) struct Permissions {
-    policy: Arc<Policy>,
-    /// By owner.
-    viewers: RefCell<HashMap<Option<Arc<str>>, Arc<Viewer>>>,
-}
-
-impl Permissions {
-    pub fn new(policy: Arc<Policy>) -> Self {
-        Self { policy, viewers: RefCell::default() }
-    }
-}
-
 impl Executor {
     pub fn policy(&self) -> &Arc<Policy> {
-        &self.permissions.policy
-    }
-
-    pub(super) fn viewer_for(&self, plan: &Plan) -> Arc<Viewer> {
-        let new = || {
-            Arc::new(Viewer::new(self.policy().clone(), plan.owner.clone().unwrap_or_else(|| ADMIN.into())))
-        };
-        self.permissions.viewers.borrow_mut().entry(plan.owner.clone()).or_insert_with(new).clone()
+        self.history.policy()
     }
 
     /// Takes up the policy that holds after this position, and gives the one before.
     pub fn take_policy(&mut self, position: Position) -> Arc<Policy> {
-        let policy = self.context.policies.at(position);
-        self.engine.set_authorizer(Arc::new(QueryPolicy(policy.clone())));
+        let earlier = self.history.set_policy(self.history.context.policies.at(position));
+        self.history.authorize(&mut self.engine);
         self.drop_prefetcher();
-        self.statics = None;
-        std::mem::replace(&mut self.permissions, Permissions::new(policy)).policy
+        earlier
     }
 
     /// Acts on the step if it changes the policy. If that takes anything away, it gives the policy before.
@@ -52,33 +30,39 @@ impl Executor {
     pub fn follow_policy(&mut self, step: &InputStep<'_>) -> Result<Option<Arc<Policy>>> {
         let Some(change) = step.catalog_change() else { return Ok(None) };
         let Some(PolicyChange { takes_away }) = PolicyChange::of(&change)? else { return Ok(None) };
-        // A query goes over the stored events with the permissions that it was registered with.
-        if self.role.registered_at().is_some_and(|registered_at| step.position <= registered_at) {
-            return Ok(None);
-        }
         let earlier = self.take_policy(step.position);
-        if !takes_away {
-            return Ok(None);
-        }
         let owned: Vec<Query> = self.engine.running().filter(|plan| plan.owner.is_some()).cloned().collect();
         for plan in owned {
-            if let Err(reason) = check_query(&plan, false, &earlier, self.policy()) {
+            self.open_streams(&plan, &earlier, step.position);
+            if takes_away && let Err(reason) = check_query(&plan, false, &earlier, self.policy()) {
                 self.forbid(&plan.id, reason, step.position)?;
             }
         }
-        Ok(Some(earlier))
+        Ok(takes_away.then_some(earlier))
+    }
+
+    /// A query that names no stream sees a new one from here on. No repair may show it what that stream had before.
+    fn open_streams(&mut self, plan: &Plan, earlier: &Policy, position: Position) {
+        let Some(owner) = plan.owner.as_deref().filter(|_| plan.reads.listed().is_none()) else { return };
+        let policy = self.policy().clone();
+        for stream in policy.resources_of(owner).into_iter().flat_map(|resource| resource.names()) {
+            let allows = |policy: &Policy| policy.allows(owner, Mode::Subscribe, stream.text());
+            if allows(&policy) && !allows(earlier) {
+                self.engine.open_stream(&plan.id, &stream, position);
+            }
+        }
     }
 
     /// For a query that was just added. A revocation may have come between its check and its place in the log.
     pub fn check_added(&mut self, plan: &Plan, position: Position) -> Result<()> {
         match check_query(plan, false, self.policy(), self.policy()) {
-            Ok(()) => Ok(()),
+            Ok(()) => self.drain(position),
             Err(reason) => self.forbid(&plan.id, reason, position),
         }
     }
 
     pub fn forbid(&mut self, id: &str, reason: Refusal, position: Position) -> Result<()> {
         self.engine.forbid(id, format!("{reason}: once that is mended, register it again"));
-        self.drain(position, position)
+        self.drain(position)
     }
 }

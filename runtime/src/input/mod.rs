@@ -1,104 +1,44 @@
-//! The input reader decides which of the log's events an engine is given, and when.
+//! The input reader decides which of the log's events a worker's engine is given, and when.
 
 mod batch;
-mod past;
 
-use std::collections::HashSet;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub(crate) use batch::{InputBatch, InputStep};
-use batch::{Source, place};
+use batch::{Source, cause_of};
+use bdpl_compiler::TimeSource;
 use bdpl_engine::{Audience, Engine, Relayed};
-use bdpl_event::{Term, Time};
-use bdpl_storage::{Content, Logged, Position, Store, StoreError, Stored};
-pub(crate) use past::Past;
+use bdpl_event::Span;
+use bdpl_storage::{Content, Derivation, Logged, Position, Store, StoreError, Stored};
 
+use crate::archive::place_of;
 use crate::placement::WorkerId;
 use crate::registry::WorkerHandle;
-use crate::tables::CURSORS;
+use crate::tables::{CURSORS, DELAYS};
 
 pub(crate) struct InputReader {
     store: Arc<Store>,
     worker: WorkerId,
     sources: Vec<Source>,
-    /// It is set for a backfill or a trial.
-    past: Option<Past>,
-    /// Queries whose results with these causes are in the log, but which the worker will not derive again.
-    absent: Option<(HashSet<String>, RangeInclusive<Position>)>,
+    /// See [`Store::has_sent_retractions`].
+    has_sent_retractions: bool,
 }
 
-/// What an executor does next.
-pub(crate) enum Input<'a> {
-    Work(Work<'a>),
-    /// A derived event is history, although its own place in the log is yet to come.
-    Ahead(&'a Logged),
-    /// The cursor is about to pass a derived event.
-    Come(&'a Logged),
-}
-
-/// What lies at one position, with what other workers have derived from it.
-pub(crate) struct Work<'a> {
-    pub cause: Position,
-    /// At first, history ends before this position.
-    pub before: Position,
-    arrival: Time,
-    root: Root<'a>,
-    relayed: Vec<Relayed>,
-}
-
-enum Root<'a> {
-    /// With the id of a query that must not see it.
-    Event(&'a Logged, Option<&'a str>),
-    Tick(Time),
-    Unwanted,
-}
-
-impl Work<'_> {
-    #[inline]
-    pub fn give_to(self, engine: &mut Engine) {
-        match self.root {
-            Root::Event(Logged { event, is_named_only, .. }, except) => engine.push_for(
-                event.clone(),
-                self.arrival,
-                Audience { is_named_only: *is_named_only, except, place: Some(self.cause) },
-            ),
-            Root::Tick(wall) => engine.tick(wall),
-            Root::Unwanted => {}
-        }
-        if !self.relayed.is_empty() {
-            engine.relay(self.relayed, self.arrival);
-        }
-    }
+fn source_of(derivation: &Derivation) -> TimeSource {
+    if derivation.is_by_arrival { TimeSource::Arrival } else { TimeSource::Event }
 }
 
 impl InputReader {
-    pub fn live(store: Arc<Store>, worker: WorkerId) -> Self {
-        Self { store, worker, sources: Vec::new(), past: None, absent: None }
-    }
-
-    /// For one query on its way through the stored events. It sees the results of all `workers` beside their causes.
-    pub fn of_past(store: Arc<Store>, past: Past, workers: &[Arc<WorkerHandle>]) -> Self {
-        let worker = WorkerId::of_backfill(past.registered_at);
-        let sources = past
-            .backfills
-            .iter()
-            .map(|(worker, last)| Source { worker: *worker, positions: worker.0..last + 1 });
-        let mut reader = Self { store, worker, sources: sources.collect(), past: Some(past), absent: None };
-        reader.follow(workers);
-        reader
-    }
-
-    /// For a worker that goes over the log again without these queries. Their readers must still see what they derived from `causes`.
-    pub fn take_from_log(&mut self, queries: Vec<String>, causes: RangeInclusive<Position>) {
-        self.absent = (!queries.is_empty()).then(|| (HashSet::from_iter(queries), causes));
-    }
-
-    fn is_of_absent_query(&self, logged: &Logged) -> bool {
-        let (Some((queries, causes)), Some(derivation)) = (&self.absent, &logged.derivation) else {
-            return false;
-        };
-        causes.contains(&derivation.cause) && queries.contains(derivation.query.text())
+    /// When the worker goes over the log again, its own results are put beside their causes too: its queries must see what
+    /// was published, whatever they derive this time.
+    pub fn new(store: Arc<Store>, worker: WorkerId) -> Self {
+        let end = CURSORS.position(&store, &worker).map_or(0, |last| last + 1);
+        Self {
+            store,
+            worker,
+            sources: vec![Source { worker, positions: 0..end }],
+            has_sent_retractions: false,
+        }
     }
 
     /// Makes these workers sources. A worker comes before those that it feeds, which have larger placements.
@@ -117,113 +57,114 @@ impl InputReader {
         }
     }
 
-    fn is_source(&self, worker: WorkerId) -> bool {
-        self.sources.iter().any(|source| source.worker == worker)
+    /// Reads on from `cursor`. The sources must have committed up to `until`.
+    pub fn read(&mut self, cursor: Position, until: Position) -> Result<InputBatch, StoreError> {
+        let batch = InputBatch::read(&self.store, cursor, until, &mut self.sources)?;
+        self.has_sent_retractions = self.store.has_sent_retractions();
+        Ok(batch)
     }
 
-    /// Up to here the log holds results of backfills, which this reader gives sooner, and a worker's would give again.
-    pub fn last_backfill(&self) -> Position {
-        self.past.iter().flat_map(|past| &past.backfills).map(|(_, last)| *last).max().unwrap_or(0)
-    }
-
-    /// Reads on from `cursor`. The sources must have committed up to `until`. `is_recorded` tells the streams that historic parts read.
-    pub fn read(
-        &mut self,
-        cursor: Position,
-        until: Position,
-        is_recorded: &dyn Fn(&Term) -> bool,
-    ) -> Result<InputBatch, StoreError> {
-        // A worker reads only what is not safe yet, none of which is offloaded.
-        let is_wanted = |stream: &Term| {
-            self.past.as_ref().is_some_and(|past| past.plan.reads.contains(stream) || is_recorded(stream))
-        };
-        InputBatch::read(&self.store, cursor, until, &mut self.sources, &is_wanted)
-    }
-
-    /// `cursor` is the position of the step before.
+    /// Gives an engine all that lies at a step, after the step at `cursor`. The engine must then be polled.
     #[inline]
-    pub fn inputs<E>(
+    pub fn give(
         &self,
         step: &InputStep<'_>,
         cursor: Position,
-        take: &mut impl FnMut(Input<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let InputStep { position, arrival, derived, .. } = *step;
-        // Their causes lie behind the cursor, or in a gap.
-        let (earlier, own) = derived.split_at(derived.partition_point(|stored| place(stored).0 < position));
-        self.without_cause(earlier, arrival, cursor, take)?;
-        let root = match (step.event, step.content) {
-            (Some(logged), _) => {
-                let worker = worker_of(logged);
-                if worker.is_some() {
-                    take(Input::Come(logged))?;
+        engine: &mut Engine,
+    ) -> Result<(), StoreError> {
+        if step.content.is_some() && step.arrival > engine.announced() {
+            engine.announce(step.arrival, step.group().map(|logged| (&logged.event, logged.is_named_only)));
+        }
+        for stored in step.derived.iter().filter(|stored| cause_of(stored) > cursor) {
+            self.relay(stored, engine);
+        }
+        match (step.event, step.content) {
+            (Some(logged), _) => self.give_event(step, logged, engine)?,
+            (None, Some(&Content::Tick(wall))) => engine.tick(wall),
+            (None, Some(Content::Graphs(_))) => engine.change_statics(step.position),
+            (None, Some(Content::StartOffset { stream, kept, lost: None, .. })) if kept.events == 0 => {
+                engine.reset_watermark(stream)
+            }
+            _ => {
+                if let Some(change) = step.catalog_change()
+                    && let Some((stream, delay)) = DELAYS.read(&change)?
+                {
+                    engine.set_delay(&stream, delay.map(|delay| Span(delay.into())));
                 }
-                let is_own =
-                    worker == Some(self.worker) && self.past.is_none() && !self.is_of_absent_query(logged);
-                let is_seen = is_own || worker.is_some_and(|worker| self.is_source(worker));
-                // A query that has caught up since has seen what it derived on the way.
-                let except =
-                    logged.derivation.as_ref().filter(|_| self.past.is_none()).map(|of| of.query.text());
-                (!is_seen && self.wants(position, position, arrival, logged))
-                    .then_some(Root::Event(logged, except))
             }
-            (None, Some(&Content::Tick(wall))) => {
-                self.past.as_ref().is_none_or(|past| past.until == Time::FOREVER).then_some(Root::Tick(wall))
-            }
-            _ => None,
-        };
-        let Some(root) = root else { return self.without_cause(own, arrival, cursor, take) };
-        take(Input::Work(Work {
-            cause: position,
-            before: position,
-            arrival,
-            root,
-            relayed: self.relayed(own, arrival),
-        }))
+        }
+        if step.ends_group() {
+            engine.settle();
+        }
+        Ok(())
     }
 
-    /// For results whose causes the worker does not see.
+    fn relay(&self, Stored { logged, .. }: &Stored, engine: &mut Engine) {
+        let Some(of) = &logged.derivation else { return };
+        let query = of.query.text();
+        // Format 1 does not tell a result's source of time.
+        let source = if of.made.is_some() {
+            source_of(of)
+        } else {
+            engine.source_of(query).unwrap_or(TimeSource::Event)
+        };
+        // What goes by arrival is derived again just as it was.
+        if of.worker == self.worker.0 && source == TimeSource::Arrival && engine.source_of(query).is_some() {
+            return;
+        }
+        engine.relay(Relayed {
+            event: logged.event.clone(),
+            query,
+            source,
+            made: of.made.unwrap_or(logged.event.time()),
+            place: of.cause,
+            is_named_only: logged.is_named_only,
+        });
+    }
+
     #[inline]
-    fn without_cause<E>(
+    fn give_event(
         &self,
-        derived: &[Stored],
-        arrival: Time,
-        cursor: Position,
-        take: &mut impl FnMut(Input<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        derived.chunk_by(|a, b| place(a) == place(b)).try_for_each(|results| match place(&results[0]) {
-            (cause, _) if cause <= cursor => results
-                .iter()
-                .filter(|stored| stored.position > cursor)
-                .try_for_each(|stored| take(Input::Ahead(&stored.logged))),
-            (cause, is_after) => {
-                let before = cause + u64::from(is_after);
-                let relayed = self.relayed(results, arrival);
-                take(Input::Work(Work { cause, before, arrival, root: Root::Unwanted, relayed }))
-            }
-        })
-    }
-
-    #[inline]
-    fn relayed(&self, results: &[Stored], arrival: Time) -> Vec<Relayed> {
-        let relayed = |Stored { position, logged, .. }: &Stored| {
-            let of = logged.derivation.as_ref()?;
-            Some(Relayed {
-                event: logged.event.clone(),
-                lineage: of.lineage.clone(),
-                is_named_only: logged.is_named_only,
-                is_hidden: !self.wants(*position, of.cause, arrival, logged),
-            })
+        step: &InputStep<'_>,
+        logged: &Logged,
+        engine: &mut Engine,
+    ) -> Result<(), StoreError> {
+        let InputStep { position, arrival, horizon, .. } = *step;
+        let mut audience = Audience {
+            is_named_only: logged.is_named_only,
+            place: Some(position),
+            horizon,
+            ..Audience::default()
         };
-        results.iter().filter_map(relayed).collect()
+        if let Some(of) = &logged.derivation {
+            audience.except = Some(of.query.text());
+            audience.round = of.round;
+            if self.sources.iter().any(|source| source.worker.0 == of.worker) {
+                // The queries with its own source of time have had it beside its cause.
+                let other = if of.is_by_arrival { TimeSource::Event } else { TimeSource::Arrival };
+                if of.made.is_none() || !engine.has_queries_by(other) {
+                    return Ok(());
+                }
+                audience.only = Some(other);
+            } else if WorkerId(of.worker).is_repair() {
+                engine.count_correction(of.query.text(), of.worker, logged.is_retraction);
+            }
+        }
+        if let Some(id) = logged.retracts() {
+            if let Some(target) = self.store.event_with(id, logged.event.stream())?
+                && target.position < position
+                && !target.logged.is_retraction
+            {
+                let audience = Audience {
+                    is_named_only: target.logged.is_named_only,
+                    place: Some(place_of(&target)),
+                    ..audience
+                };
+                engine.retract(target.logged.event, audience);
+            }
+        } else if !self.has_sent_retractions || !self.store.is_retracted(logged, position, position)? {
+            engine.push_for(logged.event.clone(), arrival, audience);
+        }
+        Ok(())
     }
-
-    #[inline]
-    fn wants(&self, position: Position, place: Position, arrival: Time, logged: &Logged) -> bool {
-        self.past.as_ref().is_none_or(|past| past.wants(&self.store, position, place, arrival, logged))
-    }
-}
-
-fn worker_of(logged: &Logged) -> Option<WorkerId> {
-    logged.derivation.as_ref().map(|derivation| WorkerId(derivation.worker))
 }

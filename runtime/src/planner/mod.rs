@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use crate::checkpoint;
 use crate::context::Context;
-use crate::definition::Definition;
+use crate::definition::{Definition, Registration};
 use crate::error::{Result, RuntimeError};
 use crate::placement::{Dependency, Placement};
 use crate::query::Query;
@@ -80,11 +80,11 @@ impl Planner {
         &self,
         definition: &Definition,
         plan: &Query,
-        is_spread: bool,
+        registration: Registration,
         with: WriteBatch,
     ) -> Result<()> {
         self.change(Some(&plan.id), |planning| {
-            let record = planning.place(definition, plan, is_spread)?;
+            let record = planning.place(definition, plan, registration)?;
             planning.commit(with, |batch| self.write_query(batch, &plan.id, Some(&record)))?;
             planning.flows.set_position(&plan.id, QUERIES.position(&self.context.store, &plan.id));
             Ok(())
@@ -192,7 +192,13 @@ impl Planning<'_> {
     }
 
     /// Places a query in the place of any with its id, and moves the queries that must now wait for it.
-    fn place(&mut self, definition: &Definition, plan: &Query, is_spread: bool) -> Result<QueryRecord> {
+    fn place(
+        &mut self,
+        definition: &Definition,
+        plan: &Query,
+        registration: Registration,
+    ) -> Result<QueryRecord> {
+        let Registration { is_spread, is_as_of } = registration;
         let old = self.flows.remove(&plan.id).filter(|old| !old.is_spread);
         let asked = self.stores_asked_by(plan);
         self.check_spreading(plan, is_spread, &asked)?;
@@ -211,14 +217,6 @@ impl Planning<'_> {
         let has_readers = self.flows.possible_readers(plan).any(|(theirs, mut readers)| {
             may_be_apart(theirs) && readers.any(|reader| must_wait(plan, &placement, &reader.plan))
         });
-        let has_sources = self.flows.possible_sources(plan).any(|(theirs, mut sources)| {
-            // A spread query has the placement of all shards, but is not run by that placement's worker.
-            let may_be_spread = theirs.sole_shard().is_none() && !theirs.has_other_stores();
-            (may_be_apart(theirs) || may_be_spread)
-                && sources.any(|source| {
-                    (may_be_apart(theirs) || source.is_spread) && must_wait(&source.plan, theirs, plan)
-                })
-        });
         self.flows.insert(PlacedQuery {
             plan: plan.clone(),
             placement: placement.clone(),
@@ -229,7 +227,7 @@ impl Planning<'_> {
             definition: definition.clone(),
             placement,
             has_readers,
-            has_sources,
+            is_as_of,
             shares,
             share: None,
         })
@@ -364,7 +362,7 @@ impl Planning<'_> {
         for placement in new {
             let id = placement.worker();
             let is_unchanged = WORKERS.is_at(&id, WORKERS.position(store, &id));
-            checkpoint::save_empty(store, id, &is_unchanged)?;
+            checkpoint::save_empty(store, placement, &is_unchanged)?;
             let record = WorkerRecord { placement: placement.clone(), is_retired: false };
             batch = batch.put(&WORKERS, &id, &record).only_if([is_unchanged]);
         }

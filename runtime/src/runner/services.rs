@@ -4,16 +4,16 @@ use bdpl_engine::{HistoricAnswer, HistoricRequest};
 use bdpl_sparql::Source;
 
 /// By default they may reach no host.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Services {
     #[cfg(feature = "service")]
-    client: std::sync::OnceLock<bdpl_federation::Services>,
+    client: std::sync::Arc<std::sync::OnceLock<bdpl_federation::Services>>,
 }
 
 #[cfg(feature = "service")]
 impl Services {
     pub fn reaching(hosts: Vec<bdpl_net::Destination>) -> Self {
-        Self { client: bdpl_federation::Services::new(hosts).into() }
+        Self { client: std::sync::Arc::new(bdpl_federation::Services::new(hosts).into()) }
     }
 
     pub fn answer(&self, request: &HistoricRequest, data: &dyn Source) -> HistoricAnswer {

@@ -37,7 +37,8 @@ const QUERIES_PER_THREAD: usize = 32;
 impl Team {
     /// With the queries and the static data of a runner that has had no event.
     ///
-    /// `None` if one thread will do, or must: a query can see a derived event, reads stored events, or asks a SERVICE.
+    /// `None` if one thread will do, or must: a query can see a derived event, reads stored events, asks a SERVICE, or may
+    /// need [another pass](Runner::foresee).
     pub fn new(runner: &Runner, threads: usize) -> Option<Self> {
         let count = threads.min(runner.queries.len() / QUERIES_PER_THREAD);
         if count < 2 || !are_independent(&runner.queries) {
@@ -155,6 +156,7 @@ fn are_independent(queries: &[Query]) -> bool {
     queries.iter().all(|query| {
         let is_deaf = |streams: &[_]| streams.iter().all(|stream| !written.contains(stream));
         query.reads.listed().map_or(written.is_empty(), is_deaf)
+            && !(0..query.nodes.len()).any(|node| query.needs_foresight(node))
             && query.historic.as_ref().is_none_or(|historic| {
                 historic.streams == Streams::NONE
                     && bdpl_sparql::algebra::endpoints(&historic.pattern).next().is_none()

@@ -2,12 +2,13 @@
 
 use bdpl_compiler::Plan;
 use bdpl_engine::{QueryStats, SnapshotError};
+use bdpl_event::Time;
 use bdpl_storage::Position;
 
 use super::Worker;
 use crate::authorization::check_query;
-use crate::backfill::Backfill;
-use crate::definition::{StoredQuery, replay_start};
+use crate::checkpoint::Backfill;
+use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
 use crate::query::Query;
 
@@ -41,34 +42,28 @@ impl Worker {
         None
     }
 
-    /// Takes in a query that was on its way through the stored events.
-    pub(super) fn adopt_backfill(&mut self, backfill: Backfill) {
-        let can_run = match backfill.ends_at {
-            Some(_) => backfill.plan().is_some(),
-            None => self.compile(&backfill.query).is_some(),
-        };
-        if can_run {
-            self.backfills.push(backfill);
-        }
+    /// Takes in a query that an earlier release had on its way through the stored events.
+    pub(super) fn adopt_backfill(
+        &mut self,
+        Backfill { query, replaces_through, ends_at, .. }: Backfill,
+    ) -> Result<()> {
+        let Some(plan) = ends_at.is_none().then(|| self.compile(&query)).flatten() else { return Ok(()) };
+        let since = query.definition.since.filter(|_| replaces_through == 0).map(Time);
+        self.begin_with_past(query, plan, since, None, false)
     }
 
-    /// Takes in running queries with the engine's `state`. Their results up to `published_through` are in the log. It gives the
-    /// ids of the queries that will not derive those again.
-    pub(super) fn adopt_saved(
-        &mut self,
-        queries: Vec<StoredQuery>,
-        state: &[u8],
-        published_through: Position,
-    ) -> Result<Vec<String>> {
-        let mut absent = Vec::new();
+    /// Makes the state of a query again for which there is none.
+    pub(super) fn rebuild_from_log(&mut self, query: StoredQuery) -> Result<()> {
+        let Some(plan) = self.compile(&query) else { return Ok(()) };
+        self.begin_with_past(query, plan, None, None, false)
+    }
+
+    /// Takes in running queries with the engine's `state`.
+    pub(super) fn adopt_saved(&mut self, queries: Vec<StoredQuery>, state: &[u8]) -> Result<()> {
         let mut compiled = Vec::new();
         for query in queries {
-            match self.compile(&query) {
-                Some(plan) => compiled.push((query, plan)),
-                None => absent.push(query.id),
-            }
+            compiled.extend(self.compile(&query).map(|plan| (query, plan)));
         }
-        // Queries that read each other's results must be backfilled in the order of their registration.
         compiled.sort_by_key(|(query, _)| query.position);
         let plans = Vec::from_iter(compiled.iter().map(|(_, plan)| plan.clone()));
         let other_version = match self.executor.engine.adopt_where_possible(state, &plans) {
@@ -79,15 +74,11 @@ impl Worker {
         for (query, plan) in compiled {
             if self.executor.engine.has_query(&query.id) {
                 self.set_running(query, plan);
-                continue;
-            }
-            let id = query.id.clone();
-            self.rebuild(query, plan, other_version.as_ref(), published_through)?;
-            if !self.executor.engine.has_query(&id) || self.executor.engine.suspension(&id).is_some() {
-                absent.push(id);
+            } else {
+                self.rebuild(query, plan, other_version.as_ref())?;
             }
         }
-        Ok(absent)
+        Ok(())
     }
 
     /// Makes a query's state again from the log, or suspends the query if the log no longer has all that this takes.
@@ -96,40 +87,33 @@ impl Worker {
         query: StoredQuery,
         plan: Query,
         other_version: Option<&SnapshotError>,
-        published_through: Position,
     ) -> Result<()> {
-        let start = replay_start(query.start(), &plan, None);
-        let obstacle = start.and_then(|start| self.obstacle_to_replay(&plan, start.after));
-        if let (Some(start), None) = (start, &obstacle) {
+        let obstacle =
+            if plan.is_stateless() { None } else { self.obstacle_to_replay(&plan, query.start().after) };
+        let Some(obstacle) = obstacle else {
             tracing::warn!(
                 query = query.id,
                 "the query's saved state cannot be used, and is made again from the log"
             );
-            self.backfills.push(Backfill::new(query, start, published_through));
-            return Ok(());
+            return self.begin_with_past(query, plan, None, None, false);
+        };
+        // The next checkpoint would destroy a state that the release which saved it can still read.
+        if let Some(error) = other_version.filter(|error| error.is_of_later_release())
+            && !self.context.settings.accepts_damage
+        {
+            return Err(RuntimeError::checkpoint(format!(
+                "{error}. The query `{}` would lose what waits in it, since {obstacle}. Use the later release again",
+                query.id
+            )));
         }
-        self.executor.add(&plan, query.position);
-        match obstacle {
-            Some(obstacle) => {
-                // The next checkpoint would destroy a state that the release which saved it can still read.
-                if let Some(error) = other_version.filter(|error| error.is_of_later_release())
-                    && !self.context.settings.accepts_damage
-                {
-                    return Err(RuntimeError::checkpoint(format!(
-                        "{error}. The query `{}` would lose what waits in it, since {obstacle}. Use the later release again",
-                        query.id
-                    )));
-                }
-                let reason = format!(
-                    "its saved state cannot be used, and cannot be made again since {obstacle}: register it again to start afresh"
-                );
-                self.executor.engine.forbid(&query.id, reason);
-                self.executor.drain(published_through + 1, self.executor.cursor)?;
-            }
-            None => self.executor.check_added(&plan, self.executor.cursor)?,
-        }
+        let reason = format!(
+            "its saved state cannot be used, and cannot be made again since {obstacle}: register it again to start afresh"
+        );
+        // There is no other query with its id.
+        let _ = self.executor.engine.add_ranked(plan.clone(), query.position);
+        self.executor.engine.forbid(&query.id, reason);
         self.set_running(query, plan);
-        Ok(())
+        self.executor.drain(self.executor.suppressed_through.max(self.executor.cursor) + 1)
     }
 
     /// Why going over the log after this position would not give the query the state that it had.

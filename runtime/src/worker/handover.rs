@@ -7,7 +7,7 @@ use bdpl_storage::{CatalogChange, Position, WriteBatch};
 use serde::{Deserialize, Serialize};
 
 use super::Worker;
-use crate::backfill::Backfill;
+use crate::checkpoint::Backfill;
 use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
 use crate::report::LeftOut;
@@ -27,7 +27,7 @@ pub(crate) enum Handover {
         left_out: Option<LeftOut>,
         engine: Vec<u8>,
     },
-    /// The backfill begins again, with output suppressed as far as it has committed.
+    /// Only version 0.1.0 has written this.
     Backfilling(Backfill),
 }
 
@@ -58,6 +58,12 @@ impl Worker {
     pub(super) fn carry_out(&mut self, mut moves: Vec<PendingMove>) -> Result<()> {
         let store = self.context.store.clone();
         let own = self.handle.placement.clone();
+        for PendingMove { id, way, .. } in &moves {
+            // It has been a writer for this worker, or is none now.
+            if !way.to.feeds(&own) {
+                self.set_writer(id, None);
+            }
+        }
         moves.retain(|moved| moved.way.from == own || moved.way.to == own);
         if moves.is_empty() {
             return Ok(());
@@ -74,7 +80,7 @@ impl Worker {
             }
         }
         if !handovers.is_empty() {
-            self.executor.retry(|| {
+            self.executor.history.retry(|| {
                 let mut batch = WriteBatch::default();
                 for (position, handover) in &handovers {
                     batch = batch.put(&HANDOVERS, position, handover);
@@ -88,15 +94,16 @@ impl Worker {
 
     fn give_up(&mut self, id: &str) -> Result<Option<Handover>> {
         self.uncompiled.remove(id);
-        if let Some(running) = self.running.remove(id) {
-            let engine = self.executor.engine.save_one(id).map_err(RuntimeError::checkpoint)?;
-            self.executor.engine.remove(id);
-            let left_out = self.executor.left_out.remove(id);
-            return Ok(Some(Handover::Running { query: running.stored, left_out, engine }));
-        }
-        let at =
-            self.backfills.iter().position(|backfill| backfill.query.id == id && backfill.ends_at.is_none());
-        Ok(at.map(|at| Handover::Backfilling(self.backfills.remove(at).called_off())))
+        let Some(running) = self.running.remove(id) else { return Ok(None) };
+        self.call_off_repair(id);
+        self.executor.doubt_differences();
+        let engine = self.executor.engine.save_one(id).map_err(RuntimeError::checkpoint)?;
+        self.executor.engine.remove(id);
+        Ok(Some(Handover::Running {
+            query: running.stored,
+            left_out: self.executor.left_out.remove(id),
+            engine,
+        }))
     }
 
     fn take_over(&mut self, id: &str, position: Position) -> Result<()> {
@@ -106,15 +113,15 @@ impl Worker {
                 if let Some(left_out) = left_out {
                     self.executor.left_out.insert(id.to_owned(), left_out);
                 }
-                self.adopt_saved(vec![query], &engine, position.max(self.executor.suppressed_through))?;
+                self.adopt_saved(vec![query], &engine)?;
             }
-            Some(Handover::Backfilling(backfill)) => self.adopt_backfill(backfill),
+            Some(Handover::Backfilling(backfill)) => self.adopt_backfill(backfill)?,
             // The other worker has lost its checkpoint.
             None => {
                 if let Some(query) = stored_query(&store, id)?
                     && query.position < position
                 {
-                    self.rebuild_from_log(query, position);
+                    self.rebuild_from_log(query)?;
                 }
             }
         }

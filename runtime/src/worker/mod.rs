@@ -1,22 +1,21 @@
 //! A worker runs the queries of one placement. It follows the log, registers what that says, gives the ticks and saves the checkpoints.
 
 mod adoption;
-mod backfills;
 mod handover;
 mod recovery;
 mod registering;
+mod repairs;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bdpl_event::Time;
 use bdpl_storage::{Position, WriteBatch};
 use bdpl_tasks::Instant;
 pub(crate) use handover::HANDOVERS;
 use handover::PendingMove;
 
-use crate::backfill::Backfill;
 use crate::checkpoint::CheckpointWriter;
 use crate::context::Context;
 use crate::definition::StoredQuery;
@@ -44,12 +43,15 @@ pub(crate) struct Worker {
     held_up_by: Option<String>,
     running: BTreeMap<String, RunningQuery>,
     uncompiled: BTreeMap<String, adoption::Uncompiled>,
-    /// In the order of their registration.
-    backfills: Vec<Backfill>,
+    /// The queries of its feeders.
+    writers: BTreeMap<String, StoredQuery>,
+    repairs: repairs::Repairs,
     writer: CheckpointWriter,
     checkpoints: recovery::CheckpointTimer,
     /// No tick is given before this.
     next_tick: Instant,
+    /// When it last looked whether one is due.
+    last_looked: Instant,
 }
 
 struct RunningQuery {
@@ -74,11 +76,20 @@ impl Worker {
             self.executor.commit()?;
             self.show_status();
             self.save_if_due(began.elapsed());
+            let until_repair = self.start_repairs()?;
             if is_idle {
                 let is_called = || context.is_stopping() || handle.has_mail();
-                context.store.wait_past(self.executor.cursor, self.tick_if_due(), is_called);
+                context.store.wait_past(
+                    self.executor.cursor,
+                    self.tick_if_due().min(until_repair),
+                    is_called,
+                );
+            } else if self.last_looked.elapsed() > BETWEEN_TICKS {
+                // A busy stream may wait for a quiet one.
+                self.tick_if_due();
             }
         }
+        self.repairs.call_off_all();
         // A worker that is retired, or that another node has by now, has nothing to save.
         if !context.store.holds(&context.fence) {
             return Ok(());
@@ -89,9 +100,9 @@ impl Worker {
     }
 
     fn show_status(&self) {
-        let is_empty = self.running.is_empty() && self.uncompiled.is_empty() && self.backfills.is_empty();
+        let is_empty = self.running.is_empty() && self.uncompiled.is_empty();
         self.handle.update_status(|status| {
-            status.is_congested = self.executor.recent.bytes() > MOST_RECENT_BYTES;
+            status.is_congested = self.executor.history.recent.bytes() > MOST_RECENT_BYTES;
             status.empty_at = is_empty.then_some(self.executor.cursor);
         });
     }
@@ -120,7 +131,11 @@ impl Worker {
                 break;
             }
         }
-        if until <= cursor { Ok(InputBatch::default()) } else { self.executor.read(&mut self.reader, until) }
+        if until <= cursor {
+            Ok(InputBatch::default())
+        } else {
+            self.executor.history.retry(|| self.reader.read(cursor, until))
+        }
     }
 
     /// Slow events must not keep the inbox, or a stop, waiting, so this leaves the batch once the time slice is over.
@@ -132,9 +147,7 @@ impl Worker {
             if next_move.is_none() && !moves.is_empty() {
                 self.carry_out(std::mem::take(&mut moves))?;
             }
-            if !self.running.is_empty() {
-                self.executor.step(&self.reader, batch, &step)?;
-            }
+            self.executor.step(&self.reader, batch, &step)?;
             if let Some(next_move) = next_move {
                 // Moves that follow each other are carried out together, and no other worker learns of this position before that.
                 moves.push(next_move);
@@ -147,7 +160,7 @@ impl Worker {
             let earlier_policy = self.executor.follow_policy(&step)?;
             self.executor.move_to(step.position)?;
             if let Some(earlier) = earlier_policy {
-                self.end_forbidden_backfills(&earlier)?;
+                self.end_forbidden_repairs(&earlier)?;
             }
             if began.elapsed() > TIME_SLICE && step.position < batch.end {
                 return Ok(());
@@ -156,14 +169,14 @@ impl Worker {
         if !moves.is_empty() {
             self.carry_out(moves)?;
         }
-        self.executor.release_fetched();
+        self.executor.history.release_fetched();
         Ok(())
     }
 
     /// Tells the executor which queries it has. A worker that asks no other store need not, and may have very many.
     fn list_queries(&mut self) {
         if self.handle.placement.has_other_stores() {
-            self.executor.set_queries(self.running.values().map(|query| query.plan.clone()).collect());
+            self.executor.set_queries(&Vec::from_iter(self.running.values().map(|query| query.plan.clone())));
         }
     }
 
@@ -179,16 +192,14 @@ impl Worker {
             return Ok(());
         }
         let context = self.context.clone();
-        let stall = self.executor.stall.clone();
+        let stall = self.handle.stall.clone();
         let cursor = self.executor.cursor;
         let workers = Vec::from_iter(self.feeders().iter().chain([&self.handle]).map(|worker| worker.id.0));
         context.retry(&stall, || -> Result<()> {
             for stored in context.store.derived(cursor + 1..Position::MAX, &|_| false) {
                 let logged = stored?.logged;
                 let Some(derivation) = &logged.derivation else { continue };
-                let is_seen = workers.contains(&derivation.worker)
-                    || self.running.contains_key(derivation.query.text());
-                if is_seen && derivation.cause <= cursor {
+                if workers.contains(&derivation.worker) && derivation.cause <= cursor {
                     self.executor.remember(&logged.event, logged.is_named_only)?;
                 }
             }
@@ -198,16 +209,26 @@ impl Worker {
 
     fn read_inbox(&mut self) -> Result<()> {
         let inbox = self.handle.take_inbox();
+        if inbox.has_round_ended {
+            self.take_in_rounds()?;
+        }
         for question in inbox.questions {
-            question.reply.set(Some(question.ids.iter().map(|id| self.report(id)).collect()));
+            let wall = self.shown_wall();
+            question.reply.set(Some(question.ids.iter().map(|id| self.report(id, wall)).collect()));
         }
-        if inbox.has_backfill_ended {
-            self.take_in_backfills()?;
-        }
-        self.start_backfills()
+        Ok(())
     }
 
-    fn report(&self, id: &str) -> Report {
+    /// The clocks are shown as they will be if nothing is due before.
+    fn shown_wall(&self) -> Time {
+        if self.executor.cursor < self.context.store.end() || self.next_tick.remaining() > BETWEEN_TICKS {
+            return Time::NEVER;
+        }
+        let due = self.executor.engine.next_tick().map_or(Time::FOREVER, |due| Time(due.0 - 1));
+        self.context.settings.tick_time().min(due)
+    }
+
+    fn report(&self, id: &str, wall: Time) -> Report {
         let store = &self.context.store;
         let is_current = |query: &StoredQuery| {
             let position = match query.share {
@@ -217,33 +238,31 @@ impl Worker {
             position == Some(query.position)
         };
         let stats = match (self.running.get(id), self.uncompiled.get(id)) {
-            (Some(query), _) if is_current(&query.stored) => self.executor.engine.query_stats(id),
+            (Some(query), _) if is_current(&query.stored) => self.executor.engine.query_stats_at(id, wall),
             (_, Some(uncompiled)) if is_current(&uncompiled.query) => Some(uncompiled.stats()),
             _ => None,
         };
-        let backfill =
-            self.backfills.iter().find(|backfill| backfill.query.id == id && backfill.owes_results());
-        let thread = backfill.and_then(|backfill| backfill.thread.as_ref());
-        let cursor = match backfill {
-            Some(_) => thread.map_or(0, |thread| thread.cursor.load(Ordering::Relaxed)),
-            None => self.executor.cursor,
-        };
+        let is_backfilling = stats.as_ref().is_some_and(|stats| stats.is_catching_up);
+        let cursor = if is_backfilling { self.repairs.progress(id) } else { self.executor.cursor };
+        // A query has not dealt with a late event until it is repaired.
+        let is_repairing = stats.as_ref().is_some_and(|stats| stats.is_repairing);
         Report {
-            stats,
-            is_backfilling: backfill.is_some(),
-            stall: thread.and_then(|thread| thread.stall.lock().clone()).or_else(|| self.held_up_by.clone()),
-            lag: store.end().saturating_sub(cursor),
+            stats: stats.filter(|_| !is_backfilling),
+            is_backfilling,
+            stall: self.repairs.stall(id).or_else(|| self.held_up_by.clone()),
+            lag: store.end().saturating_sub(cursor).max(is_repairing.into()),
             left_out: self.executor.left_out.get(id).cloned().unwrap_or_default(),
         }
     }
 
-    /// Logs a tick if a deadline is due on a live stream. Gives how long it is until one may be.
+    /// Logs a tick if the streams' silence lets an event go or a deadline fire. Gives how long it is until that may be.
     fn tick_if_due(&mut self) -> Duration {
+        self.last_looked = Instant::now();
         let Context { store, settings, .. } = &*self.context;
         let Some(due) = self.executor.engine.next_tick() else { return LONGEST_SLEEP };
         let now = settings.tick_time();
         let until_due =
-            Duration::from_nanos((due.0 + 1 - now.0).clamp(0, LONGEST_SLEEP.as_nanos() as i128) as u64);
+            Duration::from_nanos((due.0 - now.0).clamp(0, LONGEST_SLEEP.as_nanos() as i128) as u64);
         let wait = until_due.max(self.next_tick.remaining());
         if !wait.is_zero() {
             return wait.min(LONGEST_SLEEP);

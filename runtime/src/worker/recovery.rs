@@ -8,15 +8,15 @@ use bdpl_storage::Position;
 use bdpl_tasks::Instant;
 
 use super::Worker;
-use crate::backfill::Backfill;
+use super::repairs::Repairs;
 use crate::checkpoint::{self, CheckpointWriter, WorkerState};
 use crate::context::Context;
-use crate::definition::{StoredQuery, replay_start};
+use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
-use crate::executor::{Executor, Role};
+use crate::executor::Executor;
 use crate::input::InputReader;
 use crate::registry::WorkerHandle;
-use crate::tables::{MOVES, QUERIES, SHARES, placement_of};
+use crate::tables::{MOVES, QUERIES, SHARES, placement_of, watermarks, writers_for};
 
 /// A checkpoint is due after this much work, which bounds a restart, or this long, which lets retention go on.
 const SAVE_AFTER_WORK: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub(super) struct CheckpointTimer {
     took: Duration,
     /// What going over the log since then would take.
     work: Duration,
-    /// Whether another worker waits for the next.
+    /// Whether a query has caught up, which a restart would otherwise do again.
     pub is_wanted: bool,
 }
 
@@ -43,22 +43,24 @@ impl CheckpointTimer {
 
     fn is_due(&self, cursor: Position) -> bool {
         let age = self.saved_at.elapsed();
-        let is_old = self.is_wanted || self.work > SAVE_AFTER_WORK || age > SAVE_AFTER;
-        cursor > self.cursor && is_old && age > self.took * SAVING_SHARE
+        let is_old = cursor > self.cursor && (self.work > SAVE_AFTER_WORK || age > SAVE_AFTER);
+        (self.is_wanted || is_old) && age > self.took * SAVING_SHARE
     }
 }
 
 impl Worker {
     fn new(context: &Arc<Context>, handle: &Arc<WorkerHandle>) -> Result<Self> {
         Ok(Self {
-            executor: Executor::new(context.clone(), Role::Worker(handle.clone()), handle.stall.clone())?,
-            reader: InputReader::live(context.store.clone(), handle.id),
+            executor: Executor::new(context.clone(), handle.clone())?,
+            reader: InputReader::new(context.store.clone(), handle.id),
             context: context.clone(),
             handle: handle.clone(),
             held_up_by: None,
             running: BTreeMap::new(),
             uncompiled: BTreeMap::new(),
-            backfills: Vec::new(),
+            writers: BTreeMap::new(),
+            repairs: Repairs::default(),
+            last_looked: Instant::now(),
             writer: CheckpointWriter::new(handle.id),
             checkpoints: CheckpointTimer::new(0, Duration::ZERO),
             next_tick: context.started + context.settings.restart_grace,
@@ -80,56 +82,64 @@ impl Worker {
         }
         worker.executor.take_policy(worker.executor.cursor);
         worker.list_queries();
-        worker.show_ended_backfills();
+        worker.executor.move_to(worker.executor.cursor)?;
+        worker.executor.drain(worker.executor.cursor + 1)?;
         worker.reload_recent()?;
         worker.mark_saved(Duration::ZERO);
         Ok(worker)
     }
 
     fn restore(&mut self, state: WorkerState, engine: &[u8]) -> Result<()> {
-        let WorkerState { cursor, running, backfills, left_out } = state;
+        let WorkerState {
+            cursor,
+            running,
+            backfills,
+            left_out,
+            mut writers,
+            is_upgrading,
+            is_of_earlier_version,
+        } = state;
         if cursor > self.context.store.end() {
             return Err(RuntimeError::checkpoint(format!("it is at position {cursor}, past the log's end")));
         }
         self.executor.cursor = cursor;
         self.executor.left_out = left_out;
         self.executor.take_policy(cursor);
-        let committed = self.executor.suppressed_through;
-        let absent = self.adopt_saved(running, engine, committed.max(cursor))?;
-        self.reader.take_from_log(absent, cursor + 1..=committed);
-        for backfill in backfills {
-            self.adopt_backfill(backfill);
+        self.executor.is_upgrading = is_upgrading;
+        if is_of_earlier_version {
+            self.learn_watermarks()?;
+            writers = writers_for(&self.context.store, &self.handle.placement)?;
         }
-        self.backfills.sort_by_key(|backfill| backfill.query.position);
+        for writer in writers {
+            self.set_writer(&writer.id.clone(), Some(writer));
+        }
+        self.adopt_saved(running, engine)?;
+        backfills.into_iter().try_for_each(|backfill| self.adopt_backfill(backfill))
+    }
+
+    /// For a worker whose checkpoint has none.
+    fn learn_watermarks(&mut self) -> Result<()> {
+        let (watermarks, _, arrival) = watermarks(&self.context.store)?;
+        self.executor.engine.set_watermarks(watermarks, arrival);
         Ok(())
     }
 
-    /// With no checkpoint, the worker goes on from its last commit, and each query is treated as if it had been replaced by itself there.
+    /// With no checkpoint, the worker goes on from its last commit, and each query catches up from the log.
     fn rebuild_all(&mut self) -> Result<()> {
-        let committed = self.executor.suppressed_through;
-        let cursor = self.first_cursor_after_damage(committed)?;
+        let cursor = self.first_cursor_after_damage(self.executor.suppressed_through)?;
         self.executor.cursor = cursor;
         self.executor.take_policy(cursor);
-        for query in self.own_queries()?.into_iter().filter(|query| query.position <= cursor) {
-            let published_through = committed.max(query.position);
-            self.rebuild_from_log(query, published_through);
+        self.learn_watermarks()?;
+        for writer in writers_for(&self.context.store, &self.handle.placement)? {
+            self.set_writer(&writer.id.clone(), Some(writer));
         }
-        // The feeders have come as far as this worker has committed, so all that these backfills read is in the log. They are
-        // awaited, so that other queries get the later results in their places.
-        if cursor == committed {
-            for backfill in std::mem::take(&mut self.backfills) {
-                if backfill.plan().is_some_and(|plan| self.needs_offloaded_events(plan, backfill.start)) {
-                    self.backfills.push(backfill);
-                    continue;
-                }
-                let replay = backfill.begin(&self.context, &self.executor.stall)?;
-                self.finish_backfill(backfill, replay)?;
-            }
+        for query in self.own_queries()?.into_iter().filter(|query| query.position <= cursor) {
+            self.rebuild_from_log(query)?;
         }
         self.save()
     }
 
-    /// A worker cannot go over offloaded events, nor over a move whose handover may have been deleted. Its backfills can.
+    /// A worker cannot go over offloaded events, nor over a move whose handover may have been deleted. Its repairs can.
     fn first_cursor_after_damage(&self, committed: Position) -> Result<Position> {
         let Context { store, federation, .. } = &*self.context;
         if store.streams().iter().any(|(stream, _)| federation.is_offloaded(stream, committed)) {
@@ -156,14 +166,6 @@ impl Worker {
         Ok(queries)
     }
 
-    /// The query's results up to `published_through` are in the log.
-    pub(super) fn rebuild_from_log(&mut self, query: StoredQuery, published_through: Position) {
-        if let Some(plan) = self.compile(&query) {
-            let start = replay_start(query.start(), &plan, None).unwrap_or(query.start());
-            self.backfills.push(Backfill::new(query, start, published_through));
-        }
-    }
-
     /// `work` is what the worker has just done. A failure is not the worker's end: it only makes a restart longer.
     pub(super) fn save_if_due(&mut self, work: Duration) {
         self.checkpoints.work += work;
@@ -175,22 +177,21 @@ impl Worker {
         }
     }
 
-    /// Tries until a checkpoint is saved, or the worker is stopped.
-    pub(super) fn save_at_last(&mut self) -> Result<()> {
-        let stall = self.executor.stall.clone();
-        self.context.clone().retry(&stall, || self.save())
-    }
-
     /// All results must have been committed.
     pub(super) fn save(&mut self) -> Result<()> {
         let began = Instant::now();
+        if !self.executor.is_upgrading {
+            self.executor.doubt_differences();
+        }
         let running = self.running.values().map(|query| &query.stored);
         let uncompiled = self.uncompiled.values().map(|uncompiled| &uncompiled.query);
         let state = WorkerState {
             cursor: self.executor.cursor,
             running: running.chain(uncompiled).cloned().collect(),
-            backfills: self.backfills.clone(),
             left_out: self.executor.left_out.clone(),
+            writers: self.writers.values().cloned().collect(),
+            is_upgrading: self.executor.is_upgrading,
+            ..WorkerState::default()
         };
         self.writer.save(&self.context.store, state, &mut self.executor.engine, &self.context.fence)?;
         self.mark_saved(began.elapsed());
@@ -199,8 +200,10 @@ impl Worker {
 
     fn mark_saved(&mut self, took: Duration) {
         self.checkpoints = CheckpointTimer::new(self.executor.cursor, took);
-        let registrations = self.backfills.iter().map(|backfill| backfill.query.position);
-        let safe = registrations.fold(self.executor.cursor, Position::min);
-        self.handle.update_status(|status| status.safe = safe);
+        // Retention must not take what a repair reads.
+        let catching_up =
+            self.executor.engine.owed().into_iter().filter(|owed| owed.is_catch_up).map(|owed| owed.rank);
+        let safe = catching_up.chain(self.repairs.first_places()).fold(self.executor.cursor, Position::min);
+        self.handle.update_status(|status| status.safe = status.safe.max(safe));
     }
 }

@@ -49,13 +49,7 @@ pub fn reports(context: &Context, ids: &[String]) -> Result<Vec<Report>, Service
             });
         }
     }
-    // A replacement may have taken a query to another worker than that of its earlier text.
-    let ended_backfills = context.queries.ended_backfills();
-    let mut reports = Vec::from_iter(reports.into_iter().map(Option::unwrap_or_default));
-    for (id, report) in ids.iter().zip(&mut reports) {
-        report.is_backfilling |= ended_backfills.contains(id);
-    }
-    Ok(reports)
+    Ok(reports.into_iter().map(Option::unwrap_or_default).collect())
 }
 
 /// Gives the reports on the first queries, as far as the member answers.

@@ -96,6 +96,11 @@ pub(super) fn routes() -> Vec<Route> {
             Parameter::time("from", "For a page: only events of this time or later."),
             Parameter::time("to", "For a page: only events of this time or earlier."),
             Parameter::format(EVENT_FORMATS),
+            Parameter::choice(
+                "retractions",
+                "`false` leaves the retractions of results out.",
+                &["true", "false"],
+            ),
             Parameter::text("filter", "Live only: what could stand in an EVENT block."),
             Parameter::text("Last-Event-ID", "Live only: go on after this position.").header(),
         ])
@@ -159,27 +164,39 @@ async fn look_up(mut request: Request) -> Reply {
     response::ok(StoredIds { stored: stored.collect() })
 }
 
+pub(super) fn has_retractions(request: &Request) -> Result<bool, ServiceError> {
+    let given = request.parameter("retractions").map_or(Ok(true), str::parse);
+    given.map_err(|_| bad_request("expected `true` or `false` as `retractions`"))
+}
+
 async fn read(request: Request) -> Reply {
     if request.accepted().0.iter().any(|(name, quality)| name == live::MEDIA_TYPE && *quality > 0.0) {
         return live::follow(request).await;
     }
     let latest = request.count("last")?;
     match latest {
-        Some(_) => request.allow_only(["last", "format"]),
-        None => request.allow_only(["after", "limit", "last", "from", "to", "format"]),
+        Some(_) => request.allow_only(["last", "format", "retractions"]),
+        None => request.allow_only(["after", "limit", "last", "from", "to", "format", "retractions"]),
     }?;
     let after = request.number("after")?;
     let limit = request.limit()?;
     let format = request.offer().event_format(OutputFormat::Rdf(EventFormat::NQuads))?;
     let times = request.time("from")?.unwrap_or(Time::NEVER)
         ..request.time("to")?.map_or(Time::FOREVER, |last| Time(last.0 + 1));
+    let has_retractions = has_retractions(&request)?;
     let takes_gzip = request.takes_gzip();
     let mut others = request.parameters.clone();
     others.retain(|(name, _)| name != "after" && name != "last");
     let read = request.run(move |caller, name| {
         let page = match latest {
-            Some(count) => events::last_page(caller, &vocab::stream(name), count.min(MOST_IN_PAGE)),
-            None => events::page(caller, &vocab::stream(name), after, times, limit),
+            Some(count) => {
+                events::last_page(caller, &vocab::stream(name), count.min(MOST_IN_PAGE), has_retractions)
+            }
+            None => events::page(
+                caller,
+                &vocab::stream(name),
+                events::Extract { after, times, limit, has_retractions },
+            ),
         }?;
         let last = page.last().or(after);
         let answer = Answer { media_type: format.media_type(), body: write_events(format, &page.events) };

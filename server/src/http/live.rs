@@ -25,7 +25,8 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 const EVENTS_AT_ONCE: usize = 200;
 
 pub(super) async fn follow(request: Request) -> Reply {
-    request.allow_only(["after", "format", "filter"])?;
+    request.allow_only(["after", "format", "filter", "retractions"])?;
+    let has_retractions = super::events::has_retractions(&request)?;
     let usual = OutputFormat::Rdf(EventFormat::NQuads);
     let format = request.parameter("format").map_or(Ok(usual), |_| request.offer().event_format(usual))?;
     // A client that connects again sends the same URL, so the header wins.
@@ -36,7 +37,7 @@ pub(super) async fn follow(request: Request) -> Reply {
     let filter = request.parameter("filter").map(str::to_owned);
     let feed = request
         .run(move |caller, name| {
-            subscriptions::open_feed(caller, &vocab::stream(name), after, filter.as_deref())
+            subscriptions::open_feed(caller, &vocab::stream(name), after, filter.as_deref(), has_retractions)
         })
         .await?;
 

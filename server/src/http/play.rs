@@ -267,6 +267,7 @@ async fn registration(request: &mut Request) -> Result<Registration, ServiceErro
         since: None,
         uses_arrival_time: true,
         spreads: false,
+        is_as_of: false,
     })
 }
 

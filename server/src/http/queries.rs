@@ -20,10 +20,18 @@ pub(super) fn routes() -> Vec<Route> {
     let text = [Content::text("text/plain").like(EXAMPLE)];
     let arrival = || Parameter::choice("time", "As `TIME arrival` in the text.", &["arrival"]);
     let since = || Parameter::time("since", "First go over the stored events of this time and later.");
+    let as_of = || {
+        Parameter::choice(
+            "static",
+            "Give each stored event the static data of its arrival, and not the present data.",
+            &["as-of"],
+        )
+    };
     let registering = |route: Route| {
         route
             .takes([
                 since(),
+                as_of(),
                 arrival(),
                 Parameter::choice("spread", "Divide its partitions among a cluster's nodes.", &["key"]),
             ])
@@ -59,6 +67,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new("POST /try", try_out, "tryQuery", "Run a query over the stored events. Nothing is published")
             .takes([
                 since(),
+                as_of(),
                 Parameter::time("until", "Leave out later events, and move the clock to this time. `forever` fires every deadline."),
                 Parameter::text("trace", "Tell what becomes of the event with this id, in place of the results. `why` tells only why there is none."),
                 Parameter::whole("limit", "Stop at this many results.", 1),
@@ -134,6 +143,17 @@ async fn registration(request: &mut Request) -> Result<Registration, ServiceErro
         Some("key") => true,
         Some(_) => return Err(bad_request("expected `key` as `spread`")),
     };
+    let is_as_of = match request.parameter("static") {
+        None => false,
+        Some("as-of") => true,
+        Some(_) => return Err(bad_request("expected `as-of` as `static`")),
+    };
     let since = request.time("since")?;
-    Ok(Registration { text: request.text().await?.into_string()?, since, uses_arrival_time, spreads })
+    Ok(Registration {
+        text: request.text().await?.into_string()?,
+        since,
+        uses_arrival_time,
+        spreads,
+        is_as_of,
+    })
 }

@@ -21,7 +21,11 @@ pub(super) fn routes() -> Vec<Route> {
     let change: Shape = |generator| {
         let partition =
             json!({ "type": ["string", "null"], "description": "Where to move it. For administrators." });
-        fields_of::<Description>(generator, json!({ "partition": partition }), &[])
+        let delay = json!({
+            "type": ["string", "number", "null"],
+            "description": "For how long readers wait for events that are out of order: a duration, or seconds. With null it is learned.",
+        });
+        fields_of::<Description>(generator, json!({ "partition": partition, "delay": delay }), &[])
     };
     vec![
         Route::new(

@@ -69,12 +69,14 @@ impl Context for NodeContext {
             known.settings.stream == queue.stream
                 && known.settings.format.as_ref() == Some(&queue.format)
                 && known.settings.filter == queue.filter
+                && queue.retractions.is_none_or(|wanted| wanted == known.settings.has_retractions())
         });
         if !is_up_to_date {
             let mut fields = Map::new();
             fields.insert("stream".to_owned(), json!(queue.stream));
             fields.insert("format".to_owned(), json!(queue.format));
             fields.insert("filter".to_owned(), json!(queue.filter));
+            fields.extend(queue.retractions.map(|wanted| ("retractions".to_owned(), json!(wanted))));
             subscriptions::put(&caller, Some(id), fields)?;
         }
         Ok(subscriptions::queue(&caller, id)?)

@@ -7,7 +7,7 @@ use bdpl_bus::{BusError, Destined, Page, Publication, Published};
 use bdpl_event::{Event, Place, Skipped, Term, Time};
 use bdpl_governance::{Mode, Policy, Resource};
 use bdpl_runtime::authorization::streams_named_in;
-use bdpl_storage::{Position, StoreError};
+use bdpl_storage::{Logged, Position, StoreError};
 use bdpl_tables::{InputFormat, Numbering, Reader};
 
 use super::caller::Caller;
@@ -146,14 +146,35 @@ fn admit(caller: &Caller, publication: &Publication) -> Result<(), ServiceError>
     })
 }
 
+/// Which of a stream's events a page has.
+#[derive(Clone, Debug)]
+pub struct Extract {
+    pub after: Option<Position>,
+    pub times: Range<Time>,
+    pub limit: usize,
+    pub has_retractions: bool,
+}
+
+impl Extract {
+    pub fn after(after: Option<Position>, limit: usize) -> Self {
+        Self { after, times: Time::NEVER..Time::FOREVER, limit, has_retractions: true }
+    }
+}
+
 /// The latest `count` events, oldest first.
-pub fn last_page(caller: &Caller, stream: &Term, count: usize) -> Result<Page, ServiceError> {
+pub fn last_page(
+    caller: &Caller,
+    stream: &Term,
+    count: usize,
+    has_retractions: bool,
+) -> Result<Page, ServiceError> {
     caller.require(Mode::Read, stream)?;
     let after = caller.context.store.position_before_last(stream, count as u64)?;
-    match page(caller, stream, Some(after), Time::NEVER..Time::FOREVER, count) {
+    let extract = Extract { has_retractions, ..Extract::after(Some(after), count) };
+    match page(caller, stream, extract.clone()) {
         // Retention has just taken the first of them.
         Err(ServiceError { code: Code::Gone, .. }) => {
-            page(caller, stream, None, Time::NEVER..Time::FOREVER, count)
+            page(caller, stream, Extract { after: None, ..extract })
         }
         outcome => outcome,
     }
@@ -162,13 +183,15 @@ pub fn last_page(caller: &Caller, stream: &Term, count: usize) -> Result<Page, S
 pub fn page(
     caller: &Caller,
     stream: &Term,
-    after: Option<Position>,
-    times: Range<Time>,
-    limit: usize,
+    Extract { after, times, limit, has_retractions }: Extract,
 ) -> Result<Page, ServiceError> {
     caller.require(Mode::Read, stream)?;
     let screen = screen_for(caller.policy()?, caller.name().clone(), stream);
-    Ok(bdpl_bus::page(&caller.context.store, stream, after, times, limit, screen)?)
+    let is_shown = |logged: &Logged| {
+        (has_retractions || !logged.is_retraction)
+            && screen.as_ref().is_none_or(|screen| screen(&logged.event))
+    };
+    Ok(bdpl_bus::page(&caller.context.store, stream, after, times, limit, &is_shown)?)
 }
 
 fn check_id(event: &Event) -> Result<(), ServiceError> {

@@ -11,6 +11,7 @@ use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::caller::Caller;
 use super::streams;
+use super::watermarks::Timing;
 use crate::context::{Context, reports};
 use crate::error::{Code, ServiceError};
 
@@ -40,6 +41,21 @@ impl Metrics {
         samples: impl Iterator<Item = (&'a str, u64)>,
     ) -> prometheus::Result<()> {
         self.add_family(name, help, [label], samples.map(|(text, value)| ([text], value)))
+    }
+
+    /// As [`Metrics::add_by`], for samples in nanoseconds.
+    fn add_seconds<'a>(
+        &self,
+        label: &str,
+        name: &str,
+        help: &str,
+        samples: impl Iterator<Item = (&'a str, i128)>,
+    ) -> prometheus::Result<()> {
+        let gauges = GaugeVec::new(Opts::new(name, help).namespace("bdpl"), &[label])?;
+        for (text, nanoseconds) in samples {
+            gauges.get_metric_with_label_values(&[text])?.set(nanoseconds as f64 / 1e9);
+        }
+        self.include(&gauges)
     }
 
     fn add_family<'a, const LABELS: usize>(
@@ -93,6 +109,7 @@ pub fn gather(caller: &Caller, of_connectors: Vec<MetricFamily>) -> Result<Metri
         metrics.add("cluster_lanes", "The query workers that this node runs", workers as u64)?;
     }
     add_storage(&metrics, &caller.context)?;
+    add_watermarks(&metrics, &caller.context)?;
     add_partitions(&metrics, &streams::partitions(caller)?)?;
     add_queries(&metrics, &caller.context)?;
     add_subscriptions(&metrics, &caller.context)?;
@@ -111,6 +128,30 @@ fn add_storage(metrics: &Metrics, Context { store, .. }: &Context) -> prometheus
     metrics.add_by("stream", "stream_events", "Events that are kept", events)?;
     let bytes = streams.iter().map(|(name, kept)| (name.as_str(), kept.bytes));
     metrics.add_by("stream", "stream_bytes", "The text of the events that are kept", bytes)
+}
+
+fn add_watermarks(metrics: &Metrics, context: &Context) -> Result<(), ServiceError> {
+    let mut streams = Vec::new();
+    for (stream, _) in context.store.streams() {
+        let timing = Timing::of(context, &stream)?;
+        streams.extend(timing.watermark.map(|watermark| (vocab::name_of_stream(&stream), watermark, timing)));
+    }
+    let watermarks = streams.iter().map(|(name, watermark, _)| (name.as_str(), watermark.0));
+    metrics.add_seconds(
+        "stream",
+        "stream_watermark_seconds",
+        "The time up to which the stream is believed complete",
+        watermarks,
+    )?;
+    let delays = streams.iter().map(|(name, _, timing)| (name.as_str(), timing.delay.0));
+    metrics.add_seconds(
+        "stream",
+        "stream_delay_seconds",
+        "For how long readers wait for events that are out of order",
+        delays,
+    )?;
+    let live = streams.iter().map(|(name, _, timing)| (name.as_str(), timing.is_live.into()));
+    Ok(metrics.add_by("stream", "stream_live", "Whether the watermark goes on with the wall clock", live)?)
 }
 
 fn add_partitions(metrics: &Metrics, partitions: &[PartitionStatus]) -> prometheus::Result<()> {
@@ -154,7 +195,33 @@ fn add_queries(metrics: &Metrics, context: &Context) -> Result<(), ServiceError>
     let results = running().map(|(id, _, stats)| (id, stats.results));
     metrics.add_by("query", "query_results_total", "Events that the query derived", results)?;
     let late = running().map(|(id, _, stats)| (id, stats.late));
-    metrics.add_by("query", "query_late_total", "Matches too late for their NOT", late)?;
+    metrics.add_by("query", "query_late_total", "Events that came behind the query's clock", late)?;
+    let retracted = running().map(|(id, _, stats)| (id, stats.retracted));
+    metrics.add_by("query", "query_retracted_total", "Results that repairs have withdrawn", retracted)?;
+    let unrepaired = running().map(|(id, _, stats)| (id, stats.unrepaired));
+    metrics.add_by(
+        "query",
+        "query_unrepaired_total",
+        "Late events for which results could not be corrected",
+        unrepaired,
+    )?;
+    let clocks = running().filter_map(|(id, _, stats)| Some((id, stats.clock?.0)));
+    metrics.add_seconds(
+        "query",
+        "query_clock_seconds",
+        "The time up to which the query has worked",
+        clocks,
+    )?;
+    let holders = Vec::from_iter(
+        running().filter_map(|(id, _, stats)| Some((id, vocab::name_of_stream(stats.held_by.as_ref()?)))),
+    );
+    let held = holders.iter().map(|(id, stream)| ([*id, stream.as_str()], 1));
+    metrics.add_family(
+        "query_held_by",
+        "The stream that holds the query's clock back",
+        ["query", "stream"],
+        held,
+    )?;
     let left_out = running().map(|(id, report, _)| (id, report.left_out.count));
     metrics.add_by("query", "query_left_out_total", "Results cut or not valid", left_out)?;
     let state_bytes = running().map(|(id, _, stats)| (id, stats.state_bytes as u64));

@@ -18,6 +18,7 @@ pub mod sparql;
 pub mod streams;
 pub mod subscriptions;
 pub mod users;
+mod watermarks;
 pub mod wsn;
 
 pub use caller::Caller;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bdpl_event::{Term, vocab};
 use bdpl_federation::{PartitionStatus, StreamPlace};
 use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Modes, Policy, Resource, User};
+use bdpl_runtime::DELAYS;
 use bdpl_storage::{Store, StoreError, WriteBatch};
 use bdpl_tables::Mapping;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use serde_json::{Map, Value, json};
 
 use super::caller::Caller;
 use super::input::{self, check_objects};
+use super::watermarks::{ShownTiming, Timing, change_of_delay};
 use crate::answer::{Answer, Offer, TripleWriter};
 pub use crate::context::descriptions::Description;
 use crate::context::descriptions::{Bounds, DESCRIPTIONS, described_streams, is_described, retention_of};
@@ -55,12 +57,18 @@ pub struct ShownStream {
     earliest: Option<u64>,
     first_time: Option<String>,
     last_time: Option<String>,
+    #[serde(flatten)]
+    timing: ShownTiming,
     classes: Option<Vec<String>>,
     properties: Option<Vec<String>>,
 }
 
 /// What the server tells of a stream, which may be sent back and is then passed over.
-const TOLD: [&str; 16] = [
+const TOLD: [&str; 20] = [
+    "watermark",
+    "learned_delay",
+    "suggested_delay",
+    "live",
     "owner",
     "modes",
     "classes",
@@ -121,7 +129,12 @@ pub fn show(caller: &Caller, stream: &Term, offer: &Offer) -> Result<Answer, Ser
     if !exists(&caller.context.store, stream) && (*stream != *GRAPH_CHANGES || caller.is_administrator()) {
         return Err(unknown(stream));
     }
-    show_streams(caller, vec![entry(caller, &policy, stream)?], offer, |one| Answer::json(&one[0]))
+    let (listing, mut shown) = entry(caller, &policy, stream)?;
+    if shown.events.is_some() {
+        shown.timing =
+            Timing::of(&caller.context, stream)?.following_writers(&caller.context, stream)?.shown();
+    }
+    show_streams(caller, vec![(listing, shown)], offer, |one| Answer::json(&one[0]))
 }
 
 fn show_streams(
@@ -179,6 +192,7 @@ fn entry(caller: &Caller, policy: &Policy, stream: &Term) -> Result<(Listing, Sh
         earliest: state.map(|state| state.start_offset().max(1)),
         first_time,
         last_time,
+        timing: if is_open { Timing::of(&caller.context, stream)?.shown() } else { ShownTiming::default() },
         classes: texts(&classes),
         properties: texts(&properties),
     };
@@ -215,6 +229,7 @@ pub fn describe(
         return Err(StoreError::TooManyStreams(most).into());
     }
     let partition = chosen_partition(caller, stream, fields.shift_remove("partition"))?;
+    let delay = change_of_delay(stream, &mut fields)?;
     check_objects(&fields, &["retention", "input"])?;
     fields.retain(|name, _| !TOLD.contains(&name.as_str()));
     let mut merged =
@@ -236,7 +251,7 @@ pub fn describe(
         record.with("resource", stream.clone()).with_text("detail", &json!(description.retention).to_string())
     });
     let has_other_retention = retention_of(store, stream)? != retention;
-    store.commit(if has_other_retention { record } else { WriteBatch::default() }.put(
+    store.commit(if has_other_retention { record } else { WriteBatch::default() }.then(delay).put(
         &DESCRIPTIONS,
         stream,
         &description,
@@ -293,6 +308,6 @@ pub fn delete(caller: &Caller, stream: &Term) -> Result<(), ServiceError> {
     }
     caller.context.subscriptions.keep_up(stream, caller.context.store.stream(stream).last + 1);
     let record = caller.record("StreamDeletion", |record| record.with("resource", stream.clone()));
-    caller.context.store.empty(stream, record.delete(&DESCRIPTIONS, stream))?;
+    caller.context.store.empty(stream, record.delete(&DESCRIPTIONS, stream).delete(&DELAYS, stream))?;
     Ok(())
 }

@@ -29,6 +29,8 @@ pub struct ShownSubscription {
     batch: Option<usize>,
     #[schemars(extend("type" = ["string", "number", "null"]))]
     delay: Option<Value>,
+    /// Whether it also gets the retractions of its events.
+    retractions: bool,
     /// Whether the subscription has a secret.
     signed: bool,
     /// Nothing up to here is left to deliver.
@@ -62,6 +64,7 @@ pub fn open_feed(
     stream: &Term,
     after: Option<Position>,
     filter: Option<&str>,
+    has_retractions: bool,
 ) -> Result<Arc<Feed>, ServiceError> {
     // A client that connects again, and has missed nothing, asks for no history.
     let is_history =
@@ -74,7 +77,9 @@ pub fn open_feed(
     let room = most.saturating_sub(ids_of(caller, user).len() as u64);
     let authorizer = caller.context.subscription_authorizers.live(&caller.principal, mode, stream, room);
     let authorizer = authorizer.ok_or_else(|| over_quota(user, most, "subscriptions"))?;
-    let feed = Feed::open(&caller.context.topics, Selection::One(stream.clone()), after, filter, authorizer)?;
+    let mut feed =
+        Feed::open(&caller.context.topics, Selection::One(stream.clone()), after, filter, authorizer)?;
+    feed.has_retractions = has_retractions;
     feed.check_kept().inspect_err(|error| feed.report_if_overtaken(error))?;
     Ok(Arc::new(feed))
 }
@@ -111,8 +116,11 @@ fn merge_settings(
     check_fields(old, fields)?;
     let mut merged = if let Value::Object(old) = json!(old) { old } else { Map::new() };
     merged.extend(fields.clone());
-    let settings = serde_json::from_value(merged.into())
+    let mut settings: Settings = serde_json::from_value(merged.into())
         .map_err(|error| ServiceError::new(Code::BadRequest, format!("this is no subscription: {error}")))?;
+    if old.is_none() || fields.contains_key("retractions") {
+        settings.retractions.get_or_insert(true);
+    }
     Ok(Settings { owner, ..settings })
 }
 
@@ -223,6 +231,7 @@ fn show_subscription(
     };
     Ok(ShownSubscription {
         id: subscription.id.clone(),
+        retractions: settings.has_retractions(),
         owner: settings.owner.unwrap_or_else(|| ADMIN.to_owned()),
         stream: settings.stream,
         callback: settings.callback,
@@ -294,7 +303,7 @@ fn check_own(caller: &Caller, id: &str, settings: &Settings) -> Result<(), Servi
 
 /// What a Subscribe has asked for stays as it is.
 fn check_fields(old: Option<&Settings>, fields: &Map<String, Value>) -> Result<(), ServiceError> {
-    const OPEN: [&str; 4] = ["after", "batch", "delay", "secret"];
+    const OPEN: [&str; 5] = ["after", "batch", "delay", "retractions", "secret"];
     if old.is_some_and(|old| old.wsn.is_some())
         && let Some(name) = fields.keys().find(|name| !OPEN.contains(&name.as_str()))
     {

@@ -62,7 +62,7 @@ pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Resul
         input.numbering = numbering_of(&input, client)?;
         inputs.push(input);
     }
-    let mut events = Events::new(inputs.clone(), &options.input)?;
+    let mut events = Events::new(inputs.clone(), options.input.order, &options.input)?;
     if options.keep {
         for input in &inputs {
             let stream = options.input.stream_of(&input.file);
@@ -75,7 +75,7 @@ pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Resul
     let bar = input::progress_bar(&paths);
     let mut batch = Batch::new(client, &inputs, bar);
     let outcome = (|| {
-        while let Some(arrived) = events.next_arrived(&mut || batch.send())? {
+        while let Some(arrived) = events.next_arrived(&mut |_| batch.send().map(|()| None))? {
             batch.add(arrived)?;
             if batch.ids.len() >= options.batch as usize || batch.body.len() >= BATCH_BYTES {
                 batch.send()?;

@@ -73,6 +73,9 @@ struct Start {
     /// Take each event's time of arrival as its time
     #[arg(long)]
     arrival_time: bool,
+    /// `as-of` gives each stored event the static data of its arrival, and not the present data
+    #[arg(long = "static", value_name = "WHEN", value_parser = ["as-of"])]
+    static_data: Option<String>,
 }
 
 pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
@@ -125,7 +128,11 @@ fn add(file: &File, start: &Start, spreads: bool, client: &Client) -> Result<(),
 }
 
 fn with_text(request: RequestBuilder, file: &File, start: &Start) -> Result<RequestBuilder, Failure> {
-    let parameters = [("since", start.since.as_deref()), ("time", start.arrival_time.then_some("arrival"))];
+    let parameters = [
+        ("since", start.since.as_deref()),
+        ("time", start.arrival_time.then_some("arrival")),
+        ("static", start.static_data.as_deref()),
+    ];
     Ok(request.query(&parameters).body(file.read_text(16 << 20)?))
 }
 

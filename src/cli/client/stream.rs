@@ -49,6 +49,9 @@ enum Action {
         /// Keep all events from now on
         #[arg(long, conflicts_with_all = ["max_age", "max_bytes"])]
         keep_all: bool,
+        /// Wait this long for events that are out of order, as in PT10M. With "", the delay is learned again
+        #[arg(long, value_name = "DURATION")]
+        delay: Option<String>,
         /// Move it to this partition, or to `embedded`. With "", it goes where the configuration says
         #[arg(long, value_name = "NAME")]
         partition: Option<String>,
@@ -82,6 +85,7 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
             max_age,
             max_bytes,
             keep_all,
+            delay,
             partition,
             reset_input,
             input,
@@ -100,6 +104,9 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
                     ("tags".to_owned(), tags.into_iter().filter(|tag| !tag.is_empty()).collect())
                 }),
             );
+            if let Some(delay) = delay {
+                fields.insert("delay".to_owned(), if delay.is_empty() { Value::Null } else { json!(delay) });
+            }
             if let Some(name) = partition {
                 fields
                     .insert("partition".to_owned(), if name.is_empty() { Value::Null } else { json!(name) });

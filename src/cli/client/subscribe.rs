@@ -32,6 +32,9 @@ pub struct Options {
     #[arg(long, value_name = "PATTERN")]
     filter: Option<String>,
 
+    /// Whether to print the retractions of results too [default: true, or what a durable subscription has]
+    #[arg(long, value_name = "BOOL")]
+    retractions: Option<bool>,
     /// How to print the events
     #[arg(long, ignore_case = true, default_value = "trig", value_parser = formats())]
     format: OutputFormat,
@@ -94,6 +97,7 @@ fn follow(options: &Options, client: &Client, output: &mut Output) -> Result<(),
             request.query(&[
                 ("after", after.map(|position| position.to_string())),
                 ("filter", options.filter.clone()),
+                ("retractions", options.retractions.map(|wanted| wanted.to_string())),
             ])
         });
         let response = match response {
@@ -158,7 +162,10 @@ fn pull(name: &str, options: &Options, client: &Client, output: &mut Output) -> 
         Err(refusal) if refusal.code == "not-found" => {}
         Err(refusal) => return Err(refusal.into()),
     }
-    let settings = json!({ "stream": options.stream, "filter": options.filter, "after": options.after });
+    let mut settings = json!({ "stream": options.stream, "filter": options.filter, "after": options.after });
+    if let Some(wanted) = options.retractions {
+        settings["retractions"] = wanted.into();
+    }
     client.send(client.request(Method::PUT, &["subscriptions", name]).body(settings.to_string()))?;
     while output.left > 0 {
         let response = client.send_with_retries(Duration::MAX, || {

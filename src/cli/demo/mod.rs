@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bdpl::{Event, EventFormat, InputFormat, Mapping, Term, Time, vocab};
+use bdpl::{Event, EventFormat, InputFormat, Mapping, Term, vocab};
 use bdpl_event::local_name;
 use bdpl_server::services::graphs::{self, Loading};
 use bdpl_server::services::permissions::{self, RuleFields, Rules};
@@ -91,7 +91,7 @@ fn play(
         }
         let outcome =
             network.tick(bdpl_tasks::now()).map_or(Ok(()), |trig| publish(&caller, &trig)).and_then(|()| {
-                events::page(&caller, &vocab::stream("Alerts"), Some(shown), Time::NEVER..Time::FOREVER, 1000)
+                events::page(&caller, &vocab::stream("Alerts"), events::Extract::after(Some(shown), 1000))
             });
         match outcome {
             Ok(alerts) => {
@@ -132,7 +132,13 @@ fn furnish(caller: &Caller, network: &Network) -> Result<(), ServiceError> {
         queries::register(
             caller,
             Some(id),
-            Registration { text: (*text).to_owned(), since: None, uses_arrival_time: false, spreads: false },
+            Registration {
+                text: (*text).to_owned(),
+                since: None,
+                uses_arrival_time: false,
+                spreads: false,
+                is_as_of: false,
+            },
         )?;
     }
     subscriptions::put(caller, Some("fraud-desk"), fields(json!({ "stream": "Alerts", "format": "jsonl" })))?;

@@ -29,21 +29,27 @@ pub struct Events {
 
 impl Events {
     /// Reads the files by the command line's options alone, without a server.
-    pub fn local(paths: &[PathBuf], options: &InputOptions, limits: &Settings) -> Result<Self, Failure> {
+    pub fn local(
+        paths: &[PathBuf],
+        order: Option<Order>,
+        options: &InputOptions,
+        limits: &Settings,
+    ) -> Result<Self, Failure> {
         let inputs = paths.iter().map(|path| Input::local(File::new(path), options, limits));
-        Self::new(inputs.collect::<Result<_, _>>()?, options)
+        Self::new(inputs.collect::<Result<_, _>>()?, order, options)
     }
 
     /// Fails at once for a file that is not there, and not after hours spent on the files before it.
-    pub fn new(inputs: Vec<Input>, options: &InputOptions) -> Result<Self, Failure> {
+    pub fn new(inputs: Vec<Input>, order: Option<Order>, options: &InputOptions) -> Result<Self, Failure> {
+        let order = order.unwrap_or(Order::Merge);
         let started = bdpl_tasks::now();
         let count = inputs.len();
-        let is_alone = count == 1 || options.order != Order::Merge;
+        let is_alone = count == 1 || order != Order::Merge;
         let sources =
             inputs.into_iter().enumerate().map(|(index, input)| Source::new(input, index, started, is_alone));
         Ok(Self {
             sources: sources.collect::<Result<_, _>>()?,
-            order: options.order,
+            order,
             spare_threads: options.threads() - 1,
             unasked: (0..count).rev().collect(),
             by_time: BinaryHeap::new(),

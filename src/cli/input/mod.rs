@@ -12,6 +12,6 @@ pub use data::read_data;
 pub use events::Events;
 pub use file::{File, progress_bar};
 pub use mapping::MappingOptions;
-pub use options::InputOptions;
+pub use options::{InputOptions, Order};
 pub use reader::Input;
 pub use source::Arrived;

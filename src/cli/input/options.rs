@@ -15,9 +15,9 @@ pub struct InputOptions {
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub input_format: Option<InputFormat>,
 
-    /// The order in which events arrive
-    #[arg(long, value_enum, default_value_t)]
-    pub order: Order,
+    /// The order in which events are taken [default: for `run`, that of time; otherwise merge]
+    #[arg(long, value_enum)]
+    pub order: Option<Order>,
 
     /// The stream of events that name none: a short name or an IRI [default: the file's stem]
     #[arg(long)]
@@ -60,14 +60,13 @@ pub enum InputFormat {
     Jsonl,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Order {
     /// Each file in its own order, and the files merged by time
-    #[default]
     Merge,
     /// File after file
     Input,
-    /// Read all, regroup graphs whose quads lie apart, and sort
+    /// Read all, a pipe too, regroup graphs whose quads lie apart, and sort
     Time,
 }
 

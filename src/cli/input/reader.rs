@@ -50,7 +50,7 @@ impl Input {
         let named = InputFormat::named(&extension);
         let format = if extension == "json" { given.or(named) } else { named.or(given) };
         let mut read = ReadOptions {
-            regroup: options.order == Order::Time,
+            regroup: options.order == Some(Order::Time),
             max_event_bytes: limits.engine.event_bytes,
             ..ReadOptions::new(&file.name(), options.stream_of(&file))
         };

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bdpl::{Event, Pause, ReadError, Reader, Time};
 use bdpl_event::{PREFETCHED, Skipped, prefetch_events};
@@ -37,8 +37,9 @@ pub struct Arrived {
     pub line: u64,
 }
 
-/// Called before waiting for a live input.
-pub type BeforeWaiting<'a> = dyn FnMut() -> Result<(), Failure> + 'a;
+/// Called before waiting for a live input. It is told whether the input has been quiet since the last call, and gives the time
+/// after which it wants to be called again.
+pub type BeforeWaiting<'a> = dyn FnMut(bool) -> Result<Option<Duration>, Failure> + 'a;
 
 pub(super) struct Source {
     file: File,
@@ -165,11 +166,9 @@ impl Source {
             State::File(parser, text) => Ok(parser.read_chunk(text)),
             State::Ahead(batches) => batches.recv().map_err(|_| stopped()),
             State::Live(parser, chunks, pause) => {
-                before_waiting()?;
-                let chunk = match *pause {
-                    Some(pause) => chunks.recv_timeout(if pause == Pause::Brief { BRIEF } else { LONG }),
-                    None => chunks.recv().map_err(RecvTimeoutError::from),
-                };
+                let limit =
+                    pause.map(|pause| Instant::now() + if pause == Pause::Brief { BRIEF } else { LONG });
+                let chunk = receive(chunks, limit, before_waiting)?;
                 match (chunk, *pause) {
                     (Ok(chunk), _) => {
                         self.arrival = bdpl_tasks::now();
@@ -225,6 +224,28 @@ impl Source {
             Some(_) => State::File(parser, self.file.open(&input.rules)?),
         };
         Ok(())
+    }
+}
+
+/// Waits for a pipe's next chunk, up to `limit`.
+fn receive(
+    chunks: &Receiver<Chunk>,
+    limit: Option<Instant>,
+    before_waiting: &mut BeforeWaiting<'_>,
+) -> Result<Result<Chunk, RecvTimeoutError>, Failure> {
+    let mut is_quiet = false;
+    loop {
+        let wake = before_waiting(is_quiet)?.map(|pause| Instant::now() + pause);
+        let chunk = match wake.into_iter().chain(limit).min() {
+            Some(until) => chunks.recv_timeout(until.saturating_duration_since(Instant::now())),
+            None => chunks.recv().map_err(RecvTimeoutError::from),
+        };
+        if !matches!(chunk, Err(RecvTimeoutError::Timeout))
+            || limit.is_some_and(|limit| limit <= Instant::now())
+        {
+            return Ok(chunk);
+        }
+        is_quiet = true;
     }
 }
 

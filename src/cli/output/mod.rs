@@ -7,7 +7,7 @@ mod table;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Seek, Stdout, Write};
 use std::rc::Rc;
 
 use bdpl::{EventFormat, Outcome, OutputFormat, Query, Term, Writer, vocab};
@@ -17,6 +17,7 @@ pub use format::Format;
 use oxrdf::Variable;
 use sparesults::QueryResultsFormat;
 use table::Table;
+use tempfile::SpooledTempFile;
 
 use super::failure::{self, Failure};
 
@@ -35,6 +36,8 @@ pub struct Printer {
     sink: Sink,
     /// The number of results that have been printed.
     pub count: u64,
+    /// The retractions that the format cannot show, and that have gone to standard error.
+    pub unshown_retractions: u64,
 }
 
 enum Sink {
@@ -50,11 +53,45 @@ enum Rows {
 
 /// Standard output, which can be flushed while a serializer owns it.
 #[derive(Clone)]
-struct Output(Rc<RefCell<BufWriter<Stdout>>>);
+struct Output(Rc<RefCell<BufWriter<Target>>>);
+
+enum Target {
+    Direct(Stdout),
+    /// The results may have to be worked out again, so they are shown only at the end.
+    Held(SpooledTempFile),
+}
 
 impl Output {
-    fn new() -> Self {
-        Self(Rc::new(RefCell::new(BufWriter::with_capacity(64 << 10, io::stdout()))))
+    fn new(is_held: bool) -> Self {
+        const MOST_IN_MEMORY: usize = 16 << 20;
+        let target = if is_held {
+            Target::Held(SpooledTempFile::new(MOST_IN_MEMORY))
+        } else {
+            Target::Direct(io::stdout())
+        };
+        Self(Rc::new(RefCell::new(BufWriter::with_capacity(64 << 10, target))))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.flush()?;
+        if let Target::Held(held) = self.0.borrow_mut().get_mut() {
+            held.rewind()?;
+            io::copy(&mut BufReader::with_capacity(256 << 10, held), &mut io::stdout().lock())?;
+        }
+        io::stdout().flush()
+    }
+}
+
+impl Write for Target {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Direct(out) => out.write(bytes),
+            Self::Held(held) => held.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if let Self::Direct(out) = self { out.flush() } else { Ok(()) }
     }
 }
 
@@ -69,12 +106,18 @@ impl Write for Output {
 }
 
 impl Printer {
-    pub fn new(queries: &[Query], format: Option<Format>, only_id: Option<&str>) -> Result<Self, Failure> {
+    /// A printer that `is_held` shows nothing until it is finished.
+    pub fn new(
+        queries: &[Query],
+        format: Option<Format>,
+        only_id: Option<&str>,
+        is_held: bool,
+    ) -> Result<Self, Failure> {
         let event_format = format.and_then(Format::for_events);
         let only = choose(queries, only_id, event_format.is_some())?;
         let printed = only.as_ref().map_or(queries, std::slice::from_ref);
         let columns = only.as_ref().and_then(|query| query.columns());
-        let out = Output::new();
+        let out = Output::new(is_held);
         let sink = match (columns, event_format, format) {
             (Some(_), Some(_), _) => {
                 return Err(Failure::Usage(
@@ -100,13 +143,19 @@ impl Printer {
                 )))
             }
         };
-        Ok(Self { out, only, sink, count: 0 })
+        Ok(Self { out, only, sink, count: 0, unshown_retractions: 0 })
     }
 
     /// A printer for rows that a server gave.
     pub fn of_rows(format: Option<Format>, columns: Vec<Variable>) -> Result<Self, Failure> {
-        let out = Output::new();
-        Ok(Self { sink: Sink::Rows(Rows::new(format, columns, &[], &out)?, None), out, only: None, count: 0 })
+        let out = Output::new(false);
+        Ok(Self {
+            sink: Sink::Rows(Rows::new(format, columns, &[], &out)?, None),
+            out,
+            only: None,
+            count: 0,
+            unshown_retractions: 0,
+        })
     }
 
     pub fn row(&mut self, values: &[Option<Term>]) -> io::Result<()> {
@@ -125,6 +174,24 @@ impl Printer {
                     .as_ref()
                     .map_or(Ok(()), |flattener| rows.write(&flattener.row(&event), &mut self.out)),
             },
+            (Outcome::Retraction { query, event, values }, sink)
+                if is_chosen(&query).unwrap_or(values.is_none()) =>
+            {
+                if let Sink::Events(writer) = sink {
+                    return writer.write(&event, &mut self.out);
+                }
+                let shown = |value: &Option<Term>| value.as_ref().map_or("", Term::text).to_owned();
+                let result = match values {
+                    Some(values) => format!("the row {}", Vec::from_iter(values.iter().map(shown)).join(",")),
+                    None => format!("the event {}", event.retracts().map_or("", Term::text)),
+                };
+                self.unshown_retractions += 1;
+                self.flush()?;
+                failure::say(bdpl_event::printable(&format!(
+                    "retracted: {result} no longer holds, since an event came late"
+                )));
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         printed.map(|()| self.count += 1)
@@ -143,7 +210,7 @@ impl Printer {
             Sink::Rows(Rows::Table(mut table), _) => table.finish(&mut self.out)?,
             Sink::Rows(Rows::Results(writer), _) => drop(writer.finish()?),
         }
-        self.out.flush()
+        self.out.finish()
     }
 }
 

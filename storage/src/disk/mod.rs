@@ -14,7 +14,7 @@ use fjall::{
 use journals::Journals;
 use mark::HighWaterMark;
 
-use crate::error::{FORMAT, Result, StoreError};
+use crate::error::{FORMAT, Result, StoreError, check_format};
 use crate::lock::Shared;
 use crate::{Position, Record};
 
@@ -76,9 +76,7 @@ impl Disk {
         sync_folders_above(folder)?;
         let format = fs::read_to_string(folder.join("format"))
             .map_err(|cause| StoreError::Damaged(format!("the file `format` cannot be read: {cause}")))?;
-        if format.trim() != FORMAT.to_string() {
-            return Err(StoreError::Version(format.trim().chars().take(20).collect()));
-        }
+        check_format(format.trim())?;
         if accepts_damage && HighWaterMark::open(folder).is_err() {
             HighWaterMark::create(folder, 0)?;
         }
@@ -89,6 +87,9 @@ impl Disk {
             has_unsynced_records: true.into(),
         };
         disk.reopen(accepts_damage)?;
+        if format.trim() != FORMAT.to_string() {
+            write_whole(&folder.join("format"), format!("{FORMAT}\n").as_bytes())?;
+        }
         Ok(disk)
     }
 

@@ -18,7 +18,7 @@ pub(crate) use lists::LongLists;
 pub(crate) use open::OpenSegment;
 pub(crate) use sealed::SealedSegment;
 use serde::{Deserialize, Serialize};
-pub(crate) use times::{TimePostings, keys_between};
+pub(crate) use times::{TimePostings, keys_between, of_made};
 
 use crate::Position;
 
@@ -36,6 +36,29 @@ pub(crate) mod key {
     pub const DERIVED: u64 = 1;
     /// Of entries that a later one may make needless.
     pub const REPLACEABLE: u64 = 2;
+
+    /// Of the positions in stubs, which may have any other key.
+    pub const OFFLOADED: u64 = 4;
+    /// Of results in format 1.
+    pub const UNSTAMPED: u64 = 5;
+
+    /// Of the results of a query, or of those with one repair key.
+    pub fn of_results(query: &Term, key: Option<u64>) -> u64 {
+        xxh3_64_with_seed(query.text().as_bytes(), key.unwrap_or(16))
+    }
+
+    /// Of the retractions of the event with this id.
+    pub fn of_retraction(stream: &Term, id: &Term) -> u64 {
+        xxh3_64_with_seed(id.text().as_bytes(), of_stream(stream))
+    }
+
+    /// Of the events with a term that joins with this one. All equal integers do.
+    pub fn of_value(term: &Term) -> u64 {
+        match term.integer() {
+            Some(number) => of_term(&Term::typed(&number.to_string(), &bdpl_event::vocab::XSD_INTEGER)),
+            None => of_term(term),
+        }
+    }
 
     pub fn of_stream(stream: &Term) -> u64 {
         xxh3_64_with_seed(stream.text().as_bytes(), 1)
@@ -66,6 +89,10 @@ pub(crate) struct Extent {
 pub(crate) type Extents = HashMap<u64, Extent>;
 
 impl Extent {
+    pub fn is_within(&self, times: &std::ops::Range<Time>) -> bool {
+        self.earliest >= times.start.0 && self.latest < times.end.0
+    }
+
     pub fn overlaps(&self, times: &std::ops::Range<Time>) -> bool {
         self.latest >= times.start.0 && self.earliest < times.end.0
     }

@@ -19,6 +19,8 @@ pub(crate) struct SealedSegment {
     pub extents: Extents,
     /// Whether it has the keys of spans of time, which an index need not.
     pub has_times: bool,
+    /// Whether it has the keys that a repair looks for, which an index in format 1 has not.
+    pub has_repair_keys: bool,
     /// No other has it, not even the same segment with other postings.
     serial: u64,
     pages: u64,
@@ -64,6 +66,7 @@ impl SealedSegment {
             end,
             extents,
             has_times: true,
+            has_repair_keys: true,
             serial: next_serial(),
             pages: 0,
             side: SIDES[0],
@@ -103,6 +106,7 @@ impl SealedSegment {
             end,
             extents: open.extents.clone(),
             has_times: true,
+            has_repair_keys: true,
             serial: next_serial(),
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             side,
@@ -149,7 +153,7 @@ impl SealedSegment {
         writes.push((
             Table::Segments,
             segment.prefix(DESCRIPTION).into(),
-            Some(encode(&(description, side, segment.has_times)).into()),
+            Some(encode(&(description, side, segment.has_times, segment.has_repair_keys)).into()),
         ));
         (segment, writes)
     }
@@ -167,6 +171,7 @@ impl SealedSegment {
                 end,
                 extents: extents.into_iter().collect(),
                 has_times,
+                has_repair_keys: rest.get(2) == Some(&1),
                 serial: next_serial(),
                 pages,
                 side,

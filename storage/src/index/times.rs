@@ -30,6 +30,11 @@ impl TimePostings {
         }
     }
 
+    #[inline]
+    pub fn add_time(&mut self, time: Time, events: u64) {
+        *self.0.entry(Some(span_of(time))).or_default() |= events;
+    }
+
     /// A key may come more than once.
     pub fn keys(self) -> impl Iterator<Item = (u64, u64)> {
         self.0.into_iter().flat_map(|(span, events)| {
@@ -38,6 +43,11 @@ impl TimePostings {
             })
         })
     }
+}
+
+/// Turns the key of a span into that of the results that were made in it.
+pub(crate) fn of_made(key: u64) -> u64 {
+    !key
 }
 
 /// Every dateTime between the two has one of these.

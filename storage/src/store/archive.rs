@@ -107,13 +107,13 @@ impl Store {
         Ok((is_of_events && positions.contains(&position)).then_some((positions, Time(head.arrival))))
     }
 
-    /// The position, the arrival and the size of each event of a stream. An event that its store has lost is given the
+    /// The position, the arrival with the time, and the size of each event of a stream. An event that its store has lost is given the
     /// average size, so that retention can pass it.
     pub(super) fn sizes<'a>(
         &'a self,
         stream: &'a Term,
         within: Range<Position>,
-    ) -> impl Iterator<Item = Result<(Position, Time, u64)>> + use<'a> {
+    ) -> impl Iterator<Item = Result<(Position, [Time; 2], u64)>> + use<'a> {
         let kept = self.stream(stream).kept;
         let mut reader = self.reader();
         let mut ahead = ReadAhead::default();
@@ -125,11 +125,11 @@ impl Store {
             }
             Ok(match stored {
                 Some(Stored { arrival, logged, .. }) if logged.event.stream() == stream => {
-                    Some((position, arrival, logged.event.text_len() as u64))
+                    Some((position, [arrival, logged.event.time()], logged.event.text_len() as u64))
                 }
                 None if is_offloaded => self
                     .events_record_at(position)?
-                    .map(|(_, arrival)| (position, arrival, kept.bytes.div_ceil(kept.events.max(1)))),
+                    .map(|(_, arrival)| (position, [arrival; 2], kept.bytes.div_ceil(kept.events.max(1)))),
                 _ => None,
             })
         };
@@ -178,8 +178,10 @@ impl Store {
     /// Replaces each record of a segment by a stub, if all its events are `kept_elsewhere`.
     pub fn offload(&self, segment: &Segment, kept_elsewhere: impl Fn(&Term, Position) -> bool) -> Result<()> {
         self.rewrite(segment, |entry| {
-            let is_kept =
-                entry.events().all(|(position, logged)| kept_elsewhere(logged.event.stream(), position));
+            // The index must go on telling what has been retracted.
+            let is_kept = entry.events().all(|(position, logged)| {
+                !logged.is_retraction && kept_elsewhere(logged.event.stream(), position)
+            });
             let Content::Events(events) = &entry.content else { return Ok(None) };
             Ok(is_kept.then(|| vec![Entry { content: Content::Offloaded(Offloaded::of(events)), ..*entry }]))
         })

@@ -12,7 +12,7 @@ use super::state::State;
 use super::{FIRST_CHECKPOINT_ID, Store, StoreOptions};
 use crate::disk::{Disk, remove_folder, rename, replaced_folder, write_whole};
 use crate::entry::{Head, Sort};
-use crate::error::{FORMAT, Result, StoreError};
+use crate::error::{FORMAT, Result, StoreError, check_format};
 use crate::{Entry, Position, Record};
 
 const MAGIC: &str = "bdpl backup ";
@@ -84,8 +84,7 @@ pub(super) fn read_first_line(input: &mut impl BufRead, magic: &str) -> Result<(
     let mut line = Vec::new();
     input.take(40).read_until(b'\n', &mut line)?;
     match String::from_utf8_lossy(&line).trim_end().strip_prefix(magic) {
-        Some(version) if version == FORMAT.to_string() => Ok(()),
-        Some(version) => Err(StoreError::Version(version.to_owned())),
+        Some(version) => check_format(version),
         None => Err(StoreError::Damaged("this is no backup of bdpl".to_owned())),
     }
 }

@@ -67,7 +67,9 @@ enum Namesake {
 
 impl<'a> Group<'a> {
     pub fn new(store: &'a Store, terms: GroupTerms) -> Self {
-        let terms = GroupTerms { arrival: terms.arrival.max(store.state().last_arrival), ..terms };
+        // Readers tell the events that have arrived together by their arrival.
+        let terms =
+            GroupTerms { arrival: terms.arrival.max(Time(store.state().last_arrival.0 + 1)), ..terms };
         Self {
             store,
             end: store.end(),
@@ -178,7 +180,7 @@ impl<'a> Group<'a> {
                 return Err(StoreError::TooMuchStaticData(options.static_bytes));
             }
             Content::Graphs(change) => self.check_graph_names(change, checks)?,
-            Content::StartOffset { stream, below, kept } => {
+            Content::StartOffset { stream, below, kept, .. } => {
                 let (now, dropped) = (self.store.stream(stream), *kept);
                 *below = (now.last + 1).min(*below);
                 *kept = Counters {
@@ -306,6 +308,7 @@ impl<'a> Group<'a> {
         }
         let writes = store.change_state(|state| {
             let mut changes = Changes::default();
+            state.observe(terms.arrival, entries.iter().map(|(entry, ..)| &**entry));
             for ((entry, postings, identities), record) in entries.into_iter().zip(&records) {
                 state.count(&entry, &mut changes);
                 state.index(entry, &postings, &identities, record.bytes.len());

@@ -12,7 +12,7 @@ use super::archive::ReadAhead;
 use crate::entry::{Head, Sort};
 use crate::error::Result;
 use crate::index::{Extents, key};
-use crate::pack::Pack;
+use crate::pack::{Pack, Timing};
 use crate::{Content, Entry, Offloaded, Position, Stored};
 
 /// Which of a stream's events to read.
@@ -278,6 +278,15 @@ impl Reader<'_> {
             (self.positions, self.at_hand) = self.fetch(position)?;
         }
         Ok((position - self.positions.start) as usize)
+    }
+
+    /// Gives the times of the event at a position, and its arrival, unless only the whole event can be had.
+    pub fn timing(&mut self, position: Position) -> Result<Option<(Timing, Time)>> {
+        let number = self.go_to(position)?;
+        match &self.at_hand {
+            AtHand::Pack(pack, arrival) => Ok(Some((pack.timing(number)?, *arrival))),
+            _ => Ok(None),
+        }
     }
 
     pub fn event(&mut self, position: Position) -> Result<Option<Stored>> {

@@ -54,8 +54,9 @@ impl Store {
             return Ok(());
         }
         let (state, mut dropped, mut below) = (self.stream(stream), Counters::default(), 0);
+        let mut lost = Time::NEVER;
         for size in self.sizes(stream, state.start_offset()..state.last + 1) {
-            let (position, arrival, bytes) = size?;
+            let (position, [arrival, time], bytes) = size?;
             let is_too_much =
                 retention.bytes.is_some_and(|most| state.kept.bytes.saturating_sub(dropped.bytes) > most);
             if !is_too_much && retention.age.is_none_or(|age| arrival + age >= now) {
@@ -63,12 +64,14 @@ impl Store {
             }
             dropped = Counters { events: dropped.events + 1, bytes: dropped.bytes + bytes };
             below = position + 1;
+            // One event with a wrong year must not end all repairs.
+            lost = lost.max(time.min(arrival));
         }
         if dropped.events > 0 && self.stream(stream).start_offset() == state.start_offset() {
             warn(below);
             let unchanged = Condition::StartOffset(stream.text().to_owned(), state.start_offset());
             match self.commit(
-                WriteBatch::default().start_offset(stream, Some((below, dropped))).only_if([unchanged]),
+                WriteBatch::default().start_offset(stream, Some((below, dropped, lost))).only_if([unchanged]),
             ) {
                 // Another thread or node has raised it meanwhile.
                 Err(StoreError::Unmet) => {}
@@ -84,7 +87,7 @@ impl Store {
     }
 
     /// Deletes what no one can read any more, if all readers of the log have come to `safe` for good. That is a record
-    /// whose events are all below their start offsets, and a catalog entry or a start offset that a later one replaced.
+    /// whose events are all below their start offsets, a tick, and a catalog entry or a start offset that a later one replaced.
     pub fn sweep(&self, safe: Position) -> Result<()> {
         let Some(mut deletions) = self.deletions.try_lock() else { return Ok(()) };
         if deletions.holds > 0 {
@@ -167,6 +170,7 @@ impl Store {
                 .start_offsets
                 .iter()
                 .any(|start_offset| (entry.first + 1..=safe).contains(&start_offset.0)),
+            Content::Tick(_) => true,
             _ => false,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bdpl_event::{Digest, Term, Time, prefetch_events};
+use bdpl_event::{Digest, Term, Time, Watermark, Watermarks, prefetch_events};
 use fjall::Slice;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::survey;
 use crate::disk::{Disk, Table, Writes, position_in};
-use crate::entry::encode;
+use crate::entry::{Head, encode};
 use crate::error::{Result, StoreError};
 use crate::index::Identity;
 use crate::index::{OpenSegment, RecordPostings, SealedSegment};
@@ -24,6 +24,9 @@ pub(super) struct State {
     pub last_arrival: Time,
     pub catalog: BTreeMap<String, (Position, Arc<[u8]>)>,
     pub streams: HashMap<Term, StreamState>,
+    pub watermarks: Watermarks,
+    /// Whether a publisher has ever sent a retraction, which may then come before its event.
+    pub has_sent_retractions: bool,
     pub vocabularies: HashMap<Term, Vocabulary>,
     pub sealed: Vec<Arc<SealedSegment>>,
     pub open: OpenSegment,
@@ -49,6 +52,17 @@ pub struct StreamState {
     pub(super) start_offsets: Vec<(Position, Position)>,
     /// Below this, its events have been deleted from the disk.
     pub(super) swept: Position,
+    /// Since format 2, this is stored after the rest.
+    #[serde(skip)]
+    pub(super) more: MoreState,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct MoreState {
+    lost: Option<Time>,
+    /// The positions of its first and its last retraction.
+    pub retractions: Option<[Position; 2]>,
+    pub has_sent_retractions: bool,
 }
 
 impl StreamState {
@@ -61,6 +75,11 @@ impl StreamState {
         self.start_offsets[..self.start_offsets.partition_point(|start_offset| start_offset.0 < position)]
             .last()
             .map_or(0, |start_offset| start_offset.1)
+    }
+
+    /// The greatest time among its events that are gone.
+    pub fn lost(&self) -> Option<Time> {
+        self.more.lost
     }
 
     pub fn times(&self) -> Option<[Time; 2]> {
@@ -113,6 +132,7 @@ impl State {
                     written.into_iter().for_each(|written| state.replace_last_segment(written));
                 }
                 if record.last > applied {
+                    state.observe(entry.arrival, std::iter::once(&*entry));
                     state.count(&entry, &mut changes);
                 }
                 state.index(entry, &postings, &identities, record.bytes.len());
@@ -134,6 +154,7 @@ impl State {
             ..Self::default()
         };
         let mut graph_changes = Vec::new();
+        let mut of_format_1 = Vec::new();
         disk.each(Table::Summary, &[], |key, value| {
             match key.first() {
                 Some(&APPLIED) => (state.end, state.last_arrival.0) = postcard::from_bytes(value)?,
@@ -142,7 +163,15 @@ impl State {
                     state.catalog.insert(key, (position, value.into()));
                 }
                 Some(&STREAM) => {
-                    let (iri, stream) = postcard::from_bytes(value)?;
+                    let ((iri, mut stream), rest): ((_, StreamState), _) = postcard::take_from_bytes(value)?;
+                    if rest.is_empty() {
+                        of_format_1.push(Term::iri(iri));
+                    } else {
+                        let watermark: Option<Watermark>;
+                        (stream.more, watermark) = postcard::from_bytes(rest)?;
+                        state.watermarks.0.extend(watermark.map(|watermark| (Term::iri(iri), watermark)));
+                        state.has_sent_retractions |= stream.more.has_sent_retractions;
+                    }
                     state.streams.insert(Term::iri(iri), stream);
                 }
                 Some(&NAME) => {
@@ -154,6 +183,11 @@ impl State {
             }
             Ok(())
         })?;
+        for stream in of_format_1 {
+            if let Some(stream) = state.streams.get_mut(&stream) {
+                stream.more.lost = lost_in_format_1(disk, stream)?;
+            }
+        }
         for position in graph_changes {
             match disk.read(position, 0)?.first().map(Entry::from_record).transpose()? {
                 Some(Entry { first, content: Content::Graphs(change), .. }) if first == position => {
@@ -169,6 +203,15 @@ impl State {
         Ok(state)
     }
 
+    /// Moves the watermarks by the entries that have arrived together.
+    pub fn observe<'a>(&mut self, arrival: Time, entries: impl Iterator<Item = &'a Entry>) {
+        let events = entries
+            .flat_map(Entry::events)
+            .map(|(_, logged)| logged)
+            .filter(|logged| logged.moves_watermark());
+        self.watermarks.observe(arrival, events.map(|logged| (&logged.event, logged.is_named_only)));
+    }
+
     /// Adds a new entry to the summary.
     pub fn count(&mut self, entry: &Entry, changes: &mut Changes) {
         (self.end, self.last_arrival) = (entry.last(), entry.arrival);
@@ -182,7 +225,13 @@ impl State {
                     stream.times.map_or([time; 2], |[least, greatest]| [least.min(time), greatest.max(time)]),
                 );
                 stream.last = position;
+                if logged.is_retraction {
+                    stream.more.retractions =
+                        Some([stream.more.retractions.map_or(position, |[first, _]| first), position]);
+                    stream.more.has_sent_retractions |= logged.derivation.is_none();
+                }
             }
+            self.has_sent_retractions |= stream.more.has_sent_retractions;
         }
         self.learn_names(entry, changes);
         match &entry.content {
@@ -199,8 +248,13 @@ impl State {
                 let key = [&[GRAPHS][..], &entry.first.to_be_bytes()].concat();
                 changes.writes.push((Table::Summary, key.into(), Some(Slice::empty())));
             }
-            Content::StartOffset { stream, below, kept } => {
+            Content::StartOffset { stream, below, kept, lost } => {
+                if lost.is_none() && kept.events == 0 {
+                    self.watermarks.0.remove(stream);
+                }
                 let stream = self.stream_mut(stream, changes);
+                let all = stream.times().map(|[_, greatest]| greatest.min(entry.arrival));
+                stream.more.lost = stream.more.lost.max(lost.or(all));
                 stream.start_offsets.push((entry.first, *below));
                 // A backup may have the start offset without the events below it.
                 stream.last = stream.last.max(below.saturating_sub(1));
@@ -287,7 +341,8 @@ impl State {
     pub fn writes(&self, Changes { mut writes, streams, names }: Changes) -> Writes {
         writes.extend(names.into_iter().map(|(key, line)| (Table::Summary, key, line)));
         for stream in streams {
-            let line = encode(&(stream.text(), &self.streams[&stream]));
+            let state = &self.streams[&stream];
+            let line = encode(&(stream.text(), state, state.more, self.watermarks.0.get(&stream)));
             writes.push((Table::Summary, summary_key(STREAM, stream.text()), Some(line.into())));
         }
         writes.push((
@@ -297,6 +352,17 @@ impl State {
         ));
         writes
     }
+}
+
+/// Format 1 does not tell the times of what retention has taken, but that had arrived before the first event that is kept.
+fn lost_in_format_1(disk: &Disk, stream: &StreamState) -> Result<Option<Time>> {
+    if stream.start_offset() == 0 {
+        return Ok(None);
+    }
+    let first_kept = disk.read(stream.start_offset(), 0)?.pop();
+    let arrival =
+        first_kept.map(|record| Head::of(&record).map(|(head, _)| Time(head.arrival))).transpose()?;
+    Ok(arrival.into_iter().chain(stream.times().map(|[_, greatest]| greatest)).min())
 }
 
 fn footprint(entry: &Entry) -> usize {

@@ -81,7 +81,7 @@ impl Api {
     }
 
     /// The list of queries, once all have dealt with the whole log.
-    pub fn settled(&self) -> Value {
+    pub fn caught_up(&self) -> Value {
         eventually("the queries to catch up", || {
             let is_behind = |query: &Value| {
                 ["catching-up", "behind", "stalled"].contains(&query["state"].as_str().unwrap())
@@ -90,6 +90,26 @@ impl Api {
             let is_settled = is_level(&self.get("/queries").json()) && self.metric("query_lag") == 0;
             is_settled.then(|| self.get("/queries").json())
         })
+    }
+
+    /// Also waits until no query is held back by a stream that is not live.
+    pub fn settled(&self) -> Value {
+        let is_held = |query: &Value| {
+            let query = self.get(&format!("/queries/{}", escape(query["id"].as_str().unwrap()))).json();
+            query["live"] != true && (!query["held_by"].is_null() || query["buffered"].as_u64() > Some(0))
+        };
+        let mut was_free = false;
+        eventually("the queries to stop waiting", || {
+            let queries = self.caught_up();
+            let is_free = !queries.as_array().unwrap().iter().take(64).any(is_held);
+            // What a query has just let go may not have reached the queries that were asked before it.
+            (std::mem::replace(&mut was_free, is_free) && is_free).then_some(queries)
+        })
+    }
+
+    /// The results of a stream that have not been retracted.
+    pub fn standing(&self, stream: &str) -> Vec<Event> {
+        standing(&self.events(stream))
     }
 
     pub fn metric(&self, name: &str) -> u64 {
@@ -153,4 +173,36 @@ impl Iterator for Sse {
             }
         }
     }
+}
+
+/// Applies the retractions, each of which must come after its result.
+pub fn standing(events: &[Event]) -> Vec<Event> {
+    let mut standing: Vec<Event> = Vec::new();
+    for event in events {
+        match event.retracts() {
+            Some(id) => {
+                let at = standing.iter().rposition(|result| result.id() == id);
+                standing.remove(at.unwrap_or_else(|| panic!("{id} is retracted, and does not stand")));
+            }
+            None => standing.push(event.clone()),
+        }
+    }
+    standing
+}
+
+/// Gives a sorted text for each result, without revisions and `:late`, which are all that arrival may change.
+pub fn essence(results: &[Event]) -> Vec<String> {
+    let revision = regex::Regex::new("([0-9a-f]{32})-r[0-9]+").unwrap();
+    let text = |event: &Event| {
+        let triples = event.triples().iter().filter(|triple| triple.predicate != *bdpl_event::vocab::LATE);
+        let mut lines = Vec::from_iter(triples.map(|triple| {
+            let line = triple.terms().map(ToString::to_string).join(" ");
+            revision.replace_all(&line, "$1").into_owned()
+        }));
+        lines.sort();
+        lines.join("\n")
+    };
+    let mut texts = Vec::from_iter(results.iter().map(text));
+    texts.sort();
+    texts
 }

@@ -37,18 +37,6 @@ impl Regex {
         }
     }
 
-    /// Whether a match can be known to be complete only at the next row.
-    pub(crate) fn has_greedy_end(&self) -> bool {
-        match self {
-            Self::Piece(_) => false,
-            Self::Sequence(parts) => parts.last().is_some_and(Self::has_greedy_end),
-            Self::Choice(parts) => parts.iter().any(Self::has_greedy_end),
-            Self::Repeated { inner, quantifier, is_greedy } => {
-                (*is_greedy && quantifier.most != Some(quantifier.least)) || inner.has_greedy_end()
-            }
-        }
-    }
-
     fn spell(&self, pieces: &[Piece]) -> String {
         let enclosed = |part: &Self| {
             let text = part.spell(pieces);

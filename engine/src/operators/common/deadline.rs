@@ -1,16 +1,48 @@
 //! When a match stops waiting: at what follows FOR, or at the end of its windows.
 
-use bdpl_compiler::{Deadline, Window};
+use bdpl_compiler::{Deadline, NodeId, Shape, Window};
 use bdpl_event::{Kind, Span, Term, Time};
 use bdpl_sparql::Expr;
 
-use crate::model::Match;
+use crate::model::{Match, Point};
 use crate::operators::framework::{Builder, OperatorContext};
+use crate::time::MOMENT;
 
 /// Gives the earliest end of the windows of a match that began at `first`.
 #[inline]
-pub(crate) fn window_end(windows: &[Window], first: Time) -> Option<Time> {
-    windows.iter().map(|window| window.end(first)).min()
+pub(crate) fn window_end(windows: &[Window], first: Point) -> Option<Time> {
+    windows.iter().map(|window| window.end(first.within(window))).min()
+}
+
+/// How long the matches of one operand wait: until the end of the operator's windows, and of those around the operand if
+/// that is one plain block.
+#[derive(Debug)]
+pub(crate) struct Patience {
+    around: Vec<Window>,
+    own: Vec<Window>,
+}
+
+impl Patience {
+    pub fn new(operator: NodeId, operand: Option<NodeId>, shape: &Shape) -> Self {
+        let own = operand.map_or(&[][..], |operand| shape.windows_of_lone_block(operand));
+        Self { around: shape.nodes[operator].windows.clone(), own: own.to_vec() }
+    }
+
+    /// Gives the time after which a match that began at `first` is dropped.
+    #[inline]
+    pub fn end(&self, first: Point) -> Option<Time> {
+        window_end(&self.around, first).into_iter().chain(last_inside(&self.own, first)).min()
+    }
+}
+
+/// Gives the last time that is inside the windows of a match that began at `first`.
+#[inline]
+pub(crate) fn last_inside(windows: &[Window], first: Point) -> Option<Time> {
+    let last = |window: &Window| match window {
+        Window::Sliding(_) => window.end(first.time),
+        Window::Tumbling(_) | Window::Zoned(_) => window.end(first.placed()) - MOMENT,
+    };
+    windows.iter().map(last).min()
 }
 
 #[derive(Debug)]
@@ -36,7 +68,7 @@ impl Until {
         let extent = found.extent;
         let deadline = match self {
             Self::After(span) => Some(extent.last_time + *span),
-            Self::WindowEnd => windows.first().map(|window| window.end(extent.first_time)),
+            Self::WindowEnd => windows.first().map(|window| window.end(extent.start().within(window))),
             Self::Computed(expression) => {
                 let sparql = &mut context.sparql;
                 let values =
@@ -54,7 +86,13 @@ impl Until {
             context.count_late();
             return None;
         }
-        windows.iter().all(|window| window.holds(extent.first_time, deadline, true)).then_some(deadline)
+        extent.start().is_inside(windows, Point::at(deadline), true).then_some(deadline)
+    }
+
+    /// Ends a match at its deadline, which is firing.
+    pub fn end(&self, found: &mut Match, context: &OperatorContext<'_>) {
+        let is_early = matches!(self, Self::WindowEnd);
+        found.extent.end_at(context.position(), Point { time: context.now(), is_early });
     }
 }
 

@@ -65,13 +65,10 @@ impl Forbidden {
         context: &mut OperatorContext<'_>,
     ) -> Result<(), Suspension> {
         let waiting = context.buffer(buffer);
-        let has_deadlines = waiting.spec.priority.is_deadline();
         let mut earlier: SmallVec<[u32; 8]> = SmallVec::new();
         waiting.visit(&waiting.spec.hashes(forbidden), Order::OldestFirst, |slot, entry| {
             let is_earlier = entry.found.extent.precedes(&forbidden.extent);
-            // An event from the future does not move the clock, so a deadline before it may still be pending.
-            let is_in_time = !has_deadlines || entry.due >= Some(forbidden.extent.last_time);
-            if is_earlier && is_in_time {
+            if is_earlier {
                 earlier.push(slot);
             }
             is_earlier

@@ -48,7 +48,7 @@ impl Previous {
         context: &OperatorContext<'_>,
     ) -> Vec<Option<Term>> {
         match context.buffer(self.buffer).find_exact(like) {
-            Some((_, last)) if context.is_inside(windows, last.found.extent.last_time) => {
+            Some((_, last)) if context.is_inside(windows, last.found.extent.end()) => {
                 self.slots.iter().map(|slot| last.found.first()[*slot].clone()).collect()
             }
             _ => vec![None; self.slots.len()],
@@ -64,7 +64,7 @@ impl Previous {
         if let Some((slot, _)) = context.buffer(self.buffer).find_exact(values.first()) {
             context.remove(self.buffer, slot);
         }
-        let due = window_end(windows, values.extent.last_time);
+        let due = window_end(windows, values.extent.end());
         context.insert(self.buffer, values, due)
     }
 }

@@ -1,8 +1,8 @@
 //! `CONSECUTIVE { A B+ C }`: a regular expression over the rows of a partition.
 //!
 //! Each row begins an [`Attempt`], which reports its most preferred match once no match that is preferred to it can
-//! come: at the next row, at the end of its window, or at the end of the input. Among other matches, that match then lies
-//! just before the event that decided it. With AFTER MATCH RESET there is one attempt at a time, and the next begins after
+//! come: at the next row, at the end of its window, or at the end of the input. A match that is decided after its last
+//! row is [foreseen](crate::model::Runs) in the next pass, if other operators need it in its turn. With AFTER MATCH RESET there is one attempt at a time, and the next begins after
 //! its match or, if it had none, at its second row. That goes over the rows again, but never twice in the same state.
 //!
 //! A row costs each attempt one step for each state that it is in. Rows are kept from the oldest attempt's first row on.
@@ -16,19 +16,23 @@ use attempt::{Attempt, DeadEnds, Machine};
 use automaton::Automaton;
 use bdpl_compiler::operators::{self as planned, Regex};
 use bdpl_compiler::{NodeId, Window};
-use bdpl_event::Time;
+use bdpl_event::{Event, Time};
 use smallvec::{SmallVec, smallvec};
 
+use super::common::deadline::last_inside;
 use super::common::filters::Filters;
 use super::common::rounds::Rounds;
 use super::common::switches::Switches;
-use super::framework::{Builder, Miss, Operator, OperatorContext, STEPS_PER_MATCH};
-use crate::model::{Extent, Match, Solutions, Suspension, agree, gather, largest_event};
+use super::framework::{Activation, Builder, Miss, Operator, OperatorContext, STEPS_PER_MATCH};
+use crate::model::{
+    Decision, Extent, Match, Solutions, Suspension, agree, gather, hash_values, largest_event, mix,
+};
 use crate::state::{BufferId, Entry, Order, Progress, Role};
-use crate::time::{MOMENT, Priority};
+use crate::time::Priority;
 
 #[derive(Debug)]
 pub(super) struct Consecutive {
+    node: NodeId,
     regex: Regex,
     automaton: Automaton,
     rounds: Rounds,
@@ -41,6 +45,7 @@ pub(super) struct Consecutive {
     filters: Filters,
     windows: Vec<Window>,
     resets: bool,
+    needs_foresight: bool,
 }
 
 struct Row {
@@ -69,6 +74,7 @@ impl Consecutive {
             Priority::deadline(builder.shape.forbidding(node).count() + 1)
         };
         Self {
+            node,
             regex: planned.regex.clone(),
             automaton: Automaton::new(&planned.regex, &|_| false),
             rounds: Rounds::new(own, builder),
@@ -78,6 +84,7 @@ impl Consecutive {
             filters: Filters::new(&own.filters, builder),
             windows: own.windows.clone(),
             resets: builder.shape.options.resets,
+            needs_foresight: builder.shape.needs_foresight(node),
         }
     }
 
@@ -93,6 +100,7 @@ impl Consecutive {
                 context.insert(self.rows, found, None)?;
             }
         }
+        self.report_foreseen(like, context)?;
         let automaton = self.automaton_for(like, context);
         let new = self.rows_from(like, context.position(), context);
         let machine = Machine { automaton: &automaton, rounds: &self.rounds };
@@ -230,8 +238,8 @@ impl Consecutive {
         let mut dead_ends = DeadEnds::default();
         let mut was_closed = false;
         while let Some(Row { extent: start, .. }) = rows.get(at) {
-            let due = self.due(start);
-            let now = context.now();
+            let due = last_inside(&self.windows, start.start());
+            let now = context.point().placed();
             let is_closed = scan.is_cut
                 || due.is_some_and(|due| due < now || (due == now && context.activation().is_firing));
             // What only ran out of rows is no dead end for an attempt that may get more.
@@ -268,8 +276,67 @@ impl Consecutive {
         scan: &Scan<'_>,
         context: &mut OperatorContext<'_>,
     ) -> Result<bool, Suspension> {
+        let Some(mut found) = self.match_of(pieces, rows, context)? else { return Ok(false) };
+        let is_past = context.activation().event.is_none() || found.extent.last_position < context.position();
+        if is_past && self.needs_foresight && context.activation().runs.is_some() {
+            let Some(last) = found.last_member() else { return Ok(false) };
+            let run = pieces.chunk_by(|a, b| a == b).map(|same| (same[0], same.len())).collect();
+            let row = self.row_hash(&last.event, scan.like, context);
+            context.decide(Decision {
+                row,
+                run,
+                time: found.extent.end().placed(),
+                like: scan.like.first().to_vec(),
+            });
+            return Ok(true);
+        }
+        found.extent.last_position = found.extent.last_position.max(scan.decided_after);
+        found.extent.is_backdated = is_past;
+        context.emit(found);
+        Ok(true)
+    }
+
+    /// Emits the runs that an earlier pass has found to end at the row at hand.
+    fn report_foreseen(&self, like: &Match, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
+        let Activation { runs: Some(runs), event: Some(event), .. } = *context.activation() else {
+            return Ok(());
+        };
+        if runs.is_empty() {
+            return Ok(());
+        }
+        let Some(runs) = runs.get(&self.row_hash(event, like, context)) else { return Ok(()) };
+        let rows = self.rows_from(like, 0, context);
+        for run in runs {
+            let pieces =
+                Vec::from_iter(run.iter().flat_map(|(piece, count)| std::iter::repeat_n(*piece, *count)));
+            if let Some(first) = rows.len().checked_sub(pieces.len())
+                && let Some(found) = self.match_of(&pieces, &rows[first..], context)?
+            {
+                context.emit(found);
+            }
+            // When they were decided, these runs did not share one budget.
+            context.sparql.renew()?;
+        }
+        Ok(())
+    }
+
+    fn row_hash(&self, event: &Event, like: &Match, context: &OperatorContext<'_>) -> u64 {
+        let partition = hash_values(context.partition().iter().map(|slot| like.first()[*slot].as_ref()));
+        let query = context.activation().plan.fingerprint as u64;
+        [self.node as u64, partition, event.id().lasting_hash(), event.time().0 as u64]
+            .into_iter()
+            .fold(query, mix)
+    }
+
+    /// Makes the match in which these pieces have taken the rows, unless the filters or the windows rule it out.
+    fn match_of(
+        &self,
+        pieces: &[usize],
+        rows: &[Row],
+        context: &mut OperatorContext<'_>,
+    ) -> Result<Option<Box<Match>>, Suspension> {
         if pieces.is_empty() || rows.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         let search = context.search();
         let buffer = search.buffer(self.rows);
@@ -286,7 +353,7 @@ impl Consecutive {
             if bindings.len() > search.most_solutions {
                 let cause = Suspension::Solutions(search.most_solutions);
                 context.leave_out(cause, largest_event(&members))?;
-                return Ok(false);
+                return Ok(None);
             }
         }
         context.sparql.spend(STEPS_PER_MATCH + members.len() as u64)?;
@@ -294,24 +361,16 @@ impl Consecutive {
         for binding in bindings {
             solutions.push(self.rounds.finish(binding, [None; 2]));
         }
-        extent.last_position = extent.last_position.max(scan.decided_after);
-        if !self.windows.iter().all(|window| window.holds(extent.first_time, extent.last_time, false)) {
-            return Ok(false);
-        }
-        Ok(self.filters.emit(Box::new(Match { members, solutions, extent }), context))
+        // NOW() is the match's own time, so that it passes alike whenever it is decided.
+        let now = std::mem::replace(&mut context.sparql.now, extent.last_time);
+        solutions.retain(|solution| self.filters.hold(solution, [&members, &[]], &mut context.sparql));
+        context.sparql.now = now;
+        let holds = !solutions.is_empty() && extent.start().is_inside(&self.windows, extent.end(), false);
+        Ok((holds && context.sparql.spend(0).is_ok()).then(|| Box::new(Match { members, solutions, extent })))
     }
 
     fn is_within(&self, start: &Extent, row: &Row) -> bool {
-        self.windows.iter().all(|window| window.holds(start.first_time, row.extent.last_time, false))
-    }
-
-    /// Gives the last time that is inside the windows of an attempt.
-    fn due(&self, start: &Extent) -> Option<Time> {
-        let last = |window: &Window| match window {
-            Window::Sliding(_) => window.end(start.first_time),
-            Window::Tumbling(_) | Window::Zoned(_) => window.end(start.first_time) - MOMENT,
-        };
-        self.windows.iter().map(last).min()
+        start.start().is_inside(&self.windows, row.extent.end(), false)
     }
 
     fn automaton_for(&self, like: &Match, context: &OperatorContext<'_>) -> Cow<'_, Automaton> {

@@ -17,13 +17,17 @@ pub(crate) struct Builder<'a> {
     pub variables: Vec<Variable>,
     /// The slots that name the key group of a match.
     group_slots: Vec<usize>,
+    /// The slots of the [key](Shape::repair_key) by which the query is repaired, if it has one.
+    pub repair_key: Vec<usize>,
     pub(super) buffers: Vec<BufferSpec>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(shape: &'a Shape, variables: Vec<Variable>) -> Self {
-        let mut builder = Self { shape, variables, group_slots: Vec::new(), buffers: Vec::new() };
+        let mut builder =
+            Self { shape, variables, group_slots: Vec::new(), repair_key: Vec::new(), buffers: Vec::new() };
         builder.group_slots = builder.slots(&shape.key());
+        builder.repair_key = builder.slots(shape.repair_key().iter().flat_map(|key| &key.variables));
         builder
     }
 

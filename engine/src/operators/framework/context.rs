@@ -8,7 +8,7 @@ use bdpl_sparql::{Context, Schema};
 
 use super::miss::Miss;
 use super::overrun::{self, Search};
-use crate::model::{KeyHashes, Limits, Match, Notice, Solution, Suspension};
+use crate::model::{Decision, KeyHashes, Limits, Match, Notice, Point, Runs, Solution, Suspension, mix};
 use crate::state::{BufferId, BufferSpec, BufferView, Entry, Progress, StateHandle, weight};
 use crate::time::Cause;
 
@@ -22,6 +22,7 @@ pub(crate) struct Scratch {
     pub(super) deferred: Vec<(NodeId, Box<Match>)>,
     pub(super) row: Vec<(NodeId, Box<Match>)>,
     pub notices: Vec<Notice>,
+    pub decisions: Vec<Decision>,
     /// The matches of the whole pattern.
     pub completed: Vec<Box<Match>>,
 }
@@ -34,6 +35,16 @@ pub(crate) struct Activation<'a> {
     pub schema: Option<Arc<Schema>>,
     /// Whether a deadline is firing.
     pub is_firing: bool,
+    /// Whether the work lies [just before](Point) the time on the clock.
+    pub is_early: bool,
+    /// Whether the event is behind the clock, and has been counted as late.
+    pub is_late: bool,
+    /// What RAND and UUID follow from.
+    pub seed: u64,
+    /// The runs that an earlier pass has found. With `None`, each run is reported when it is decided.
+    pub runs: Option<&'a Runs>,
+    /// Whether THROTTLE is left to a repair.
+    pub is_unthrottled: bool,
     pub cause: Cause,
     /// The event that the query works on, unless it works on a timer.
     pub event: Option<&'a Event>,
@@ -51,9 +62,6 @@ pub(crate) struct OperatorContext<'a> {
 
 /// Is told what the operators do, so that no operator needs code for traces. It must change no result.
 pub(crate) trait Listener {
-    /// An event has come to the reorder buffer, which takes it unless it `is_late`.
-    fn reordered(&mut self, event: &Event, is_late: bool, context: &OperatorContext<'_>);
-
     /// A node has emitted a match.
     fn emitted(&mut self, node: NodeId, found: &Match, context: &OperatorContext<'_>);
 
@@ -102,10 +110,9 @@ impl<'a> OperatorContext<'a> {
         &mut self.state
     }
 
-    /// Keeps the state of the random numbers for the next activation.
-    #[inline]
-    pub fn keep_entropy(&mut self) {
-        self.state.query.head.entropy = self.sparql.entropy;
+    /// Makes the next random numbers follow from the activation and `part`, and not from those drawn so far.
+    pub fn reseed(&mut self, part: u64) {
+        self.sparql.entropy = mix(self.activation.seed, part);
     }
 
     #[inline]
@@ -155,8 +162,14 @@ impl<'a> OperatorContext<'a> {
     }
 
     #[inline]
-    pub fn is_inside(&self, windows: &[Window], first_time: Time) -> bool {
-        windows.iter().all(|window| window.holds(first_time, self.sparql.now, self.activation.is_firing))
+    pub fn is_inside(&self, windows: &[Window], first: Point) -> bool {
+        first.is_inside(windows, self.point(), self.activation.is_firing)
+    }
+
+    /// Gives the time on the query's clock, or the moment just before it.
+    #[inline]
+    pub fn point(&self) -> Point {
+        Point { time: self.sparql.now, is_early: self.activation.is_early }
     }
 }
 
@@ -177,6 +190,16 @@ impl OperatorContext<'_> {
     /// of its partition.
     pub fn add_to_row(&mut self, from: NodeId, found: Box<Match>) {
         self.scratch.row.push((from, found));
+    }
+
+    /// Notes a run that has been decided after its last row, in place of emitting its match.
+    pub fn decide(&mut self, decision: Decision) {
+        self.scratch.decisions.push(decision);
+    }
+
+    /// Notes that a match has several of the keys by which the query is repaired.
+    pub fn entangle(&mut self) {
+        self.state.query.head.is_entangled = true;
     }
 
     pub fn take_row(&mut self) -> Vec<(NodeId, Box<Match>)> {
@@ -211,6 +234,7 @@ impl OperatorContext<'_> {
             state: self.state.query,
             notices: &mut self.scratch.notices,
             is_firing: self.activation.is_firing,
+            is_early: self.activation.is_early,
         }
     }
 
@@ -329,6 +353,9 @@ impl OperatorContext<'_> {
     }
 
     pub fn count_late(&mut self) {
+        if self.activation.is_late {
+            return;
+        }
         self.state.counters.late += 1;
         self.state.query.head.counters.late += 1;
     }

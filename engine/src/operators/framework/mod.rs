@@ -5,7 +5,6 @@ mod context;
 mod miss;
 mod operator;
 mod overrun;
-mod reorder;
 mod reset;
 mod tree;
 
@@ -14,5 +13,4 @@ pub(crate) use context::{Activation, Listener, OperatorContext, Scratch};
 pub(crate) use miss::{Miss, Placement};
 pub(crate) use operator::{Entrance, Operator};
 pub(crate) use overrun::{STEPS_PER_MATCH, Search};
-pub(crate) use reorder::place_in_history;
 pub(crate) use tree::OperatorTree;

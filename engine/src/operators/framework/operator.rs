@@ -3,12 +3,12 @@
 use std::fmt::Debug;
 
 use bdpl_compiler::NodeId;
-use bdpl_event::Time;
+use bdpl_event::{Event, Time};
 
 use super::context::OperatorContext;
 use super::miss::Miss;
 use crate::index::Predicates;
-use crate::model::{InputEvent, Match, Suspension};
+use crate::model::{InputEvent, Match, Solutions, Suspension};
 use crate::state::{BufferId, Entry};
 
 /// A node of a plan, ready to run. It [emits](OperatorContext::emit) the matches that it makes.
@@ -18,7 +18,6 @@ use crate::state::{BufferId, Entry};
 ///
 /// An operator that goes past a limit returns the error. It must leave its buffers sound, and emit no match that was
 /// worked out after the fault, since expressions then only seem to have no value.
-#[expect(clippy::boxed_local, reason = "operators keep matches and pass them on in their boxes")]
 pub(crate) trait Operator: Debug + Send + Sync {
     /// Takes a new match of the child `from`. An operator with no children gets none.
     fn on_match(
@@ -68,6 +67,21 @@ pub(crate) trait Operator: Debug + Send + Sync {
         Ok(())
     }
 
+    /// Gives the solutions by which an event could change what the operator does, whatever its state. It changes nothing.
+    /// `None` means that the operator takes no events.
+    fn probe(
+        &self,
+        _event: &Event,
+        _context: &mut OperatorContext<'_>,
+    ) -> Result<Option<Solutions>, Suspension> {
+        Ok(None)
+    }
+
+    /// Starts an operator that follows the clock.
+    fn on_start(&self, _context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
+        Ok(())
+    }
+
     /// Acts on the [row](OperatorContext::take_row) that the blocks below the operator have made of one event.
     fn on_row(&self, _context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
         Ok(())
@@ -99,6 +113,6 @@ pub(crate) trait Operator: Debug + Send + Sync {
 pub(crate) enum Entrance<'a> {
     /// The operator gets the events that may meet the predicates. They are rows of the operator `row_of`, if any.
     Events { predicates: &'a Predicates, row_of: Option<NodeId> },
-    /// The operator gets only the query's first event, and follows the clock from then on.
+    /// The query's first event [starts](Operator::on_start) the operator, which follows the clock from then on.
     FirstEvent,
 }

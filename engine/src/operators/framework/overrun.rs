@@ -4,7 +4,7 @@ use bdpl_compiler::Window;
 use bdpl_event::Event;
 use bdpl_sparql::Context;
 
-use crate::model::{Extent, Match, Notice, Suspension, largest_event};
+use crate::model::{Extent, Match, Notice, Point, Suspension, largest_event};
 use crate::state::{BufferId, BufferView, QueryState, StateLayout, weight};
 
 /// What making a match costs against the budget, besides its solutions. It bounds the memory of one activation.
@@ -41,6 +41,7 @@ pub(crate) struct Search<'a> {
     pub(super) state: &'a QueryState,
     pub(super) notices: &'a mut Vec<Notice>,
     pub(super) is_firing: bool,
+    pub(super) is_early: bool,
 }
 
 impl<'a> Search<'a> {
@@ -95,9 +96,7 @@ impl<'a> Search<'a> {
 
     #[inline]
     pub fn is_inside(&self, windows: &[Window], extent: &Extent) -> bool {
-        // An event from the future lies ahead of the clock.
-        let is_firing = self.is_firing && extent.last_time <= self.sparql.now;
-        let now = self.sparql.now.max(extent.last_time);
-        windows.iter().all(|window| window.holds(extent.first_time, now, is_firing))
+        let now = Point { time: self.sparql.now, is_early: self.is_early };
+        extent.start().is_inside(windows, now, self.is_firing)
     }
 }

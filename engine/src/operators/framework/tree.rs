@@ -1,14 +1,14 @@
 //! The operators of one plan, and how an event or a timer travels up through them.
 
 use bdpl_compiler::{NodeId, Shape};
-use bdpl_event::Time;
+use bdpl_event::{Event, Time};
 
 use super::builder::Builder;
 use super::context::OperatorContext;
 use super::miss::Miss;
 use super::operator::{Entrance, Operator};
-use super::{reorder, reset};
-use crate::model::{InputEvent, Suspension};
+use super::reset;
+use crate::model::{InputEvent, Solutions, Suspension};
 use crate::state::{BufferId, BufferSpec, Horizon, Role, StateLayout};
 use crate::time::Priority;
 
@@ -19,7 +19,6 @@ pub(crate) struct OperatorTree {
     /// The operators with an entrance, in the order in which they get an event: switches first. The list is empty if
     /// the query needs no more than to have its candidates [offered](OperatorTree::offer) each event.
     ordered_leaves: Vec<NodeId>,
-    reorder_buffer: Option<BufferId>,
     /// With AFTER MATCH RESET, the slots of MATCHED.
     reset_marks: Option<Vec<usize>>,
 }
@@ -32,15 +31,10 @@ impl OperatorTree {
         let mut tree = Self {
             operators,
             ordered_leaves: Vec::new(),
-            reorder_buffer: shape.options.lateness.map(|_| builder.add_timer_buffer(root, Priority::RELEASE)),
             reset_marks: resets.then(|| builder.slots(&shape.output.marks)),
         };
         let is_plain = |(_, entrance)| matches!(entrance, Entrance::Events { row_of: None, .. });
-        if shape.options.reasons
-            || tree.reorder_buffer.is_some()
-            || has_switches(shape)
-            || !tree.entrances().all(is_plain)
-        {
+        if shape.options.reasons || has_switches(shape) || !tree.entrances().all(is_plain) {
             let is_switch = |leaf: NodeId| {
                 shape.nodes[leaf]
                     .parent
@@ -60,7 +54,7 @@ impl OperatorTree {
             width: builder.width(),
             partition: builder.partition(),
             drops_partitions: builder.shape.options.resets || has_switches(builder.shape),
-            has_own_positions: self.reorder_buffer.is_some() || follows_clock,
+            has_own_positions: follows_clock,
             buffers: builder.buffers,
         }
     }
@@ -124,23 +118,27 @@ impl OperatorTree {
         self.propagate(node, context)
     }
 
-    /// Takes an event into the reorder buffer or, if there is none, to each leaf that it may match. `place` is the
-    /// event's place in the history, and `clock` the time on the query's clock.
-    pub fn take_in_order(
+    /// Gives the solutions by which an event could change what one leaf does. See [`Operator::probe`].
+    pub fn probe(
         &self,
-        input: InputEvent<'_>,
-        place: u64,
-        clock: Time,
-        may_match: impl Fn(NodeId) -> bool,
+        node: NodeId,
+        event: &Event,
         context: &mut OperatorContext<'_>,
-    ) -> Result<(), Suspension> {
-        match self.reorder_buffer {
-            Some(buffer) => reorder::buffer_event(buffer, input, place, clock, context),
-            None => self.offer_to_leaves(input, may_match, context),
-        }
+    ) -> Result<Option<Solutions>, Suspension> {
+        self.operators[node].probe(event, context)
     }
 
-    fn offer_to_leaves(
+    /// Starts the query's schedules, unless they have begun.
+    pub fn start(&self, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {
+        if std::mem::replace(&mut context.state.query.head.has_begun, true) {
+            return Ok(());
+        }
+        context.state.query.head.began_at.get_or_insert(context.sparql.now);
+        self.operators.iter().try_for_each(|operator| operator.on_start(context))
+    }
+
+    /// Takes an event to each leaf that it may match.
+    pub fn take_in_order(
         &self,
         input: InputEvent<'_>,
         may_match: impl Fn(NodeId) -> bool,
@@ -154,11 +152,10 @@ impl OperatorTree {
             None => None,
         };
         let input = InputEvent { event: entailed.as_ref().unwrap_or(input.event), ..input };
-        let has_begun = std::mem::replace(&mut context.state.query.head.has_begun, true);
+        self.start(context)?;
         let mut open_row = None;
         for node in self.ordered_leaves.iter().copied().filter(|node| may_match(*node)) {
             match self.operators[node].entrance() {
-                Some(Entrance::FirstEvent) if !has_begun => self.operators[node].on_event(input, context)?,
                 Some(Entrance::Events { row_of, .. }) => {
                     if open_row != row_of {
                         self.end_row(open_row, context)?;
@@ -189,9 +186,6 @@ impl OperatorTree {
         let spec = &context.state.layout.buffers[buffer];
         let entry = context.state.remove_fired(buffer, slot);
         context.tell(|listener, context| listener.fell_due(buffer, &entry, context));
-        if Some(buffer) == self.reorder_buffer {
-            return self.offer_to_leaves(reorder::buffered_event(&entry), |_| true, context);
-        }
         if spec.priority == Priority::EXPIRY && spec.role == Role::Retained {
             return Ok(());
         }
@@ -278,7 +272,6 @@ impl OperatorTree {
         for horizon in &context.state.layout.horizons {
             free_behind(horizon, context);
         }
-        context.keep_entropy();
         Ok(context.sparql.spend(0)?)
     }
 

@@ -23,7 +23,6 @@ pub(super) struct Collector {
     pub join: Join,
     pub filters: Filters,
     pub windows: Vec<Window>,
-    pub has_deadline: bool,
 }
 
 /// A piece, and the buffer of its rounds.
@@ -91,10 +90,7 @@ impl Collector {
                 if right.is_some_and(|right| !round.extent.precedes(&right.extent)) {
                     continue;
                 }
-                // An event from the future does not move the clock, so it may come before a deadline that it lies after.
-                if !self.has_deadline || round.extent.last_time <= search.sparql.now {
-                    run.feed(&pass, number, round, search.sparql)?;
-                }
+                run.feed(&pass, number, round, search.sparql)?;
                 if run.strands.len() > search.most_solutions {
                     return Err(Suspension::Solutions(search.most_solutions));
                 }

@@ -22,7 +22,7 @@ use collector::{ActiveSteps, Between, Collector, PieceBuffer};
 use run::Run;
 use smallvec::SmallVec;
 
-use super::common::deadline::{Until, window_end};
+use super::common::deadline::{Patience, Until};
 use super::common::filters::Filters;
 use super::common::forbidden::Forbidden;
 use super::common::join::{Join, order_of};
@@ -41,6 +41,7 @@ pub(super) struct Repeat {
     runs: BufferId,
     collector: Collector,
     until: Option<Until>,
+    patience: Patience,
     running: Filters,
     latest: Option<Latest>,
     policy: Policy,
@@ -95,7 +96,6 @@ impl Repeat {
             join: join_of_sides(node, planned, builder),
             filters: Filters::new(&own.filters, builder),
             windows: own.windows.clone(),
-            has_deadline: until.is_some(),
         };
         let side = |side: NodeId| (side, Switches::of(side, shape));
         let after_left = planned.pieces.iter().map(|piece| piece.node).chain(right);
@@ -105,6 +105,7 @@ impl Repeat {
             runs,
             collector,
             until,
+            patience: Patience::new(node, planned.left, shape),
             running: Filters::new(&planned.running, builder),
             latest: planned.left.and_then(|left| Latest::new(left, after_left, builder)),
             policy: own.policy,
@@ -144,7 +145,7 @@ impl Repeat {
             let Some(deadline) = until.of(&first, windows, context) else { return Ok(()) };
             return context.insert_with(self.runs, first, hashes, Some(deadline), None);
         }
-        let due = window_end(windows, first.extent.first_time);
+        let due = self.patience.end(first.extent.start());
         if steps.has_right {
             return context.insert_with(self.runs, first, hashes, due, None);
         }
@@ -394,9 +395,8 @@ impl Operator for Repeat {
             completed = self.collector.complete(first, None, &steps, &mut context.search());
         }
         self.forget_before(first, context);
-        if let Some(mut found) = completed? {
-            found.extent.last_time = context.now();
-            found.extent.last_position = context.position();
+        if let (Some(mut found), Some(until)) = (completed?, &self.until) {
+            until.end(&mut found, context);
             context.emit(found);
         }
         Ok(())

@@ -8,7 +8,7 @@ use bdpl_event::Time;
 
 use super::evaluation::{Addition, Bounds, Evaluator, Touched};
 use super::state::Ahead;
-use crate::model::{Suspension, Values};
+use crate::model::{Point, Suspension, Values};
 use crate::results::grouping::Arguments;
 use crate::time::MOMENT;
 
@@ -23,21 +23,24 @@ impl Evaluator<'_, '_> {
     }
 
     pub fn add_to_interval(&mut self, addition: Addition) -> Touched {
-        let now = self.context.now();
-        // For HAVING alone, an interval only expires, which it does not while the streams are idle.
+        let now = self.context.point();
+        let [first, last] = addition.times;
+        let last = Point { time: last, is_early: now.is_early }.placed();
+        // The interval that has just ended may still be open for the deadlines at its end.
+        let is_open = self.grouping.closes_late && !self.grouping.keeps_solutions;
+        let now = Point { is_early: now.is_early || is_open, ..now }.placed();
         if self.state.interval_end.take_if(|end| *end <= now).is_some() {
             self.close_all();
         }
         let end = self.state.interval_end.unwrap_or_else(|| self.next_end(now));
         self.state.interval_end = Some(end);
-        let [_, last] = addition.times;
         let is_still_inside = matches!(self.frame, Frame::Hopping { length, .. } if last >= end - length);
         if !is_still_inside && self.next_end(last) < end {
             self.context.count_late();
         }
         let mut touched = Touched::new();
         for (key, arguments) in addition.solutions {
-            touched.extend(self.place(end, key, addition.times, arguments));
+            touched.extend(self.place(end, key, [first, last], arguments));
         }
         touched
     }

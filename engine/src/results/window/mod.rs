@@ -3,6 +3,7 @@
 mod changes;
 mod counting;
 mod evaluation;
+mod grafting;
 mod intervals;
 mod sessions;
 mod shown;
@@ -32,7 +33,7 @@ use crate::time::{Cause, Due};
 pub(crate) struct Windows(Vec<Option<Box<WindowState>>>);
 
 /// Shares that have been read, and fit their query.
-pub(crate) struct ReadShares(Vec<(usize, Share)>);
+pub(crate) struct ReadShares(pub(super) Vec<(usize, Share)>);
 
 /// Evaluating.
 impl Windows {
@@ -122,6 +123,11 @@ impl Windows {
         self.0.iter().flatten().filter_map(|window| window.open_until())
     }
 
+    /// Gives the first time at which a window gives rows by itself.
+    pub fn next_result(&self) -> Option<Time> {
+        self.open_until().map(|due| due.clock()).min()
+    }
+
     /// Lets go of everything. The caller must reset the memory account.
     pub fn clear(&mut self, handle: &mut StateHandle<'_>) {
         for (stage, window) in std::mem::take(&mut self.0).into_iter().enumerate() {
@@ -184,9 +190,9 @@ impl Windows {
         self.each(stages).filter_map(|(stage, window)| window.next_due(stage, group)).min()
     }
 
-    pub fn remove_group(&mut self, stages: &[Stage], group: KeyGroupId, handle: &mut StateHandle<'_>) {
+    pub fn remove_groups(&mut self, stages: &[Stage], groups: &[KeyGroupId], handle: &mut StateHandle<'_>) {
         for (stage, window) in self.each_mut(stages) {
-            window.remove_key_group(stage, group, &handle.layout.partition.slots);
+            window.remove_key_groups(stage, groups, &handle.layout.partition.slots);
             window.settle(stage, handle);
         }
     }

@@ -9,26 +9,16 @@ use foldhash::HashMap;
 use super::evaluation::{Addition, Bounds, Evaluator, Touched};
 use super::state::session_end;
 use crate::model::Suspension;
-use crate::time::MOMENT;
 
 impl Evaluator<'_, '_> {
     pub fn add_to_session(&mut self, gap: Span, addition: Addition) -> Touched {
-        let now = self.context.now();
         let [_, time] = addition.times;
-        // For HAVING alone, a session only expires, which it does not while the streams are idle.
-        if self.grouping.keeps_solutions {
-            let ended = self.take_sessions_until(now - MOMENT);
-            self.close(&ended);
-        }
         let mut apart = HashMap::default();
         let mut touched = Touched::new();
         for (key, arguments) in addition.solutions {
             let groups = &mut self.state.groups;
             let number = match groups.find(&key).map(|number| groups.all[number].times) {
-                // The open session is over or, on a server, lies in the future. It ends by itself.
-                Some([first, last]) if (time + gap < first && first > now) || last + gap < time => {
-                    groups.open_anew(self.grouping, key)
-                }
+                Some([_, last]) if last + gap < time => groups.open_anew(self.grouping, key),
                 Some([first, _]) if time + gap < first => {
                     *apart.entry(key.clone()).or_insert_with(|| groups.open_apart(self.grouping, key))
                 }

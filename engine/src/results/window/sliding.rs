@@ -14,8 +14,6 @@ use crate::time::MOMENT;
 impl Evaluator<'_, '_> {
     pub fn add_to_sliding(&mut self, length: Span, addition: Addition) -> Touched {
         let start = self.context.now() - length;
-        // While the streams are idle, the clock runs on and nothing expires.
-        self.evict(start);
         let mut touched = Touched::new();
         if addition.times[1] < start {
             self.context.count_late();

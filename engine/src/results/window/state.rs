@@ -46,7 +46,7 @@ pub(super) struct Expiry {
     pub group: usize,
 }
 
-/// A solution from beyond the end of the open interval. On a server, an event from the future does not move the clock.
+/// A solution from beyond the end of the open interval. That interval still waits for the deadlines at its end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Ahead {
     pub number: u64,
@@ -139,6 +139,9 @@ impl WindowState {
                     if grouping.change == Change::All { Priority::EXPIRY } else { Priority::CHANGE };
                 (self.expiries.front()?.time + length, priority)
             }
+            Frame::Time(_) | Frame::Hopping { .. } if grouping.closes_late => {
+                (self.interval_end?, Priority::LATE_CLOSE)
+            }
             Frame::Time(_) | Frame::Hopping { .. } => (self.interval_end? - MOMENT, Priority::CLOSE),
             Frame::Session(_) => (self.sessions.keys().next()?.0, Priority::CHANGE),
             Frame::Last(_) | Frame::Batch(_) | Frame::Unbounded => return None,
@@ -218,8 +221,9 @@ impl WindowState {
         }
     }
 
-    pub fn remove_key_group(&mut self, stage: &Stage, id: KeyGroupId, partition: &[usize]) {
-        let numbers = self.groups.all.members(id);
+    pub fn remove_key_groups(&mut self, stage: &Stage, ids: &[KeyGroupId], partition: &[usize]) {
+        let mut numbers = Vec::from_iter(ids.iter().flat_map(|id| self.groups.all.members(*id)));
+        numbers.sort_unstable();
         if !numbers.is_empty() {
             self.expiries.retain(|expiry| numbers.binary_search(&expiry.group).is_err());
         }
@@ -229,11 +233,13 @@ impl WindowState {
             }
             self.groups.close(number);
         }
-        for slot in self.shown.lines.members(id) {
-            self.shown.take_out(stage, slot, partition);
-        }
-        for slot in self.ahead.members(id) {
-            self.ahead.remove(slot);
+        for id in ids {
+            for slot in self.shown.lines.members(*id) {
+                self.shown.take_out(stage, slot, partition);
+            }
+            for slot in self.ahead.members(*id) {
+                self.ahead.remove(slot);
+            }
         }
     }
 

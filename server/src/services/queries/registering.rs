@@ -19,7 +19,7 @@ use crate::ids::{check_id, fresh_number};
 use crate::services::caller::{Caller, over_quota};
 use crate::services::{graphs, sparql};
 
-/// Up to this many events, a replacement goes over all since the first query began, while the others wait.
+/// Up to this many events, a replacement catches up while the other queries wait.
 const SHORT_BACKFILL: u64 = 50_000;
 
 /// The ids of each user's queries, under the user's escaped name.
@@ -33,6 +33,8 @@ pub struct Registration {
     pub uses_arrival_time: bool,
     /// Whether a cluster divides its partitions among the nodes.
     pub spreads: bool,
+    /// Whether each stored event has the static data of its arrival, and not the present data.
+    pub is_as_of: bool,
 }
 
 impl Registration {
@@ -40,7 +42,6 @@ impl Registration {
         self.text == old.definition.text
             && self.uses_arrival_time == old.definition.uses_arrival_time
             && self.spreads == old.is_spread()
-            && self.since.is_none_or(|since| Some(since.0) == old.definition.since)
     }
 }
 
@@ -84,15 +85,16 @@ pub fn register(
     admit_query(caller, &plan, new.since.is_some(), old.is_none())?;
     let is_same = old.as_ref().is_some_and(|old| new.is_same_as(&old.value));
     // The same text again starts a suspended query afresh, since a backfill would only suspend it again.
-    if !is_same || suspended_at == old.as_ref().map(|old| old.position) {
-        let is_replacement = !is_same && new.since.is_none();
+    // `since` is a repair, which publishes nothing if nothing has changed.
+    if !is_same || new.since.is_some() || suspended_at == old.as_ref().map(|old| old.position) {
+        let is_replacement = !is_same || new.since.is_some();
         let replaced = if is_replacement { stored_query(store, &id)? } else { None };
         log_registration(caller, &plan, &new, replaced)?;
     }
     let stored = stored(caller, &id)?;
     drop(guard);
 
-    let report = Report::registering(new.since.is_some() && !is_same);
+    let report = Report::registering(new.since.is_some());
     let warnings = warnings::warnings_for(caller, &plan, &new.text)?;
     Ok((old.is_none(), RegisteredQuery::new(&stored, Some(&plan), &warnings, &report)))
 }
@@ -132,7 +134,12 @@ fn log_registration(
     if let Some(owner) = &definition.owner {
         batch = batch.put(&QUERIES_BY_OWNER, &(vocab::escape(owner), plan.id.clone()), &());
     }
-    Ok(caller.context.queries.register(&definition, plan, new.spreads, batch)?)
+    Ok(caller.context.queries.register(
+        &definition,
+        plan,
+        bdpl_runtime::Registration { is_spread: new.spreads, is_as_of: new.is_as_of },
+        batch,
+    )?)
 }
 
 fn record_of_registration(caller: &Caller, plan: &Plan) -> WriteBatch {

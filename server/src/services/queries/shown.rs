@@ -89,10 +89,23 @@ pub struct ShownQuery {
     since: Option<String>,
     /// Positions that it has not come to.
     lag: u64,
+    /// It has worked up to this time.
     clock: Option<String>,
+    /// The stream that holds its clock back, if one does.
+    held_by: Option<String>,
+    /// Whether its clock goes on if no event comes.
+    live: Option<bool>,
+    /// The time of a deadline, or of a window's end, that its clock has not passed.
+    next_deadline: Option<String>,
+    /// Events that wait for their turn.
+    buffered: Option<usize>,
     results: Option<u64>,
-    /// Matches and events that came too late to count.
+    /// Events that came behind its clock.
     late: Option<u64>,
+    /// Results that repairs have withdrawn.
+    retracted: Option<u64>,
+    /// Late events for which its results could not be corrected.
+    unrepaired: Option<u64>,
     /// Events and results that went past a limit, and results that were not valid or not allowed.
     left_out: u64,
     state_bytes: Option<usize>,
@@ -273,6 +286,12 @@ impl RegisteredQuery {
             clock: stats.and_then(|stats| Some(stats.clock?.to_string())),
             results: stats.map(|stats| stats.results),
             late: stats.map(|stats| stats.late),
+            held_by: stats.and_then(|stats| stats.held_by.as_ref()).map(vocab::name_of_stream),
+            live: stats.map(|stats| stats.is_live),
+            next_deadline: stats.and_then(|stats| Some(stats.next_deadline?.to_string())),
+            buffered: stats.map(|stats| stats.buffered),
+            retracted: stats.map(|stats| stats.retracted),
+            unrepaired: stats.map(|stats| stats.unrepaired),
             left_out: report.left_out.count,
             state_bytes: stats.map(|stats| stats.state_bytes),
             last_error: report.last_error(),

@@ -66,7 +66,7 @@ fn run_trial(
             take(result) && results < trial.limit
         }
     };
-    let range = TrialRange { since: trial.query.since, until: trial.until };
+    let range = TrialRange { since: trial.query.since, until: trial.until, is_as_of: trial.query.is_as_of };
     let engine = caller.context.queries.try_query(plan, range, &trial.cancellation, observer, &mut count)?;
     let warning = match &notices[..] {
         [] => None,
@@ -167,8 +167,8 @@ fn causes(
         }
     }
     let reads_statics = plan.reads_statics || causes.iter().any(|cause| cause.contains("static data"));
-    causes.extend(reads_statics.then(|| {
-        "a trial sees the static data as it was at each event, so not what was loaded later".to_owned()
+    causes.extend((reads_statics && trial.query.is_as_of).then(|| {
+        "with `static=as-of`, a trial sees the static data as it was at each event, so not what was loaded later".to_owned()
     }));
     Ok(causes)
 }

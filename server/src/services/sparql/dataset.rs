@@ -177,9 +177,9 @@ pub(super) fn scope(before: Position, dataset: Option<&QueryDataset>) -> Scope {
     let terms = |names: &[oxrdf::NamedNode]| names.iter().map(Term::from_rdf).collect();
     Scope {
         before,
-        streams: None,
         has_events_by_default: true,
         from: dataset.map(|dataset| terms(&dataset.default)),
         from_named: dataset.and_then(|dataset| dataset.named.as_deref()).map(terms),
+        ..Scope::default()
     }
 }

@@ -12,14 +12,14 @@ use counts::{Between, Count};
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::Store;
 use super::postings::Keys;
 use super::reading::Reader;
+use super::{Store, StreamState};
 use crate::error::Result;
 use crate::index::key;
 use crate::statics::{StaticShelf, Statics};
 use crate::view::{Hints, Shelf, TWIN, Terms, Within, fits};
-use crate::{Fetched, Pending, Position, ReadAuthorizer, Recent, Scope, Stored, View};
+use crate::{Fetched, Logged, Pending, Position, ReadAuthorizer, Recent, Scope, Stored, View};
 
 /// What decides a [`View`] of a store, beside its [`Scope`].
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,8 @@ pub struct Moment<'a> {
     /// Of events that are seen only by name, only those on these streams. `None` is all.
     pub named: Option<Vec<Term>>,
     pub recent: Option<&'a Recent>,
+    /// The results of the query with this id are left out, if they were made at this time or later.
+    pub without_results: Option<(&'a str, Time)>,
     pub fetched: Option<&'a Fetched>,
     pub pending: Option<&'a Pending>,
     /// With `None`, all is seen.
@@ -48,7 +50,7 @@ impl Store {
         scope.before = scope.before.min(self.end() + 1);
         let statics = StaticShelf {
             statics: self.state().statics.clone(),
-            before: scope.before,
+            before: scope.statics_before.unwrap_or(scope.before),
             pending: moment.pending,
             authorizer: moment.authorizer,
         };
@@ -87,6 +89,8 @@ struct Known {
     counts: HashMap<u64, Count>,
     /// The greatest position, for a stream that is out of the scope.
     start_offsets: HashMap<Term, Position>,
+    /// The streams that have been asked for their retractions.
+    streams: HashMap<Term, StreamState>,
     /// By the name of a static graph.
     outranked: HashMap<Term, bool>,
     between: HashMap<[Time; 2], Between>,
@@ -118,7 +122,12 @@ impl EventShelf<'_> {
                 let events = events.map(|events| events.candidates(terms, &within)).into_iter().flatten();
                 events
                     .filter(|(event, is_named_only)| {
-                        self.start_offset(event.stream()) < Position::MAX && self.shows(event, *is_named_only)
+                        // Only a derived event has a stamp. Those of a read-only partition come before all others.
+                        let is_in_time =
+                            event.own_stamp().is_none_or(|stamp| self.scope.has_stamp(|| stamp.clone()));
+                        is_in_time
+                            && self.start_offset(event.stream()) < Position::MAX
+                            && self.shows(event, *is_named_only)
                     })
                     .map(|(event, _)| Ok(event.clone()))
             });
@@ -227,10 +236,15 @@ impl EventShelf<'_> {
 
     /// The event, if it may be seen.
     fn admit(&self, Stored { position, logged, .. }: Stored) -> Result<Option<Event>> {
-        let mut event = logged.event;
-        if !self.is_within(position, event.stream()) || !self.shows(&event, logged.is_named_only) {
+        let event = &logged.event;
+        if !self.is_within(position, event.stream())
+            || !self.scope.has_stamp(|| event.stamp(position))
+            || !self.shows(event, logged.is_named_only)
+            || !self.stands(&logged, position)?
+        {
             return Ok(None);
         }
+        let mut event = logged.event;
         if self.has_rival(&event, position)
             || (logged.is_twin && self.first_with(event.id())? != Some(position))
         {
@@ -242,6 +256,22 @@ impl EventShelf<'_> {
         known.make_room(event.footprint()).by_id.insert(event.id().clone(), Some(event.clone()));
         known.by_position.insert(position, event.clone());
         Ok(Some(event))
+    }
+
+    fn stands(&self, logged: &Logged, position: Position) -> Result<bool> {
+        let is_left_out = |(query, from): (&str, Time)| {
+            logged.derivation.as_ref().is_some_and(|of| of.made >= Some(from) && of.query.text() == query)
+        };
+        if logged.is_retraction || self.moment.without_results.is_some_and(is_left_out) {
+            return Ok(false);
+        }
+        let stream = logged.event.stream();
+        let streams = &mut self.known.borrow_mut().streams;
+        if !streams.contains_key(stream) {
+            streams.insert(stream.clone(), self.store.stream(stream));
+        }
+        let retractions = streams[stream].retractions_of(position, self.scope.before);
+        Ok(!self.store.has_retraction(stream, logged.event.id(), retractions)?)
     }
 
     fn start_offset(&self, stream: &Term) -> Position {

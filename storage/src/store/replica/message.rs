@@ -10,7 +10,7 @@ use crate::store::Store;
 use crate::store::group::GroupTerms;
 use crate::{Condition, Content, Entry, Position, Record, WriteBatch};
 
-/// Version 1 differs only in having no [`Condition::Name`].
+/// Version 1 differs only in having no [`Condition::Name`], and in having records of format 1.
 const VERSION: u8 = 2;
 
 /// What a chunk takes beside its bytes, at the most.
