@@ -194,7 +194,11 @@ fn check_on_server(
         query["results"].as_u64().unwrap() - query["retracted"].as_u64().unwrap()
     };
     let results: u64 = server.settled().as_array().unwrap().iter().map(standing).sum();
-    if stats["results"] != results {
+    // A quiet stream lets go of what LATENESS holds, and a file that has not ended does not.
+    let has_lateness = queries
+        .iter()
+        .any(|query| std::fs::read_to_string(folder.path().join(query)).unwrap().contains("LATENESS"));
+    if stats["results"] != results && !has_lateness {
         return Err(format!("the server has {results} results, and run {}", stats["results"]));
     }
     let [query] = queries[..] else { return Ok(()) };

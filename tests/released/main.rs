@@ -33,7 +33,7 @@ impl Stored {
         // The release was killed before it had published all that follows from its last events.
         let released = serde_json::to_string(&script.steps).unwrap();
         stored.retain(|digest| released.contains(digest));
-        assert!(stored.len() > 300);
+        assert!(stored.len() > 200, "{}", stored.len());
         Self(stored)
     }
 

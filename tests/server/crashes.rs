@@ -123,7 +123,7 @@ pub fn assert_nothing_is_lost_or_doubled(
     let (has_published, has_followed) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
 
-    let (batches, inputs, derived) = std::thread::scope(|scope| {
+    let (batches, inputs, derived, shown) = std::thread::scope(|scope| {
         // It moves here so that a failure stops the server, and with it the other threads.
         let server = EndsAll(&mut server, [has_published, has_followed], api);
         let publishers: Vec<_> =
@@ -150,7 +150,7 @@ pub fn assert_nothing_is_lost_or_doubled(
         let (inputs, derived) = (server.0.events(X_S), server.0.events(X_OUT));
         eventually("the SSE client", || (seen.read().unwrap().len() >= derived.len()).then_some(()));
         eventually("the webhook", || (server.0.get("/subscriptions/hook").json()["lag"] == 0).then_some(()));
-        (batches, inputs, derived)
+        (batches, inputs, derived, QUERIES.map(|(id, _)| server.0.get(&format!("/queries/{id}")).json()))
     });
 
     let stored: HashSet<&str> = names(&inputs).into_iter().collect();
@@ -171,12 +171,24 @@ pub fn assert_nothing_is_lost_or_doubled(
     server.folder.write("log.nq", EventWriter::new(EventFormat::NQuads, []).document(&inputs));
     let expected = parse(&server.folder.run("run queries --events log.nq --format nquads").output());
     let stands = standing(&derived);
-    for (id, _) in QUERIES {
+    for ((id, _), shown) in QUERIES.into_iter().zip(shown) {
+        assert_eq!(shown["unrepaired"], 0, "{id}");
         let [found, expected] = [&stands, &expected].map(|all| {
             essence(&Vec::from_iter(all.iter().filter(|event| event.id().text().contains(id)).cloned()))
         });
-        let first_difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
-        assert_eq!((first_difference, found.len()), (None, expected.len()), "{id}");
+        let only_in = |some: &[String], others: &[String]| {
+            Vec::from_iter(some.iter().filter(|text| others.binary_search(text).is_err()).cloned())
+        };
+        let [wrong, missed] = [only_in(&found, &expected), only_in(&expected, &found)];
+        assert!(
+            found == expected,
+            "{} false, such as {:?}\n{} missed, such as {:?}\n{}",
+            wrong.len(),
+            wrong.first(),
+            missed.len(),
+            missed.first(),
+            id
+        );
     }
     assert_eq!(stands.len(), expected.len());
     let of_query = QUERIES.map(|(id, _)| names(&stands).iter().filter(|name| name.starts_with(id)).count());

@@ -70,9 +70,13 @@ impl Shape {
             // A match without the run ends that run, so the run cannot be known apart from the rest.
             return false;
         }
-        // A run ends with its tumbling window, and so is decided before that gives its rows.
-        let is_tumbling = |frame| matches!(frame, Frame::Time(Window::Tumbling(_) | Window::Zoned(_)));
-        above().any(|operator| !matches!(operator, Operator::Or(_))) || !self.output.frames().all(is_tumbling)
+        above().any(|operator| !matches!(operator, Operator::Or(_))) || !self.takes_runs_late()
+    }
+
+    /// Whether the aggregates can take a run after its time. A run ends with its tumbling window, and so is decided before
+    /// that gives its rows.
+    pub fn takes_runs_late(&self) -> bool {
+        self.output.frames().all(|frame| matches!(frame, Frame::Time(Window::Tumbling(_) | Window::Zoned(_))))
     }
 
     /// Gives a span such that the state and the results at any time follow from the events of that span before it. There

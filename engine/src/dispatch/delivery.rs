@@ -42,13 +42,15 @@ impl Engine {
 
     #[inline]
     pub(super) fn is_for(&self, slot: usize, delivery: &Delivery) -> bool {
-        let Query { plan, serial, .. } = &self.queries[slot];
+        let Query { plan, serial, program, .. } = &self.queries[slot];
         let is_own = delivery.author == Some(*serial);
         let must_name = delivery.is_named_only || is_own;
         delivery.seen_by != Some(*serial)
             && (is_own || !delivery.is_muted)
             && delivery.only.is_none_or(|only| only == plan.time)
             && (!must_name || plan.named_streams.contains(delivery.event.stream()))
+            // Any event is a candidate for starting a schedule.
+            && (!program.operators.needs_order() || plan.reads.contains(delivery.event.stream()))
             && self.clocks.shows_to(slot, &delivery.event)
             && !self.agenda.is_cut_off(delivery.cause, *serial)
     }

@@ -308,7 +308,10 @@ impl Engine {
         if !self.scratch.completed.is_empty() {
             let Query { is_ordered, ref program, .. } = self.queries[slot];
             // A window cannot go back for a run that it was not told of beforehand.
-            let may_go_back = is_ordered && !program.needs_foresight;
+            let may_go_back = program.is_greedy()
+                && is_ordered
+                && !program.needs_foresight
+                && program.shape.takes_runs_late();
             let matches = self.scratch.completed.drain(..);
             self.completed.extend(matches.map(|found| complete(slot, found, trigger, may_go_back)));
         }

@@ -92,11 +92,12 @@ impl Api {
         })
     }
 
-    /// Also waits until no query is held back by a stream that is not live.
+    /// Also waits until no query is being repaired, or held back by a stream that is not live.
     pub fn settled(&self) -> Value {
         let is_held = |query: &Value| {
             let query = self.get(&format!("/queries/{}", escape(query["id"].as_str().unwrap()))).json();
-            query["live"] != true && (!query["held_by"].is_null() || query["buffered"].as_u64() > Some(0))
+            let waits = !query["held_by"].is_null() || query["buffered"].as_u64() > Some(0);
+            query["lag"].as_u64() > Some(0) || (waits && query["live"] != true)
         };
         let mut was_free = false;
         eventually("the queries to stop waiting", || {
