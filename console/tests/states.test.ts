@@ -2,7 +2,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { gzipSync } from "node:zlib";
 import { expect } from "@playwright/test";
-import { alert, button, card, test, visit, write } from "./support";
+import { PREFIXES, alert, button, card, test, visit, write } from "./support";
 
 test("each page of an empty server says what to do, and --no-auth needs no sign-in", async ({ page, server }) => {
   await server.serve("--no-auth");
@@ -229,4 +229,21 @@ test("the examples fit tables of other shapes, and a query is not let read its o
   await page.getByLabel("Name").fill("orders");
   await page.keyboard.press("Enter");
   await expect(alert(page, "it would read them again")).toBeVisible();
+});
+
+test("a query says why its deadline has not fired, and strikes a retracted result through", async ({ page, server }) => {
+  await server.serve();
+  const publish = (second: number, kind: string) =>
+    server.must("POST", "streams/Orders/events", { time: `2024-01-01T00:00:${second}Z`, kind });
+  const block = (name: string) => `EVENT ?${name} { [] :stream s:Orders\\#stream ; <http://example.org/kind> "${name}" }`;
+  await server.must("PUT", "queries/unpaid", `${PREFIXES} SELECT ?order { ${block("order")} SEQ NOT ${block("paid")} FOR "PT10S" }`);
+  await publish(10, "order");
+  await server.open(page, "queries/unpaid");
+  await expect(page.getByText("has not fired, because no later event has come")).toBeVisible();
+  await publish(30, "other");
+  await expect(page.locator(".events tbody tr")).toHaveCount(1);
+  await publish(15, "paid");
+  await expect(page.locator("tr.retracted .time")).toHaveCSS("text-decoration-line", "line-through");
+  await expect(page.locator(".events tbody tr")).toHaveCount(1);
+  await expect(page.locator(".figures")).toContainText("Retracted results1");
 });

@@ -47,7 +47,8 @@ pub(crate) struct Context {
     pub policies: Arc<Policies>,
     pub registry: Arc<Registry>,
     pub settings: RuntimeSettings,
-    pub started: Instant,
+    /// Until then, the silence of a stream may be that of publishers who have not yet reconnected.
+    pub grace_ends: Instant,
     /// That the worker is not retired, and is still this node's. Nothing that it commits counts otherwise.
     pub fence: Vec<Condition>,
     /// It ends the worker's evaluations and requests when the worker is stopped.
@@ -64,13 +65,16 @@ impl Context {
         policies: Arc<Policies>,
         settings: RuntimeSettings,
     ) -> Result<Self> {
+        let has_publishers = store.streams().iter().any(|(_, stream)| stream.times().is_some());
+        let grace_ends =
+            Instant::now() + if has_publishers { settings.restart_grace } else { Duration::ZERO };
         Ok(Self {
             registry: Registry::load(&store)?,
             store,
             federation,
             policies,
             settings,
-            started: Instant::now(),
+            grace_ends,
             fence: Vec::new(),
             cancellation: Cancellation::default(),
             failure: Mutex::default(),
@@ -86,7 +90,7 @@ impl Context {
             policies: self.policies.clone(),
             registry: self.registry.clone(),
             settings: self.settings,
-            started: self.started,
+            grace_ends: self.grace_ends,
             fence,
             cancellation: Cancellation::default(),
             failure: Mutex::default(),

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backdating;
 mod browsers;
 mod catalogue;
 mod clients;

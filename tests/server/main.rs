@@ -21,4 +21,5 @@ mod saved_state;
 mod sparql;
 mod subscribing;
 mod tables;
+mod time;
 mod workers;

@@ -55,6 +55,7 @@ pub fn publish(cluster: &Cluster) -> Vec<String> {
     let late_at = scheduler.below(BATCHES);
     // With long events, the queries' state is saved in parts.
     let padding = if scheduler.one_in(3) { 2000 } else { 1 };
+    let most_lag = [0, 3, 20, 100][scheduler.below(4) as usize];
     let mut names = Vec::new();
     for batch in 0..BATCHES {
         if batch == late_at {
@@ -65,8 +66,12 @@ pub fn publish(cluster: &Cluster) -> Vec<String> {
             let number = names.len();
             let kind = ["A", "B", "C"][scheduler.below(3) as usize];
             let key = scheduler.below(10);
-            lines +=
-                &format!("e{number} {} a x:{kind} ; x:k {key} ; x:text '{number:padding$}'\n", number * 15);
+            let lag = if scheduler.one_in(3) { scheduler.below(most_lag + 1) } else { 0 };
+            let second = (number as u64 + most_lag - lag) * 15;
+            lines += &format!(
+                "e{number} {second} a x:{kind} ; x:k {key} ; x:text '{number:padding$}'
+"
+            );
             names.push(format!("e{number}"));
         }
         let body = timeline(&lines);
@@ -90,7 +95,8 @@ pub fn wait_for_queries(cluster: &Cluster) {
         loop {
             let shown = cluster.request(None, move |caller| queries::show(caller, id));
             let shown = serde_json::to_value(shown).unwrap();
-            if shown["state"] == "running" && shown["lag"] == 0 {
+            let waits = !shown["held_by"].is_null() || shown["buffered"] != 0;
+            if shown["state"] == "running" && shown["lag"] == 0 && !waits {
                 break;
             }
             assert!(

@@ -1,4 +1,5 @@
-//! Whole clusters in one process, on a simulated clock, through seeded kills, pauses, cuts and lost writes.
+//! Whole clusters in one process, on a simulated clock, through seeded kills, pauses, cuts and lost writes. Most
+//! schedules send their events out of order.
 //!
 //! Each schedule's results must equal what `bdpl run` derives from the acknowledged events. `SCHEDULES=1000` tries more, from
 //! `FIRST_SCHEDULE` on. A failure names its seed: `FIRST_SCHEDULE=17 SCHEDULES=1` replays it, and `--nocapture` with `SCHEDULE_LOG=1`
@@ -18,8 +19,8 @@ use bdpl::Event;
 use bdpl_tasks::{sleep, supervisor};
 use cluster::Cluster;
 use scheduler::Scheduler;
-use support::server::names;
-use support::workload::{in_full, run_on};
+use support::server::{essence, names, standing};
+use support::workload::run_on;
 
 struct Outcome {
     acknowledged: Vec<String>,
@@ -55,8 +56,8 @@ fn simulate(seed: u64) -> (Outcome, u64) {
     })
 }
 
-/// Gives the number of results that were compared.
-fn check(Outcome { acknowledged, nodes }: Outcome) -> usize {
+/// Gives the numbers of results that were compared, and that had been retracted.
+fn check(Outcome { acknowledged, nodes }: Outcome) -> [usize; 2] {
     assert_eq!(supervisor::panics(), 0, "a thread has panicked");
     let input = &nodes[0]["s"];
     assert_eq!(names(input), acknowledged, "the stored events are not the acknowledged ones");
@@ -65,15 +66,8 @@ fn check(Outcome { acknowledged, nodes }: Outcome) -> usize {
     }
     let expected = run_on(input, &clients::all_queries());
     for (id, _) in clients::all_queries() {
-        let mut found = in_full(&nodes[0][id]);
-        let mut wanted = in_full(expected.get(id).map_or(&[], Vec::as_slice));
-        if id == clients::SPREAD.0 {
-            // A spread query numbers its results within each share.
-            for results in [&mut found, &mut wanted] {
-                *results = results.iter().map(|result| without_id(result)).collect();
-                results.sort();
-            }
-        }
+        let found = essence(&standing(&nodes[0][id]));
+        let wanted = essence(expected.get(id).map_or(&[], Vec::as_slice));
         let difference = found.iter().zip(&wanted).find(|(found, wanted)| found != wanted);
         assert_eq!(
             (found.len(), difference),
@@ -81,12 +75,8 @@ fn check(Outcome { acknowledged, nodes }: Outcome) -> usize {
             "the results of `{id}` are not those of `bdpl run`"
         );
     }
-    expected.values().map(Vec::len).sum()
-}
-
-/// The predicates and objects of N-Quads.
-fn without_id(lines: &str) -> String {
-    lines.lines().flat_map(|line| line.split(' ').skip(1).take(2)).collect()
+    let retracted = nodes[0].values().flatten().filter(|event| event.retracts().is_some());
+    [expected.values().map(Vec::len).sum(), retracted.count()]
 }
 
 #[test]
@@ -97,19 +87,22 @@ fn nothing_is_lost_or_doubled_in_any_schedule() {
     }
     let first = setting("FIRST_SCHEDULE", 0);
     let count = setting("SCHEDULES", 24);
-    let mut results = 0;
+    let [mut results, mut retractions] = [0; 2];
     let mut failures = Vec::new();
     for seed in first..first + count {
         // The threads of a simulation that has failed are left waiting, so each begins on a thread of its own.
         let schedule = std::thread::Builder::new().name(format!("schedule {seed}"));
         match schedule.spawn(move || check(simulate(seed).0)).unwrap().join() {
-            Ok(compared) => results += compared,
+            Ok([compared, retracted]) => {
+                (results, retractions) = (results + compared, retractions + retracted)
+            }
             Err(_) => failures.push(seed),
         }
     }
     assert!(failures.is_empty(), "these of {count} schedules have failed: {failures:?}");
     assert!(results as u64 > 20 * count, "only {results} results were compared");
-    println!("{count} schedules from {first} on, with {results} results");
+    assert!(count < 10 || retractions as u64 > count / 2, "only {retractions} results were retracted");
+    println!("{count} schedules from {first} on, with {results} results and {retractions} retractions");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use bdpl::{Event, EventFormat, EventWriter};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::server::{Api, X_S, escape, parse};
+use crate::support::server::{Api, X_S, escape, essence, parse, standing};
 use crate::support::{Folder, timeline, with_prefixes};
 
 /// Each writes the stream `x:ID`. `c` reads the history of `a`, and `d` the results of `a` and `b`, which are in two shards.
@@ -77,20 +77,20 @@ pub fn run_on(events: &[Event], queries: &[(&str, &str)]) -> BTreeMap<String, Ve
         folder.write(&format!("queries/{id}.bdpl"), with_prefixes(text));
     }
     folder.write("log.nq", EventWriter::new(EventFormat::NQuads, []).document(events));
-    for event in parse(&folder.run("run queries --events log.nq --order input --format nquads").output()) {
+    for event in parse(&folder.run("run queries --events log.nq --format nquads").output()) {
         derived.entry(event.stream().text().rsplit('/').next().unwrap().to_owned()).or_default().push(event);
     }
     derived
 }
 
-/// The same events, with the same ids, in the same order. Gives how many.
+/// The results that stand are the same events, with the same ids. Gives how many.
 #[track_caller]
 pub fn assert_as_run(api: &Api) -> usize {
     api.settled();
     let wanted = derived_by_run(api, &QUERIES);
     assert_eq!(wanted.len(), QUERIES.len());
     for (id, events) in &wanted {
-        let (found, wanted) = (in_full(&results(api, id)), in_full(events));
+        let (found, wanted) = (essence(&standing(&results(api, id))), essence(events));
         let first = found.iter().zip(&wanted).position(|(found, wanted)| found != wanted);
         assert!(
             first.is_none() && found.len() == wanted.len(),

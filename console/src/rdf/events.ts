@@ -72,3 +72,9 @@ export function isOwnProperty(property: string): boolean {
 export function contentOf(event: StreamEvent): Triple[] {
   return event.triples.filter(({ predicate, object }) => isOwnProperty(predicate) && object.type !== "bnode");
 }
+
+/** The id of the result that a retraction withdraws. */
+export function retractedBy(event: StreamEvent): string | undefined {
+  const isRetraction = valuesOf(event, RDF_TYPE).some(({ value }) => value === `${TYPES}Retraction`);
+  return isRetraction ? valuesOf(event, `${TYPES}retracts`)[0]?.value : undefined;
+}

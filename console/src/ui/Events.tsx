@@ -1,25 +1,26 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { StreamEvent } from "../rdf/events";
+import { type StreamEvent, retractedBy } from "../rdf/events";
 import { localName } from "../rdf/terms";
 import { Timeline, isMatch } from "./Timeline";
 import { Copyable, Dialog } from "./controls";
 import { moment } from "./format";
-import { Table } from "./layout";
+import { Badge, Table } from "./layout";
 import { Classes, Properties, Value } from "./values";
 
 const MOST_TRIPLES = 500;
 
-function Row({ event, onOpen }: { event: StreamEvent; onOpen: (event: StreamEvent) => void }): JSX.Element {
+function Row(props: { event: StreamEvent; isRetracted: boolean; onOpen: (event: StreamEvent) => void }): JSX.Element {
+  const { event, isRetracted, onOpen } = props;
   return (
-    <tr class="opens" onClick={() => onOpen(event)}>
+    <tr class={isRetracted ? "opens retracted" : "opens"} onClick={() => onOpen(event)}>
       <td class="tight">
         <button type="button" class="link time">
           {moment(event.time, true)}
         </button>
       </td>
       <td class="tight">
-        <Classes event={event} />
+        <Classes event={event} /> {isRetracted && <Badge tone="warn">retracted</Badge>}
       </td>
       <td class="fills">
         <Properties event={event} />
@@ -39,6 +40,11 @@ export function Events(props: {
   const [held, setHeld] = useState<StreamEvent[]>();
   const hold = (): void => setHeld(held ?? props.events);
   const close = (): void => setOpened(undefined);
+  const all = held ?? props.events;
+  const retracted = new Set(all.map(retractedBy));
+  // A retraction needs a row of its own only if its result is not there to be struck through.
+  const ids = new Set<string | undefined>(all.map(({ id }) => id));
+  const shown = all.filter((event) => !ids.has(retractedBy(event)));
   return (
     <>
       <div
@@ -50,8 +56,8 @@ export function Events(props: {
         onFocusOut={(event) => event.currentTarget.contains(event.relatedTarget as Node | null) || setHeld(undefined)}
       >
         <Table label={props.label} columns={["Time", "Class", "Properties"]}>
-          {(held ?? props.events).map((event) => (
-            <Row key={event.id} event={event} onOpen={setOpened} />
+          {shown.map((event) => (
+            <Row key={event.id} event={event} isRetracted={retracted.has(event.id)} onOpen={setOpened} />
           ))}
         </Table>
       </div>

@@ -63,7 +63,7 @@ impl Worker {
             last_looked: Instant::now(),
             writer: CheckpointWriter::new(handle.id),
             checkpoints: CheckpointTimer::new(0, Duration::ZERO),
-            next_tick: context.started + context.settings.restart_grace,
+            next_tick: context.grace_ends,
         })
     }
 

@@ -169,12 +169,14 @@ fn add_partitions(metrics: &Metrics, partitions: &[PartitionStatus]) -> promethe
 fn add_queries(metrics: &Metrics, context: &Context) -> Result<(), ServiceError> {
     let ids = Vec::from_iter(QUERIES.keys(&context.store)?.into_iter().map(|(id, _)| id));
     metrics.add("queries", "Standing queries", ids.len() as u64)?;
+    let reports = reports(context, &ids)?;
+    let is_repairing =
+        reports.iter().any(|report| report.stats.as_ref().is_some_and(|stats| stats.is_repairing));
     metrics.add(
         "query_lag",
-        "Positions that the standing queries have not come to",
-        context.queries.workers().iter().map(|worker| worker.lag).max().unwrap_or(0),
+        "Positions that the standing queries have not come to, and at least 1 during a repair",
+        context.queries.workers().iter().map(|worker| worker.lag).fold(is_repairing.into(), u64::max),
     )?;
-    let reports = reports(context, &ids)?;
     let all = || ids.iter().map(String::as_str).zip(&reports);
     let stalled = all().map(|(id, report)| (id, report.stall.is_some().into()));
     metrics.add_by(

@@ -52,7 +52,7 @@ const QUERIES: &[(&str, &str)] =
 const STREAMS: [[&str; 3]; 7] = [
     ["Calls", "Calls", "One event for each call that ends or drops."],
     ["Heartbeats", "Heartbeats of cells", "Each cell reports its load once a second."],
-    ["Accounts", "Account changes", "Logins and SIM swaps."],
+    ["Accounts", "Account changes", "Logins, and SIM swaps, which the shops send seconds late."],
     ["Complaints", "Complaints", "What subscribers have told the help desk."],
     ["Alerts", "Alerts", "Fraud, silent cells and unhappy customers, found by standing queries."],
     ["Quality", "Network quality", "Cells that drop too many calls, every five seconds."],

@@ -26,6 +26,8 @@ const COUNTRIES: [&str; 4] = ["DE", "FR", "SE", "NL"];
 const SECOND: u64 = 10;
 const BETWEEN_FRAUDS: u64 = 7 * SECOND;
 const BETWEEN_FAULTS: u64 = 15 * SECOND;
+/// The shops save their SIM swaps up, so each arrives after the call that follows it.
+const BETWEEN_FLUSHES: u64 = 35;
 
 pub struct Network {
     random: Xoshiro256PlusPlus,
@@ -35,6 +37,8 @@ pub struct Network {
     owed: f64,
     count: u64,
     text: String,
+    /// What the shops have not sent yet.
+    saved: String,
 }
 
 fn prefixes() -> String {
@@ -63,6 +67,7 @@ impl Network {
             owed: 0.0,
             count: 0,
             text: String::new(),
+            saved: String::new(),
         }
     }
 
@@ -115,6 +120,9 @@ impl Network {
             self.emit("Calls", now, &call("DroppedCall", unhappy(self.ticks / SECOND), cell, "home", 48));
         }
         self.ticks += 1;
+        if self.ticks.is_multiple_of(BETWEEN_FLUSHES) {
+            self.text += &std::mem::take(&mut self.saved);
+        }
         (!self.text.is_empty()).then(|| prefixes() + &std::mem::take(&mut self.text))
     }
 
@@ -177,11 +185,8 @@ impl Network {
         let tick = self.ticks % BETWEEN_FRAUDS;
         let victim = (round * 37 + 12) % SUBSCRIBERS;
         if tick == 2 {
-            self.emit(
-                "Accounts",
-                now,
-                &format!("a tel:SimSwap ; tel:subscriber tel:sub{victim} ; tel:channel \"shop\""),
-            );
+            let about = format!("a tel:SimSwap ; tel:subscriber tel:sub{victim} ; tel:channel \"shop\"");
+            self.saved += &trig(&format!("swap{round}"), "Accounts", now, &about);
         } else if tick == 15 + round % 4 * 8 && round % 3 != 2 {
             let cell = self.random.random_range(0..CELLS.len());
             let seconds = self.random.random_range(600..1800);

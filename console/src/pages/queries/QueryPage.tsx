@@ -4,10 +4,11 @@ import { json, path, send } from "../../api/client";
 import { listStreams } from "../../api/streams";
 import type { Query } from "../../api/types";
 import { Confirm, Opener } from "../../ui/controls";
-import { bytes, counted, sentence } from "../../ui/format";
+import { bytes, sentence } from "../../ui/format";
 import { useAction, useDraft, useLatest, useLoaded } from "../../ui/hooks";
 import { Await, Failure, Notice, Page } from "../../ui/layout";
 import { goTo, linkTo } from "../../ui/place";
+import { Clock } from "./Clock";
 import { Matches } from "./Matches";
 import { StateBadge, StreamLinks } from "./Queries";
 import { Workbench } from "./Workbench";
@@ -41,7 +42,6 @@ export function QueryPage({ id }: { id: string }): JSX.Element {
     <>
       Reads <StreamLinks names={query.reads} />, and writes <StreamLinks names={query.writes} />. Owned by {query.owner}
       . It holds {bytes(query.state_bytes ?? 0)}.
-      {Boolean(query.late) && ` ${counted(query.late ?? 0, "event or match", "events or matches")} came too late.`}
     </>
   );
   const actions = query && (
@@ -83,7 +83,8 @@ export function QueryPage({ id }: { id: string }): JSX.Element {
                 {!isChanged && query.state === "suspended" ? "Start afresh" : "Replace"}
               </button>
             </Workbench>
-            <Matches query={query} />
+            <Clock query={query} />
+<Matches query={query} />
           </>
         )}
       </Await>

@@ -10,9 +10,9 @@ import { Events } from "../../ui/Events";
 import { Icon } from "../../ui/Icon";
 import { LineChart } from "../../ui/charts";
 import { Choice, Search } from "../../ui/controls";
-import { bytes, counted, moment, rate, whole } from "../../ui/format";
+import { NOTHING, bytes, counted, moment, rate, whole } from "../../ui/format";
 import { useLoaded, useSettled } from "../../ui/hooks";
-import { Await, Badge, Card, Empty, Failure, Figures, Loading, Page, Table } from "../../ui/layout";
+import { Await, Badge, Card, Empty, Failure, Figures, Loading, Notice, Page, Table } from "../../ui/layout";
 import { LiveBadge, useLive } from "../../ui/live";
 import { linkTo } from "../../ui/place";
 import { Value } from "../../ui/values";
@@ -186,9 +186,14 @@ export function StreamPage({ name }: { name: string }): JSX.Element {
                     "Events kept": whole(stream.events),
                     Size: bytes(stream.bytes),
                     Latest: moment(parseTime(stream.last_time ?? "")),
+[stream.live ? "Watermark, live" : "Watermark"]: moment(parseTime(stream.watermark ?? "")),
+Delay: stream.delay ?? NOTHING,
                   }}
                 />
-                <Watch stream={stream} />
+                {stream.suggested_delay && (
+<Notice tone="warn">Some events steadily come later than its queries wait. A delay of {stream.suggested_delay}, in its settings, would spare their repairs.</Notice>
+)}
+<Watch stream={stream} />
               </>
             )
           }

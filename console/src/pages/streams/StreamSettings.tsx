@@ -14,6 +14,7 @@ export function StreamSettings({ stream, onChanged }: { stream: Stream; onChange
       description: text("description") || null,
       tags: listIn(text("tags")),
       retention,
+      delay: text("delay") || null,
     };
     await send(route, { method: "PUT", json });
     onChanged();
@@ -46,7 +47,8 @@ export function StreamSettings({ stream, onChanged }: { stream: Stream; onChange
               placeholder="all"
               hint="Bytes of the events' text."
             />
-          </Form>
+          <Field label="Delay" name="delay" defaultValue={stream.learned_delay ? "" : (stream.delay ?? "")} placeholder="learned" hint="How long its queries wait for events that are out of order, such as PT30S." />
+</Form>
           <div class="aside-row">
             <small>
               Owned by {stream.owner}, and kept in the partition {stream.partition}.

@@ -74,6 +74,11 @@ impl Scope {
         self.from - self.throttle.unwrap_or_default()
     }
 
+    /// Whether the results of this time stand as they are.
+    pub fn leaves_out(&self, time: Time) -> bool {
+        time < self.from || self.floor.is_some_and(|floor| time < floor.time)
+    }
+
     pub fn has_key(&self, key: Option<u64>) -> bool {
         self.keys.as_ref().is_none_or(|keys| key.is_some_and(|key| keys.binary_search(&key).is_ok()))
     }

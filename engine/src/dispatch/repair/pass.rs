@@ -98,7 +98,7 @@ impl Repair {
         };
         let replayed_from = scope.from;
         scope.from = scope.from.max(self.scope.from);
-        if scope.from > span.first || scope.floor.is_some_and(|floor| span.first < floor.time) {
+        if scope.leaves_out(span.first) {
             self.unrepaired += span.events;
         }
         let mut replay = self.replay_from(&origin);
@@ -162,17 +162,23 @@ impl Repair {
         pass.compared = self.place;
         self.stale_savepoints.push(pass.late[0]..end.unwrap_or(Time::FOREVER));
         if end.is_none() {
-            pass.late[1] = self.spans.drain(..).map(|span| span.last).fold(pass.late[1], Time::max);
+            self.absorb_spans(pass, |_, _| true);
         }
         Ok(end.is_some())
     }
 
-    fn end_by_memory(&mut self, pass: &mut Pass, memory: Span) -> Option<Time> {
-        while let Some(span) =
-            self.spans.pop_front_if(|span| span.first - memory - memory - MOMENT <= pass.late[1] + memory)
-        {
+    /// Lets a pass stand for the next spans too, while they pass the test. That is also given the time of its last late event.
+    fn absorb_spans(&mut self, pass: &mut Pass, is_reached: impl Fn(&LateSpan, Time) -> bool) {
+        while let Some(span) = self.spans.pop_front_if(|span| is_reached(span, pass.late[1])) {
             pass.late[1] = pass.late[1].max(span.last);
+            if pass.diff.scope.leaves_out(span.first) {
+                self.unrepaired += span.events;
+            }
         }
+    }
+
+    fn end_by_memory(&mut self, pass: &mut Pass, memory: Span) -> Option<Time> {
+        self.absorb_spans(pass, |span, last| span.first - memory - memory - MOMENT <= last + memory);
         // What a greedy run gives at its last row is decided later.
         let until = pass.late[1] + memory;
         let end = if pass.replay.query().program.is_greedy() { until + memory } else { until };
@@ -203,9 +209,7 @@ impl Repair {
                 ending: None,
             };
             self.leg(pass, &stop, pulled, archive)?;
-            while let Some(span) = self.spans.pop_front_if(|span| span.first <= savepoint.time + MOMENT) {
-                pass.late[1] = pass.late[1].max(span.last);
-            }
+            self.absorb_spans(pass, |span, _| span.first <= savepoint.time + MOMENT);
             let keys = &self.setup.keys;
             let query = pass.replay.query();
             let state = query.capture(keys);
