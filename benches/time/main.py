@@ -8,7 +8,16 @@ import sys
 import live
 import stored
 
-PARTS = [live.shippers, live.phones, live.straggler, live.latency, stored.lag, stored.repair, stored.upload, stored.files]
+PARTS = [
+    live.shippers,
+    live.phones,
+    live.straggler,
+    live.latency,
+    stored.lag,
+    stored.repair,
+    stored.upload,
+    stored.files,
+]
 
 if __name__ == "__main__":
     by_name = {part.__name__: part for part in PARTS}

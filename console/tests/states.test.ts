@@ -231,12 +231,20 @@ test("the examples fit tables of other shapes, and a query is not let read its o
   await expect(alert(page, "it would read them again")).toBeVisible();
 });
 
-test("a query says why its deadline has not fired, and strikes a retracted result through", async ({ page, server }) => {
+test("a query says why its deadline has not fired, and strikes a retracted result through", async ({
+  page,
+  server,
+}) => {
   await server.serve();
   const publish = (second: number, kind: string) =>
     server.must("POST", "streams/Orders/events", { time: `2024-01-01T00:00:${second}Z`, kind });
-  const block = (name: string) => `EVENT ?${name} { [] :stream s:Orders\\#stream ; <http://example.org/kind> "${name}" }`;
-  await server.must("PUT", "queries/unpaid", `${PREFIXES} SELECT ?order { ${block("order")} SEQ NOT ${block("paid")} FOR "PT10S" }`);
+  const block = (name: string) =>
+    `EVENT ?${name} { [] :stream s:Orders\\#stream ; <http://example.org/kind> "${name}" }`;
+  await server.must(
+    "PUT",
+    "queries/unpaid",
+    `${PREFIXES} SELECT ?order { ${block("order")} SEQ NOT ${block("paid")} FOR "PT10S" }`,
+  );
   await publish(10, "order");
   await server.open(page, "queries/unpaid");
   await expect(page.getByText("has not fired, because no later event has come")).toBeVisible();

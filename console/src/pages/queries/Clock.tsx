@@ -7,7 +7,9 @@ import { Figures } from "../../ui/layout";
 /** Says why the query's next deadline has not fired, or why its events wait. */
 function reasonToWait(query: Query): string | undefined {
   const deadline = query.next_deadline && moment(parseTime(query.next_deadline));
-  const what = deadline ? `The deadline at ${deadline} has not fired` : `${counted(query.buffered ?? 0, "event")} must wait`;
+  const what = deadline
+    ? `The deadline at ${deadline} has not fired`
+    : `${counted(query.buffered ?? 0, "event")} must wait`;
   if (!deadline && !query.buffered) return undefined;
   if (query.held_by) return `${what}, because the stream ${query.held_by} may still send earlier events.`;
   if (query.live) return `${what}, because that time has not come yet.`;

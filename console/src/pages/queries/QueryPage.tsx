@@ -84,7 +84,7 @@ export function QueryPage({ id }: { id: string }): JSX.Element {
               </button>
             </Workbench>
             <Clock query={query} />
-<Matches query={query} />
+            <Matches query={query} />
           </>
         )}
       </Await>

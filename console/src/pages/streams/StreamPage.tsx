@@ -186,14 +186,17 @@ export function StreamPage({ name }: { name: string }): JSX.Element {
                     "Events kept": whole(stream.events),
                     Size: bytes(stream.bytes),
                     Latest: moment(parseTime(stream.last_time ?? "")),
-[stream.live ? "Watermark, live" : "Watermark"]: moment(parseTime(stream.watermark ?? "")),
-Delay: stream.delay ?? NOTHING,
+                    [stream.live ? "Watermark, live" : "Watermark"]: moment(parseTime(stream.watermark ?? "")),
+                    Delay: stream.delay ?? NOTHING,
                   }}
                 />
                 {stream.suggested_delay && (
-<Notice tone="warn">Some events steadily come later than its queries wait. A delay of {stream.suggested_delay}, in its settings, would spare their repairs.</Notice>
-)}
-<Watch stream={stream} />
+                  <Notice tone="warn">
+                    Some events steadily come later than its queries wait. A delay of {stream.suggested_delay}, in its
+                    settings, would spare their repairs.
+                  </Notice>
+                )}
+                <Watch stream={stream} />
               </>
             )
           }

@@ -47,8 +47,14 @@ export function StreamSettings({ stream, onChanged }: { stream: Stream; onChange
               placeholder="all"
               hint="Bytes of the events' text."
             />
-          <Field label="Delay" name="delay" defaultValue={stream.learned_delay ? "" : (stream.delay ?? "")} placeholder="learned" hint="How long its queries wait for events that are out of order, such as PT30S." />
-</Form>
+            <Field
+              label="Delay"
+              name="delay"
+              defaultValue={stream.learned_delay ? "" : (stream.delay ?? "")}
+              placeholder="learned"
+              hint="How long its queries wait for events that are out of order, such as PT30S."
+            />
+          </Form>
           <div class="aside-row">
             <small>
               Owned by {stream.owner}, and kept in the partition {stream.partition}.
