@@ -46,6 +46,10 @@ pub enum Outcome {
 pub(crate) type Given = (Outcome, Option<Box<Provenance>>);
 
 /// An event that every query has seen, and that is history from now on.
+#[cfg_attr(
+    not(feature = "workers"),
+    expect(dead_code, reason = "only a worker asks what sort of event it is")
+)]
 pub(crate) struct Seen {
     pub event: Event,
     /// The engine's count of events.
