@@ -102,6 +102,20 @@ impl RepairJob {
 
 /// What was gone before a query had its state is no loss to a repair, which then lacks just the same events.
 fn losses_of(store: &Store, plan: &Plan, stored: &StoredQuery, rank: Position, is_catch_up: bool) -> Losses {
+    // A template that has a variable as its stream says nothing of where its results are.
+    let writes = Some(plan.writes()).filter(|writes| writes.listed().is_some());
+    if is_catch_up && stored.definition.since.is_some() {
+        let expired_in = |streams: &Streams| {
+            streams_in(store, streams).into_iter().filter_map(|stream| store.stream(&stream).expired()).max()
+        };
+        let results = writes.and_then(|writes| expired_in(&writes));
+        let own_stream = store.stream(&bdpl_event::vocab::stream(&plan.id));
+        // A query that has not run before takes the stored events as they are.
+        let has_run = stored.definition.replaces.is_some()
+            || own_stream.times().is_some()
+            || own_stream.expired().is_some();
+        return if has_run { Losses { inputs: expired_in(&plan.reads), results } } else { Losses::default() };
+    }
     let lost_in = |streams: &Streams, after: Position| {
         let states = streams_in(store, streams).into_iter().map(|stream| store.stream(&stream));
         let had = |state: &StreamState| if is_catch_up { 0 } else { state.start_offset_at(rank) };
@@ -111,7 +125,5 @@ fn losses_of(store: &Store, plan: &Plan, stored: &StoredQuery, rank: Position, i
             .max()
     };
     let after = stored.pasts().map(|past| past.after).fold(rank, Position::min);
-    // A template that has a variable as its stream says nothing of where its results are.
-    let writes = Some(plan.writes()).filter(|writes| writes.listed().is_some());
     Losses { inputs: lost_in(&plan.reads, after), results: writes.and_then(|writes| lost_in(&writes, rank)) }
 }

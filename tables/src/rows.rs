@@ -84,6 +84,21 @@ pub(crate) fn composed(text: &str) -> std::borrow::Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
 }
 
+/// A row in the form in which a retraction is written is that retraction.
+fn read_retraction(fields: &[Field], triples: &mut [Triple]) {
+    let field = |path: &str| fields.iter().find(|field| field.name.path == path);
+    let Some(target) = field("retracts") else { return };
+    let Some(class) = field("type").filter(|class| class.value.text() == "Retraction") else { return };
+    let Ok(id) = oxrdf::NamedNodeRef::new(target.value.text()) else { return };
+    for triple in triples {
+        if triple.predicate == class.name.property {
+            (triple.predicate, triple.object) = (vocab::RDF_TYPE.clone(), vocab::RETRACTION.clone());
+        } else if triple.predicate == target.name.property {
+            (triple.predicate, triple.object) = (vocab::RETRACTS.clone(), Term::iri(id.as_str()));
+        }
+    }
+}
+
 impl Rows {
     pub fn new(rules: Arc<Rules>, mut options: ReadOptions) -> Self {
         options.stream = options.stream.interned();
@@ -218,6 +233,7 @@ impl Rows {
         if self.quads.is_none() && !needs_time {
             time = self.time_after_map(&mut triples, row)?;
         }
+        read_retraction(fields, &mut triples);
         let size: usize = triples.iter().map(Triple::text_len).sum();
         if size > self.options.max_event_bytes {
             return Err(self.too_large(row.at.start));

@@ -16,7 +16,7 @@ fn one_query_joins_a_live_stream_with_histories_on_two_stores() {
     ];
     let server = Server::configured(&tables.concat(), "");
     let payment =
-        |n: usize| format!("p{n} {n} :stream s:Payments\\#stream ; x:by x:k{} ; x:amount {n}.50\n", n % 2);
+        |n: usize| format!("p{n} 0 :stream s:Payments\\#stream ; x:by x:k{} ; x:amount {n}.50\n", n % 2);
     server.publish(&(customers(0..3) + &(0..5).map(payment).collect::<String>()));
     server.written();
     assert_eq!(oxigraph.select("SELECT ?name { GRAPH e:c1 { ?x x:name ?name } }"), ["name1"]);

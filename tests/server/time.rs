@@ -80,6 +80,7 @@ fn each_way_of_delivery_gives_a_retraction_after_its_result_unless_it_is_told_no
         assert_eq!(server.get(&format!("/subscriptions/{id}/messages")).events(), some(numbers), "{id}");
     }
     assert_eq!(server.get("/streams/unpaid/events?retractions=false").events(), some(&[0, 1]));
+    assert_eq!(server.get("/streams/unpaid/events?retractions=false&last=1").events(), some(&[1]));
     assert_eq!(Vec::from_iter(live.take(3).flat_map(|(_, data)| parse(&data))), all);
     assert_eq!(Vec::from_iter(filtered.take(2).flat_map(|(_, data)| parse(&data))), some(&[0, 2]));
     assert_eq!(Vec::from_iter(receiver.taken(3).iter().flat_map(|call| parse(&call.body))), all);
@@ -92,7 +93,9 @@ fn a_published_retraction_withdraws_an_event_of_its_own_stream_and_no_other() {
     publish_and_settle(&server, &format!("{LATE_PAYMENT}\n{ORDERS}"));
     publish_and_settle(&server, "r1 5 :stream x:t ; a :Retraction ; :retracts e:p1");
     assert_eq!(values(&server.standing("unpaid"), "k"), ["2"]);
-    publish_and_settle(&server, "r2 5 a :Retraction ; :retracts e:p1");
+    let flat = json!({ "type": "Retraction", "retracts": "http://events.event-processing.org/ids/p1" });
+    server.send_json("POST", &format!("/streams/{X_S}/events"), flat).expect(200);
+    server.settled();
     assert_eq!(values(&server.standing("unpaid"), "k"), ["2", "1"]);
 }
 
@@ -195,4 +198,57 @@ fn a_pipe_is_repaired_as_a_server_is() {
     assert!(run.wait().unwrap().success());
     let events = parse(&printed());
     assert_eq!((events.len(), events[2].retracts()), (3, Some(events[0].id())));
+}
+
+fn let_retention_take(server: &Server, stream: &str) {
+    let path = format!("/streams/{stream}");
+    server.send_json("PUT", &path, json!({ "retention": { "bytes": 1 } })).expect(200);
+    eventually("retention", || server.events(stream).is_empty().then_some(()));
+    server.send_json("PUT", &path, json!({ "retention": null })).expect(200);
+}
+
+#[test]
+fn since_lets_the_results_stand_whose_events_retention_has_taken() {
+    let server = Server::start("");
+    let text = UNPAID.replace("?y :stream x:s", "?y :stream s:Payments\\#stream");
+    server.register("unpaid", &text).expect(201);
+    publish_and_settle(&server, &format!("{LATE_PAYMENT} ; :stream s:Payments\\#stream\n{ORDERS}"));
+    let_retention_take(&server, "Payments");
+    server.register("unpaid?since=2024-01-01T00:00:00Z", &text).expect(200);
+    server.settled();
+    assert_eq!(values(&server.events("unpaid"), "k"), ["2"]);
+}
+
+#[test]
+fn since_does_not_repeat_results_that_have_expired_but_gives_those_of_a_deleted_stream_again() {
+    let server = Server::start("");
+    let again = || {
+        server.register("unpaid?since=2024-01-01T00:00:00Z", UNPAID).expect(200);
+        server.settled();
+        values(&server.events("unpaid"), "k")
+    };
+    server.register("unpaid", UNPAID).expect(201);
+    publish_and_settle(&server, ORDERS);
+    server.delete("/streams/unpaid").expect(204);
+    assert_eq!(again(), ["1", "2"]);
+    let_retention_take(&server, "unpaid");
+    assert_eq!(again(), Vec::<String>::new());
+}
+
+#[test]
+fn a_repair_has_the_static_data_with_which_its_span_was_evaluated() {
+    let server = Server::start("");
+    let text = PAID
+        .replace("x:k ?k } WHERE", "x:limit ?limit } WHERE")
+        .replace("sliding) }", "sliding) x:d x:limit ?limit }");
+    server.put_graph("g", "x:d x:limit 2 .").expect(201);
+    publish_and_settle(&server, ORDERS);
+    server.register("paid?since=2024-01-01T00:00:00Z", &text).expect(201);
+    server.settled();
+    server.put_graph("g", "x:d x:limit 3 .").expect(204);
+    publish_and_settle(
+        &server,
+        &format!("{LATE_PAYMENT}\no3 101 a x:Order ; x:k 3\np3 102 a x:Paid ; x:k 3"),
+    );
+    assert_eq!(values(&server.events("paid"), "limit"), ["3", "2"]);
 }

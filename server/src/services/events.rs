@@ -161,6 +161,9 @@ impl Extract {
     }
 }
 
+/// How many retractions are passed over in the search for the latest other events.
+const MOST_PASSED_OVER: usize = 1000;
+
 /// The latest `count` events, oldest first.
 pub fn last_page(
     caller: &Caller,
@@ -169,14 +172,28 @@ pub fn last_page(
     has_retractions: bool,
 ) -> Result<Page, ServiceError> {
     caller.require(Mode::Read, stream)?;
-    let after = caller.context.store.position_before_last(stream, count as u64)?;
-    let extract = Extract { has_retractions, ..Extract::after(Some(after), count) };
-    match page(caller, stream, extract.clone()) {
-        // Retention has just taken the first of them.
-        Err(ServiceError { code: Code::Gone, .. }) => {
-            page(caller, stream, Extract { after: None, ..extract })
+    let mut looked_at = count;
+    loop {
+        let after = caller.context.store.position_before_last(stream, looked_at as u64)?;
+        let extract = Extract { has_retractions, ..Extract::after(Some(after), count) };
+        let found = match page(caller, stream, extract.clone()) {
+            // Retention has just taken the first of them.
+            Err(ServiceError { code: Code::Gone, .. }) => {
+                page(caller, stream, Extract { after: None, ..extract })
+            }
+            outcome => outcome,
+        }?;
+        // Each retraction that is left out makes room for one earlier event.
+        let has_all = looked_at as u64 >= caller.context.store.stream(stream).kept.events;
+        if has_retractions
+            || found.is_full
+            || found.events.len() >= count
+            || has_all
+            || looked_at >= count + MOST_PASSED_OVER
+        {
+            return Ok(found);
         }
-        outcome => outcome,
+        looked_at += count - found.events.len();
     }
 }
 

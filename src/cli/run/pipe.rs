@@ -21,6 +21,8 @@ struct Following {
     runner: LiveRunner,
     /// The events that have been read since the last wait.
     arrived: Vec<(Event, Time)>,
+    /// The engine also counts what repairs give it.
+    count: u64,
     outcomes: Vec<Outcome>,
     owed_since: Option<Instant>,
     /// How long the last repair took. No more than half of the time goes on repairs.
@@ -35,6 +37,7 @@ pub(super) fn run(run: &Run<'_>) -> Result<(), Failure> {
         job,
         runner,
         arrived: Vec::new(),
+        count: 0,
         outcomes: Vec::new(),
         owed_since: None,
         repair_took: Duration::ZERO,
@@ -47,8 +50,9 @@ pub(super) fn run(run: &Run<'_>) -> Result<(), Failure> {
         }
         outcome => outcome,
     };
-    let Following { job, mut runner, .. } = following;
-    let stats = runner.runner().stats();
+    let Following { job, mut runner, count, .. } = following;
+    let mut stats = runner.runner().stats();
+    stats.events = count;
     let outcome = job.conclude(outcome, run, runner.runner(), stats);
     // The system takes the memory back faster than dropping the kept events would.
     std::mem::forget(runner);
@@ -62,6 +66,7 @@ impl Following {
         while let Some((event, arrival)) = events.next(&mut |is_quiet| self.work(is_quiet))? {
             self.job.out_of_order += u64::from(event.time() < latest);
             latest = latest.max(event.time());
+            self.count += 1;
             self.arrived.push((event, arrival));
             if self.arrived.len() >= MOST_TOGETHER {
                 self.work(false)?;

@@ -60,6 +60,7 @@ pub struct StreamState {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct MoreState {
     lost: Option<Time>,
+    expired: Option<Time>,
     /// The positions of its first and its last retraction.
     pub retractions: Option<[Position; 2]>,
     pub has_sent_retractions: bool,
@@ -80,6 +81,11 @@ impl StreamState {
     /// The greatest time among its events that are gone.
     pub fn lost(&self) -> Option<Time> {
         self.more.lost
+    }
+
+    /// The same for those that retention has taken, and not a user who deleted the stream.
+    pub fn expired(&self) -> Option<Time> {
+        self.more.expired
     }
 
     pub fn times(&self) -> Option<[Time; 2]> {
@@ -255,6 +261,7 @@ impl State {
                 let stream = self.stream_mut(stream, changes);
                 let all = stream.times().map(|[_, greatest]| greatest.min(entry.arrival));
                 stream.more.lost = stream.more.lost.max(lost.or(all));
+                stream.more.expired = lost.and_then(|lost| stream.more.expired.max(Some(lost)));
                 stream.start_offsets.push((entry.first, *below));
                 // A backup may have the start offset without the events below it.
                 stream.last = stream.last.max(below.saturating_sub(1));

@@ -176,14 +176,18 @@ impl Engine {
         let memory = query.memory();
         let owns_all = repairs.owns_earlier_results && (plan.share.is_none() || keys.is_some());
         let lost_state = losses.inputs.map(|lost| memory.map_or(Time::FOREVER, |memory| lost + memory));
+        // With `since`, what cannot be worked out again stands, and what has been published is not published again.
+        let clock = self.clocks.reading_of(slot).time;
+        let stands_until = lost_state.map(|time| time.min(clock)).max(losses.results);
+        let stands_until = stands_until.filter(|_| is_catch_up && repairs.owns_earlier_results);
         let scope = Scope {
             from: losses.results.filter(|_| !is_catch_up).map_or(Time::NEVER, |lost| lost + MOMENT),
             until: Time::FOREVER,
-            floor: repairs.floor,
+            floor: repairs.floor.max(stands_until.map(|time| Cut { time, place: Cut::TIMER })),
             kept_until: repairs
                 .floor
                 .map(|floor| floor.time - MOMENT)
-                .max(lost_state.filter(|_| is_catch_up)),
+                .max(stands_until.or(lost_state.filter(|_| is_catch_up))),
             author: (!owns_all).then_some(*serial),
             keys: keys.as_ref().map(|keys| keys.keys().map(|key| key.number()).collect()),
             throttle: plan.options.throttle,
@@ -321,7 +325,7 @@ impl Engine {
             repairs.savepoints.retain(|time| split_from.is_none_or(|from| time < from));
         }
         repairs.in_repair = None;
-        repairs.catch_up = None;
+        repairs.statics.is_used |= repairs.catch_up.take().is_some();
         repairs.floor = repairs.floor.max(repair.scope.floor);
         if repairs.debt.is_none() {
             self.indebted.remove(&slot);
