@@ -252,3 +252,22 @@ fn a_repair_has_the_static_data_with_which_its_span_was_evaluated() {
     );
     assert_eq!(values(&server.events("paid"), "limit"), ["3", "2"]);
 }
+
+#[test]
+fn a_filter_with_since_misses_no_event_that_comes_while_it_catches_up() {
+    let server = Server::start("");
+    let event = |number: u32| format!("a{number} {} x:v {number}\n", number % 1000);
+    server.publish(&String::from_iter((0..20_000).map(event)));
+    server
+        .register("copy?since=2024-01-01T00:00:00Z", "SELECT ?v { EVENT ?a { ?x :stream x:s ; x:v ?v } }")
+        .expect(201);
+    for number in 20_000..20_050 {
+        server.publish(&event(number));
+    }
+    server.settled();
+    let mut copied = Vec::from_iter(
+        values(&server.events("copy"), "var/v").iter().map(|value| value.parse::<u32>().unwrap()),
+    );
+    copied.sort_unstable();
+    assert!(copied == Vec::from_iter(0..20_050), "{}", copied.len());
+}

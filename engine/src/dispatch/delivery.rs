@@ -138,6 +138,9 @@ impl Engine {
         let query = &self.queries[slot];
         if query.repairs.catch_up.is_some() {
             // Its repair will read the event.
+            let unseen_from = &mut self.queries[slot].repairs.unseen_from;
+            *unseen_from =
+                Some(unseen_from.map_or(sighting.stamp.time, |from| from.min(sighting.stamp.time)));
             return self.note_change(slot);
         }
         let Sighting { event, place, .. } = sighting;

@@ -30,6 +30,9 @@ pub(crate) struct RepairState {
     /// When the latest result was made that a repair has retracted.
     pub retracted_until: Option<Time>,
     pub last_late: Option<Stamp>,
+    /// The least time among the events that have come during this round of its catching up.
+    #[serde(skip)]
+    pub unseen_from: Option<Time>,
     pub statics: StaticVersions,
     /// The time from which single keys have been repaired. Since then, the order among different keys' matches is lost.
     pub split_from: Option<Time>,

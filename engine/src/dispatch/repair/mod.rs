@@ -232,7 +232,12 @@ impl Engine {
             asked_until: None,
         };
         self.continue_repair(&mut repair, place);
-        if losses.inputs.is_some() && repair.savepoints.is_empty() && !is_catch_up && !program.is_stateless {
+        let query = &self.queries[slot];
+        if losses.inputs.is_some()
+            && repair.savepoints.is_empty()
+            && !is_catch_up
+            && !query.program.is_stateless
+        {
             let needed_from =
                 memory.zip(repair.spans.front()).map(|(memory, span)| span.first - memory - MOMENT);
             if needed_from <= losses.inputs {
@@ -266,8 +271,9 @@ impl Engine {
     }
 
     /// Gives a repair its next round, up to the present. Gives false if its query no longer runs.
-    pub fn continue_repair(&self, repair: &mut Repair, place: u64) -> bool {
+    pub fn continue_repair(&mut self, repair: &mut Repair, place: u64) -> bool {
         let Some(slot) = self.slot_of_repair(repair) else { return false };
+        let unseen_from = self.queries[slot].repairs.unseen_from.take();
         let Query { repairs, program, .. } = &self.queries[slot];
         repair.place = place;
         repair.target = if program.is_stateless { Time::FOREVER } else { self.clocks.reading_of(slot).time };
@@ -288,6 +294,10 @@ impl Engine {
             pass.replay.engine.queries[SLOT].repairs.statics = repairs.statics.clone();
             pass.replay.engine.clocks.authorizer.clone_from(&self.clocks.authorizer);
             pass.replay.engine.statics = self.statics.clone();
+            // Such a query has no clock, so each round goes to the end of time, and the next goes back for what has come since.
+            if let Some(from) = unseen_from.filter(|_| program.is_stateless) {
+                pass.replay.rewind(from);
+            }
         }
         true
     }

@@ -124,6 +124,12 @@ impl Replay {
         &self.engine.queries[SLOT]
     }
 
+    /// Has a query that keeps no state go over the events from this time on again.
+    pub fn rewind(&mut self, time: Time) {
+        (self.time, self.last) = (time, None);
+        self.engine.queries[SLOT].naming = None;
+    }
+
     /// The time of the first row among the greedy runs that are undecided.
     pub fn undecided_from(&self) -> Option<Time> {
         self.query().undecided().map(|entry| entry.found.extent.start().placed()).min()
