@@ -248,6 +248,7 @@ test("a query says why its deadline has not fired, and strikes a retracted resul
   await publish(10, "order");
   await server.open(page, "queries/unpaid");
   await expect(page.getByText("has not fired, because no later event has come")).toBeVisible();
+  await expect(card(page, "Results").getByText("live", { exact: true })).toBeVisible();
   await publish(30, "other");
   await expect(page.locator(".events tbody tr")).toHaveCount(1);
   await publish(15, "paid");

@@ -3,7 +3,7 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import type { Query } from "../../api/types";
-import { type StreamEvent, valuesOf } from "../../rdf/events";
+import { type StreamEvent, retractedBy, valuesOf } from "../../rdf/events";
 import { PATTERNS, TYPES, localName } from "../../rdf/terms";
 import { Events } from "../../ui/Events";
 import { Timeline } from "../../ui/Timeline";
@@ -27,7 +27,7 @@ export function Matches({ query }: { query: Query }): JSX.Element {
   const events = live.events.filter((event) => isFrom(query.id, event));
   // At a high rate, the latest changes faster than anyone can read.
   const [shown, setShown] = useState<{ match: StreamEvent; since: number }>();
-  const [latest] = events;
+  const latest = events.find((event) => retractedBy(event) === undefined);
   if (latest && latest !== shown?.match && Date.now() - (shown?.since ?? 0) > 3000)
     setShown({ match: latest, since: Date.now() });
   return (
