@@ -209,20 +209,12 @@ fn a_group_whose_row_takes_too_many_steps_costs_no_other_group() {
 }
 
 #[test]
-fn an_event_that_alone_is_larger_than_the_state_may_be_is_left_out() {
-    let limits = Limits { state_bytes: 50_000, ..Limits::default() };
-    assert_costs_one_event(&format!("SELECT ?a ?b {{ {A} SEQ {B} }}"), limits, "A1 A2~ A3 B1 B2");
-    let text = format!("SELECT (MIN(?v) AS ?least) {{ WINDOW {{ {A} }} ('PT9S', sliding) }}");
-    assert_costs_one_event(&text, limits, "A1 A2*2000 A3");
-    for window in ["'PT9S', tumbling", "'PT9S', session", "2, tumbling"] {
-        let text = format!("SELECT (GROUP_CONCAT(?v) AS ?all) {{ WINDOW {{ {A} }} ({window}) }}");
-        assert_costs_one_event(&text, limits, "A1 A2*2000 A3");
+fn an_event_that_alone_would_add_hundreds_of_megabytes_to_a_window_is_left_out() {
+    let long = format!("CONCAT(STR(?v), '{}')", "t".repeat(60_000));
+    for window in ["'PT9S', sliding", "2, sliding"] {
+        let text = format!("SELECT (COUNT({long}) AS ?n) {{ WINDOW {{ {A} }} ({window}) }}");
+        assert_costs_one_event(&text, Limits::default(), "A1 A2*5000 A3");
     }
-    assert_costs_one_event(
-        &format!("SELECT ?v (COUNT(*) AS ?n) {{ {A} }} GROUP BY ?v"),
-        limits,
-        "A1 A2*2000 A3",
-    );
 }
 
 #[test]

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{Engine, Limits, Notice, Output, SnapshotError, Suspension};
+use bdpl_engine::{
+    Engine, Limits, Notice, Output, SnapshotError, SpillFile, SpillStore, StateBudget, Suspension,
+};
 use bdpl_event::vocab::{RDF_TYPE, TYPES};
 use bdpl_event::{Defaults, Draft, Event, Quad, Term, Time, Triple};
+use bdpl_runtime::temporary_budget;
 use bdpl_sparql::{Fault, Lookup, Source, Stream};
 
 fn plan(id: &str, text: &str) -> Arc<Plan> {
@@ -17,6 +20,7 @@ fn plan(id: &str, text: &str) -> Arc<Plan> {
 
 fn engine_with(limits: Limits, texts: &[&str]) -> Engine {
     let mut engine = Engine::new(limits);
+    engine.set_budget(temporary_budget(limits.state_bytes));
     texts.iter().enumerate().for_each(|(id, text)| engine.add(plan(&id.to_string(), text)).unwrap());
     engine
 }
@@ -106,7 +110,7 @@ fn one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
         format!("SELECT {stream} ?k (MAX(?a) AS ?n) {{ WINDOW {{ {A} }} ('PT0.2S', {kind}) }} GROUP BY ?k")
     });
     let texts = Vec::from_iter(of_patterns.chain(of_windows));
-    let limits = Limits { state_bytes: 1 << 20, ..Limits::default() };
+    let limits = Limits::default();
     let (mut engine, mut watched) =
         (engine_with(limits, &Vec::from_iter(texts.iter().map(String::as_str))), Vec::new());
     let [before, after] = [0..50_000, 50_000..150_000].map(|numbers| {
@@ -128,27 +132,86 @@ fn one_off_keys_leave_nothing_in_any_other_operator_with_a_window() {
     assert!(watched.iter().all(|event| event.holders() == 1));
 }
 
+/// Gives the rows of many As and then some Bs, and the most memory that the state has taken.
+fn rows_within(state_bytes: usize, text: &str) -> (Vec<String>, usize) {
+    let mut engine = engine_with(Limits { state_bytes, ..Limits::default() }, &[text]);
+    let events = (0..6000).map(|number| event(number, "x:A", number % 5000));
+    let mut outputs = Vec::new();
+    let mut most = 0;
+    for event in events.chain((0..40).map(|number| event(6000 + number, "x:B", number * 131 % 5000))) {
+        outputs.extend(push(&mut engine, event));
+        most = most.max(engine.query_stats("0").unwrap().state_bytes);
+    }
+    engine.advance(Time::FOREVER);
+    outputs.extend(drain(&mut engine));
+    let row = |output| match output {
+        Output::Row { values, .. } => format!("{values:?}"),
+        other => panic!("{text}: {other:?}"),
+    };
+    (outputs.into_iter().map(row).collect(), most)
+}
+
 #[test]
-fn what_no_window_frees_counts_toward_the_budget() {
-    let list = "EVENT ?r { ?w a x:A ; x:key ?j }";
-    for text in [
+fn state_past_the_budget_goes_to_disk_and_changes_no_result() {
+    let any = |name: &str| format!("EVENT ?{} {{ [] a x:{name} }}", name.to_lowercase());
+    let mut texts = vec![
         format!("SELECT ?k {{ LATEST {A} SEQ {B} }}"),
         format!("SELECT ?k {{ ANY 2 OF {{ {A}, {B}, {C} }} }}"),
-        format!("SELECT ?k {{ EVENT ?s {{ ?t x:key x:k0 }} SEQ {list}+ SEQ {B} }}"),
-        format!("SELECT ?k {{ CONSECUTIVE {{ {list}+ {B} }} }} AFTER MATCH RESET").replace("?j", "[]"),
-        format!("SELECT ?k {{ {B} DISABLED BY {A} }} PARTITION BY ?k"),
-        "SELECT ?k { EVENT ?a { ?x x:key ?k FILTER (?x = PREV(?x)) } } PARTITION BY ?k".to_owned(),
+        format!("SELECT ?k {{ {A} SEQ NOT {B} FOR 'PT9S' }}"),
+        // These have no key.
+        format!("SELECT ?a {{ {} SEQ {} }} POLICY chronological", any("A"), any("B")),
+        format!("SELECT ?a {{ {} SEQ {} }} POLICY recent", any("A"), any("B")),
+        format!("SELECT ?k {{ {A} SEQ EVENT ?b {{ ?y a x:B ; x:key ?j }} FILTER (STR(?j) = STR(?k)) }}"),
+        // This has one huge key.
+        "SELECT ?a { EVENT ?a { ?x a x:A ; :stream ?s } SEQ EVENT ?b { ?y a x:B ; :stream ?s } } POLICY chronological".to_owned(),
+        format!("SELECT ?k {{ CONSECUTIVE {{ {A}+ {B} }} }} PARTITION BY ?k AFTER MATCH RESET"),
+        "SELECT ?k { EVENT ?a { ?x x:key ?k FILTER (?x != PREV(?x)) } } PARTITION BY ?k".to_owned(),
         format!("SELECT ?k {{ {A} }} PARTITION BY ?k THROTTLE 'P1D'"),
-        format!("SELECT ?k {{ {A} }} GROUP BY ?k"),
-        format!("SELECT (COUNT(DISTINCT ?k) AS ?n) {{ {A} }}"),
-        format!("SELECT (MEDIAN(STRLEN(STR(?k)) + RAND()) AS ?n) {{ WINDOW {{ {A} }} ('P1D', session) }}"),
-        format!("SELECT (MIN(?k) AS ?n) {{ WINDOW {{ {A} }} (100000, sliding) }}"),
+        format!("SELECT ?k (COUNT(*) AS ?n) {{ {A} }} GROUP BY ?k"),
+        format!("SELECT ISTREAM ?k (COUNT(*) AS ?n) {{ {A} }} GROUP BY ?k"),
+        format!("SELECT (COUNT(*) AS ?n) (SUM(STRLEN(STR(?k))) AS ?m) {{ WINDOW {{ {A} }} ('PT4S', sliding) }}"),
+        format!("SELECT DSTREAM ?k (COUNT(*) AS ?n) {{ WINDOW {{ {A} }} ('PT5.5S', sliding) }} GROUP BY ?k"),
+        format!("SELECT ?k (COUNT(*) AS ?n) {{ WINDOW {{ {A} }} ('P1D', tumbling) }} GROUP BY ?k ORDER BY DESC(?n) LIMIT 7 OFFSET 2"),
+        format!("SELECT ?k (COUNT(*) AS ?n) {{ WINDOW {{ {A} }} ('P1D', tumbling) }} GROUP BY ?k ORDER BY ?k"),
+    ];
+    for window in [
+        "'P1D', tumbling",
+        "'PT6S', sliding STEP 'PT3S'",
+        "'PT5.5S', session",
+        "'PT5.5S', sliding",
+        "2, sliding",
     ] {
-        let mut engine = engine_with(Limits { state_bytes: 20_000, ..Limits::default() }, &[&text]);
-        (0..3000).for_each(|number| drop(push(&mut engine, event(number, "x:A", number))));
-        assert_eq!(engine.suspension("0"), Some(&Suspension::State(20_000)), "{text}");
-        assert_holds_nothing(&engine);
+        texts.push(format!(
+            "SELECT ?k (COUNT(*) AS ?n) (MIN(?a) AS ?first) {{ WINDOW {{ {A} }} ({window}) }} GROUP BY ?k"
+        ));
     }
+    for text in texts {
+        let (expected, unbounded) = rows_within(usize::MAX, &text);
+        let (rows, most) = rows_within(400_000, &text);
+        assert!(!rows.is_empty() && rows == expected, "{text}: {} rows for {}", rows.len(), expected.len());
+        assert!(
+            unbounded > 500_000 && most < 400_000,
+            "{text}: {most} bytes, and {unbounded} with no budget"
+        );
+    }
+}
+
+#[test]
+fn a_waiting_match_keeps_no_value_that_its_query_cannot_use() {
+    let mut engine = engine_with(Limits::default(), &[&format!("SELECT ?k {{ {A} SEQ {B} }}")]);
+    let id = Term::iri("x:large");
+    let values = [
+        (RDF_TYPE.clone(), Term::iri("x:A")),
+        (Term::iri("x:key"), Term::iri("x:k1")),
+        (Term::iri("x:note"), Term::string(&"n".repeat(50_000))),
+    ];
+    let triples = values.iter().map(|(predicate, object)| Triple::new(&id, predicate, object)).collect();
+    let defaults = Defaults { stream: &Term::iri("x:s"), time: Time::EPOCH, serial: 0, seed: None };
+    let large = Draft { name: Some(id), triples }.finish(defaults).unwrap();
+    push(&mut engine, large.clone());
+    assert_eq!(large.holders(), 1);
+    assert!(engine.stats().state_bytes < 1000);
+    assert_eq!(push(&mut engine, event(1, "x:B", 1)).len(), 1);
 }
 
 #[test]
@@ -225,22 +288,45 @@ fn the_work_for_an_event_does_not_grow_with_what_waits() {
     }
 }
 
+/// It has no room, or gives back other bytes than it was given.
+#[derive(Debug)]
+struct BadDisk {
+    is_full: bool,
+}
+
+impl SpillStore for BadDisk {
+    fn write(&self, _: u128, bytes: &[u8]) -> std::io::Result<Arc<dyn SpillFile>> {
+        if self.is_full {
+            Err(std::io::Error::other("it is full"))
+        } else {
+            Ok(Arc::new(vec![7; bytes.len()]))
+        }
+    }
+
+    fn find(&self, _: u128) -> Option<Arc<dyn SpillFile>> {
+        None
+    }
+}
+
 #[test]
-fn a_query_past_its_budget_is_suspended_and_the_others_go_on() {
+fn a_query_whose_disk_fails_is_suspended_and_the_others_go_on() {
+    assert_suspended_by(BadDisk { is_full: true }, "it is full");
+    assert_suspended_by(BadDisk { is_full: false }, "fails its checksum");
+}
+
+fn assert_suspended_by(disk: BadDisk, cause: &str) {
     let texts = [format!("SELECT ?a {{ {A} SEQ {B} }}"), format!("SELECT ?b {{ {B} }}")];
     let plans = [plan("0", &texts[0]), plan("1", &texts[1])];
-    let limits = Limits { state_bytes: 10_000, ..Limits::default() };
-    let mut engine = engine_with(limits, &texts.each_ref().map(String::as_str));
+    let mut engine = Engine::new(Limits::default());
+    engine.set_budget(StateBudget::new(10_000, Arc::new(disk)));
+    plans.iter().for_each(|plan| engine.add(plan.clone()).unwrap());
     let outputs: Vec<Output> =
         (0..100).flat_map(|number| push(&mut engine, event(number, "x:A", number))).collect();
-    assert!(matches!(
-        outputs[..],
-        [Output::Notice { notice: Notice::Suspended(Suspension::State(10_000)), .. }]
-    ));
+    assert!(matches!(outputs[..], [Output::Notice { notice: Notice::Suspended(Suspension::Disk(_)), .. }]));
     assert_holds_nothing(&engine);
 
-    let mut engine = Engine::restore(&engine.save().unwrap(), &plans, limits).unwrap();
-    assert!(engine.suspension("0").unwrap().to_string().contains("10000 bytes"));
+    let mut engine = Engine::restore(&engine.save().unwrap(), &plans, Limits::default()).unwrap();
+    assert!(engine.suspension("0").unwrap().to_string().contains(cause));
     push(&mut engine, event(100, "x:A", 1));
     assert!(
         matches!(&push(&mut engine, event(101, "x:B", 1))[..], [Output::Row { query, .. }] if query.id == "1")
@@ -311,10 +397,19 @@ fn a_state_that_is_damaged_or_of_other_queries_is_refused() {
 }
 
 #[test]
-fn a_reorder_buffer_that_is_full_lets_its_first_events_go() {
-    let text = format!("SELECT ?k {{ {A} }} LATENESS 'P1D'");
-    let mut engine = engine_with(Limits { state_bytes: 20_000, ..Limits::default() }, &[&text]);
-    (0..3000).for_each(|number| drop(push(&mut engine, event(number, "x:A", number))));
-    assert_eq!(engine.suspension("0"), None);
-    assert!((2800..3000).contains(&engine.stats().results));
+fn a_reorder_buffer_past_the_budget_goes_to_disk_and_keeps_its_order() {
+    let text = format!("SELECT ?a {{ {A} }} LATENESS 'P1D'");
+    let mut engine = engine_with(Limits { state_bytes: 200_000, ..Limits::default() }, &[&text]);
+    let events = Vec::from_iter((0..3000).map(|number| event(number * 7 % 3000, "x:A", number)));
+    events.iter().for_each(|event| assert!(push(&mut engine, event.clone()).is_empty()));
+    assert_eq!(engine.stats().buffered, 3000);
+    assert!(events.iter().filter(|event| event.holders() > 1).count() < 300);
+
+    engine.finish();
+    let ids = drain(&mut engine).into_iter().map(|output| match output {
+        Output::Row { values, .. } => values[0].as_ref().unwrap().text().to_owned(),
+        other => panic!("{other:?}"),
+    });
+    assert!(ids.eq((0..3000).map(|millis| format!("x:{millis}"))));
+    assert_eq!(engine.stats().disk_bytes, 0);
 }

@@ -31,6 +31,8 @@ pub struct Quota {
     pub subscriptions: Option<u64>,
     /// The streams and static graphs that it has made.
     pub streams: Option<u64>,
+    /// The bytes of the state of its queries.
+    pub state: Option<u64>,
 }
 
 /// Times are in seconds since the epoch, as in a JWT.
@@ -54,6 +56,7 @@ impl Quota {
             queries: self.queries.or(usual.queries),
             subscriptions: self.subscriptions.or(usual.subscriptions),
             streams: self.streams.or(usual.streams),
+            state: self.state.or(usual.state),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
+use bdpl_engine::StateBudget;
 use bdpl_event::{Span, Time};
 use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
@@ -12,6 +13,7 @@ use bdpl_tasks::{Instant, Stop};
 use parking_lot::Mutex;
 
 use crate::authorization::Policies;
+use crate::checkpoint::StateFiles;
 use crate::error::{Result, RuntimeError};
 use crate::registry::{Registry, Stall};
 
@@ -32,6 +34,8 @@ pub struct RuntimeSettings {
     pub trial_bytes: usize,
     /// Whether a query whose checkpoint is lost is rebuilt from what the log has.
     pub accepts_damage: bool,
+    /// The quota of state of a user who has none of their own.
+    pub user_state_bytes: Option<u64>,
 }
 
 impl RuntimeSettings {
@@ -47,6 +51,9 @@ pub(crate) struct Context {
     pub policies: Arc<Policies>,
     pub registry: Arc<Registry>,
     pub settings: RuntimeSettings,
+    pub state_files: Arc<StateFiles>,
+    /// All engines on this node share it.
+    pub budget: Arc<StateBudget>,
     /// Until then, the silence of a stream may be that of publishers who have not yet reconnected.
     pub grace_ends: Instant,
     /// That the worker is not retired, and is still this node's. Nothing that it commits counts otherwise.
@@ -68,7 +75,10 @@ impl Context {
         let has_publishers = store.streams().iter().any(|(_, stream)| stream.times().is_some());
         let grace_ends =
             Instant::now() + if has_publishers { settings.restart_grace } else { Duration::ZERO };
+        let state_files = Arc::new(StateFiles::new(store.clone()));
         Ok(Self {
+            budget: StateBudget::new(settings.engine.state_bytes, state_files.clone()),
+            state_files,
             registry: Registry::load(&store)?,
             store,
             federation,
@@ -90,6 +100,8 @@ impl Context {
             policies: self.policies.clone(),
             registry: self.registry.clone(),
             settings: self.settings,
+            state_files: self.state_files.clone(),
+            budget: self.budget.clone(),
             grace_ends: self.grace_ends,
             fence,
             cancellation: Cancellation::default(),
@@ -102,6 +114,11 @@ impl Context {
         self.cancellation.cancel();
         self.stop.request();
         self.store.wake();
+    }
+
+    /// Waits for so long, or until the worker is stopped.
+    pub fn pause(&self, duration: Duration) {
+        self.stop.pause(duration);
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -34,6 +34,9 @@ pub enum RuntimeError {
         "a query that reads another's results, or its own, cannot be spread: name streams that only publishers write to"
     )]
     SpreadReadsResults,
+    /// The worker's memory is in doubt, so it begins again from its checkpoint.
+    #[error("{0}")]
+    Interrupted(String),
     /// A trial went past a limit.
     #[error("the query {0}")]
     Trial(#[source] Notice),
@@ -44,6 +47,10 @@ pub(crate) type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 impl RuntimeError {
     pub(crate) fn checkpoint(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Checkpoint(cause.into().into())
+    }
+
+    pub(crate) fn of_state_files(cause: impl std::fmt::Display) -> Self {
+        Self::Interrupted(format!("the disk failed for the state that does not fit in memory: {cause}"))
     }
 
     /// What another store's failure says, if this is one.

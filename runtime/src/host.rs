@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_engine::{Engine, Observer};
-use bdpl_event::Time;
+use bdpl_engine::{Engine, Observer, catch_disk_failure};
+use bdpl_event::{Term, Time};
 use bdpl_federation::Federation;
 use bdpl_sparql::Cancellation;
 use bdpl_storage::{Condition, Position, Store, StoreError, WriteBatch};
@@ -24,17 +24,19 @@ use crate::planner::Planner;
 use crate::query::Query;
 use crate::registry::{Question, WorkerHandle, WorkerNews};
 use crate::report::Report;
-use crate::tables::{ANSWERS, WORKERS, WorkerRecord};
+use crate::tables::{ANSWERS, DEPARTURES, WORKERS, WorkerRecord, workers_of};
 use crate::trial::{self, TrialRange};
 use crate::worker::{HANDOVERS, Worker};
 
 /// How long a request waits for a worker, which may be in the middle of a slow event.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+const BEFORE_RESTART: Duration = Duration::from_secs(5);
+
 /// The standing queries of one store.
 pub struct Runtime {
     context: Arc<Context>,
-    planner: Planner,
+    planner: Arc<Planner>,
     runs: Mutex<BTreeMap<WorkerId, Run>>,
 }
 
@@ -70,7 +72,7 @@ impl Runtime {
         settings: RuntimeSettings,
     ) -> Result<Self> {
         let context = Arc::new(Context::new(store, federation, policies, settings)?);
-        Ok(Self { planner: Planner::new(context.clone())?, context, runs: Mutex::default() })
+        Ok(Self { planner: Arc::new(Planner::new(context.clone())?), context, runs: Mutex::default() })
     }
 
     /// Logs a query's registration, together with the changes in `with`. The caller holds the catalog's lock.
@@ -108,7 +110,7 @@ impl Runtime {
     pub fn retire_idle_workers(&self) -> Result<()> {
         let store = &self.context.store;
         for worker in self.context.registry.idle() {
-            let record = WorkerRecord { placement: worker.placement.clone(), is_retired: true };
+            let record = WorkerRecord { placement: worker.placement.clone(), is_retired: true, start: None };
             let position = store.commit(WriteBatch::default().put(&WORKERS, &worker.id, &record))?.position;
             crate::checkpoint::delete(store, worker.id, &WORKERS.is_at(&worker.id, Some(position)))?;
         }
@@ -152,7 +154,11 @@ impl Runtime {
         });
         for (id, (handle, fence)) in fences {
             if let std::collections::btree_map::Entry::Vacant(slot) = runs.entry(id) {
-                slot.insert(Run::start(Arc::new(self.context.fenced_by(fence)), handle)?);
+                slot.insert(Run::start(
+                    Arc::new(self.context.fenced_by(fence)),
+                    handle,
+                    self.planner.clone(),
+                )?);
             }
         }
         Ok(())
@@ -189,10 +195,47 @@ impl Runtime {
         self.context.settings.tick_time()
     }
 
-    /// Whether publishing must wait. A worker that is behind because of another store must not keep events out.
-    pub fn is_congested(&self) -> bool {
+    /// Whether publishing must wait for this user, or with `None` for the administrator, because their own queries are far behind. A
+    /// worker that is behind because of another store must not keep events out.
+    pub fn is_congested(&self, user: Option<&str>) -> bool {
+        let is_theirs = |owner: &Option<Arc<str>>| owner.as_deref() == user;
         let workers = self.context.registry.active();
-        workers.iter().any(|worker| worker.status(|status| status.is_congested) && worker.stalled().is_none())
+        workers.iter().any(|worker| {
+            worker.status(|status| status.congested_by.iter().any(is_theirs)) && worker.stalled().is_none()
+        })
+    }
+
+    /// Says why a query's worker is paused, if it is.
+    pub fn pause_of(&self, id: &str) -> Result<Option<String>> {
+        let workers = workers_of(&self.context.store, id)?;
+        Ok(workers.into_iter().find_map(|worker| self.context.registry.get(worker)?.pause()))
+    }
+
+    /// Counts the queries that are paused, and those that are suspended, on all nodes.
+    pub fn idle_queries(&self) -> [usize; 2] {
+        let counts = self
+            .context
+            .registry
+            .active()
+            .into_iter()
+            .map(|worker| worker.status(|status| [status.paused_queries, status.suspended_queries]));
+        counts.fold([0, 0], |sum, more| [sum[0] + more[0], sum[1] + more[1]])
+    }
+
+    /// Gives, for each stream, a position up to which no worker will need its events again. A worker that is far behind keeps only
+    /// the streams of its own queries.
+    pub fn safe_positions(&self) -> impl Fn(&Term) -> Position + use<> {
+        let end = self.context.store.end();
+        let workers = self.context.registry.active();
+        let needs = Vec::from_iter(
+            workers.iter().map(|worker| worker.status(|status| (status.safe, status.streams.clone()))),
+        );
+        move |stream| {
+            let needing = needs
+                .iter()
+                .filter(|(_, streams)| streams.as_ref().is_none_or(|streams| streams.contains(stream)));
+            needing.map(|(safe, _)| *safe).fold(end, Position::min)
+        }
     }
 
     /// No worker will need the log up to here again, not even after a crash.
@@ -213,16 +256,21 @@ impl Runtime {
     }
 
     /// Deletes the catalog entries that only such a worker needs. One node does this for all.
-    pub fn delete_through(&self, safe: Position) -> Result<(), StoreError> {
+    pub fn delete_through(&self, safe: Position) -> Result<()> {
         let store = &self.context.store;
         let mut batch = self.context.policies.delete_through(safe, WriteBatch::default())?;
         for (key, _) in HANDOVERS.keys(store)?.iter().filter(|(_, position)| *position <= safe) {
+            let files = HANDOVERS.value(store, key)?.map(|handover| handover.files(*key));
+            crate::checkpoint::delete_ids(store, files.unwrap_or_default(), &[])?;
             batch = batch.delete(&HANDOVERS, key);
+        }
+        for (key, _) in DEPARTURES.keys(store)?.iter().filter(|(_, position)| *position <= safe) {
+            batch = batch.delete(&DEPARTURES, key);
         }
         for (key, _) in ANSWERS.keys(store)?.iter().filter(|(_, position)| *position <= safe) {
             batch = batch.delete(&ANSWERS, key);
         }
-        if batch.is_empty() { Ok(()) } else { store.commit(batch).map(drop) }
+        if batch.is_empty() { Ok(()) } else { Ok(store.commit(batch).map(drop)?) }
     }
 
     /// Asks workers on this node. The reports count all that is logged by now, unless a worker is far behind.
@@ -252,8 +300,9 @@ impl Runtime {
             let given = reply.wait_for((began + patience).remaining(), Option::take);
             reports.push(given.unwrap_or_else(|| {
                 let lag = handle.as_ref().map_or(0, |handle| end.saturating_sub(handle.progress()));
+                let pause = handle.as_ref().and_then(|handle| handle.pause());
                 let stall = handle.and_then(|handle| handle.stalled());
-                vec![Report { lag, stall, ..Report::default() }; count]
+                vec![Report { lag, stall, pause, ..Report::default() }; count]
             }));
         }
         reports
@@ -271,7 +320,21 @@ impl Runtime {
     ) -> Result<Engine> {
         let deadline = Instant::now() + PATIENCE;
         let end = self.context.store.end();
-        for worker in self.context.registry.active().iter().filter(|worker| worker.stalled().is_none()) {
+        // A user does not wait for another's costly query.
+        let is_awaited = |placement: &Placement| {
+            plan.owner.as_ref().is_none_or(|user| {
+                placement.is_of(user) || !(placement.is_of_users() || placement.is_apart())
+            })
+        };
+        let is_working = |worker: &&Arc<WorkerHandle>| worker.stalled().is_none() && worker.pause().is_none();
+        for worker in self
+            .context
+            .registry
+            .active()
+            .iter()
+            .filter(is_working)
+            .filter(|worker| is_awaited(&worker.placement))
+        {
             worker.wait_for(end, deadline.remaining());
         }
         trial::run(&self.context, plan, range, cancellation, observer, take)
@@ -298,7 +361,7 @@ impl Runtime {
 }
 
 impl Run {
-    fn start(context: Arc<Context>, handle: Arc<WorkerHandle>) -> Result<Self> {
+    fn start(context: Arc<Context>, handle: Arc<WorkerHandle>, planner: Arc<Planner>) -> Result<Self> {
         handle.take_inbox();
         *handle.stall.lock() = None;
         handle.update_status(|status| status.is_here = true);
@@ -308,7 +371,7 @@ impl Run {
             let handle = handle.clone();
             let recovery = recovery.clone();
             move || {
-                supervisor::run_once("queries", || run_worker(&context, &handle, &recovery));
+                supervisor::run_once("queries", || run_worker(&context, &handle, &planner, &recovery));
                 recovery.update(|outcome| {
                     _ = outcome.get_or_insert(Err(RuntimeError::checkpoint(
                         "loading it met a fault in this program",
@@ -321,13 +384,31 @@ impl Run {
     }
 }
 
-fn run_worker(context: &Arc<Context>, handle: &Arc<WorkerHandle>, recovery: &Watch<Option<Result<()>>>) {
-    let worker = Worker::recover(context, handle);
-    recovery.set(Some(worker.as_ref().map(drop).map_err(Clone::clone)));
-    if let Err(error) = worker.and_then(Worker::run)
-        && !context.is_stopping()
-    {
+fn run_worker(
+    context: &Arc<Context>,
+    handle: &Arc<WorkerHandle>,
+    planner: &Arc<Planner>,
+    recovery: &Watch<Option<Result<()>>>,
+) {
+    while !context.is_stopping() {
+        let run = || {
+            let worker = Worker::recover(context, handle, planner);
+            recovery
+                .update(|outcome| _ = outcome.get_or_insert(worker.as_ref().map(drop).map_err(Clone::clone)));
+            *context.failure.lock() = worker.as_ref().err().cloned();
+            worker?.run()
+        };
+        let outcome =
+            catch_disk_failure(run).unwrap_or_else(|cause| Err(RuntimeError::of_state_files(cause)));
+        let Some(error) = outcome.err().filter(|_| !context.is_stopping()) else { return };
         tracing::error!(%error, "the standing queries have stopped");
-        *context.failure.lock() = Some(error);
+        *context.failure.lock() = Some(error.clone());
+        recovery.update(|outcome| _ = outcome.get_or_insert(Err(error.clone())));
+        if !matches!(error, RuntimeError::Interrupted(_)) {
+            return;
+        }
+        context.pause(BEFORE_RESTART);
     }
+    // It was stopped before it could begin.
+    recovery.update(|outcome| _ = outcome.get_or_insert(Ok(())));
 }

@@ -13,10 +13,12 @@
 mod driver;
 mod query;
 mod runner;
+mod spill;
 
 pub use driver::Outcome;
 pub use query::{Query, compile, parse_events};
 pub use runner::{LiveRunner, Runner, Team};
+pub use spill::temporary_budget;
 
 #[cfg(feature = "workers")]
 mod archive;
@@ -61,7 +63,7 @@ pub use {
     definition::{Definition, Origin, Registration, StoredQuery},
     error::RuntimeError,
     host::{ReportRequest, Runtime, WorkerSummary},
-    placement::{Dependency, Placement, WorkerId},
+    placement::{Dependency, Placement, Shard, WorkerId},
     registry::WorkerNews,
     report::{LeftOut, Report},
     tables::{DELAYS, QUERIES, QueryRecord, placement_of, stored_query, workers_of},

@@ -4,13 +4,18 @@
 //! placements of the queries whose results it reads. A query that waits for nothing gets a *shard*, so that independent queries use
 //! all cores and nodes. Each placement has one worker, which waits for just the workers whose placements are subsets of its own. So
 //! workers never wait in a circle, and a store that is down holds up no query that does not depend on it.
+//!
+//! Each user has shards of their own, so that the system shares the processors out between users. A query that holds up the others of its
+//! worker is [set apart](crate::worker), which is one more thing for its readers to wait for.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use bdpl_event::Digest;
 use bdpl_storage::catalog::{Key, ParseKey};
 use bdpl_storage::{FIRST_CHECKPOINT_ID, Position};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// Something that a query may have to wait for. It is stored and shown as text.
@@ -22,8 +27,17 @@ pub enum Dependency {
     /// All SERVICE endpoints of one user's queries, so that a user can neither use up the workers nor stall another user's.
     ServicesOf(String),
     Partition(String),
+    Shard(Shard),
+    /// The query that was registered at this position has a worker to itself and its readers.
+    Apart(Position),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shard {
+    /// With no owner, a shard is the administrator's, and that of the users for whom there is no room for more workers.
+    pub owner: Option<Arc<str>>,
     /// Counted from 0.
-    Shard(u8),
+    pub number: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,8 +48,37 @@ pub struct Placement(BTreeSet<Dependency>);
 pub struct WorkerId(pub u64);
 
 impl Placement {
-    pub(crate) fn of_shard(shard: u8) -> Self {
+    pub(crate) fn of_shard(shard: Shard) -> Self {
         Self::from_iter([Dependency::Shard(shard)])
+    }
+
+    /// The shards of one owner.
+    pub(crate) fn of_shards(owner: &Option<Arc<str>>, count: u8) -> Self {
+        (0..count).map(|number| Dependency::Shard(Shard { owner: owner.clone(), number })).collect()
+    }
+
+    /// The placements of the shares of a query that is spread over this one, in the order of their numbers.
+    pub(crate) fn of_shares(&self) -> impl Iterator<Item = Self> {
+        self.shards().cloned().map(Self::of_shard)
+    }
+
+    /// Whether its worker has queries that were set apart, or waits for one that has.
+    pub(crate) fn is_apart(&self) -> bool {
+        self.0.iter().any(|dependency| matches!(dependency, Dependency::Apart(_)))
+    }
+
+    /// Whether it has anything that is this user's alone.
+    pub(crate) fn is_of(&self, user: &str) -> bool {
+        self.0.iter().any(|dependency| match dependency {
+            Dependency::ServicesOf(owner) => owner == user,
+            Dependency::Shard(shard) => shard.owner.as_deref() == Some(user),
+            _ => false,
+        })
+    }
+
+    /// Whether any user has a shard in it.
+    pub(crate) fn is_of_users(&self) -> bool {
+        self.shards().any(|shard| shard.owner.is_some())
     }
 
     pub fn worker(&self) -> WorkerId {
@@ -53,7 +96,7 @@ impl Placement {
 
     /// The partitions and SERVICEs.
     pub fn other_stores(&self) -> impl Iterator<Item = &Dependency> {
-        self.0.iter().filter(|dependency| !matches!(dependency, Dependency::Shard(_)))
+        self.0.iter().filter(|dependency| !matches!(dependency, Dependency::Shard(_) | Dependency::Apart(_)))
     }
 
     pub(crate) fn has_other_stores(&self) -> bool {
@@ -77,23 +120,24 @@ impl Placement {
         self != other && other.contains_all(self)
     }
 
-    pub(crate) fn sole_shard(&self) -> Option<u8> {
+    pub(crate) fn sole_shard(&self) -> Option<&Shard> {
         let mut shards = self.shards();
         let first = shards.next()?;
         shards.next().is_none().then_some(first)
     }
 
-    /// Adds `more`. A placement with two shards gets all `shard_count`, so that there is just one worker for all such.
+    /// Adds `more`. A placement with two shards of one owner gets all `shard_count`, so that there is just one worker for all such.
     pub(crate) fn widen(&mut self, more: &Self, shard_count: u8) {
         self.0.extend(more.0.iter().cloned());
-        if self.shards().count() > 1 {
-            self.0.extend((0..shard_count).map(Dependency::Shard));
+        let owners = self.shards().map(|shard| shard.owner.clone()).duplicates().collect_vec();
+        for owner in owners {
+            self.0.extend(Self::of_shards(&owner, shard_count).0);
         }
     }
 
-    fn shards(&self) -> impl Iterator<Item = u8> {
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
         self.0.iter().filter_map(|dependency| match dependency {
-            Dependency::Shard(shard) => Some(*shard),
+            Dependency::Shard(shard) => Some(shard),
             _ => None,
         })
     }
@@ -118,7 +162,11 @@ impl fmt::Display for Dependency {
             Self::ServiceHost(origin) => write!(f, "SERVICE {origin}"),
             Self::ServicesOf(user) => write!(f, "SERVICE of {user}"),
             Self::Partition(name) => f.write_str(name),
-            Self::Shard(shard) => write!(f, "shard {}", u16::from(*shard) + 1),
+            Self::Shard(Shard { owner: None, number }) => write!(f, "shard {}", u16::from(*number) + 1),
+            Self::Shard(Shard { owner: Some(user), number }) => {
+                write!(f, "shard {} of {user}", u16::from(*number) + 1)
+            }
+            Self::Apart(position) => write!(f, "query at {position}"),
         }
     }
 }
@@ -132,13 +180,22 @@ impl From<Dependency> for String {
 /// A partition's name has no space.
 impl From<String> for Dependency {
     fn from(text: String) -> Self {
-        let shard = || text.strip_prefix("shard ")?.parse::<u8>().ok()?.checked_sub(1);
+        let shard = || {
+            let rest = text.strip_prefix("shard ")?;
+            let (number, owner) =
+                rest.split_once(" of ").map_or((rest, None), |(number, user)| (number, Some(user.into())));
+            Some(Shard { owner, number: number.parse::<u8>().ok()?.checked_sub(1)? })
+        };
         if let Some(user) = text.strip_prefix("SERVICE of ") {
             Self::ServicesOf(user.to_owned())
         } else if let Some(origin) = text.strip_prefix("SERVICE ") {
             Self::ServiceHost(origin.to_owned())
         } else if let Some(shard) = shard() {
             Self::Shard(shard)
+        } else if let Some(position) =
+            text.strip_prefix("query at ").and_then(|position| position.parse().ok())
+        {
+            Self::Apart(position)
         } else {
             Self::Partition(text)
         }
@@ -177,14 +234,23 @@ mod tests {
 
     #[test]
     fn a_worker_is_named_by_the_sorted_texts_of_its_placement() {
-        let texts = ["SERVICE http://a", "SERVICE of ann", "shard 10", "shard 2", "zoo"];
+        let texts = [
+            "SERVICE http://a",
+            "SERVICE of ann",
+            "query at 7",
+            "shard 1 of a of b",
+            "shard 10",
+            "shard 2",
+            "zoo",
+        ];
         let placement: Placement = serde_json::from_value(texts.into()).unwrap();
         let mut digest = Digest::new();
         for text in texts {
             digest.bytes(text.as_bytes());
         }
         assert_eq!(placement.worker().0, FIRST_CHECKPOINT_ID | digest.finish() as u64 >> 2);
-        assert_eq!(Vec::from_iter(placement.shards()), [1, 9]);
+        let shards = placement.shards().map(|shard| (shard.owner.as_deref(), shard.number));
+        assert_eq!(Vec::from_iter(shards), [(None, 1), (None, 9), (Some("a of b"), 0)]);
         assert_eq!(placement.other_stores().count(), 3);
     }
 }

@@ -1,9 +1,10 @@
 //! Every node knows every worker, from the catalog, and has a handle on each. A worker shows its progress there, and takes requests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bdpl_event::Term;
 use bdpl_storage::{CatalogChange, Listener, Position, Store, StoreError};
 use bdpl_tasks::Watch;
 use parking_lot::Mutex;
@@ -46,11 +47,26 @@ pub(crate) struct WorkerStatus {
     pub safe: Position,
     /// The worker had no query when it had come to this position.
     pub empty_at: Option<Position>,
-    /// Whether it holds too many results for its historic parts, because it is far behind.
-    pub is_congested: bool,
+    /// If it holds too many results for its historic parts, because it is far behind: the owners of its queries.
+    pub congested_by: BTreeSet<Option<Arc<str>>>,
+    /// The state of each user's queries.
+    pub states: BTreeMap<Arc<str>, UserState>,
+    /// Why the worker stands still with its state kept, if it does.
+    pub pause: Option<String>,
+    /// The streams whose events it needs, if it is known to need no others.
+    pub streams: Option<Vec<Term>>,
+    pub paused_queries: usize,
+    pub suspended_queries: usize,
     /// Whether it runs in this process.
     #[serde(skip)]
     pub is_here: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UserState {
+    pub bytes: u64,
+    /// The number of the queries that have any.
+    pub queries: u64,
 }
 
 /// What a node tells the others of a worker that it runs.
@@ -87,6 +103,7 @@ impl Registry {
                 let record = WorkerRecord {
                     placement: Placement::default(),
                     is_retired: !has_unsharded_worker(store)?,
+                    start: None,
                 };
                 registry.insert(record, None, 0);
             }
@@ -109,9 +126,25 @@ impl Registry {
         self.handles.lock().values().filter(|handle| !handle.is_retired).cloned().collect()
     }
 
+    pub fn last_query_change(&self) -> Position {
+        *self.last_query_change.lock()
+    }
+
+    /// The state of a user's queries in all workers.
+    pub fn state_of(&self, user: &str) -> UserState {
+        let states = self
+            .active()
+            .into_iter()
+            .filter_map(|handle| handle.status(|status| status.states.get(user).copied()));
+        states.fold(UserState::default(), |sum, more| UserState {
+            bytes: sum.bytes + more.bytes,
+            queries: sum.queries + more.queries,
+        })
+    }
+
     /// The workers that have no query, and for which the log has none further on.
     pub fn idle(&self) -> Vec<Arc<WorkerHandle>> {
-        let last_change = *self.last_query_change.lock();
+        let last_change = self.last_query_change();
         let mut idle = self.active();
         idle.retain(|handle| handle.status(|status| status.empty_at) >= Some(last_change));
         idle
@@ -165,7 +198,8 @@ impl Listener for Registry {
         for change in changes {
             if let Some((id, Some(record))) = WORKERS.read(change)? {
                 if self.get(id).is_none_or(|known| known.since < Some(change.position)) {
-                    self.insert(record, Some(change.position), change.position);
+                    let start = record.start.unwrap_or(change.position);
+                    self.insert(record, Some(change.position), start);
                 }
             } else if QUERIES.key_in(change)?.is_some() || MOVES.key_in(change)?.is_some() {
                 *self.last_query_change.lock() = change.position;
@@ -178,6 +212,13 @@ impl Listener for Registry {
 impl WorkerHandle {
     pub fn status<T>(&self, read: impl FnOnce(&WorkerStatus) -> T) -> T {
         self.status.read(read)
+    }
+
+    /// This is called for each batch, so it copies nothing.
+    pub fn set_progress(&self, progress: Position) {
+        if self.status.update(|status| std::mem::replace(&mut status.progress, progress) != progress) {
+            self.has_news.set(true);
+        }
     }
 
     pub fn update_status(&self, change: impl FnOnce(&mut WorkerStatus)) {
@@ -199,13 +240,19 @@ impl WorkerHandle {
         self.stall.lock().clone()
     }
 
+    pub fn pause(&self) -> Option<String> {
+        self.status(|status| status.pause.clone())
+    }
+
     pub fn wait_for(&self, position: Position, timeout: Duration) {
         self.status.wait_until(timeout, |status| status.progress >= position);
     }
 
     /// Waits until the worker runs on this node and has come to `position`, or the time is up. Says whether it runs here.
     pub fn wait_until_here_at(&self, position: Position, timeout: Duration) -> bool {
-        self.status.wait_until(timeout, |status| status.is_here && status.progress >= position);
+        self.status.wait_until(timeout, |status| {
+            status.is_here && (status.progress >= position || status.pause.is_some())
+        });
         self.status(|status| status.is_here)
     }
 

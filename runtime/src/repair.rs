@@ -1,15 +1,16 @@
 //! A repair of one standing query, with all that it needs to work on any thread.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use bdpl_compiler::{Plan, Streams};
-use bdpl_engine::{Engine, Losses, Notice, Owed, Repair};
+use bdpl_engine::{Engine, Losses, Notice, Owed, Repair, catch_disk_failure};
 use bdpl_storage::{Position, Store, StreamState};
 
 use crate::archive::{Coverage, LogArchive, streams_in};
 use crate::definition::StoredQuery;
-use crate::error::Result;
+use crate::error::{Result, RuntimeError};
 use crate::history::{Answers, HistoryReader};
 use crate::placement::WorkerId;
 
@@ -25,6 +26,10 @@ pub(crate) struct RepairJob {
     pub notices: Vec<Notice>,
     /// The place of the last event that it has gone over.
     pub progress: Arc<AtomicU64>,
+    /// While this is set, a round that is not the last stands still.
+    pub is_paused: Arc<AtomicBool>,
+    /// The processor time of its rounds, until the worker takes it.
+    pub cpu: Duration,
 }
 
 /// What the engine and the worker know of a query that is owed a repair.
@@ -62,11 +67,27 @@ impl RepairJob {
             has_since: owed.is_catch_up && stored.definition.since.is_some(),
             notices: Vec::new(),
             progress: Arc::default(),
+            is_paused: Arc::default(),
+            cpu: Duration::ZERO,
         })
     }
 
     /// Does one round. After the last, the engine is given nothing until the repair is finished.
     pub fn run(&mut self, is_last: bool) -> Result<()> {
+        let began = bdpl_tasks::cpu_time();
+        let outcome = catch_disk_failure(|| self.run_round(is_last)).map_err(RuntimeError::of_state_files)?;
+        self.cpu += bdpl_tasks::cpu_time() - began;
+        outcome
+    }
+
+    fn run_round(&mut self, is_last: bool) -> Result<()> {
+        let context = self.history.context.clone();
+        let go_on = |place| {
+            self.progress.store(place, Ordering::Relaxed);
+            while self.is_paused.load(Ordering::Relaxed) && !is_last && !context.is_stopping() {
+                context.pause(Duration::from_millis(200));
+            }
+        };
         let store = self.history.context.store.clone();
         if let Some(workers) = self.answered_by.take() {
             self.answers = Some(Answers::load(&store, &workers)?);
@@ -82,7 +103,7 @@ impl RepairJob {
             history: &mut self.history,
             answers: self.answers.as_mut(),
             notices: &mut self.notices,
-            progress: &|place| self.progress.store(place, Ordering::Relaxed),
+            progress: &go_on,
             last_published: bdpl_tasks::Instant::now(),
         };
         if std::mem::take(&mut self.has_since)

@@ -1,5 +1,7 @@
 //! What a worker tells of a query.
 
+use std::time::Duration;
+
 use bdpl_engine::QueryStats;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,10 @@ pub struct Report {
     /// Positions that its worker has not come to.
     pub lag: u64,
     pub left_out: LeftOut,
+    /// Why the query stands still with its state kept, if it does.
+    pub pause: Option<String>,
+    /// The processor time that it has taken since its worker began.
+    pub cpu: Duration,
 }
 
 /// Results that were cut or not valid, with what was said of the last.
@@ -34,6 +40,8 @@ impl Report {
             is_backfilling: self.is_backfilling || other.is_backfilling,
             stall: self.stall.or(other.stall),
             lag: self.lag.max(other.lag),
+            pause: self.pause.or(other.pause),
+            cpu: self.cpu + other.cpu,
             left_out: LeftOut {
                 count: self.left_out.count + other.left_out.count,
                 last: self.left_out.last.or(other.left_out.last),
@@ -49,6 +57,7 @@ impl Report {
         let suspension = self.stats.as_ref().and_then(|stats| stats.suspension.as_ref());
         suspension
             .map(|reason| format!("the query is suspended, because {reason}"))
+            .or_else(|| self.pause.as_ref().map(|reason| format!("the query is paused, because {reason}")))
             .or_else(|| self.stall.clone())
             .or_else(|| self.left_out.last.clone())
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bdpl_engine::{
     DuplicateQuery, Engine, EngineMode, Foresight, HistoricAnswer, HistoricRequest, Limits, Observer,
-    SnapshotError, Statics, Stats,
+    SnapshotError, StateBudget, Statics, Stats,
 };
 use bdpl_event::{Event, Quad, Term, Time};
 use bdpl_sparql::StaticData;
@@ -22,6 +22,7 @@ pub use team::Team;
 
 use crate::driver::{Driver, Outcome, Seen, scope_of};
 use crate::query::Query;
+use crate::spill::temporary_budget;
 
 /// Runs queries over events, with static data and a history in memory.
 ///
@@ -32,6 +33,7 @@ pub struct Runner {
     engine: Engine,
     queries: Vec<Query>,
     limits: Limits,
+    budget: Arc<StateBudget>,
     history: History,
     services: Services,
     /// `None` is every stream.
@@ -58,7 +60,7 @@ impl Runner {
         Self::with_limits(queries, Limits::default())
     }
 
-    /// Like [`Runner::new`], with other budgets for each query.
+    /// Like [`Runner::new`], with other limits. State that is past `state_bytes` goes to temporary files.
     pub fn with_limits(
         queries: impl IntoIterator<Item = Query>,
         limits: Limits,
@@ -68,6 +70,8 @@ impl Runner {
 
     fn with_mode(queries: Vec<Query>, limits: Limits, mode: EngineMode) -> Result<Self, DuplicateQuery> {
         let mut engine = Engine::with_mode(limits, mode);
+        let budget = temporary_budget(limits.state_bytes);
+        engine.set_budget(budget.clone());
         queries.iter().zip(1..).try_for_each(|(query, rank)| engine.add_ranked(query.clone(), rank))?;
         let streams = queries
             .iter()
@@ -79,6 +83,7 @@ impl Runner {
             engine,
             queries,
             limits,
+            budget,
             history: History::new(),
             services: Services::default(),
             recorded,
@@ -199,6 +204,7 @@ impl Runner {
     pub fn restore(&mut self, state: &[u8]) -> Result<(), SnapshotError> {
         let mut restored =
             Engine::with_mode(self.limits, EngineMode { keeps_ranks: true, ..self.engine.mode() });
+        restored.set_budget(self.budget.clone());
         restored.adopt(state, &self.queries)?;
         restored.observe(self.engine.observe(None));
         restored.inherit_pass(&mut self.engine);

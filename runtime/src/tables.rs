@@ -24,6 +24,10 @@ pub(crate) const WORKERS: Table<WorkerId, WorkerRecord> =
 /// How far each worker has committed. An entry stays for good, to tell where its last results lie.
 pub(crate) const CURSORS: Table<WorkerId, Position> = Table::of_positions("lane/", "cursor of the worker");
 
+/// By the worker that the queries have left, and the position of the first one's registration.
+pub(crate) const DEPARTURES: Table<(WorkerId, Position), Departure> =
+    Table::json("departure/", "departure from the worker");
+
 /// The delays that users have set on streams, in nanoseconds.
 pub const DELAYS: Table<Term, u64> = Table::json("delay/", "delay of the stream");
 /// By worker and cursor: the answers of other stores that were committed with results.
@@ -54,12 +58,25 @@ pub struct QueryRecord {
 pub(crate) struct Move {
     pub from: Placement,
     pub to: Placement,
+    /// Whether the query was set apart. It has then moved at an earlier position, and there is nothing left to do here.
+    #[serde(default)]
+    pub is_done: bool,
+}
+
+/// The queries that a worker has set apart when it had come to a position.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Departure {
+    pub cursor: Position,
+    pub queries: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WorkerRecord {
     pub placement: Placement,
     pub is_retired: bool,
+    /// Where in the log the worker begins, if that is before this entry.
+    #[serde(default)]
+    pub start: Option<Position>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,7 +107,7 @@ impl QueryRecord {
 
 impl WorkerRecord {
     fn from_version_1(bytes: &[u8]) -> Result<Self, DecodeError> {
-        Ok(Self { placement: serde_json::from_slice(bytes)?, is_retired: false })
+        Ok(Self { placement: serde_json::from_slice(bytes)?, is_retired: false, start: None })
     }
 }
 
@@ -108,7 +125,7 @@ pub fn workers_of(store: &Store, id: &str) -> Result<Vec<WorkerId>, StoreError> 
     Ok(match QUERIES.value(store, id)? {
         None => Vec::new(),
         Some(record) if record.is_spread() => {
-            (0..record.shares).map(|shard| Placement::of_shard(shard).worker()).collect()
+            record.placement.of_shares().map(|share| share.worker()).collect()
         }
         Some(record) => vec![placement_of(store, id, &record)?.worker()],
     })

@@ -169,6 +169,7 @@ impl From<RuntimeError> for ServiceError {
             RuntimeError::Store(error) => return error.into(),
             RuntimeError::Evaluation(fault) => return fault.into(),
             RuntimeError::Checkpoint(_) => Code::Damaged,
+            RuntimeError::Interrupted(_) => Code::Unavailable,
             RuntimeError::Compile(_) => Code::BadQuery,
             RuntimeError::TooManyWorkers(_) | RuntimeError::Trial(_) => Code::OverLimit,
             RuntimeError::ReaderIsSpread(_)

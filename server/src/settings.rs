@@ -87,7 +87,13 @@ impl Default for ServerLimits {
             look_ahead: 2000,
             shards: None,
             journal_bytes: 128 << 20,
-            quota: Quota { rate: None, queries: Some(1000), subscriptions: Some(1000), streams: Some(1000) },
+            quota: Quota {
+                rate: None,
+                queries: Some(1000),
+                subscriptions: Some(1000),
+                streams: Some(1000),
+                state: Some(10 << 30),
+            },
         }
     }
 }
@@ -151,6 +157,7 @@ impl Settings {
             fetched_bytes: self.limits.fetched_bytes,
             trial_bytes: self.limits.sparql_bytes,
             accepts_damage: self.store.accepts_damage,
+            user_state_bytes: self.limits.quota.state,
         }
     }
 }

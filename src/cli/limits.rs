@@ -7,6 +7,7 @@ use bdpl_server::ServerLimits;
 use bdpl_sparql::Fault;
 use bdpl_storage::StoreOptions;
 use clap::ValueEnum;
+use sysinfo::{MemoryRefreshKind, System};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Limit {
@@ -44,6 +45,7 @@ pub enum Limit {
     UserQueries,
     UserSubscriptions,
     UserStreams,
+    UserState,
 }
 
 #[derive(Debug, Default)]
@@ -57,6 +59,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(changes: &[(Limit, usize)]) -> Self {
         let Self { mut query, mut engine, mut store, mut server } = Self::default();
+        engine.state_bytes = usual_state_bytes();
         let seconds = |value: usize| Duration::from_secs(value.min(u32::MAX as usize) as u64);
         for &(limit, value) in changes {
             match limit {
@@ -93,6 +96,7 @@ impl Settings {
                 Limit::UserQueries => server.quota.queries = Some(value as u64),
                 Limit::UserSubscriptions => server.quota.subscriptions = Some(value as u64),
                 Limit::UserStreams => server.quota.streams = Some(value as u64),
+                Limit::UserState => server.quota.state = Some(value as u64),
                 Limit::Segment => {
                     store.segment_positions =
                         value.clamp(1, StoreOptions::default().segment_positions as usize) as u32
@@ -101,6 +105,23 @@ impl Settings {
         }
         Self { query, engine, store, server }
     }
+}
+
+/// An eighth of the memory that the process may have. More than 1 GB would only make checkpoints and restarts slow.
+fn usual_state_bytes() -> usize {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let of_cgroup = system.cgroup_limits().map(|limits| limits.total_memory);
+    #[cfg(unix)]
+    let of_process = rlimit::Resource::AS.get_soft().ok();
+    #[cfg(not(unix))]
+    let of_process = None;
+    let memory = [Some(system.total_memory()), of_cgroup, of_process]
+        .into_iter()
+        .flatten()
+        .filter(|bytes| *bytes > 0)
+        .min();
+    memory.map_or(Limits::default().state_bytes, |bytes| (bytes / 8).min(1 << 30) as usize)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -141,7 +162,6 @@ impl Limit {
             Notice::EventTooLarge(_) => Self::EventSize,
             Notice::TooManyDerived(_) => Self::DerivedEvents,
             Notice::Suspended(cause) | Notice::OverLimit { cause, .. } => match cause {
-                Suspension::State(_) | Suspension::MatchSize(_) => Self::State,
                 Suspension::Solutions(_) => Self::Solutions,
                 Suspension::Evaluation(Fault::TooManySteps(_)) => Self::Steps,
                 _ => return None,

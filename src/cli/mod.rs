@@ -34,6 +34,8 @@ fn execute(Arguments { command, limits }: Arguments) -> Result<(), Failure> {
         limits::from_environment().map_err(|cause| Failure::Usage(format!("BDPL_LIMIT: {cause}")))?;
     let changes = [from_environment, limits].concat();
     let limits = limits::Settings::new(&changes);
+    // Each connection takes a file descriptor, and so does each file of the store or of the queries' state.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     match command {
         Command::Serve(options) => serve::serve(*options, &changes),
         Command::Demo(options) => demo::demo(options, &changes),

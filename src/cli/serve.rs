@@ -70,8 +70,6 @@ pub fn serve_with(
         limits: limits.server,
     };
     start_logging(options.log.as_deref().unwrap_or("info"))?;
-    // Each connection takes a file descriptor, and so does each of the store's files.
-    let _ = rlimit::increase_nofile_limit(settings.limits.connections.saturating_add(4096) as u64);
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime =

@@ -16,6 +16,12 @@ pub fn now() -> Time {
     Time(since_epoch.as_nanos() as i128)
 }
 
+/// The processor time that this thread has taken. Under the simulator, work takes none.
+pub fn cpu_time() -> Duration {
+    let time = simulator::current().is_none().then(cpu_time::ThreadTime::try_now);
+    time.and_then(Result::ok).map_or(Duration::ZERO, |time| time.as_duration())
+}
+
 pub fn sleep(duration: Duration) {
     match simulator::current() {
         Some(simulator) => simulator.block(None, Some(simulator.instant() + duration)),

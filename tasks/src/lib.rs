@@ -12,7 +12,7 @@ mod stop;
 pub mod supervisor;
 mod watch;
 
-pub use clock::{Instant, now, sleep};
+pub use clock::{Instant, cpu_time, now, sleep};
 pub use lock::{Lock, LockGuard};
 pub use simulator::{Simulator, random, simulate};
 pub use stop::Stop;

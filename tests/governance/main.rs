@@ -18,6 +18,7 @@ mod quotas;
 mod revocation;
 mod routes;
 mod rules;
+mod shares;
 mod tokens;
 
 use support::server::{Api, Server, values};

@@ -19,6 +19,7 @@ mod queries;
 mod routing;
 mod saved_state;
 mod sparql;
+mod spilling;
 mod subscribing;
 mod tables;
 mod time;

@@ -200,30 +200,6 @@ fn the_idle_clock_expires_nothing_and_an_event_from_the_future_moves_no_clock() 
 }
 
 #[test]
-fn a_query_past_its_budget_is_suspended_and_the_others_go_on() {
-    let mut server = Server::start("--limit state=20KB");
-    let hoarder =
-        "SELECT ?a { EVENT ?a { ?x :stream x:s ; a x:A } SEQ EVENT ?b { ?y :stream x:s ; a x:Never } }";
-    server.register("hoarder", hoarder).expect(201);
-    server.register("pairs", PAIRS).expect(201);
-    server.publish(
-        &(0..100).map(|n| format!("a{n} {n} a x:A ; x:k 1\nb{n} {n} a x:B ; x:k 1\n")).collect::<String>(),
-    );
-    assert_eq!(members(&server, "pairs").len(), 100);
-    server.stop();
-    server.launch().unwrap();
-    let query = server.get("/queries/hoarder").json();
-    assert!(
-        query["state"] == "suspended"
-            && query["last_error"].as_str().unwrap().contains("limit of 20480 bytes"),
-        "{query}"
-    );
-    assert_eq!(server.metric("query_suspended{query=\"hoarder\"}"), 1);
-    server.register("hoarder", hoarder).expect(200);
-    assert_eq!(server.get("/queries/hoarder").json()["state"], "running");
-}
-
-#[test]
 fn a_row_with_too_many_solutions_is_counted_and_shown_and_its_query_goes_on() {
     let mut server = Server::start("");
     let text = "SELECT ?t ?k { EVENT ?a { ?x :stream s:A\\#stream ; x:k ?k }

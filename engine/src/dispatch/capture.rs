@@ -1,4 +1,4 @@
-//! Takes a query's state from one engine to another, or to a savepoint and back.
+//! Copies a query's state, for another engine or as a savepoint.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,27 +6,29 @@ use std::sync::Arc;
 
 use bdpl_event::Time;
 
-use super::changes::Difference;
 use super::engine::Engine;
 use super::query::Query;
-use crate::model::Match;
+use crate::model::{Match, Ranks};
 use crate::results::{WindowHead, Windows};
 use crate::snapshot::{read_page, write_page};
-use crate::state::{KeyGroup, KeyGroupId, LateKeys, QueryHead, Savepoint, StoredEntry};
+use crate::spill::SpillSet;
+use crate::state::{KeyGroup, KeyGroupId, LateKeys, QueryHead, Savepoint, SetId, Spilled, StoredEntry};
 
 /// For each so many bytes of state, the events between two savepoints are as many again as [their least
 /// number](crate::Limits::savepoint_events). Saving then takes a small share of the time.
 const BYTES_PER_INTERVAL: u64 = 16 << 10;
-/// To save more would hold the other queries up for too long.
-const MOST_SAVED_BYTES: usize = 64 << 20;
+/// A larger state goes to disk before it is saved, and so does one of more than the second size while memory is short.
+const MOST_SAVED_BYTES: [usize; 2] = [64 << 20, 1 << 20];
 const GROUPS_PER_PAGE: usize = 32;
 
 /// A query's state, or that of some of its keys. THROTTLE's entries are no part of it, since they go by what was published.
 pub(super) struct Capture {
     pub head: QueryHead,
-    windows: Vec<Option<WindowHead>>,
+    pub windows: Vec<Option<WindowHead>>,
     /// The groups of one part have their positions and their serials from one engine.
-    parts: Vec<Vec<KeyGroup>>,
+    pub parts: Vec<Vec<KeyGroup>>,
+    /// What the first part has on disk.
+    pub spilled: Spilled,
 }
 
 impl Query {
@@ -35,21 +37,15 @@ impl Query {
         let mut windows = self.windows.copy_all(&self.program.results.stages);
         let mut groups: BTreeMap<_, _> = windows.keys().map(|id| (*id, Vec::new())).collect();
         for (id, buffer) in self.state.buffers(&self.program.layout).enumerate() {
-            for (_, entry) in buffer.iter() {
+            for (_, entry) in buffer.in_memory() {
                 groups
                     .entry(buffer.spec.group_of(&entry.found))
                     .or_default()
                     .push(StoredEntry::of(id, entry));
             }
         }
-        let fingerprint = self.plan.fingerprint;
-        let group = |(id, entries)| KeyGroup {
-            id,
-            fingerprint,
-            next_due: None,
-            entries,
-            windows: windows.remove(&id).unwrap_or_default(),
-        };
+        let group =
+            |(id, entries)| KeyGroup { id, entries, windows: windows.remove(&id).unwrap_or_default() };
         groups.into_iter().map(group).collect()
     }
 
@@ -60,7 +56,9 @@ impl Query {
             group.entries.retain(|entry| Some(entry.buffer) != throttle);
             !group.is_empty() && has(keys, group.id)
         });
-        Capture { head: self.state.head.clone(), windows: self.windows.heads(), parts: vec![groups] }
+        let is_state = |id: &SetId| *id != SetId::Events && Some(*id) != throttle.map(SetId::Entries);
+        let spilled = copy_sets(self.sets().filter(|(id, _)| is_state(id)), keys);
+        Capture { head: self.state.head.clone(), windows: self.windows.heads(), parts: vec![groups], spilled }
     }
 
     /// Gives `None` if the savepoint is damaged.
@@ -70,26 +68,34 @@ impl Query {
         let mut parts = vec![Vec::new()];
         for (number, page) in pages.iter().enumerate() {
             if keys.as_ref().is_none_or(|keys| keys.keys().any(|id| page_of(*id, pages.len()) == number)) {
-                let groups = read_page(page, self.plan.fingerprint)?.into_iter();
+                let groups = read_page(page)?.into_iter();
                 parts[0]
                     .extend(groups.filter(|group| has(keys, group.id) && !patches.contains_key(&group.id)));
             }
         }
         for (_, patch) in patches.iter().filter(|(id, _)| has(keys, **id)) {
-            parts.push(read_page(patch, self.plan.fingerprint)?);
+            parts.push(read_page(patch)?);
         }
-        Some(Capture { head, windows, parts })
+        let mut spilled = copy_sets(savepoint.spilled.iter().map(|(id, set)| (*id, set)), keys);
+        for (_, set) in &mut spilled {
+            set.remove_keys(patches.keys().filter(|id| has(keys, **id)).filter_map(|id| id.on_disk()));
+        }
+        spilled.retain(|(_, set)| !set.is_empty());
+        Some(Capture { head, windows, parts, spilled })
     }
 
     /// Hashes all that a query's later results depend on, and none of the numbers that differ from one engine to another.
-    pub fn digest(&self, capture: &Capture, is_by_key: bool) -> u64 {
+    /// A state that is partly on disk has no digest.
+    pub fn digest(&self, capture: &Capture, is_by_key: bool) -> Option<u64> {
         let groups = capture.parts.iter().flatten();
-        if is_by_key {
-            groups.map(|group| self.digest_of(&[group])).fold(0, u64::wrapping_add)
-        } else {
-            self.digest_of(&Vec::from_iter(groups))
-                ^ u64::from(capture.head.has_begun && self.plan.has_schedule())
-        }
+        capture.spilled.is_empty().then(|| {
+            if is_by_key {
+                groups.map(|group| self.digest_of(&[group])).fold(0, u64::wrapping_add)
+            } else {
+                self.digest_of(&Vec::from_iter(groups))
+                    ^ u64::from(capture.head.has_begun && self.plan.has_schedule())
+            }
+        })
     }
 
     fn digest_of(&self, groups: &[&KeyGroup]) -> u64 {
@@ -111,7 +117,7 @@ impl Query {
                 (member.event.id(), member.block).hash(&mut hasher);
             }
         }
-        if let Ok(shares) =
+        if let Some(shares) =
             Windows::read(&self.program.results.stages, groups.iter().flat_map(|group| &group.windows))
         {
             shares.hash_content(&mut hasher);
@@ -134,15 +140,19 @@ impl Capture {
             last_input: self.head.last_input.as_ref().map(|order| order.stamp.clone()),
             heads: encode_heads(&self.head, &self.windows),
             pages: Arc::new(pages.into_iter().map(|page| write_page(page.into_iter())).collect()),
+            spilled: Arc::new(self.spilled.clone()),
             patches: BTreeMap::new(),
         }
     }
 
-    /// Gives a savepoint with this state in the place of what it has for these keys.
-    pub fn patch(&self, old: &Savepoint, keys: &LateKeys) -> Savepoint {
+    /// Gives a savepoint with this state in the place of what it has for these keys, unless they are too large for memory.
+    pub fn patch(&self, old: &Savepoint, keys: &LateKeys) -> Option<Savepoint> {
         let Some(keys) = keys else {
-            return Savepoint { last_input: old.last_input.clone(), ..self.to_savepoint(old.time) };
+            return Some(Savepoint { last_input: old.last_input.clone(), ..self.to_savepoint(old.time) });
         };
+        if !self.spilled.is_empty() {
+            return None;
+        }
         let mut savepoint = old.clone();
         if let Ok((head, mut windows)) =
             postcard::from_bytes::<(QueryHead, Vec<Option<WindowHead>>)>(&old.heads)
@@ -157,76 +167,11 @@ impl Capture {
             let page = write_page(self.parts.iter().flatten().filter(|group| group.id == *id));
             savepoint.patches.insert(*id, Arc::new(page));
         }
-        savepoint
+        Some(savepoint)
     }
 }
 
 impl Engine {
-    /// Puts a capture in the place of what a query has for these keys. Its entries count as newer than all others.
-    pub(super) fn graft(&mut self, slot: usize, capture: Capture, keys: &LateKeys) {
-        self.remove_keys(slot, keys);
-        let (program, windows, mut handle) = self.state_of(slot);
-        let stages = &program.results.stages;
-        for groups in capture.parts {
-            let Ok(shares) = Windows::read(stages, groups.iter().flat_map(|group| &group.windows)) else {
-                continue;
-            };
-            let mut entries = Vec::from_iter(groups.into_iter().flat_map(|group| group.entries));
-            let positions = Ranks::of(
-                entries.iter_mut().flat_map(|entry| positions_in(&mut entry.found)).map(|position| *position),
-            );
-            let serials = Ranks::of(entries.iter().map(|entry| entry.serial));
-            let base = handle.counters.position.max(handle.query.head.own_position);
-            for entry in &mut entries {
-                entry.serial = handle.counters.last_serial + serials.of_number(entry.serial);
-                for position in positions_in(&mut entry.found) {
-                    *position = base + positions.of_number(*position);
-                }
-            }
-            handle.counters.position = base + positions.0.len() as u64;
-            handle.query.head.own_position = handle.counters.position;
-            handle.counters.last_serial += serials.0.len() as u64;
-            handle.restore(entries);
-            windows.graft(stages, &capture.windows, shares, &mut handle);
-        }
-        let [own, other] = [&mut handle.query.head, &mut { capture.head }];
-        own.fired_until = own.fired_until.max(other.fired_until);
-        own.last_due = own.last_due.max(other.last_due);
-        own.last_input = own.last_input.take().max(other.last_input.take());
-        own.has_begun = other.has_begun || (own.has_begun && keys.is_some());
-        own.began_at = own.began_at.or(other.began_at);
-        own.is_entangled |= other.is_entangled;
-    }
-
-    fn remove_keys(&mut self, slot: usize, keys: &LateKeys) {
-        if keys.is_some() {
-            self.regrouped(slot);
-        }
-        let (program, windows, mut handle) = self.state_of(slot);
-        let throttle = program.throttle_buffer();
-        if let Some(keys) = keys {
-            for id in keys.keys() {
-                handle.remove_group(*id, throttle);
-            }
-            return windows.remove_groups(
-                &program.results.stages,
-                &Vec::from_iter(keys.keys().copied()),
-                &mut handle,
-            );
-        }
-        let throttled = throttle
-            .into_iter()
-            .flat_map(|id| handle.buffer(id).iter().map(move |(_, entry)| StoredEntry::of(id, entry)));
-        let throttled = Vec::from_iter(throttled);
-        windows.clear(&mut handle);
-        handle.clear();
-        handle.restore(throttled);
-        let difference = &mut self.queries[slot].difference;
-        if *difference != Difference::New {
-            *difference = Difference::Whole;
-        }
-    }
-
     /// Counts an event or a timer towards a query's next savepoint.
     #[inline]
     pub(super) fn count_work(&mut self, slot: usize) {
@@ -242,21 +187,41 @@ impl Engine {
     #[cold]
     pub(super) fn take_savepoints(&mut self) {
         for slot in std::mem::take(&mut self.due_savepoints) {
-            let Query { state, repairs, .. } = &mut self.queries[slot];
-            let needed =
-                (state.memory.bytes as u64).saturating_mul(self.limits.savepoint_events) / BYTES_PER_INTERVAL;
-            if repairs.work < needed || state.memory.bytes > MOST_SAVED_BYTES {
-                repairs.savepoint_at = needed.max(repairs.work * 3 / 2 + 1);
+            let query = &mut self.queries[slot];
+            let in_memory = query.state.memory.bytes;
+            let on_disk: usize = query.sets().flat_map(|(_, set)| set.files()).map(|(_, bytes)| bytes).sum();
+            let needed = ((in_memory + on_disk) as u64).saturating_mul(self.limits.savepoint_events)
+                / BYTES_PER_INTERVAL;
+            if query.repairs.work < needed {
+                query.repairs.savepoint_at = needed.max(query.repairs.work * 3 / 2 + 1);
                 continue;
             }
-            (repairs.work, repairs.savepoint_at) = (0, needed);
-            let savepoint = self.queries[slot].capture(&None).to_savepoint(self.clocks.reading_of(slot).time);
+            let is_large = in_memory > MOST_SAVED_BYTES[usize::from(self.budget.is_tight())];
+            if is_large && self.budget.limit() < usize::MAX / 2 {
+                // If that fails, the state is still all there.
+                let _ = self.spill_query(slot, 1.0);
+            }
+            self.due_savepoints.retain(|other| *other != slot);
             self.note_change(slot);
-            let savepoints = &mut self.queries[slot].repairs.savepoints;
-            savepoints.insert(savepoint);
-            savepoints.thin();
+            let time = self.clocks.reading_of(slot).time;
+            let query = &mut self.queries[slot];
+            (query.repairs.work, query.repairs.savepoint_at) = (0, needed);
+            if query.suspension.is_none() && query.state.memory.bytes <= MOST_SAVED_BYTES[0] {
+                let savepoint = query.capture(&None).to_savepoint(time);
+                self.counters.grown += savepoint.memory_bytes();
+                query.repairs.savepoints.insert(savepoint);
+                query.repairs.savepoints.thin();
+            }
         }
     }
+}
+
+fn copy_sets<'a>(sets: impl Iterator<Item = (SetId, &'a SpillSet)>, keys: &LateKeys) -> Spilled {
+    let copy = |set: &SpillSet| match keys {
+        Some(keys) => set.only(keys.keys().filter_map(|id| id.on_disk())),
+        None => set.clone(),
+    };
+    sets.map(|(id, set)| (id, copy(set))).filter(|(_, set)| !set.is_empty()).collect()
 }
 
 fn encode_heads(head: &QueryHead, windows: &[Option<WindowHead>]) -> Vec<u8> {
@@ -269,26 +234,4 @@ fn has(keys: &LateKeys, id: KeyGroupId) -> bool {
 
 fn page_of(id: KeyGroupId, pages: usize) -> usize {
     (id.number() % pages as u64) as usize
-}
-
-fn positions_in(found: &mut Match) -> impl Iterator<Item = &mut u64> {
-    let members = found.members.iter_mut().map(|member| &mut member.position);
-    members.chain([&mut found.extent.first_position, &mut found.extent.last_position])
-}
-
-/// Numbers of which only the order matters.
-struct Ranks(Vec<u64>);
-
-impl Ranks {
-    fn of(numbers: impl Iterator<Item = u64>) -> Self {
-        let mut numbers = Vec::from_iter(numbers);
-        numbers.sort_unstable();
-        numbers.dedup();
-        Self(numbers)
-    }
-
-    /// The least number has rank 1.
-    fn of_number(&self, number: u64) -> u64 {
-        self.0.partition_point(|other| *other <= number) as u64
-    }
 }

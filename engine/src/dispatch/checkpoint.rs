@@ -10,28 +10,48 @@ use foldhash::HashMap;
 use super::changes::{ChangeTracker, Difference};
 use super::engine::Engine;
 use super::query::Query;
-use crate::model::{Limits, Suspension};
+use crate::model::{Limits, Suspension, guarded};
 use crate::results::Windows;
 use crate::snapshot::{
     Reader, SavedBuffered, SavedGroup, SavedQuery, SavedStreams, Snapshot, SnapshotError, Writer, decode,
     encode,
 };
-use crate::state::{KeyGroup, KeyGroupId, Savepoints, StoredEntry};
+use crate::spill::Base;
+use crate::state::{KeyGroup, KeyGroupId, Savepoints, SetId, StoredEntry};
 use crate::time::{Buffered, InputOrder};
 
 impl Engine {
-    /// Gives a full snapshot. It has no bearing on [checkpoints](Engine::checkpoint).
+    /// Gives a full snapshot, with all that is on disk. It has no bearing on [checkpoints](Engine::checkpoint).
     pub fn save(&self) -> Result<Vec<u8>, SnapshotError> {
-        Ok(encode(&self.full_snapshot(self.slots())?).0)
+        let mut snapshot = self.full_snapshot(self.slots())?;
+        let mut files = BTreeMap::new();
+        for query in &snapshot.queries {
+            let saved = query
+                .savepoints
+                .iter()
+                .flat_map(|(_, savepoint)| savepoint)
+                .flat_map(|savepoint| &*savepoint.spilled);
+            for file in query.spilled.iter().chain(saved).flat_map(|(_, set)| set.contents()) {
+                let (name, bytes) = file.map_err(disk_error)?;
+                files.insert(name, bytes);
+            }
+        }
+        snapshot.files = files.into_iter().collect();
+        Ok(encode(&snapshot).0)
     }
 
-    /// Gives a snapshot of one query, for another engine to [adopt](Engine::adopt).
+    /// Gives a snapshot of one query, for another engine to [adopt](Engine::adopt). It only names its [files](Engine::files).
     pub fn save_one(&self, id: &str) -> Result<Vec<u8>, SnapshotError> {
         let snapshot = self.full_snapshot(Vec::from_iter(self.by_id.get(id).copied()))?;
         Ok(encode(&Snapshot { streams: None, ..snapshot }).0)
     }
 
-    /// Gives a full snapshot, from which [`Engine::checkpoint_changes`] then counts.
+    /// Gives the checkpoint of an engine that has had the same input as this one, and has only these of its queries.
+    pub fn checkpoint_of(&self, ids: &[String]) -> Result<Vec<u8>, SnapshotError> {
+        Ok(encode(&self.full_snapshot(ids.iter().filter_map(|id| self.by_id.get(id).copied()).collect())?).0)
+    }
+
+    /// Gives a full snapshot, from which [`Engine::checkpoint_changes`] then counts. It only names its [files](Engine::files).
     pub fn checkpoint(&mut self) -> Result<Vec<u8>, SnapshotError> {
         let slots = self.slots();
         let (bytes, id) = encode(&self.full_snapshot(slots.clone())?);
@@ -90,6 +110,7 @@ impl Engine {
             streams: Some(self.save_streams(|stream| streams.contains(stream))),
             removed,
             queries,
+            files: Vec::new(),
         });
         self.tracker = Some(ChangeTracker { last_checkpoint: id, ..ChangeTracker::default() });
         Ok(bytes)
@@ -162,6 +183,7 @@ impl Engine {
             repairs: (*query.repairs).clone(),
             savepoints: savepoints.collect(),
             buffered,
+            spilled: query.sets().map(|(id, set)| (id, set.clone())).collect(),
             id: query.plan.id.clone(),
             rank: query.serial,
             fingerprint: query.plan.fingerprint,
@@ -192,7 +214,8 @@ impl Engine {
         for (writes, writer) in self.foreign_writers.values() {
             fork.clocks.count_writer(writes, writer, true);
         }
-        fork.adopt(&self.save()?, &Vec::from_iter(self.queries.iter().map(|(_, query)| query.plan.clone())))?;
+        let state = encode(&self.full_snapshot(self.slots())?).0;
+        fork.adopt(&state, &Vec::from_iter(self.queries.iter().map(|(_, query)| query.plan.clone())))?;
         for (_, query) in &mut fork.queries {
             query.keeps_savepoints = false;
         }
@@ -217,11 +240,13 @@ impl Engine {
         if !self.is_idle() {
             return Err(SnapshotError::Busy);
         }
-        let (snapshot, _) = decode(bytes)?;
+        let (mut snapshot, _) = decode(bytes)?;
         if snapshot.follows.is_some() {
             return Err(SnapshotError::MissingBase);
         }
-        let reader = Reader::new(&snapshot.tables, self.counters).ok_or(SnapshotError::Damaged)?;
+        let reader = Reader::new(&std::mem::take(&mut snapshot.tables), self.counters)
+            .ok_or(SnapshotError::Damaged)?;
+        self.attach_files(&mut snapshot)?;
         let plans: HashMap<&str, &Arc<Plan>> = plans.iter().map(|plan| (plan.id.as_str(), plan)).collect();
         let clocks: HashMap<_, _> = snapshot.clocks.into_iter().collect();
         self.counters.absorb(&snapshot.counters);
@@ -232,7 +257,7 @@ impl Engine {
             self.place = self.place.max(place);
         }
         let mut left_out = Vec::new();
-        for query in snapshot.queries {
+        for mut query in snapshot.queries {
             let is_same = |plan: &Plan| {
                 plan.fingerprint == query.fingerprint
                     && (plan.time == TimeSource::Arrival) == query.uses_arrival
@@ -245,7 +270,8 @@ impl Engine {
             let rank = self.mode.keeps_ranks.then_some(query.rank);
             let slot = self.add_at(plan.clone(), clock.reading, rank).map_err(|_| SnapshotError::Damaged)?;
             self.clocks.restore(slot, clock);
-            if self.restore_query(slot, &query, &reader).is_none() {
+            let restored = guarded(|| Ok(self.restore_query(slot, &mut query, &reader)));
+            if restored.map_err(disk_error)?.is_none() {
                 self.remove(&query.id);
                 left_out.push(query.id);
             }
@@ -253,8 +279,28 @@ impl Engine {
         Ok(left_out)
     }
 
+    /// Opens the files of all sets in a snapshot.
+    fn attach_files(&self, snapshot: &mut Snapshot) -> Result<(), SnapshotError> {
+        let store = self.budget.store();
+        let mut included = HashMap::default();
+        for (name, bytes) in std::mem::take(&mut snapshot.files) {
+            included.insert(name, store.write(name, &bytes).map_err(disk_error)?);
+        }
+        let find = |name| included.get(&name).cloned().or_else(|| store.find(name));
+        for query in &mut snapshot.queries {
+            let saved = query.savepoints.iter_mut().flat_map(|(_, savepoint)| savepoint);
+            let saved = saved.flat_map(|savepoint| Arc::make_mut(&mut Arc::make_mut(savepoint).spilled));
+            for (_, set) in query.spilled.iter_mut().chain(saved) {
+                guarded(|| Ok(set.attach(&find)))
+                    .map_err(disk_error)?
+                    .ok_or_else(|| disk_error("a file is missing"))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives `None` if the state does not fit the query.
-    fn restore_query(&mut self, slot: usize, saved: &SavedQuery, reader: &Reader) -> Option<()> {
+    fn restore_query(&mut self, slot: usize, saved: &mut SavedQuery, reader: &Reader) -> Option<()> {
         if let Some(reason) = &saved.suspension {
             self.stop(slot);
             self.queries[slot].suspension = Some(Suspension::Restored(reason.clone()));
@@ -279,7 +325,7 @@ impl Engine {
         {
             return None;
         }
-        let shares = Windows::read(stages, saved.groups.iter().flat_map(|group| &group.windows)).ok()?;
+        let shares = Windows::read(stages, saved.groups.iter().flat_map(|group| &group.windows))?;
         handle.restore(entries);
         windows.restore_heads(stages, &saved.windows);
         windows.insert(stages, shares, &mut handle);
@@ -289,6 +335,13 @@ impl Engine {
         for (order, buffered) in buffered {
             self.buffer(order, buffered);
         }
+        for (id, mut set) in std::mem::take(&mut saved.spilled) {
+            if let SetId::Entries(_) = id {
+                set.shift(Base { rank: reader.base.last_serial, position: reader.base.position });
+            }
+            self.restore_set(slot, id, set)?;
+        }
+        self.settle_sets(slot);
         let mut repairs = saved.repairs.clone();
         for (_, savepoint) in &saved.savepoints {
             repairs.savepoints.insert((**savepoint.as_ref()?).clone());
@@ -300,6 +353,10 @@ impl Engine {
         *self.queries[slot].repairs = repairs;
         Some(())
     }
+}
+
+fn disk_error(cause: impl ToString) -> SnapshotError {
+    SnapshotError::Disk(cause.to_string())
 }
 
 impl Query {

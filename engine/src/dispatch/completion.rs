@@ -150,7 +150,10 @@ impl Engine {
                 }
             }
         }
+        context.state_mut().settle();
+        let steps = context.sparql.steps;
         drop(context);
+        self.count_effort(slot, steps);
         if !products.is_empty() {
             let program = self.queries[slot].program.clone();
             let members = if program.results.is_grouped { &[][..] } else { &members };

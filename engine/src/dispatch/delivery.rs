@@ -99,19 +99,6 @@ impl Engine {
         }
     }
 
-    pub(super) fn buffer(&mut self, order: InputOrder, buffered: Buffered) {
-        let slot = buffered.slot;
-        self.note_change(slot);
-        let query = &mut self.queries[slot];
-        if let Some(observer) = &mut self.observer
-            && buffered.cause.is_none()
-        {
-            observer.tell(&query.plan, &buffered.event, "it waits until no earlier event is expected");
-        }
-        query.buffered +=
-            usize::from(self.clocks.buffer((order, query.serial), buffered, self.limits.state_bytes));
-    }
-
     /// Takes an event that has left the reorder buffer to its query.
     pub(super) fn let_go(&mut self, order: InputOrder, buffered: Buffered) {
         let Buffered { event, place, cause, slot, nodes, .. } = buffered;

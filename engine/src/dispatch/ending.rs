@@ -40,7 +40,8 @@ impl Engine {
             return false;
         }
         self.agenda.step.reach_query(query.serial);
-        let set_by = query.undecided().last().map(|entry| entry.cause).unwrap_or_default();
+        let set_by = query.undecided().flat_map(|buffer| buffer.in_memory()).last();
+        let set_by = set_by.map(|(_, entry)| entry.cause).unwrap_or_default();
         let at_rest = self.at_rest(slot);
         let trigger = Trigger {
             stamp: Stamp::of_timer(at_rest.now, query.serial, Priority::FIRST.number(), Firing::default()),

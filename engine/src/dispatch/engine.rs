@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bdpl_compiler::{Pool, Streams, TimeSource};
 use bdpl_event::{Event, Time};
@@ -20,6 +21,7 @@ use crate::model::{
 };
 use crate::operators::{Activation, Listener, OperatorContext, Scratch};
 use crate::results::Windows;
+use crate::spill::{BudgetShare, SpillSet};
 use crate::state::{EngineCounters, RepairState, StateHandle};
 use crate::time::{Agenda, Clocks, Cut, Delivery, Ending, MOMENT, Writer};
 use crate::trace::Observer;
@@ -79,6 +81,14 @@ pub struct Engine {
     pub(super) observer: Option<Box<Observer>>,
     pub(super) leaves_out_seen: bool,
     pub(super) tracker: Option<ChangeTracker>,
+    pub(super) budget: BudgetShare,
+    /// Once the state has grown by more, it is held against the budget.
+    pub(super) allowed_growth: usize,
+    pub(super) spill_failure: Option<String>,
+    /// For a replay, where it shows the size of its state.
+    pub(super) gauge: Option<Arc<AtomicU64>>,
+    /// The queries that have any [effort](Query::effort), and some that have been removed.
+    pub(super) busy: Vec<usize>,
 }
 
 /// How an engine on a server differs from one on files.
@@ -165,11 +175,12 @@ impl Engine {
         self.is_muted = is_muted;
     }
 
-    /// Makes an engine with no query that has the limits, the authorizer and the static data of this one.
+    /// Makes an engine with no query that has the limits, the budget, the authorizer and the static data of this one.
     pub(super) fn sibling(&self, mode: EngineMode) -> Self {
         let mut engine = Self::with_mode(self.limits, mode);
         engine.clocks.authorizer = self.clocks.authorizer.clone();
         engine.statics = self.statics.clone();
+        engine.set_budget(self.budget.budget.clone());
         engine
     }
 
@@ -200,6 +211,17 @@ impl Engine {
         {
             *difference = Difference::Partial;
             tracker.changed.entry(slot).or_default();
+        }
+    }
+
+    /// Regroups a query. The next checkpoint still learns which groups have changed.
+    pub(super) fn regroup(&mut self, slot: usize) {
+        let mut changed = BTreeSet::new();
+        self.queries[slot].regroup(&mut changed);
+        if !changed.is_empty()
+            && let Some(tracker) = &mut self.tracker
+        {
+            tracker.changed.entry(slot).or_default().extend(changed);
         }
     }
 
@@ -300,8 +322,13 @@ impl Engine {
         let mut active = self.activate_with(slot, trigger, event, true);
         let outcome = guarded(|| {
             let outcome = work(&mut active);
-            active.program.operators.finish(outcome, &mut active.context)
+            active.program.operators.finish(outcome, &mut active.context)?;
+            active.context.state_mut().settle();
+            Ok(())
         });
+        let steps = active.context.sparql.steps;
+        drop(active);
+        self.count_effort(slot, steps);
         if let Err(suspension) = outcome {
             return self.suspend(slot, suspension);
         }
@@ -319,6 +346,17 @@ impl Engine {
             self.take_decisions(slot);
         }
         self.give_notices(slot);
+    }
+
+    #[inline]
+    pub(super) fn count_effort(&mut self, slot: usize, steps: u64) {
+        // An activation that looks at no triple takes about as long as this many steps.
+        const STEPS_PER_ACTIVATION: u64 = 20;
+        let effort = &mut self.queries[slot].effort;
+        if *effort == 0 {
+            self.busy.push(slot);
+        }
+        *effort += STEPS_PER_ACTIVATION + steps;
     }
 
     #[inline]
@@ -348,6 +386,8 @@ impl Engine {
         if std::mem::take(&mut self.queries[slot].buffered) > 0 {
             self.clocks.unbuffer_where(slot, |_| true);
         }
+        *self.spilled_events(slot) = SpillSet::default();
+        self.settle_events(slot);
         *self.queries[slot].repairs = RepairState::default();
         self.history_readers.remove(&slot);
         self.indebted.remove(&slot);

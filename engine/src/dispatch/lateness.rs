@@ -52,10 +52,8 @@ impl Engine {
             {
                 continue;
             }
-            if self.clocks.unbuffer(slot, &(InputOrder::new(delivery.stamp.clone(), *serial), *serial)) {
-                self.queries[slot].buffered -= 1;
-                self.note_change(slot);
-            } else if self.mode.waits
+            if !self.unbuffer(slot, &delivery.event, InputOrder::new(delivery.stamp.clone(), *serial))
+                && self.mode.waits
                 && let Some(keys) = self.keys_of(blocks, delivery)
             {
                 self.owe(slot, delivery, keys);

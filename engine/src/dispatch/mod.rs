@@ -2,7 +2,8 @@
 //!
 //! `engine` has its fields. Each of the other files adds the methods for one job.
 
-mod backend;
+mod budget;
+mod buffering;
 mod capture;
 mod changes;
 mod checkpoint;
@@ -11,6 +12,7 @@ mod delivery;
 mod ending;
 mod engine;
 mod foresight;
+mod grafting;
 mod input;
 mod lateness;
 mod observing;

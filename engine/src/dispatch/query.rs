@@ -1,17 +1,19 @@
 //! A registered query, and what it has completed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, TimeSource};
 use bdpl_event::{Span, Stamp, Time};
 
+use super::buffering::SpilledEvents;
 use super::changes::Difference;
 use super::program::Program;
 use super::publishing::Naming;
 use crate::model::{Match, Suspension};
 use crate::results::Windows;
 use crate::results::probe::Failure;
-use crate::state::{Entry, QueryState, RepairState};
+use crate::state::{BufferView, KeyGroupId, QueryState, RepairState};
 use crate::time::{Cause, Cut, MOMENT};
 
 #[derive(Debug)]
@@ -30,6 +32,9 @@ pub(super) struct Query {
     pub keeps_savepoints: bool,
     /// How many of its events are in the reorder buffer.
     pub buffered: usize,
+    pub spilled_events: Option<Box<SpilledEvents>>,
+    /// The work that it has done since that was last [asked for](super::Engine::take_efforts), in steps.
+    pub effort: u64,
     pub repairs: Box<RepairState>,
     pub state: QueryState,
     pub windows: Windows,
@@ -48,12 +53,18 @@ impl Query {
         self.program.needs_foresight && self.plan.time == TimeSource::Event && !self.plan.hears_itself()
     }
 
-    /// Gives the entries that only a later event, or the end of the input, decides.
-    pub fn undecided(&self) -> impl Iterator<Item = &Entry> {
+    /// Gives the buffers that have entries which only a later event, or the end of the input, decides.
+    pub fn undecided(&self) -> impl Iterator<Item = BufferView<'_>> {
         let buffers = self.program.operators.undecided_buffers();
         buffers
-            .flat_map(|buffer| self.state.buffer(&self.program.layout, buffer).iter())
-            .map(|(_, entry)| entry)
+            .map(|buffer| self.state.buffer(&self.program.layout, buffer))
+            .filter(|buffer| !buffer.is_empty())
+    }
+
+    /// Assigns what is new or has changed to its key group, and adds the groups that have changed to `changed`.
+    pub fn regroup(&mut self, changed: &mut BTreeSet<KeyGroupId>) {
+        self.state.regroup(&self.program.layout, changed);
+        self.windows.regroup(&self.program.results.stages, changed);
     }
 }
 

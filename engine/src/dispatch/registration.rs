@@ -231,6 +231,8 @@ impl Engine {
             naming: None,
             keeps_savepoints: false,
             buffered: 0,
+            spilled_events: None,
+            effort: 0,
             repairs: Box::default(),
             suspension: None,
         };

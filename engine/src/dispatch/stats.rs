@@ -1,3 +1,6 @@
+use std::sync::Arc;
+
+use bdpl_compiler::Plan;
 use bdpl_event::{Term, Time};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -31,8 +34,10 @@ pub struct Stats {
     pub peak_waiting: usize,
     /// Events that some waiting match holds.
     pub live_events: usize,
-    /// The estimate that [`crate::Limits::state_bytes`] is held against, over all queries.
+    /// An estimate of the state in memory, over all queries.
     pub state_bytes: usize,
+    /// The state that has gone to disk.
+    pub disk_bytes: u64,
     pub timers: usize,
     /// Queries, their entries in the index of blocks, and their clocks.
     pub registrations: usize,
@@ -50,7 +55,9 @@ pub struct QueryStats {
     pub unrepaired: u64,
     /// The events that wait for their turn.
     pub buffered: usize,
+    /// The state in memory, and on disk.
     pub state_bytes: usize,
+    pub disk_bytes: u64,
     /// The query has no clock until it has seen an event.
     pub clock: Option<Time>,
     /// The stream that holds the clock back, if one does.
@@ -89,6 +96,7 @@ impl Stats {
             peak_waiting: self.peak_waiting + other.peak_waiting,
             live_events: self.live_events + other.live_events,
             state_bytes: self.state_bytes + other.state_bytes,
+            disk_bytes: self.disk_bytes + other.disk_bytes,
             timers: self.timers + other.timers,
             registrations: self.registrations + other.registrations,
         }
@@ -108,6 +116,7 @@ impl QueryStats {
             retracted: self.retracted + other.retracted,
             unrepaired: self.unrepaired + other.unrepaired,
             state_bytes: self.state_bytes + other.state_bytes,
+            disk_bytes: self.disk_bytes + other.disk_bytes,
             clock: self.clock.min(other.clock),
             buffered: self.buffered + other.buffered,
             held_by: self.held_by.or(other.held_by),
@@ -120,7 +129,33 @@ impl QueryStats {
     }
 }
 
+impl Query {
+    fn all_buffered(&self) -> usize {
+        self.buffered + self.spilled_events.as_ref().map_or(0, |events| events.set.len())
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.files().into_values().map(|bytes| bytes as u64).sum()
+    }
+}
+
 impl Engine {
+    /// Gives each query that has worked since the last call, with a measure of that work by which time can be shared out.
+    pub fn take_efforts(&mut self) -> Vec<(Arc<Plan>, u64)> {
+        let take = |slot| {
+            let query = self.queries.get_mut(slot).filter(|query| query.effort > 0)?;
+            Some((query.plan.clone(), std::mem::take(&mut query.effort)))
+        };
+        self.busy.drain(..).filter_map(take).collect()
+    }
+
+    /// Gives each query that has any state, with the bytes of that in memory and on disk.
+    pub fn state_sizes(&self) -> impl Iterator<Item = (&Arc<Plan>, usize, u64)> {
+        let all =
+            self.queries.iter().map(|(_, query)| (&query.plan, query.state.memory.bytes, query.disk_bytes()));
+        all.filter(|(_, in_memory, on_disk)| *in_memory > 0 || *on_disk > 0)
+    }
+
     pub fn stats(&self) -> Stats {
         let states = || self.queries.iter().map(|(_, query)| &query.state);
         let buffers = self.queries.iter().flat_map(|(_, query)| query.state.buffers(&query.program.layout));
@@ -136,13 +171,14 @@ impl Engine {
             without_deadline,
             pending: pending.map(|buffer| buffer.len()).sum(),
             waiting,
-            buffered: self.queries.iter().map(|(_, query)| query.buffered).sum(),
+            buffered: self.queries.iter().map(|(_, query)| query.all_buffered()).sum(),
             peak_waiting,
             live_events: states()
                 .flat_map(|state| state.memory.event_positions())
                 .collect::<HashSet<_>>()
                 .len(),
             state_bytes: states().map(|state| state.memory.bytes).sum(),
+            disk_bytes: self.queries.iter().map(|(_, query)| query.disk_bytes()).sum(),
             timers: self.clocks.timer_count(),
             registrations: self.queries.len() + self.index.len() + self.clocks.len(),
         }
@@ -155,8 +191,8 @@ impl Engine {
     /// Gives a query's figures, with its clock where a [tick](Engine::tick) at `wall` would put it.
     pub fn query_stats_at(&self, id: &str, wall: Time) -> Option<QueryStats> {
         let slot = *self.by_id.get(id)?;
-        let Query { program, state, windows, suspension, buffered, repairs, is_ordered, .. } =
-            &self.queries[slot];
+        let query = &self.queries[slot];
+        let Query { program, state, windows, suspension, repairs, is_ordered, .. } = query;
         let mut standing = self.clocks.standing(slot, wall);
         if !self.mode.waits {
             standing.time = self.clocks.reading_of(slot).time;
@@ -164,7 +200,10 @@ impl Engine {
             standing.time = standing.time.max(self.clocks.frontier(slot));
         }
         let timed = state.buffers(&program.layout).filter(|buffer| buffer.spec.priority.is_deadline());
-        let deadlines = timed.filter_map(|buffer| buffer.oldest()?.1.due);
+        let deadlines = timed.flat_map(|buffer| {
+            let in_memory = buffer.in_memory().next().and_then(|(_, entry)| entry.due);
+            in_memory.into_iter().chain(buffer.first_due_on_disk().map(|due| due.time))
+        });
         let mut rules: Vec<RuleStats> =
             state.head.counters.matches.iter().map(|&matches| RuleStats { matches, waiting: 0 }).collect();
         for buffer in state.buffers(&program.layout) {
@@ -177,7 +216,8 @@ impl Engine {
             state_bytes: state.memory.bytes,
             retracted: state.head.counters.retracted,
             unrepaired: state.head.counters.unrepaired,
-            buffered: *buffered,
+            disk_bytes: query.disk_bytes(),
+            buffered: query.all_buffered(),
             clock: Some(standing.time).filter(|time| *time > Time::NEVER),
             held_by: standing.held_by.filter(|_| *is_ordered && self.mode.waits),
             is_live: standing.is_live,

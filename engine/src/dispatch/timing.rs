@@ -15,6 +15,9 @@ use crate::time::{Due, MOMENT, Priority, Timer};
 impl Engine {
     /// The clock is on its way to `target`.
     pub(super) fn fire(&mut self, due: Due, timer: Timer, target: Time) {
+        if timer.slot == Timer::ON_DISK {
+            return self.recall(timer);
+        }
         let slot = timer.query as usize;
         if let Some(upcoming) = self.clocks.of(slot).timers.upcoming(&due) {
             self.prefetch(&upcoming);
@@ -90,7 +93,9 @@ impl Engine {
     #[inline(never)]
     fn prefetch(&self, timers: &[Timer]) {
         let mut matches: SmallVec<[&Match; PREFETCHED]> = SmallVec::new();
-        for timer in timers.iter().filter(|timer| timer.buffer != Timer::WINDOW) {
+        for timer in
+            timers.iter().filter(|timer| timer.buffer != Timer::WINDOW && timer.slot != Timer::ON_DISK)
+        {
             let Query { program, state, .. } = &self.queries[timer.query as usize];
             matches.push(&state.buffer(&program.layout, timer.buffer as usize).get(timer.slot).found);
         }

@@ -31,11 +31,15 @@ impl Engine {
                     is_named_only: delivery.is_named_only,
                 });
             }
+            if self.counters.grown > self.allowed_growth {
+                self.keep_budget();
+                continue;
+            }
             if !self.work() {
                 if !self.due_savepoints.is_empty() {
                     self.take_savepoints();
                 }
-                return None;
+                return self.outbox.pop_front();
             }
         }
     }

@@ -7,10 +7,18 @@ use super::matches::{Match, Solution, mix};
 
 /// The hashes of a match's solutions, without repeats. If a solution leaves a variable of the key unbound, the only
 /// hash is [`ANY_KEY`].
-pub(crate) type KeyHashes = SmallVec<[u64; 2]>;
+pub(crate) type Hashes = SmallVec<[u64; 2]>;
 
 /// The hash of a match that may join with any other.
 pub(crate) const ANY_KEY: u64 = 0;
+
+/// What a match is looked up by.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyHashes {
+    pub in_memory: Hashes,
+    /// The hashes that are the same in every run. Only a query with entries on disk works them out.
+    pub on_disk: Option<Box<Hashes>>,
+}
 
 /// What matches are hashed on.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +33,11 @@ impl JoinKey {
         Self { slots, has_times: false }
     }
 
+    /// Whether all matches have one hash.
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty() && !self.has_times
+    }
+
     /// Hashes one solution, in which an unbound variable is a value like any other. Times are left out.
     pub fn exact_hash(&self, solution: &Solution) -> u64 {
         let values = self.slots.iter().map(|slot| solution[*slot].as_ref().map_or(0, Term::join_hash));
@@ -32,12 +45,12 @@ impl JoinKey {
     }
 
     #[inline]
-    pub fn hashes(&self, found: &Match) -> KeyHashes {
+    pub fn hashes(&self, found: &Match) -> Hashes {
         let mut start = 1;
         if self.has_times {
             start = mix(mix(start, found.extent.first_time.0 as u64), found.extent.last_time.0 as u64);
         }
-        let mut hashes = KeyHashes::new();
+        let mut hashes = Hashes::new();
         for solution in found.solutions.iter() {
             let mut hash = start;
             for slot in &self.slots {

@@ -1,9 +1,9 @@
-/// What one query may use. Past `state_bytes` the query is suspended. Past any other limit, the event or match at hand is left out.
+/// What queries may use. Past `state_bytes`, state goes to disk. Past any other limit, the event or match at hand is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The work for one event, one deadline or one match's historic part. A step is about one look at a triple.
     pub steps: u64,
-    /// The estimated memory of what waits, events included.
+    /// The memory of all that waits, in all queries together. An engine keeps to it once it has a [budget](crate::StateBudget).
     pub state_bytes: usize,
     /// The number of solutions of one match.
     pub solutions: usize,

@@ -127,7 +127,7 @@ pub(crate) fn largest_event(members: &[Member]) -> Option<&Event> {
 }
 
 /// Where a match lies in the order in which its query sees events, and in time. A deadline has the position of the event before it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Extent {
     pub first_position: u64,
     pub last_position: u64,

@@ -49,11 +49,11 @@ impl Notice {
 pub enum Suspension {
     #[error(transparent)]
     Evaluation(#[from] Fault),
-    #[error("what waits in it took more than the limit of {0} bytes")]
-    State(usize),
+    #[error("the disk failed for the part of its state that does not fit in memory: {0}")]
+    Disk(String),
     #[error("one match had more than the limit of {0} solutions")]
     Solutions(usize),
-    #[error("one match alone would have taken more than the limit of {0} bytes for what waits")]
+    #[error("one match alone would have added more than the limit of {0} bytes to a window")]
     MatchSize(usize),
     #[error("it met a fault in this program, which please report: {0}")]
     Panic(String),
@@ -72,7 +72,7 @@ impl Suspension {
             Self::Solutions(_) | Self::MatchSize(_) => true,
             Self::Evaluation(Fault::Cancelled | Fault::Store(_) | Fault::Remote(_)) => false,
             Self::Evaluation(_) => true,
-            Self::State(_) | Self::Panic(_) | Self::Forbidden(_) | Self::Restored(_) => false,
+            Self::Disk(_) | Self::Panic(_) | Self::Forbidden(_) | Self::Restored(_) => false,
         }
     }
 }
@@ -93,6 +93,9 @@ impl From<String> for Suspension {
 #[inline]
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, Suspension>) -> Result<T, Suspension> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        if let Some(suspension) = panic.downcast_ref::<Suspension>() {
+            return Err(suspension.clone());
+        }
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(Suspension::Panic(message.unwrap_or_default().to_owned()))
     })

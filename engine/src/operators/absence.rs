@@ -59,7 +59,8 @@ impl Operator for Absence {
         if let Some(latest) = &self.latest {
             latest.make_room(&found, self.pending, &hashes, context)?;
         }
-        context.insert_with(self.pending, found, hashes, Some(deadline), None)
+        context.insert_with(self.pending, found, hashes, Some(deadline), None);
+        Ok(())
     }
 
     fn on_timer(&self, entry: Entry, _: Time, context: &mut OperatorContext<'_>) -> Result<(), Suspension> {

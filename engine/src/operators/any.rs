@@ -187,7 +187,8 @@ impl Operator for Any {
             return Ok(());
         }
         let due = self.operands[own].patience.end(found.extent.start());
-        context.insert_with(self.operands[own].waiting, found, partners.hashes, due, None)
+        context.insert_with(self.operands[own].waiting, found, partners.hashes, due, None);
+        Ok(())
     }
 
     fn explain_miss(&self, _: NodeId) -> Miss {

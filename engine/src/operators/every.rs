@@ -34,7 +34,8 @@ impl Every {
             self.next,
             Match::of_values(&[None], Extent::at(0, Point::at(time))),
             Some(time - MOMENT),
-        )
+        );
+        Ok(())
     }
 }
 

@@ -101,7 +101,8 @@ impl Pair {
             latest.make_room(&found, side.waiting, &hashes, context)?;
         }
         let due = side.patience.end(found.extent.start());
-        context.insert_with(side.waiting, found, hashes, due, None)
+        context.insert_with(side.waiting, found, hashes, due, None);
+        Ok(())
     }
 
     fn on_forbidden(
@@ -115,7 +116,8 @@ impl Pair {
             return Ok(());
         }
         if let Some(remembered) = remembered {
-            return context.insert(remembered, found, None);
+            context.insert(remembered, found, None);
+            return Ok(());
         }
         // The same event may be an R too, and then does not lie before it.
         context.defer(from, found);

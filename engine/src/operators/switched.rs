@@ -62,7 +62,8 @@ impl Switched {
             context.remove(self.changed, slot);
             return Ok(());
         }
-        context.insert(self.changed, Match::of_values(like.first(), like.extent), None)
+        context.insert(self.changed, Match::of_values(like.first(), like.extent), None);
+        Ok(())
     }
 }
 

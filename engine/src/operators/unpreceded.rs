@@ -46,7 +46,8 @@ impl Operator for Unpreceded {
         let extent = found.extent;
         if from == self.forbidden.node {
             let due = self.retention.map(|retention| extent.last_time + retention);
-            return context.insert(self.remembered, found, due);
+            context.insert(self.remembered, found, due);
+            return Ok(());
         }
         let since = extent.first_time - self.span;
         self.forbidden.cancel_new(&mut found, self.remembered, &mut context.search(), |forbidden| {

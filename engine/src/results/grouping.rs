@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bdpl_compiler::{Change, Frame, Output};
+use bdpl_compiler::{Change, Form, Frame, Output, Window};
 use bdpl_event::vocab::RDF_TYPE;
 use bdpl_event::{Digest, Term, Time};
 use bdpl_sparql::algebra::{Part, mentioned, parts};
@@ -17,8 +17,8 @@ use crate::model::{Solution, Solutions, Suspension, Values};
 use crate::state::{GroupedSlab, KeyGroupId};
 
 /// What the memory account is charged for a group, and for a solution that will leave it, beside their values.
-const GROUP_BYTES: usize = 144;
-const CONTRIBUTION_BYTES: usize = 64;
+const GROUP_BYTES: usize = 400;
+const CONTRIBUTION_BYTES: usize = 128;
 
 #[derive(Debug)]
 pub(super) struct Grouping {
@@ -39,6 +39,8 @@ pub(super) struct Grouping {
     pub is_volatile: bool,
     /// Whether an interval waits for the deadlines at its very end.
     pub closes_late: bool,
+    /// Whether each row becomes a result by itself, so that one evaluation may be given out in pieces.
+    pub has_separate_rows: bool,
 }
 
 #[derive(Debug)]
@@ -92,7 +94,7 @@ pub(crate) struct Contribution {
 }
 
 impl Contribution {
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         CONTRIBUTION_BYTES + footprint(&self.arguments)
     }
 }
@@ -128,6 +130,7 @@ impl Grouping {
         let mut of_rows =
             stage.computed.iter().map(|(_, expression)| expression).chain(&stage.having).chain(order);
         let copied = if shape.options.throttle.is_some() { grouping.keys.len() } else { 0 };
+        let compares_rows = stage.is_distinct || stage.offset > 0 || stage.limit.is_some();
         let mut built = Self {
             keys: grouping
                 .keys
@@ -142,10 +145,13 @@ impl Grouping {
             frame: grouping.frame,
             change: grouping.change,
             closes_late: shape.has_deadline_at_window_end(),
+            has_separate_rows: number + 1 == shape.output.stages.len()
+                && stage.order.is_empty()
+                && !compares_rows
+                && !matches!(shape.output.form, Form::Construct { is_for_each_row: false, .. }),
             is_volatile: of_rows.any(|expression| is_volatile(expression, &shape.dialect)),
         };
         // Groups that one evaluation compares must be in one key group.
-        let compares_rows = stage.is_distinct || stage.offset > 0 || stage.limit.is_some();
         if built.gives_changes() && built.is_volatile {
             built.key_group_width = 0;
         } else if !shape.options.partition.is_empty() || (built.gives_changes() && compares_rows) {
@@ -160,6 +166,11 @@ impl Grouping {
         self.change != Change::All
             && !self.keeps_solutions
             && !matches!(self.frame, None | Some(Frame::Session(_)))
+    }
+
+    /// Whether the window keeps each solution's arguments, to take them out again.
+    pub fn holds_arguments(&self) -> bool {
+        matches!(self.frame, Some(Frame::Time(Window::Sliding(_)) | Frame::Hopping { .. } | Frame::Last(_)))
     }
 
     pub fn is_in_common_group(&self) -> bool {
@@ -305,12 +316,13 @@ impl Groups {
             is_apart,
             bytes: 0,
             matches: 0,
-            contributions: VecDeque::new(),
+            // Many groups never have a second.
+            contributions: VecDeque::with_capacity(grouping.holds_arguments().into()),
         }
     }
 
     pub fn insert(&mut self, group: Group) -> usize {
-        self.bytes += group.bytes + group.contributions.iter().map(Contribution::bytes).sum::<usize>();
+        self.bytes += group.whole_bytes();
         if !group.is_apart
             && let Some(old) = self.by_key.insert(group.key.clone(), self.all.vacant_slot())
         {
@@ -362,19 +374,32 @@ impl Groups {
 
     /// Takes a group's first contribution out. The group stays, also if it is empty now.
     pub fn withdraw(&mut self, grouping: &Grouping, number: usize) {
+        if let Some(contribution) = self.take_first(number) {
+            self.subtract(grouping, number, &contribution);
+        }
+    }
+
+    /// Gives a group's first contribution, which its aggregates still count.
+    pub fn take_first(&mut self, number: usize) -> Option<Contribution> {
+        let contributions = &mut self.all[number].contributions;
+        let contribution = contributions.pop_front()?;
+        self.bytes -= contribution.bytes();
+        // The room that a burst took is given back.
+        if contributions.capacity() > 4 * contributions.len() + 16 {
+            contributions.shrink_to(2 * contributions.len());
+        }
+        Some(contribution)
+    }
+
+    /// Takes a contribution out of its group's aggregates.
+    pub fn subtract(&mut self, grouping: &Grouping, number: usize, contribution: &Contribution) {
         let group = &mut self.all[number];
-        let Some(contribution) = group.contributions.pop_front() else { return };
-        let place = grouping.place_of(&contribution);
+        let place = grouping.place_of(contribution);
         for ((.., argument), accumulator) in grouping.aggregates.iter().zip(&mut group.accumulators) {
             accumulator.remove(place, contribution.arguments[*argument].as_ref());
         }
         group.size -= 1;
         group.weigh(&mut self.bytes);
-        self.bytes -= contribution.bytes();
-        // The room that a burst took is given back.
-        if group.contributions.capacity() > 4 * group.contributions.len() + 16 {
-            group.contributions.shrink_to(2 * group.contributions.len());
-        }
     }
 
     /// Removes a group, and gives its key.
@@ -383,7 +408,7 @@ impl Groups {
         if !group.is_apart {
             self.by_key.remove(&group.key);
         }
-        self.bytes -= group.bytes + group.contributions.iter().map(Contribution::bytes).sum::<usize>();
+        self.bytes -= group.whole_bytes();
         if self.all.is_oversized() {
             self.release();
         }
@@ -405,6 +430,10 @@ impl Groups {
 }
 
 impl Group {
+    pub fn whole_bytes(&self) -> usize {
+        self.bytes + self.contributions.iter().map(Contribution::bytes).sum::<usize>()
+    }
+
     fn count_in(&mut self, [first, last]: [Time; 2]) {
         self.size += 1;
         self.times = [self.times[0].min(first), self.times[1].max(last)];

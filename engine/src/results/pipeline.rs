@@ -101,7 +101,7 @@ impl Pipeline<'_, '_> {
             }
         }
         self.windows.settle(stage, self.context.state_mut());
-        self.context.check_memory()
+        Ok(())
     }
 
     /// Does all of a stage that comes after its grouping.

@@ -60,7 +60,7 @@ impl Throttle {
             self.buffer,
             Match::of_values(&key, Extent::at(0, Point::at(time))),
             Some(time + self.span),
-        )?;
+        );
         Ok(true)
     }
 }

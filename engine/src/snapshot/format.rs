@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::tables::{EventKey, Reader, SavedMatch, Tables, Writer};
 use crate::results::WindowHead;
+use crate::spill::FileName;
 use crate::state::{
-    BufferId, EngineCounters, KeyGroupId, QueryHead, RepairState, Savepoint, StoredEntry, WindowShare,
+    BufferId, EngineCounters, KeyGroupId, QueryHead, RepairState, Savepoint, Spilled, StoredEntry,
+    WindowShare,
 };
 use crate::time::{Buffered, InputOrder, SavedClock};
 
@@ -28,6 +30,8 @@ pub(crate) struct Snapshot {
     pub removed: Vec<String>,
     /// The queries in the order of their ranks.
     pub queries: Vec<SavedQuery>,
+    /// The files of the queries' sets, for a snapshot that must be whole by itself. A checkpoint only names them.
+    pub files: Vec<(FileName, Vec<u8>)>,
 }
 
 /// What an engine knows of its input.
@@ -90,6 +94,8 @@ pub(crate) struct SavedQuery {
     /// Each savepoint with its number. Among changes, one that the checkpoint before has is only named.
     pub savepoints: Vec<(u64, Option<Arc<Savepoint>>)>,
     pub buffered: Vec<SavedBuffered>,
+    /// All of them, also among changes.
+    pub spilled: Spilled,
     /// The head of each stage's window.
     pub windows: Vec<Option<WindowHead>>,
     /// Whether `groups` has all the query's groups, and not just those that have changed.

@@ -173,6 +173,7 @@ fn migrate_query(old: OldQuery, clock: usize) -> Option<SavedQuery> {
         },
         repairs,
         savepoints: Vec::new(),
+        spilled: Vec::new(),
         buffered: Vec::new(),
         windows,
         is_whole: true,

@@ -1,4 +1,4 @@
-//! Estimates the memory of a query's state, which [`Limits::state_bytes`](crate::Limits) bounds.
+//! Estimates the memory of a query's state, which the [budget](crate::StateBudget) is held against.
 
 use bdpl_event::Term;
 use foldhash::{HashMap, HashSet};
@@ -9,8 +9,8 @@ use crate::model::{Match, Member};
 #[derive(Debug, Default)]
 pub(crate) struct MemoryAccount {
     pub bytes: usize,
-    /// How many times each event is a member, by the event's position.
-    holders: HashMap<u64, u32>,
+    /// How many times each event is a member, and what it was charged, by the event's position.
+    holders: HashMap<u64, (u32, u32)>,
 }
 
 /// The bytes of an entry, with its place in a bucket and its timer.
@@ -18,15 +18,9 @@ const ENTRY_BYTES: usize = 350;
 /// A term this short is shared with an event, or too small to matter. A longer term may have been computed.
 const SHORT_TEXT: usize = 128;
 
-/// Estimates the bytes of a match with its events, by which a match that makes work is told from an ordinary one.
-pub(crate) fn weight(found: &Match) -> usize {
-    let events: usize = found.members.iter().map(|member| member.event.footprint()).sum();
-    events + own_bytes(found)
-}
-
 /// Estimates the bytes of a match without its events.
 #[inline]
-fn own_bytes(found: &Match) -> usize {
+pub(super) fn own_bytes(found: &Match) -> usize {
     let cells = found.solutions.cells();
     let has_long_text = cells.iter().flatten().any(|term| term.text().len() > SHORT_TEXT);
     let texts = if has_long_text { long_texts(cells) } else { 0 };
@@ -45,10 +39,11 @@ impl MemoryAccount {
     /// Charges a match. Gives the amount to pass to [`MemoryAccount::release`].
     pub fn charge(&mut self, found: &Match) -> usize {
         for member in &found.members {
-            let holders = self.holders.entry(member.position).or_default();
+            let (holders, charged) = self.holders.entry(member.position).or_default();
             *holders += 1;
             if *holders == 1 {
-                self.bytes += member.event.footprint();
+                *charged = member.event.footprint() as u32;
+                self.bytes += *charged as usize;
             }
         }
         let bytes = own_bytes(found);
@@ -60,11 +55,8 @@ impl MemoryAccount {
         self.bytes -= bytes;
         for member in &found.members {
             match self.holders.get_mut(&member.position) {
-                Some(holders @ 2..) => *holders -= 1,
-                _ => {
-                    self.holders.remove(&member.position);
-                    self.bytes -= member.event.footprint();
-                }
+                Some((holders @ 2.., _)) => *holders -= 1,
+                _ => self.bytes -= self.holders.remove(&member.position).map_or(0, |held| held.1 as usize),
             }
         }
         if self.holders.is_empty() && self.holders.capacity() > 1024 {

@@ -2,17 +2,19 @@
 
 use std::any::Any;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::fmt::Debug;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use bdpl_event::Time;
 use foldhash::HashMap;
-use smallvec::smallvec;
+use itertools::{Either, Itertools};
 
 use super::group::{GroupedSlab, KeyGroupId};
 use super::layout::BufferSpec;
-use crate::model::{ANY_KEY, KeyHashes, Match, Solution, agree};
+use super::spilled::SpilledEntries;
+use crate::model::{ANY_KEY, Hashes, Match};
+use crate::spill::Order;
 use crate::time::Cause;
 
 /// What an operator has worked out for an entry, so that the next event need not go over all before it. Only the
@@ -53,7 +55,7 @@ impl Entry {
 #[derive(Debug)]
 struct Linked {
     entry: Entry,
-    hashes: KeyHashes,
+    hashes: Hashes,
     older: Link,
     newer: Link,
 }
@@ -71,6 +73,9 @@ fn slot_of(link: NonZeroU32) -> usize {
     !link.get() as usize
 }
 
+/// Entries with their slots.
+pub(crate) type Entries<'a> = Box<dyn Iterator<Item = (u32, &'a Entry)> + 'a>;
+
 /// Appending, removing and finding the oldest or newest partner take constant time, whatever else waits.
 #[derive(Debug, Default)]
 pub(super) struct Buffer {
@@ -79,16 +84,20 @@ pub(super) struct Buffer {
     buckets: HashMap<u64, VecDeque<(u64, u32)>>,
     oldest: Link,
     newest: Link,
+    /// The slots of the entries that have come back from disk, by their serials. They are not linked, since it would take a
+    /// search to find their places.
+    returned: BTreeMap<u64, u32>,
     has_any_key: bool,
+    pub spilled: Option<Box<SpilledEntries>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
-    OldestFirst,
-    NewestFirst,
-}
-
+/// The entries in memory.
 impl Buffer {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
     pub fn get(&self, slot: u32) -> &Entry {
         &self.entries[slot as usize].entry
     }
@@ -104,51 +113,47 @@ impl Buffer {
 
     /// Adds an entry whose serial is greater than all others, and gives its slot.
     #[inline]
-    pub fn append(&mut self, entry: Entry, hashes: KeyHashes) -> u32 {
+    pub fn append(&mut self, entry: Entry, hashes: Hashes) -> u32 {
         let slot = self.entries.vacant_slot() as u32;
         for hash in &hashes {
             self.buckets.entry(*hash).or_default().push_back((entry.serial, slot));
             self.has_any_key |= *hash == ANY_KEY;
         }
-        let older = self.newest;
-        self.entries.insert(Linked { entry, hashes, older, newer: None });
-        *self.newer_link(older) = link_to(slot);
-        self.newest = link_to(slot);
-        slot
+        self.link(entry, hashes)
     }
 
-    /// Adds an entry at the place that its serial gives it, and gives its slot. The search for that place starts at the
-    /// older entry `after`, or else at the oldest.
-    pub fn insert(&mut self, entry: Entry, hashes: KeyHashes, after: Option<u32>) -> u32 {
+    /// Adds an entry at the place that its serial gives it, and gives its slot.
+    pub fn insert(&mut self, entry: Entry, hashes: Hashes) -> u32 {
         let is_older = |link: NonZeroU32| self.entries[slot_of(link)].entry.serial < entry.serial;
-        if self.newest.is_none_or(is_older) {
-            return self.append(entry, hashes);
-        }
-        let mut older = after.and_then(link_to);
-        let mut newer = older.map_or(self.oldest, |older| self.entries[slot_of(older)].newer);
-        while let Some(next) = newer
-            && is_older(next)
-        {
-            older = newer;
-            newer = self.entries[slot_of(next)].newer;
-        }
         let slot = self.entries.vacant_slot() as u32;
         for hash in &hashes {
             let bucket = self.buckets.entry(*hash).or_default();
             bucket.insert(bucket.partition_point(|other| other.0 < entry.serial), (entry.serial, slot));
             self.has_any_key |= *hash == ANY_KEY;
         }
-        self.entries.insert(Linked { entry, hashes, older, newer });
+        if self.newest.is_none_or(is_older) {
+            return self.link(entry, hashes);
+        }
+        self.returned.insert(entry.serial, slot);
+        self.entries.insert(Linked { entry, hashes, older: None, newer: None }) as u32
+    }
+
+    #[inline]
+    fn link(&mut self, entry: Entry, hashes: Hashes) -> u32 {
+        let older = self.newest;
+        let slot = self.entries.insert(Linked { entry, hashes, older, newer: None }) as u32;
         *self.newer_link(older) = link_to(slot);
-        *self.older_link(newer) = link_to(slot);
+        self.newest = link_to(slot);
         slot
     }
 
     #[inline]
     pub fn remove(&mut self, slot: u32) -> Entry {
         let Linked { entry, hashes, older, newer } = self.entries.remove(slot as usize);
-        *self.newer_link(older) = newer;
-        *self.older_link(newer) = older;
+        if self.returned.is_empty() || self.returned.remove(&entry.serial).is_none() {
+            *self.newer_link(older) = newer;
+            *self.older_link(newer) = older;
+        }
         for hash in hashes {
             let Some(bucket) = self.buckets.get_mut(&hash) else { continue };
             if bucket.len() == 1 {
@@ -188,10 +193,6 @@ impl Buffer {
         self.entries.regroup(|linked| spec.group_of(&linked.entry.found), changed);
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = KeyGroupId> {
-        self.entries.groups()
-    }
-
     /// Gives the slots of a key group's entries, oldest first.
     pub fn members(&self, group: KeyGroupId) -> Vec<u32> {
         let mut slots = Vec::from_iter(self.entries.members(group).into_iter().map(|slot| slot as u32));
@@ -199,83 +200,35 @@ impl Buffer {
         slots
     }
 
-    fn walk(&self, order: Order) -> impl Iterator<Item = (u32, &Entry)> {
+    #[inline]
+    pub fn oldest(&self) -> Option<(u32, &Entry)> {
+        if !self.returned.is_empty() {
+            return self.walk(Order::OldestFirst).next();
+        }
+        let slot = slot_of(self.oldest?) as u32;
+        Some((slot, self.get(slot)))
+    }
+
+    pub fn walk(&self, order: Order) -> impl Iterator<Item = (u32, &Entry)> {
         let is_forward = order == Order::OldestFirst;
         let next = move |link: &NonZeroU32| {
             let linked = &self.entries[slot_of(*link)];
             if is_forward { linked.newer } else { linked.older }
         };
         let first = if is_forward { self.oldest } else { self.newest };
-        std::iter::successors(first, next).map(slot_of).map(|slot| (slot as u32, &self.entries[slot].entry))
-    }
-
-    /// Gives the entries of several buckets in one order, each once.
-    fn merged<'a>(
-        &'a self,
-        hashes: &KeyHashes,
-        order: Order,
-    ) -> impl Iterator<Item = (u32, &'a Entry)> + use<'a> {
-        let buckets =
-            Vec::from_iter(hashes.iter().chain(&[ANY_KEY]).filter_map(|hash| self.buckets.get(hash)));
-        let count = buckets.len();
-        let head = move |list: usize, taken: usize| {
-            let bucket = buckets[list];
-            let at = match order {
-                Order::OldestFirst => taken,
-                Order::NewestFirst => bucket.len().checked_sub(taken + 1)?,
-            };
-            let (serial, slot) = *bucket.get(at)?;
-            let place = if order == Order::OldestFirst { serial } else { !serial };
-            Some((Reverse(place), list, taken, slot))
-        };
-        let mut heads: BinaryHeap<_> = (0..count).filter_map(|list| head(list, 0)).collect();
-        let slots = std::iter::from_fn(move || {
-            let (_, list, taken, slot) = heads.pop()?;
-            heads.extend(head(list, taken + 1));
-            Some(slot)
-        });
-        itertools::Itertools::dedup(slots).map(|slot| (slot, self.get(slot)))
-    }
-}
-
-/// Reads one buffer. An entry's *slot* names it until it is removed.
-#[derive(Clone, Copy)]
-pub(crate) struct BufferView<'a> {
-    pub spec: &'a BufferSpec,
-    pub(super) buffer: &'a Buffer,
-}
-
-impl<'a> BufferView<'a> {
-    pub fn len(self) -> usize {
-        self.buffer.entries.len()
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.buffer.entries.is_empty()
-    }
-
-    #[inline]
-    pub fn get(self, slot: u32) -> &'a Entry {
-        self.buffer.get(slot)
-    }
-
-    /// Gives all entries, oldest first.
-    pub fn iter(self) -> impl Iterator<Item = (u32, &'a Entry)> {
-        self.buffer.walk(Order::OldestFirst)
-    }
-
-    #[inline]
-    pub fn oldest(self) -> Option<(u32, &'a Entry)> {
-        let slot = slot_of(self.buffer.oldest?) as u32;
-        Some((slot, self.get(slot)))
+        let linked = std::iter::successors(first, next).map(|link| slot_of(link) as u32);
+        let returned = self.returned.values().copied();
+        let returned = if is_forward { Either::Left(returned) } else { Either::Right(returned.rev()) };
+        let turn = move |slot: &u32| order.turn_of(self.get(*slot).serial);
+        linked.merge_by(returned, move |a, b| turn(a) < turn(b)).map(|slot| (slot, self.get(slot)))
     }
 
     /// Shows `visit` each entry that could join with a match of these hashes, for as long as `visit` returns true.
     #[inline]
-    pub fn visit(self, hashes: &KeyHashes, order: Order, mut visit: impl FnMut(u32, &'a Entry) -> bool) {
+    pub fn visit(&self, hashes: &Hashes, order: Order, mut visit: impl FnMut(u32, &Entry) -> bool) {
         match hashes[..] {
-            [hash] if hash != ANY_KEY && !self.buffer.has_any_key => {
-                let Some(bucket) = self.buffer.buckets.get(&hash) else { return };
+            [hash] if hash != ANY_KEY && !self.has_any_key => {
+                let Some(bucket) = self.buckets.get(&hash) else { return };
                 let mut slots = bucket.iter().map(|(_, slot)| *slot);
                 let show = |slot| visit(slot, self.get(slot));
                 match order {
@@ -289,37 +242,37 @@ impl<'a> BufferView<'a> {
         }
     }
 
-    /// Gives the entries that [`BufferView::visit`] shows, for a caller that reads several buffers side by side.
-    pub fn matching(
-        self,
-        hashes: &KeyHashes,
-        order: Order,
-    ) -> Box<dyn Iterator<Item = (u32, &'a Entry)> + 'a> {
+    pub fn matching<'a>(&'a self, hashes: &Hashes, order: Order) -> Entries<'a> {
         match hashes[..] {
-            [ANY_KEY] => Box::new(self.buffer.walk(order)),
-            _ => Box::new(self.buffer.merged(hashes, order)),
+            [ANY_KEY] => Box::new(self.walk(order)),
+            _ => Box::new(self.merged(hashes, order)),
         }
     }
 
-    /// Finds the oldest entry that could join with a match of these hashes.
-    pub fn oldest_matching(self, hashes: &KeyHashes) -> Option<(u32, &'a Entry)> {
-        self.find(hashes, |_| true)
-    }
-
-    /// Finds the oldest entry that has just the values of `like` in the buffer's key.
-    pub fn find_exact(self, like: &Solution) -> Option<(u32, &'a Entry)> {
-        let key = &self.spec.key;
-        self.find(&smallvec![key.exact_hash(like)], |entry| agree(&key.slots, entry.found.first(), like))
-    }
-
-    fn find(self, hashes: &KeyHashes, test: impl Fn(&Entry) -> bool) -> Option<(u32, &'a Entry)> {
-        let mut found = None;
-        self.visit(hashes, Order::OldestFirst, |slot, entry| {
-            if test(entry) {
-                found = Some((slot, entry));
-            }
-            found.is_none()
+    /// Gives the entries of several buckets in one order, each once.
+    fn merged<'a>(
+        &'a self,
+        hashes: &Hashes,
+        order: Order,
+    ) -> impl Iterator<Item = (u32, &'a Entry)> + use<'a> {
+        let buckets =
+            Vec::from_iter(hashes.iter().chain(&[ANY_KEY]).filter_map(|hash| self.buckets.get(hash)));
+        let count = buckets.len();
+        let head = move |list: usize, taken: usize| {
+            let bucket = buckets[list];
+            let at = match order {
+                Order::OldestFirst => taken,
+                Order::NewestFirst => bucket.len().checked_sub(taken + 1)?,
+            };
+            let (serial, slot) = *bucket.get(at)?;
+            Some((Reverse(order.turn_of(serial)), list, taken, slot))
+        };
+        let mut heads: BinaryHeap<_> = (0..count).filter_map(|list| head(list, 0)).collect();
+        let slots = std::iter::from_fn(move || {
+            let (_, list, taken, slot) = heads.pop()?;
+            heads.extend(head(list, taken + 1));
+            Some(slot)
         });
-        found
+        slots.dedup().map(|slot| (slot, self.get(slot)))
     }
 }

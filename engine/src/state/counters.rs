@@ -24,6 +24,9 @@ pub(crate) struct EngineCounters {
     pub without_deadline: u64,
     pub waiting: usize,
     pub peak_waiting: usize,
+    /// The bytes that the state has been charged since it was last held against the budget.
+    #[serde(skip)]
+    pub grown: usize,
 }
 
 impl EngineCounters {

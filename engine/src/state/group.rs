@@ -9,10 +9,10 @@ use slab::Slab;
 
 use crate::model::mix;
 
-/// The name of a [key group](crate::StateBackend) within its query. It is a hash of the key's values that is the same on
+/// The name of a [key group](super::KeyGroup) within its query. It is a hash of the key's values that is the same on
 /// every machine and in every run. Keys with the same hash share a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct KeyGroupId(u64);
+pub(crate) struct KeyGroupId(u64);
 
 impl KeyGroupId {
     /// The group of the state that belongs to no single key.
@@ -36,6 +36,11 @@ impl KeyGroupId {
 
     pub fn number(self) -> u64 {
         self.0
+    }
+
+    /// Gives the key under which the group's items are on disk. The common group is never looked for there.
+    pub fn on_disk(self) -> Option<u64> {
+        (self != Self::COMMON).then_some(self.0)
     }
 }
 
@@ -184,11 +189,6 @@ impl<T> GroupedSlab<T> {
     pub fn members(&self, group: KeyGroupId) -> Vec<usize> {
         let Some(index) = &self.index else { return Vec::new() };
         index.members.range((group, 0)..=(group, u32::MAX)).map(|(_, slot)| *slot as usize).collect()
-    }
-
-    /// Gives each item's group, as of the last [regrouping](GroupedSlab::regroup).
-    pub fn groups(&self) -> impl Iterator<Item = KeyGroupId> {
-        self.index.iter().flat_map(|index| &index.members).map(|(group, _)| *group)
     }
 }
 

@@ -3,17 +3,19 @@
 use std::num::NonZeroU64;
 
 use bdpl_event::Time;
-use foldhash::HashSet;
 
 use super::accounting::MemoryAccount;
-use super::backend::StoredEntry;
-use super::buffer::{BufferView, Entry, Progress};
+use super::buffer::{Entry, Progress};
 use super::counters::EngineCounters;
 use super::expiry_marks::ExpiryMarks;
 use super::group::KeyGroupId;
+use super::key_group::StoredEntry;
 use super::layout::{BufferId, BufferSpec, Role, StateLayout};
 use super::query::QueryState;
-use crate::model::{KeyHashes, Match, Solution, Solutions, agree};
+use super::spilled::{SpilledEntries, is_spilled, slot_of};
+use super::view::BufferView;
+use crate::model::{KeyHashes, Match, Solution, agree};
+use crate::spill::Order;
 use crate::time::{Cause, Due, Priority, Timer, Timers};
 
 pub(crate) struct StateHandle<'a> {
@@ -53,14 +55,17 @@ impl StateHandle<'_> {
         self.charge(buffer, &mut entry);
         let partition = entry.partition;
         let due = self.due(buffer, &entry);
-        let slot = self.query.buffers[buffer].append(entry, hashes);
+        let slot = self.query.buffers[buffer].append(entry, hashes.in_memory);
         self.register(buffer, slot, partition, due);
         slot
     }
 
     #[inline]
     fn charge(&mut self, buffer: BufferId, entry: &mut Entry) {
-        entry.bytes = self.query.memory.charge(&entry.found);
+        self.layout.trim(&mut entry.found);
+        let before = self.query.memory.bytes;
+        entry.bytes += self.query.memory.charge(&entry.found);
+        self.counters.grown += self.query.memory.bytes - before;
         if self.layout.drops_partitions && self.layout.buffers[buffer].role != Role::Retained {
             entry.partition = NonZeroU64::new(self.layout.partition.exact_hash(entry.found.first()));
         }
@@ -74,13 +79,24 @@ impl StateHandle<'_> {
         if let Some(due) = due {
             self.timers.insert(due, Timer { query: self.slot, buffer: buffer as u32, slot });
         }
-        self.counters.waiting += 1;
+        self.count_waiting(1);
+    }
+
+    #[inline]
+    pub(super) fn count_waiting(&mut self, more: usize) {
+        self.counters.waiting += more;
         self.counters.peak_waiting = self.counters.peak_waiting.max(self.counters.waiting);
     }
 
     /// Takes an entry out, and cancels its timer.
     #[inline]
     pub fn remove(&mut self, buffer: BufferId, slot: u32) -> Entry {
+        if let Some(spilled) = self.query.spilled_at(buffer, slot) {
+            let entry = spilled.remove(slot);
+            self.query.memory.adjust(entry.bytes, 0);
+            self.counters.waiting -= 1;
+            return entry;
+        }
         let entry = self.remove_fired(buffer, slot);
         if let Some(due) = self.due(buffer, &entry) {
             self.timers.remove(&due);
@@ -105,9 +121,28 @@ impl StateHandle<'_> {
         Some(Due::new(entry.due?, self.layout.buffers[buffer].priority, self.serial, entry.serial))
     }
 
-    /// Gives an entry's solutions, for some to be taken out. An entry that has none left must be removed.
-    pub fn solutions_mut(&mut self, buffer: BufferId, slot: u32) -> &mut Solutions {
-        &mut self.query.buffers[buffer].get_mut(slot).found.solutions
+    /// Takes the solutions out of an entry that `keeps` refuses. Gives false if none is left, and the entry must be removed.
+    #[inline]
+    pub fn retain_solutions(
+        &mut self,
+        buffer: BufferId,
+        slot: u32,
+        keeps: impl FnMut(&Solution) -> bool,
+    ) -> bool {
+        let Some(spilled) = self.query.spilled_at(buffer, slot) else {
+            let solutions = &mut self.query.buffers[buffer].get_mut(slot).found.solutions;
+            solutions.retain(keeps);
+            return !solutions.is_empty();
+        };
+        let was_fetched = spilled.fetched(slot).is_some();
+        let solutions = &mut spilled.fetch_mut(slot).found.solutions;
+        let before = solutions.len();
+        solutions.retain(keeps);
+        let after = solutions.len();
+        if after == before && !was_fetched {
+            spilled.forget(slot);
+        }
+        after > 0
     }
 
     /// Puts other progress in an entry, and gives what was there.
@@ -117,11 +152,17 @@ impl StateHandle<'_> {
         slot: u32,
         new: Option<Box<dyn Progress>>,
     ) -> Option<Box<dyn Progress>> {
-        let entry = self.query.buffers[buffer].transient_mut(slot);
+        let own = &mut self.query.buffers[buffer];
+        let entry = match own.spilled.as_mut().filter(|_| is_spilled(slot)) {
+            Some(spilled) if new.is_none() && spilled.fetched(slot).is_none() => return None,
+            Some(spilled) => spilled.fetch_mut(slot),
+            None => own.transient_mut(slot),
+        };
         let before = entry.progress.as_ref().map_or(0, |progress| progress.bytes());
         let after = new.as_ref().map_or(0, |progress| progress.bytes());
         entry.bytes = entry.bytes + after - before;
         self.query.memory.adjust(before, after);
+        self.counters.grown += after.saturating_sub(before);
         std::mem::replace(&mut entry.progress, new)
     }
 
@@ -140,6 +181,20 @@ impl StateHandle<'_> {
                 entries.push((*id as usize, *slot));
             }
         }
+        for (id, (spec, buffer)) in self.layout.buffers.iter().zip(&self.query.buffers).enumerate() {
+            let Some(spilled) = &buffer.spilled else { continue };
+            if spec.role == Role::Retained || !is_meant(spec) {
+                continue;
+            }
+            // Under PARTITION BY, a partition is a key group.
+            let items = match KeyGroupId::of(partition.slots.iter().flat_map(|slot| &like[*slot])).on_disk() {
+                Some(key) => spilled.set.find([key], Order::OldestFirst),
+                None => spilled.set.iter(Order::OldestFirst),
+            };
+            let own = items
+                .filter(|(_, item)| agree(&partition.slots, SpilledEntries::read(item).found.first(), like));
+            entries.extend(own.map(|(address, _)| (id, slot_of(address))));
+        }
         entries
     }
 
@@ -152,16 +207,7 @@ impl StateHandle<'_> {
         next: Option<(Time, Priority)>,
     ) {
         let due = next.map(|(time, priority)| Due::new(time, priority, self.serial, stage as u64));
-        if due == *armed {
-            return;
-        }
-        if let Some(armed) = armed {
-            self.timers.remove(armed);
-        }
-        if let Some(due) = due {
-            self.timers.insert(due, Timer { query: self.slot, buffer: Timer::WINDOW, slot: stage as u32 });
-        }
-        *armed = due;
+        self.timers.reset(armed, due, Timer { query: self.slot, buffer: Timer::WINDOW, slot: stage as u32 });
     }
 
     /// Gives the next of the query's own positions.
@@ -181,6 +227,7 @@ impl StateHandle<'_> {
     }
 
     pub fn clear_buffer(&mut self, buffer: BufferId) {
+        self.clear_on_disk(buffer);
         while let Some((slot, _)) = self.buffer(buffer).oldest() {
             self.remove(buffer, slot);
         }
@@ -201,33 +248,25 @@ impl StateHandle<'_> {
             for slot in self.query.buffers[buffer].members(group) {
                 self.remove(buffer, slot);
             }
-        }
-    }
-
-    /// Removes each entry that one of these `entries` is an earlier copy of.
-    pub fn remove_later_versions(&mut self, entries: &[StoredEntry]) {
-        let serials: HashSet<u64> = entries.iter().map(|entry| entry.serial).collect();
-        for buffer in 0..self.layout.buffers.len() {
-            let later = self.buffer(buffer).iter().filter(|(_, entry)| serials.contains(&entry.serial));
-            for slot in Vec::from_iter(later.map(|(slot, _)| slot)) {
-                self.remove(buffer, slot);
-            }
+            self.remove_group_on_disk(buffer, group);
         }
     }
 
     /// Puts entries back that [fit](StoredEntry::fits), each at the place in its buffer that it had.
     pub fn restore(&mut self, mut entries: Vec<StoredEntry>) {
         entries.sort_unstable_by_key(|entry| entry.serial);
-        let mut last_slots = vec![None; self.layout.buffers.len()];
         for StoredEntry { buffer, found, serial, due } in entries {
-            let hashes = self.layout.buffers[buffer].hashes(&found);
-            let mut entry = Entry::new(found, serial, due);
-            self.charge(buffer, &mut entry);
-            let partition = entry.partition;
-            let due = self.due(buffer, &entry);
-            let slot = self.query.buffers[buffer].insert(entry, hashes, last_slots[buffer]);
-            self.register(buffer, slot, partition, due);
-            last_slots[buffer] = Some(slot);
+            self.insert(buffer, Entry::new(found, serial, due));
         }
+    }
+
+    /// Puts an entry in memory, at the place in its buffer that its serial gives it.
+    pub(super) fn insert(&mut self, buffer: BufferId, mut entry: Entry) {
+        let hashes = self.layout.buffers[buffer].hashes(&entry.found);
+        self.charge(buffer, &mut entry);
+        let partition = entry.partition;
+        let due = self.due(buffer, &entry);
+        let slot = self.query.buffers[buffer].insert(entry, hashes);
+        self.register(buffer, slot, partition, due);
     }
 }

@@ -7,12 +7,15 @@ use bdpl_event::{Stamp, Time};
 use serde::{Deserialize, Serialize};
 
 use super::accounting::MemoryAccount;
-use super::backend::StoredEntry;
-use super::buffer::{Buffer, BufferView};
+use super::buffer::Buffer;
 use super::counters::QueryCounters;
 use super::expiry_marks::ExpiryMarks;
 use super::group::KeyGroupId;
+use super::key_group::StoredEntry;
 use super::layout::{BufferId, StateLayout};
+use super::spilled::{SpilledEntries, is_spilled};
+use super::view::BufferView;
+use crate::spill::SpillSet;
 use crate::time::InputOrder;
 
 #[derive(Debug)]
@@ -23,6 +26,8 @@ pub(crate) struct QueryState {
     /// after, so no snapshot needs this.
     pub(super) last_tick: Option<(Time, u64)>,
     pub(super) buffers: Box<[Buffer]>,
+    /// Whether any buffer may have entries on disk.
+    pub(super) has_spilled: bool,
     /// The hash of each entry's partition, its buffer and its slot. Only queries that drop whole partitions keep this.
     pub(super) partitions: BTreeSet<(u64, u32, u32)>,
 }
@@ -57,18 +62,47 @@ impl QueryState {
             memory: MemoryAccount::default(),
             last_tick: None,
             buffers: layout.buffers.iter().map(|_| Buffer::default()).collect(),
+            has_spilled: false,
             partitions: BTreeSet::new(),
         }
     }
 
     #[inline]
     pub fn buffer<'a>(&'a self, layout: &'a StateLayout, id: BufferId) -> BufferView<'a> {
-        BufferView { spec: &layout.buffers[id], buffer: &self.buffers[id] }
+        BufferView { spec: &layout.buffers[id], buffer: &self.buffers[id], has_spilled: self.has_spilled }
     }
 
     /// Gives all buffers, in the order of their ids.
     pub fn buffers<'a>(&'a self, layout: &'a StateLayout) -> impl Iterator<Item = BufferView<'a>> {
-        layout.buffers.iter().zip(&self.buffers).map(|(spec, buffer)| BufferView { spec, buffer })
+        (0..self.buffers.len()).map(move |id| self.buffer(layout, id))
+    }
+
+    /// Gives a buffer's entries on disk, if the entry in this slot is one of them.
+    #[inline]
+    pub(super) fn spilled_at(&mut self, buffer: BufferId, slot: u32) -> Option<&mut SpilledEntries> {
+        if is_spilled(slot) { self.buffers[buffer].spilled.as_deref_mut() } else { None }
+    }
+
+    pub(super) fn spilled_mut(&mut self, buffer: BufferId) -> &mut SpilledEntries {
+        self.has_spilled = true;
+        let spilled = self.buffers[buffer].spilled.get_or_insert_default();
+        spilled.has_changed = true;
+        spilled
+    }
+
+    /// Gives a buffer's set for a change, after which the state must be [settled](super::StateHandle::settle).
+    pub fn set_mut(&mut self, buffer: BufferId) -> Option<&mut SpillSet> {
+        (buffer < self.buffers.len()).then(|| &mut self.spilled_mut(buffer).set)
+    }
+
+    /// Gives the set of each buffer that has entries on disk.
+    pub fn sets(&self) -> impl Iterator<Item = (BufferId, &SpillSet)> {
+        self.buffers.iter().enumerate().filter_map(|(id, buffer)| Some((id, &buffer.spilled.as_ref()?.set)))
+    }
+
+    /// Counts a buffer's entries in memory.
+    pub fn held(&self, buffer: BufferId) -> usize {
+        self.buffers[buffer].len()
     }
 
     /// Assigns new and changed entries to their key groups, and adds the groups that have changed to `changed`.
@@ -76,11 +110,6 @@ impl QueryState {
         for (spec, buffer) in layout.buffers.iter().zip(&mut self.buffers) {
             buffer.regroup(spec, changed);
         }
-    }
-
-    /// Gives each entry's group. The state must have been [regrouped](QueryState::regroup).
-    pub fn groups(&self) -> impl Iterator<Item = KeyGroupId> {
-        self.buffers.iter().flat_map(Buffer::groups)
     }
 
     /// Copies the entries of one group. The state must have been [regrouped](QueryState::regroup).

@@ -7,6 +7,7 @@ use bdpl_event::{Stamp, Time};
 use serde::{Deserialize, Serialize};
 
 use super::group::KeyGroupId;
+use super::key_group::Spilled;
 
 const MOST_SAVEPOINTS: usize = 64;
 /// A query keeps this many savepoints whatever their size, and more while all fit in `MOST_BYTES`.
@@ -23,12 +24,19 @@ pub(crate) struct Savepoint {
     pub heads: Vec<u8>,
     /// The key groups, divided by their ids, so that one can be read without the others.
     pub pages: Arc<Vec<Vec<u8>>>,
+    /// What the query had on disk.
+    pub spilled: Arc<Spilled>,
     /// The groups that repairs have changed since.
     pub patches: BTreeMap<KeyGroupId, Arc<Vec<u8>>>,
 }
 
 impl Savepoint {
     fn bytes(&self) -> usize {
+        let files = self.spilled.iter().flat_map(|(_, set)| set.files());
+        self.memory_bytes() + files.map(|(_, bytes)| bytes).sum::<usize>()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
         self.pages.iter().map(Vec::len).chain(self.patches.values().map(|patch| patch.len())).sum()
     }
 }

@@ -154,6 +154,12 @@ impl Agenda {
         if set_by.id >= self.first_cause { set_by } else { self.new_cause() }
     }
 
+    /// Gives a test for the causes that a deadline must [go on with](Agenda::cause_of_deadline) to keep a chain from being endless.
+    pub fn chains(&self) -> impl Fn(Cause) -> bool + use<> {
+        let first_cause = if self.is_empty() { u64::MAX } else { self.first_cause };
+        move |cause| cause.depth > 0 && cause.id >= first_cause
+    }
+
     /// Counts one more event that a query derives from a cause, and gives how many that makes. A large one counts
     /// as several, so that the limit on their number bounds their memory too.
     pub fn count_derived(&mut self, cause: Cause, author: u64, event: &Event) -> usize {

@@ -166,21 +166,28 @@ impl Clocks {
         }
     }
 
-    /// Buffers an event for a query, and says whether it is new there. A buffer of more than `most_bytes` lets its earliest
-    /// events go, whatever the watermarks say.
-    pub fn buffer(&mut self, turn: Turn, buffered: Buffered, most_bytes: usize) -> bool {
+    /// Buffers an event for a query, and says whether it is new there.
+    pub fn buffer(&mut self, turn: Turn, buffered: Buffered) -> bool {
         let id = self.of_query[buffered.slot];
         let clock = &mut self.clocks[id];
-        let mut target = (turn.0.ready_at() <= clock.reading.time).then_some(clock.reading.time);
+        let target = (turn.0.ready_at() <= clock.reading.time).then_some(clock.reading.time);
         clock.reading.greatest = clock.reading.greatest.max(turn.0.stamp.time);
         let is_new = clock.buffer.insert(turn, buffered);
-        if clock.buffer.bytes > most_bytes && clock.target.is_none() {
-            target = clock.buffer.relieved_at();
-        }
         if let Some(target) = target {
             self.aim(id, target);
         }
         is_new
+    }
+
+    /// Gives the bytes of each clock's reorder buffer, by the clock's id.
+    pub fn buffered_bytes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.clocks.iter().map(|(id, clock)| (id, clock.buffer.bytes))
+    }
+
+    /// Gives about so many bytes of the events that a clock will come to last, among those that its present move leaves.
+    pub fn last_buffered(&self, id: usize, bytes: usize) -> impl Iterator<Item = (&Turn, &Buffered)> {
+        let clock = &self.clocks[id];
+        clock.buffer.last_events(bytes, clock.target.unwrap_or(clock.reading.time))
     }
 
     /// Takes an event out of a query's buffer, and says whether it was there.

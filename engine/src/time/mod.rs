@@ -17,7 +17,7 @@ pub(crate) use clocks::Clocks;
 pub use cut::Cut;
 pub(crate) use flows::{ClockSource, Writer};
 pub(crate) use moving::Pace;
-pub(crate) use reorder::{Buffered, InputOrder};
+pub(crate) use reorder::{Buffered, InputOrder, Turn};
 pub(crate) use step::Phase;
 pub use step::Step;
 pub(crate) use timers::{Due, MOMENT, Priority, Timer, Timers};

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::agenda::Cause;
 
 /// What a buffered event is charged beside its own size.
-const ENTRY_BYTES: usize = 200;
+const ENTRY_BYTES: usize = 300;
 
 /// An event's place in the order of one query.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub(crate) struct Buffered {
 }
 
 impl Buffered {
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         ENTRY_BYTES + if self.is_charged { self.event.footprint() } else { 0 }
     }
 }
@@ -128,8 +128,13 @@ impl ReorderBuffer {
         self.events.append(&mut other.events);
     }
 
-    /// The time up to which the events must be let go to free an eighth of the buffer.
-    pub fn relieved_at(&self) -> Option<Time> {
-        self.events.keys().nth(self.events.len() / 8).map(|(order, _)| order.ready_at())
+    /// Gives the last events, last first, until they make up `bytes`. They are all of times after `after`.
+    pub fn last_events(&self, mut bytes: usize, after: Time) -> impl Iterator<Item = (&Turn, &Buffered)> {
+        let later = self.events.iter().rev().take_while(move |((order, _), buffered)| {
+            let is_wanted = bytes > 0 && order.stamp.time > after;
+            bytes = bytes.saturating_sub(buffered.bytes());
+            is_wanted
+        });
+        later.filter(|((order, _), _)| !order.is_echo)
     }
 }

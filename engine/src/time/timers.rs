@@ -82,6 +82,10 @@ pub(crate) struct Timer {
 impl Timer {
     /// The `buffer` of a window's timer. The `slot` is then the number of the window's stage.
     pub const WINDOW: u32 = u32::MAX;
+    /// The `slot` of a timer that only brings what is about to fall due back from disk.
+    pub const ON_DISK: u32 = u32::MAX;
+    /// The `buffer` of such a timer, if that is the events which wait for their turn.
+    pub const EVENTS: u32 = u32::MAX - 1;
 }
 
 /// Expiries are kept apart, since they alone do not fall due while the streams are idle.
@@ -117,6 +121,21 @@ impl Timers {
     #[inline]
     pub fn remove(&mut self, due: &Due) -> Option<Timer> {
         self.queue_of(due).remove(due)
+    }
+
+    /// Moves a timer that is `armed` to `due`.
+    #[inline]
+    pub fn reset(&mut self, armed: &mut Option<Due>, due: Option<Due>, timer: Timer) {
+        if due == *armed {
+            return;
+        }
+        if let Some(armed) = armed {
+            self.remove(armed);
+        }
+        if let Some(due) = due {
+            self.insert(due, timer);
+        }
+        *armed = due;
     }
 
     pub fn absorb(&mut self, Self { mut deadlines, mut others }: Self) {

@@ -158,15 +158,16 @@ impl Observer {
             if buffer.spec.node != node || buffer.spec.role != Role::Waiting {
                 continue;
             }
-            let hashes = buffer.spec.hashes(found);
-            buffer.visit(&hashes, Order::OldestFirst, |_, entry| {
-                partners.push(&entry.found);
+            let hashes = buffer.hashes(found);
+            buffer.visit(&hashes, Order::OldestFirst, |slot, _| {
+                partners.push(&buffer.get(slot).found);
                 partners.len() < FEW
             });
-            partners
-                .extend(hashes.iter().filter_map(|hash| notes.expired.get(&(id, *hash))).map(Box::as_ref));
+            partners.extend(
+                hashes.in_memory.iter().filter_map(|hash| notes.expired.get(&(id, *hash))).map(Box::as_ref),
+            );
             if is_wide {
-                partners.extend(buffer.iter().take(FEW).map(|(_, entry)| &*entry.found));
+                partners.extend(buffer.in_memory().take(FEW).map(|(_, entry)| &*entry.found));
             }
         }
         let own_side = &plan.nodes[from].subtree;

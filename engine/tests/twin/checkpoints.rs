@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{
-    Audience, Engine, EngineMode, Limits, Output, SnapshotError, StateBackend, merge_checkpoints,
-};
+use bdpl_engine::{Audience, Engine, EngineMode, Limits, Output, SnapshotError, merge_checkpoints};
 use bdpl_event::Time;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::IteratorRandom;
 
 use crate::laws::for_all;
 use crate::slow::Event;
@@ -42,7 +39,7 @@ fn arrive(engine: &mut Engine, event: &Event, arrival: Time) {
     }
 }
 
-/// Adds, removes, replaces or suspends a query, moves a group, or does nothing.
+/// Adds, removes, replaces or suspends a query, moves its state to disk, or does nothing.
 fn disturb(engine: &mut Engine, plans: &mut [Arc<Plan>], random: &mut Xoshiro256PlusPlus) {
     let number = random.random_range(0..plans.len());
     let id = number.to_string();
@@ -54,14 +51,7 @@ fn disturb(engine: &mut Engine, plans: &mut [Arc<Plan>], random: &mut Xoshiro256
             plans[number] = plan(number, &mixed::any(random));
             engine.add(plans[number].clone()).unwrap();
         }
-        3..7 => {
-            if let Some(mut backend) = engine.state_backend(&id)
-                && let Some(group) = backend.groups().into_iter().choose(random)
-            {
-                let group = backend.take(group);
-                backend.put(group).unwrap();
-            }
-        }
+        3..7 => engine.spill(&id).unwrap(),
         7..20 if !engine.has_query(&id) => engine.add(plans[number].clone()).unwrap(),
         _ => {}
     }
@@ -74,12 +64,15 @@ fn a_base_and_its_changes_are_the_full_snapshot() {
         let is_in_order = random.random_bool(0.5);
         let mode = EngineMode { waits: random.random_bool(0.5), ..EngineMode::default() };
         let limits = Limits { savepoint_events: 3, ..Limits::default() };
+        let budget = bdpl_runtime::temporary_budget(usize::MAX);
         let restore = |bytes: &[u8], plans: &[Arc<Plan>]| {
             let mut engine = Engine::with_mode(limits, mode);
+            engine.set_budget(budget.clone());
             engine.adopt(bytes, plans).unwrap();
             engine
         };
         let mut engine = Engine::with_mode(limits, mode);
+        engine.set_budget(budget.clone());
         engine.add(plans[0].clone()).unwrap();
         engine.add(plans[1].clone()).unwrap();
         let mut base = engine.checkpoint().unwrap();

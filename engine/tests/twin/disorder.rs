@@ -68,6 +68,7 @@ impl Delivery {
         let limits = Limits {
             savepoint_events: random.random_range(1..8),
             repair_results: u64::MAX,
+            state_bytes: [usize::MAX, 0, 60_000][random.random_range(0..3)],
             ..Limits::default()
         };
         let mut live = LiveRunner::new(&Runner::with_limits(queries.to_vec(), limits).unwrap());

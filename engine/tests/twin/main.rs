@@ -3,18 +3,18 @@
 mod checkpoints;
 mod consecutive;
 mod disorder;
-mod groups;
 mod laws;
 mod mixed;
 mod pattern;
 mod running;
 mod slow;
+mod spilling;
 mod windows;
 
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{Engine, Limits, Output};
+use bdpl_engine::{Engine, Output};
 use bdpl_event::vocab::{RDF_TYPE, TYPES, XSD};
 use bdpl_event::{Defaults, Draft, Event, Term, Time, Triple};
 use pattern::{Generator, Pattern};
@@ -142,7 +142,8 @@ fn compare(seed: u64) -> usize {
     let starts: Vec<usize> =
         queries.iter().map(|_| [0, 0, random.random_range(0..12)][random.random_range(0..3)]).collect();
 
-    let mut engine = Engine::new(Limits::default());
+    let budget = running::any_budget(seed);
+    let mut engine = running::engine_within(&budget);
     let mut twins: Vec<Matcher> = queries.iter().map(|query| Matcher::new(&query.0, query.1)).collect();
     let mut compared = 0;
     for (step, event) in events.iter().map(Some).chain([None]).enumerate() {
@@ -168,7 +169,9 @@ fn compare(seed: u64) -> usize {
             compared += found.len();
         }
         if restores {
-            engine = Engine::restore(&engine.save().unwrap(), &plans, Limits::default()).unwrap();
+            let state = engine.save().unwrap();
+            engine = running::engine_within(&budget);
+            engine.adopt(&state, &plans).unwrap();
         }
     }
     if !has_leading_not && queries.iter().all(|query| matches!(query.0, Pattern::Window { .. })) {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bdpl_compiler::{Plan, QueryLimits, compile};
-use bdpl_engine::{Engine, Limits, Output};
+use bdpl_engine::{Engine, Limits, Output, StateBudget};
 use bdpl_event::{Term, Time};
+use bdpl_runtime::temporary_budget;
 
 use crate::{NANOS, as_rdf, slow};
 
@@ -16,8 +17,23 @@ pub fn cases(usual: u64) -> u64 {
 }
 
 pub fn plan(text: &str) -> Arc<Plan> {
-    let plan = compile("q", "q", &format!("PREFIX x: <x:> {text}"), QueryLimits::default());
+    plan_named("q", text)
+}
+
+pub fn plan_named(id: &str, text: &str) -> Arc<Plan> {
+    let plan = compile(id, id, &format!("PREFIX x: <x:> {text}"), QueryLimits::default());
     Arc::new(plan.unwrap_or_else(|error| panic!("{error}")))
+}
+
+/// A third of the seeds keep all state on disk, and a third some of it.
+pub fn any_budget(seed: u64) -> Arc<StateBudget> {
+    temporary_budget([usize::MAX, 0, 60_000][seed as usize % 3])
+}
+
+pub fn engine_within(budget: &Arc<StateBudget>) -> Engine {
+    let mut engine = Engine::new(Limits::default());
+    engine.set_budget(budget.clone());
+    engine
 }
 
 /// The rows that each event gives, and then those of the end of the input. With them comes the engine.

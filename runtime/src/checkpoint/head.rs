@@ -1,7 +1,7 @@
 //! A checkpoint's head as bytes: `MAGIC`, the format's version in four bytes, postcard's encoding, and a digest of all that.
 //!
 //! The encoding is of the [`WorkerState`], the [`Parts`] (since version 3), the engine's state if that has no parts, the shares
-//! of spread queries (since version 2), and the rest of the [`WorkerState`] (since version 3).
+//! of spread queries (since version 2), and the rest of the [`WorkerState`] and the [`FileList`] (since version 3).
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use bdpl_storage::Position;
 use serde::{Deserialize, Serialize};
 
 use super::backfill::Backfill;
+use super::files::FileList;
 use super::parts::Parts;
 use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
@@ -42,6 +43,7 @@ pub(crate) struct WorkerState {
 pub(super) struct Head<'a> {
     pub state: WorkerState,
     pub parts: Parts,
+    pub files: FileList,
     pub engine: &'a [u8],
 }
 
@@ -50,7 +52,7 @@ type Shares = BTreeMap<Position, [u8; 2]>;
 
 impl<'a> Head<'a> {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Self { state, parts, engine } = self;
+        let Self { state, parts, files, engine } = self;
         let mut shares = Shares::new();
         for query in &state.running {
             if let Some(Share { number, count }) = query.share {
@@ -58,9 +60,11 @@ impl<'a> Head<'a> {
             }
         }
         let start = [MAGIC, &VERSION.to_be_bytes()].concat();
-        let mut bytes =
-            postcard::to_extend(&(state, parts, engine, shares, &state.writers, state.is_upgrading), start)
-                .map_err(RuntimeError::checkpoint)?;
+        let mut bytes = postcard::to_extend(
+            &(state, parts, engine, shares, &state.writers, state.is_upgrading, files),
+            start,
+        )
+        .map_err(RuntimeError::checkpoint)?;
         bytes.extend(Digest::new().bytes(&bytes).finish().to_be_bytes());
         Ok(bytes)
     }
@@ -90,9 +94,12 @@ impl<'a> Head<'a> {
             }
         }
         state.is_of_earlier_version = version < FIRST_WITH_PARTS;
-        (state.writers, state.is_upgrading) =
-            if state.is_of_earlier_version { (Vec::new(), true) } else { Deserialize::deserialize(content)? };
-        Ok(Self { state, parts, engine })
+        let files;
+        (state.writers, state.is_upgrading, files) = match state.is_of_earlier_version {
+            true => (Vec::new(), true, FileList::default()),
+            false => Deserialize::deserialize(content)?,
+        };
+        Ok(Self { state, parts, files, engine })
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bdpl_compiler::{Plan, Streams, TimeSource};
-use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Notice, Provenance};
+use bdpl_engine::{Engine, HistoricAnswer, HistoricRequest, Notice, Provenance, Suspension};
 use bdpl_event::{Event, Term};
 use bdpl_storage::{Derivation, Logged, Position, Recent, WriteBatch};
 use bdpl_tasks::Instant;
@@ -25,7 +25,9 @@ use crate::tables::CURSORS;
 
 /// How long results wait for their commit while the executor is busy, and how many may.
 const COMMIT_AFTER: Duration = Duration::from_millis(20);
-const COMMIT_BYTES: usize = 4 << 20;
+const COMMIT_BYTES: usize = 2 << 20;
+/// One move of a clock can give any number of results. Past this size, they are committed before their cursor.
+const MOST_UNCOMMITTED_BYTES: usize = 32 << 20;
 
 pub(crate) struct Executor {
     handle: Arc<WorkerHandle>,
@@ -49,6 +51,8 @@ pub(crate) struct Executor {
     last_commit: Instant,
     /// The ids of queries as terms, so that their results share them.
     names: HashMap<String, Term>,
+    /// The processor time of what is measured for each query by itself, such as its historic part, until the worker takes it.
+    pub measured_time: HashMap<String, Duration>,
 }
 
 /// An executor while it works on what lies at one position.
@@ -87,6 +91,7 @@ impl Executor {
             result_bytes: 0,
             last_commit: Instant::now(),
             names: HashMap::new(),
+            measured_time: HashMap::new(),
         })
     }
 
@@ -151,7 +156,13 @@ impl Executor {
         self.engine.mute(cause <= self.suppressed_through);
         let mut draining = Draining { executor: self, cause, before: cause };
         while let Some((outcome, provenance)) = draining.next_outcome()? {
+            if let Outcome::Notice { notice: Notice::Suspended(Suspension::Disk(cause)), .. } = &outcome {
+                return Err(RuntimeError::of_state_files(cause));
+            }
             draining.executor.take_outcome(outcome, provenance, cause);
+            if draining.executor.result_bytes > MOST_UNCOMMITTED_BYTES {
+                draining.executor.commit()?;
+            }
         }
         Ok(())
     }
@@ -210,7 +221,7 @@ impl Executor {
             self.names = HashMap::new();
             self.last_commit = Instant::now();
         }
-        self.handle.update_status(|status| status.progress = self.cursor);
+        self.handle.set_progress(self.cursor);
         Ok(())
     }
 
@@ -250,8 +261,10 @@ impl Driver for Draining<'_> {
         if is_suppressed && let Some(answer) = executor.answers.recall(&request, cause) {
             return Ok(answer);
         }
+        let began = bdpl_tasks::cpu_time();
         let (answer, notice) = executor.history.answer(&request, viewpoint_at(&request, cause, before))?;
         let id = &request.query().id;
+        *executor.measured_time.entry(id.clone()).or_default() += bdpl_tasks::cpu_time() - began;
         if let Some(notice) = notice {
             executor.count_left_out(id, &notice, cause);
         }

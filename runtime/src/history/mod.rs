@@ -88,6 +88,7 @@ impl HistoryReader {
         let mode =
             EngineMode { waits: true, has_log: true, publishes_rows: !self.is_trial, keeps_ranks: true };
         let mut engine = Engine::with_mode(self.context.settings.engine, mode);
+        engine.set_budget(self.context.budget.clone());
         self.authorize(&mut engine);
         engine
     }

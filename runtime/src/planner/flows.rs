@@ -8,7 +8,7 @@ use bdpl_event::Term;
 use bdpl_storage::Position;
 
 use crate::authorization::needs_of;
-use crate::placement::Placement;
+use crate::placement::{Placement, Shard};
 use crate::query::Query;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) struct Flows {
     readers: Index,
     spread_readers: Index,
     /// The number of queries that have each shard as their only one.
-    shard_sizes: BTreeMap<u8, usize>,
+    shard_sizes: BTreeMap<Shard, usize>,
 }
 
 /// A query can read another's results only if one of the channels that it reads is one that the other writes.
@@ -76,9 +76,14 @@ pub(super) fn is_intended_flow(source: &Plan, reader: &Plan) -> bool {
         && (source.owner == reader.owner || source.writes().listed().into_iter().flatten().any(is_named))
 }
 
-/// Whether `reader` must wait for `source`, which has this placement. One user's failing store must not stall another user's query by chance.
+/// Whether `reader` must wait for `source`, which has this placement. One user's costly query or failing store must not hold up
+/// another user's query by chance. A reader that does not wait gets the results where they lie in the log.
 pub(super) fn must_wait(source: &Plan, placement: &Placement, reader: &Plan) -> bool {
-    if placement.has_other_stores() { is_intended_flow(source, reader) } else { source.feeds(reader) }
+    if placement.has_other_stores() || source.owner.is_some() {
+        is_intended_flow(source, reader)
+    } else {
+        source.feeds(reader)
+    }
 }
 
 impl Flows {
@@ -107,7 +112,7 @@ impl Flows {
             }
         }
         if let Some(shard) = query.placement.sole_shard() {
-            *self.shard_sizes.entry(shard).or_default() += 1;
+            *self.shard_sizes.entry(shard.clone()).or_default() += 1;
         }
         self.queries.insert(id, query);
     }
@@ -126,8 +131,10 @@ impl Flows {
                 }
             }
         }
-        if let Some(shard) = query.placement.sole_shard() {
-            *self.shard_sizes.entry(shard).or_default() -= 1;
+        if let Some(shard) = query.placement.sole_shard()
+            && let Some(size) = self.shard_sizes.remove(shard).filter(|size| *size > 1)
+        {
+            self.shard_sizes.insert(shard.clone(), size - 1);
         }
         Some(query)
     }
@@ -161,16 +168,23 @@ impl Flows {
         self.groups(&self.spread_readers, written_by(plan))
     }
 
-    /// The shard of a query that reads the plan's results, or else the shard with the fewest queries.
-    pub fn choose_shard(&self, plan: &Plan, shard_count: u8) -> u8 {
+    /// Chooses among the first `count` shards of an owner: that of a query which reads the plan's results, or else the one with
+    /// the fewest queries.
+    pub fn choose_shard(&self, plan: &Plan, owner: &Option<Arc<str>>, count: u8) -> Shard {
         for (placement, mut readers) in self.possible_readers(plan) {
-            if let Some(shard) = placement.sole_shard()
+            if let Some(shard) = placement.sole_shard().filter(|shard| shard.owner == *owner)
                 && readers.any(|reader| plan.feeds(&reader.plan))
             {
-                return shard;
+                return shard.clone();
             }
         }
-        (0..shard_count).min_by_key(|shard| self.shard_sizes.get(shard).copied().unwrap_or(0)).unwrap_or(0)
+        let shard = |number| Shard { owner: owner.clone(), number };
+        shard((0..count).min_by_key(|number| self.size_of(&shard(*number))).unwrap_or(0))
+    }
+
+    /// The number of queries that have this shard as their only one.
+    pub fn size_of(&self, shard: &Shard) -> usize {
+        self.shard_sizes.get(shard).copied().unwrap_or(0)
     }
 
     fn indexes_of(&mut self, query: &PlacedQuery) -> [(&mut Index, Vec<Channel>); 2] {

@@ -6,14 +6,17 @@
 //! A query with PARTITION BY can be *spread*: each shard's worker runs it for its *share* of the partitions. A share waits for no
 //! other worker, so it can read no query's results.
 
+mod apart;
 mod flows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(crate) use apart::Leaver;
 use bdpl_compiler::Plan;
 use bdpl_sparql::algebra::endpoints;
 use bdpl_storage::{CatalogChange, Listener, StoreError, WriteBatch};
+use bdpl_tasks::Lock;
 use flows::{Flows, PlacedQuery, is_intended_flow, must_wait};
 use parking_lot::Mutex;
 
@@ -21,21 +24,27 @@ use crate::checkpoint;
 use crate::context::Context;
 use crate::definition::{Definition, Registration};
 use crate::error::{Result, RuntimeError};
-use crate::placement::{Dependency, Placement};
+use crate::placement::{Dependency, Placement, Shard};
 use crate::query::Query;
 use crate::tables::{MOVES, Move, QUERIES, QueryRecord, SHARES, WORKERS, WorkerRecord, placement_of};
 
 /// Each worker has a thread.
 const MOST_WORKERS: usize = 128;
+/// Each worker also goes over the whole log. So once there are this many beside the common shards, a user gets no more of their own.
+const MOST_USER_WORKERS: usize = 32;
+/// A user gets another shard once those before have this many queries each.
+const QUERIES_PER_SHARD: usize = 8;
 /// When more queries than this have changed, all are read anew.
 const MOST_CHANGED: usize = 100_000;
 
-/// The callers of its methods hold the catalog's lock.
+/// The callers of its methods hold the catalog's lock, but for a worker that sets a query apart.
 pub(crate) struct Planner {
     context: Arc<Context>,
     /// It is loaded when it is first needed, and is taken out while a change is planned.
     flows: Mutex<Option<Flows>>,
     changed: Arc<ChangedQueries>,
+    /// Held while a change is planned and committed.
+    planning: Lock,
 }
 
 /// The queries that have changed since the flows were brought up to date. With `None`, any may have.
@@ -72,7 +81,7 @@ impl Listener for ChangedQueries {
 impl Planner {
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let changed = context.store.listen(|| Ok::<_, StoreError>(Arc::default()))?;
-        Ok(Self { context, flows: Mutex::default(), changed })
+        Ok(Self { context, flows: Mutex::default(), changed, planning: Lock::default() })
     }
 
     /// Logs a query's registration, together with the changes in `with`.
@@ -107,7 +116,8 @@ impl Planner {
     }
 
     /// Runs `work`, which may change the flows of the query `id` and of those that it moves before it fails.
-    fn change(&self, id: Option<&str>, work: impl FnOnce(&mut Planning<'_>) -> Result<()>) -> Result<()> {
+    fn change<T>(&self, id: Option<&str>, work: impl FnOnce(&mut Planning<'_>) -> Result<T>) -> Result<T> {
+        let _planning = self.planning.lock();
         let mut flows = self.take_flows()?;
         let mut planning = Planning {
             context: &self.context,
@@ -116,10 +126,9 @@ impl Planner {
             needed: BTreeSet::new(),
         };
         let outcome = work(&mut planning);
-        if outcome.is_err() {
-            for id in planning.moved.into_keys().chain(id.map(str::to_owned)) {
-                self.changed.add(id);
-            }
+        // A move that was not committed is undone when the flows are next taken.
+        for id in planning.moved.into_keys().chain(id.filter(|_| outcome.is_err()).map(str::to_owned)) {
+            self.changed.add(id);
         }
         *self.flows.lock() = Some(flows);
         outcome
@@ -167,15 +176,15 @@ impl Planner {
         if MOVES.position(store, id).is_some() {
             batch = batch.delete(&MOVES, id);
         }
+        let mut placements = record
+            .into_iter()
+            .filter(|record| record.is_spread())
+            .flat_map(|record| record.placement.of_shares());
         for number in 0..u8::MAX {
             let key = (number, id.to_owned());
-            match record {
-                Some(record) if number < record.shares => {
-                    let share = QueryRecord {
-                        placement: Placement::of_shard(number),
-                        share: Some(number),
-                        ..record.clone()
-                    };
+            match record.zip(placements.next()) {
+                Some((record, placement)) => {
+                    let share = QueryRecord { placement, share: Some(number), ..record.clone() };
                     batch = batch.put(&SHARES, &key, &share);
                 }
                 _ if SHARES.position(store, &key).is_some() => batch = batch.delete(&SHARES, &key),
@@ -199,13 +208,21 @@ impl Planning<'_> {
         registration: Registration,
     ) -> Result<QueryRecord> {
         let Registration { is_spread, is_as_of } = registration;
-        let old = self.flows.remove(&plan.id).filter(|old| !old.is_spread);
+        let (spread, old) = match self.flows.remove(&plan.id) {
+            Some(old) if old.is_spread => (Some(old.placement), None),
+            old => (None, old),
+        };
         let asked = self.stores_asked_by(plan);
         self.check_spreading(plan, is_spread, &asked)?;
         let shares = if is_spread { self.shard_count() } else { 0 };
         let placement = if is_spread {
-            self.needed.extend((0..shares).map(Placement::of_shard));
-            (0..shares).map(Dependency::Shard).collect()
+            let own = Placement::of_shards(&plan.owner, shares);
+            let common = Placement::of_shards(&None, shares);
+            // The shares of a replacement stay where their state is.
+            let is_own = spread.map_or_else(|| self.has_room_for(own.of_shares()), |old| old == own);
+            let placement = if is_own { own } else { common };
+            self.needed.extend(placement.of_shares());
+            placement
         } else {
             let placement = self.placement_for(plan, asked, old);
             self.needed.insert(placement.clone());
@@ -235,11 +252,11 @@ impl Planning<'_> {
 
     /// For a query that is not spread. `placement` has the other stores that it asks, and `old` is the query that it replaces.
     fn placement_for(&self, plan: &Plan, mut placement: Placement, old: Option<PlacedQuery>) -> Placement {
-        // A query that keeps its state must stay where that is.
-        if let Some(old) = &old
-            && old.plan.fingerprint == plan.fingerprint
-            && old.plan.time == plan.time
-        {
+        // A query that keeps its state must stay where that is. One that was set apart may be far behind, and is followed there.
+        let stays = old.as_ref().filter(|old| {
+            old.placement.is_apart() || (old.plan.fingerprint, old.plan.time) == (plan.fingerprint, plan.time)
+        });
+        if let Some(old) = stays {
             placement.widen(&old.placement, self.shard_count());
         }
         for (theirs, mut sources) in self.flows.possible_sources(plan) {
@@ -248,18 +265,51 @@ impl Planning<'_> {
                 placement.widen(theirs, self.shard_count());
             }
         }
-        if !placement.is_empty() {
-            return placement;
+        let old_shard = old.as_ref().and_then(|old| old.placement.sole_shard());
+        if placement.is_empty() {
+            return Placement::of_shard(old_shard.cloned().unwrap_or_else(|| self.choose_shard(plan)));
         }
-        let old_shard = old.and_then(|old| old.placement.sole_shard());
-        Placement::of_shard(old_shard.unwrap_or_else(|| self.flows.choose_shard(plan, self.shard_count())))
+        // A user's query does not run in the worker of what it reads, where it would hold up other users' queries.
+        if let Some(user) = &plan.owner
+            && !placement.is_of(user)
+            && old.as_ref().is_none_or(|old| old.placement.is_of(user))
+        {
+            let mut own = placement.clone();
+            own.widen(&Placement::of_shards(&plan.owner, 1), self.shard_count());
+            if self.has_room_for([own.clone()]) {
+                return own;
+            }
+        }
+        placement
+    }
+
+    fn choose_shard(&self, plan: &Plan) -> Shard {
+        let own = |number| Shard { owner: plan.owner.clone(), number };
+        let is_open = |number: &u8| {
+            let is_wanted = *number == 0 || self.flows.size_of(&own(*number - 1)) >= QUERIES_PER_SHARD;
+            is_wanted && self.has_room_for([Placement::of_shard(own(*number))])
+        };
+        match (0..self.shard_count()).take_while(is_open).count() {
+            count @ 1.. if plan.owner.is_some() => self.flows.choose_shard(plan, &plan.owner, count as u8),
+            _ => self.flows.choose_shard(plan, &None, self.shard_count()),
+        }
+    }
+
+    /// Whether these placements of a user have their workers, or may get them.
+    fn has_room_for(&self, placements: impl IntoIterator<Item = Placement>) -> bool {
+        let active = self.context.registry.active();
+        let is_new = |placement: &Placement| active.iter().all(|worker| worker.placement != *placement);
+        let new = placements.into_iter().filter(is_new).count();
+        let of_users =
+            active.iter().filter(|worker| worker.placement.is_of_users() && !worker.placement.is_apart());
+        new == 0 || (of_users.count() + new <= MOST_USER_WORKERS && active.len() + new <= MOST_WORKERS)
     }
 
     fn reassign(&mut self, id: &str) {
         let Some(query) = self.flows.get(id).cloned().filter(|query| !query.is_spread) else { return };
         let mut more = self.stores_asked_by(&query.plan);
         if more.is_empty() && query.placement.is_empty() {
-            more = Placement::of_shard(self.flows.choose_shard(&query.plan, self.shard_count()));
+            more = Placement::of_shard(self.choose_shard(&query.plan));
         }
         if let Some(moved) = self.widen(id, &more) {
             self.move_readers(&moved.plan, &moved.placement);
@@ -335,13 +385,19 @@ impl Planning<'_> {
         for (id, from) in &self.moved {
             let Some(query) = self.flows.get(id) else { continue };
             self.needed.insert(query.placement.clone());
-            moves.push((query.position, id, Move { from: from.clone(), to: query.placement.clone() }));
+            moves.push((
+                query.position,
+                id,
+                Move { from: from.clone(), to: query.placement.clone(), is_done: false },
+            ));
         }
         // The queries keep their order among each other.
         moves.sort_by_key(|(position, ..)| *position);
         batch = self.begin_workers(batch)?;
         for (_, id, moved) in moves {
-            batch = batch.put(&MOVES, id, &moved);
+            // A worker on another node may have set the query apart meanwhile.
+            let is_unmoved = MOVES.is_at(id, MOVES.position(&self.context.store, id));
+            batch = batch.put(&MOVES, id, &moved).only_if([is_unmoved]);
         }
         let batch = finish(batch)?;
         if !batch.is_empty() {
@@ -362,8 +418,8 @@ impl Planning<'_> {
         for placement in new {
             let id = placement.worker();
             let is_unchanged = WORKERS.is_at(&id, WORKERS.position(store, &id));
-            checkpoint::save_empty(store, placement, &is_unchanged)?;
-            let record = WorkerRecord { placement: placement.clone(), is_retired: false };
+            checkpoint::save_empty(self.context, placement, &is_unchanged)?;
+            let record = WorkerRecord { placement: placement.clone(), is_retired: false, start: None };
             batch = batch.put(&WORKERS, &id, &record).only_if([is_unchanged]);
         }
         Ok(batch)

@@ -46,6 +46,7 @@ impl Team {
         }
         let member = |number: usize| {
             let mut engine = Engine::new(runner.limits);
+            engine.set_budget(runner.budget.clone());
             let mut queries = Vec::new();
             for (rank, query) in (1..).zip(&runner.queries).skip(number).step_by(count) {
                 engine.add_ranked(query.clone(), rank).ok()?;
@@ -55,6 +56,7 @@ impl Team {
                 engine,
                 queries,
                 limits: runner.limits,
+                budget: runner.budget.clone(),
                 history: runner.history.only_static(),
                 services: super::Services::default(),
                 recorded: Some(HashSet::new()),

@@ -1,16 +1,19 @@
 //! A worker runs the queries of one placement. It follows the log, registers what that says, gives the ticks and saves the checkpoints.
 
+mod accounts;
 mod adoption;
 mod handover;
+mod isolation;
+mod pausing;
 mod recovery;
 mod registering;
 mod repairs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_event::Time;
+use bdpl_event::{Term, Time};
 use bdpl_storage::{Position, WriteBatch};
 use bdpl_tasks::Instant;
 pub(crate) use handover::HANDOVERS;
@@ -22,10 +25,11 @@ use crate::definition::StoredQuery;
 use crate::error::Result;
 use crate::executor::Executor;
 use crate::input::{InputBatch, InputReader};
+use crate::planner::Planner;
 use crate::query::Query;
 use crate::registry::WorkerHandle;
 use crate::report::Report;
-use crate::tables::{QUERIES, SHARES};
+use crate::tables::{Departure, QUERIES, SHARES};
 
 /// After this long a worker looks at its inbox, even if it has more to do.
 const TIME_SLICE: Duration = Duration::from_millis(100);
@@ -52,6 +56,23 @@ pub(crate) struct Worker {
     next_tick: Instant,
     /// When it last looked whether one is due.
     last_looked: Instant,
+    planner: Arc<Planner>,
+    accounts: accounts::Accounts,
+    /// When it was last at the end of the log.
+    caught_up_at: Instant,
+    /// No query is set apart before this.
+    next_try_apart: Instant,
+    /// While it goes over the log again, the places further on at which it has set queries apart.
+    departures: Vec<Departure>,
+    /// The queries that the log removes up to here have been ended ahead of their time.
+    removals_seen: Position,
+    /// Why it stands still, if it does.
+    pause: Option<String>,
+    paused_catch_ups: BTreeMap<String, String>,
+    /// When its state is next measured.
+    next_check: Instant,
+    /// The streams that it needs, as of the last change to any query.
+    streams_needed: Option<(Position, Option<Vec<Term>>)>,
 }
 
 struct RunningQuery {
@@ -67,6 +88,13 @@ impl Worker {
         let mut batch = InputBatch::default();
         while !context.is_stopping() {
             self.read_inbox()?;
+            if self.is_paused()? {
+                self.stand_still()?;
+                continue;
+            }
+            if handle.placement.is_apart() && self.caught_up_at.elapsed() > LONGEST_SLEEP {
+                self.end_removed()?;
+            }
             let began = Instant::now();
             if self.executor.cursor >= batch.end {
                 batch = self.read()?;
@@ -75,7 +103,8 @@ impl Worker {
             self.work_on(&batch, began)?;
             self.executor.commit()?;
             self.show_status();
-            self.save_if_due(began.elapsed());
+            self.isolate_costly()?;
+            self.save_if_due(began.elapsed())?;
             let until_repair = self.start_repairs()?;
             if is_idle {
                 let is_called = || context.is_stopping() || handle.has_mail();
@@ -84,6 +113,7 @@ impl Worker {
                     self.tick_if_due().min(until_repair),
                     is_called,
                 );
+                self.caught_up_at = Instant::now();
             } else if self.last_looked.elapsed() > BETWEEN_TICKS {
                 // A busy stream may wait for a quiet one.
                 self.tick_if_due();
@@ -101,10 +131,15 @@ impl Worker {
 
     fn show_status(&self) {
         let is_empty = self.running.is_empty() && self.uncompiled.is_empty();
-        self.handle.update_status(|status| {
-            status.is_congested = self.executor.history.recent.bytes() > MOST_RECENT_BYTES;
-            status.empty_at = is_empty.then_some(self.executor.cursor);
-        });
+        let empty_at = is_empty.then_some(self.executor.cursor);
+        let mut congested_by = BTreeSet::new();
+        if self.executor.history.recent.bytes() > MOST_RECENT_BYTES {
+            congested_by.extend(self.running.values().map(|query| query.plan.owner.clone()));
+        }
+        if self.handle.status(|status| status.empty_at != empty_at || status.congested_by != congested_by) {
+            self.handle
+                .update_status(|status| (status.empty_at, status.congested_by) = (empty_at, congested_by));
+        }
     }
 
     /// The workers whose results this one sees beside their causes, the retired ones among them.
@@ -127,7 +162,11 @@ impl Worker {
             feeder.wait_for(until.min(cursor + 1), TIME_SLICE);
             until = until.min(feeder.progress());
             if until <= cursor {
-                self.held_up_by = feeders.iter().find_map(|feeder| feeder.stalled());
+                self.held_up_by = feeders.iter().find_map(|feeder| {
+                    feeder
+                        .stalled()
+                        .or_else(|| feeder.pause().map(|_| "it waits for a query that is paused".to_owned()))
+                });
                 break;
             }
         }
@@ -159,10 +198,14 @@ impl Worker {
             }
             let earlier_policy = self.executor.follow_policy(&step)?;
             self.executor.move_to(step.position)?;
+            if !self.departures.is_empty() {
+                self.follow_departures()?;
+            }
             if let Some(earlier) = earlier_policy {
                 self.end_forbidden_repairs(&earlier)?;
             }
-            if began.elapsed() > TIME_SLICE && step.position < batch.end {
+            let must_stop = began.elapsed() > TIME_SLICE || self.executor.engine.spill_failure().is_some();
+            if must_stop && step.position < batch.end {
                 return Ok(());
             }
         }
@@ -212,6 +255,9 @@ impl Worker {
         if inbox.has_round_ended {
             self.take_in_rounds()?;
         }
+        if !inbox.questions.is_empty() && self.caught_up_at.elapsed() < TIME_SLICE {
+            self.settle_accounts();
+        }
         for question in inbox.questions {
             let wall = self.shown_wall();
             question.reply.set(Some(question.ids.iter().map(|id| self.report(id, wall)).collect()));
@@ -252,6 +298,8 @@ impl Worker {
             stall: self.repairs.stall(id).or_else(|| self.held_up_by.clone()),
             lag: store.end().saturating_sub(cursor).max(is_repairing.into()),
             left_out: self.executor.left_out.get(id).cloned().unwrap_or_default(),
+            pause: self.pause.clone().or_else(|| self.paused_catch_ups.get(id).cloned()),
+            cpu: self.accounts.total(id),
         }
     }
 

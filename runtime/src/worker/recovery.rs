@@ -8,13 +8,15 @@ use bdpl_storage::Position;
 use bdpl_tasks::Instant;
 
 use super::Worker;
+use super::accounts::Accounts;
 use super::repairs::Repairs;
-use crate::checkpoint::{self, CheckpointWriter, WorkerState};
+use crate::checkpoint::{self, CheckpointWriter, Loaded, WorkerState};
 use crate::context::Context;
 use crate::definition::StoredQuery;
 use crate::error::{Result, RuntimeError};
 use crate::executor::Executor;
 use crate::input::InputReader;
+use crate::planner::Planner;
 use crate::registry::WorkerHandle;
 use crate::tables::{MOVES, QUERIES, SHARES, placement_of, watermarks, writers_for};
 
@@ -49,7 +51,7 @@ impl CheckpointTimer {
 }
 
 impl Worker {
-    fn new(context: &Arc<Context>, handle: &Arc<WorkerHandle>) -> Result<Self> {
+    fn new(context: &Arc<Context>, handle: &Arc<WorkerHandle>, planner: &Arc<Planner>) -> Result<Self> {
         Ok(Self {
             executor: Executor::new(context.clone(), handle.clone())?,
             reader: InputReader::new(context.store.clone(), handle.id),
@@ -64,26 +66,41 @@ impl Worker {
             writer: CheckpointWriter::new(handle.id),
             checkpoints: CheckpointTimer::new(0, Duration::ZERO),
             next_tick: context.grace_ends,
+            planner: planner.clone(),
+            accounts: Accounts::new(),
+            caught_up_at: Instant::now(),
+            next_try_apart: Instant::now(),
+            departures: Vec::new(),
+            removals_seen: 0,
+            pause: None,
+            paused_catch_ups: BTreeMap::new(),
+            next_check: Instant::now(),
+            streams_needed: None,
         })
     }
 
     /// This is how every worker begins: a new one, one after a restart, and one that another node has had.
-    pub fn recover(context: &Arc<Context>, handle: &Arc<WorkerHandle>) -> Result<Self> {
-        let mut worker = Self::new(context, handle)?;
-        let restored = checkpoint::load(&context.store, handle.id)
-            .and_then(|(state, engine)| worker.restore(state, &engine));
+    pub fn recover(
+        context: &Arc<Context>,
+        handle: &Arc<WorkerHandle>,
+        planner: &Arc<Planner>,
+    ) -> Result<Self> {
+        let mut worker = Self::new(context, handle, planner)?;
+        let restored = checkpoint::load(context, handle.id)
+            .and_then(|Loaded { state, engine, files: _held }| worker.restore(state, &engine));
         if let Err(error) = restored {
             if !context.settings.accepts_damage {
                 return Err(error);
             }
             tracing::warn!(%error, "the standing queries fill their windows again from the log");
-            worker = Self::new(context, handle)?;
+            worker = Self::new(context, handle, planner)?;
             worker.rebuild_all()?;
         }
         worker.executor.take_policy(worker.executor.cursor);
         worker.list_queries();
         worker.executor.move_to(worker.executor.cursor)?;
         worker.executor.drain(worker.executor.cursor + 1)?;
+        worker.load_departures()?;
         worker.reload_recent()?;
         worker.mark_saved(Duration::ZERO);
         Ok(worker)
@@ -149,7 +166,7 @@ impl Worker {
     }
 
     /// The queries, and the shares of spread queries, that the catalog has for this worker, in the order of their registration.
-    fn own_queries(&self) -> Result<Vec<StoredQuery>> {
+    pub(super) fn own_queries(&self) -> Result<Vec<StoredQuery>> {
         let store = &self.context.store;
         let mut queries = Vec::new();
         for (id, row) in QUERIES.rows(store)? {
@@ -166,20 +183,29 @@ impl Worker {
         Ok(queries)
     }
 
-    /// `work` is what the worker has just done. A failure is not the worker's end: it only makes a restart longer.
-    pub(super) fn save_if_due(&mut self, work: Duration) {
+    /// `work` is what the worker has just done. A failure to write is not the worker's end: it only makes a restart longer.
+    pub(super) fn save_if_due(&mut self, work: Duration) -> Result<()> {
         self.checkpoints.work += work;
-        if self.checkpoints.is_due(self.executor.cursor)
-            && let Err(error) = self.save()
-        {
-            tracing::warn!(%error, "no checkpoint was saved");
-            self.checkpoints = CheckpointTimer::new(self.checkpoints.cursor, self.checkpoints.took);
+        if !self.checkpoints.is_due(self.executor.cursor) {
+            return Ok(());
         }
+        match self.save() {
+            Err(error @ RuntimeError::Interrupted(_)) => return Err(error),
+            Err(error) => {
+                tracing::warn!(%error, "no checkpoint was saved");
+                self.checkpoints = CheckpointTimer::new(self.checkpoints.cursor, self.checkpoints.took);
+            }
+            Ok(()) => {}
+        }
+        Ok(())
     }
 
     /// All results must have been committed.
     pub(super) fn save(&mut self) -> Result<()> {
         let began = Instant::now();
+        let cpu = bdpl_tasks::cpu_time();
+        self.executor.engine.compact();
+        self.executor.drain(self.executor.cursor + 1)?;
         if !self.executor.is_upgrading {
             self.executor.doubt_differences();
         }
@@ -193,8 +219,9 @@ impl Worker {
             is_upgrading: self.executor.is_upgrading,
             ..WorkerState::default()
         };
-        self.writer.save(&self.context.store, state, &mut self.executor.engine, &self.context.fence)?;
+        self.writer.save(&self.context, state, &mut self.executor.engine, &self.context.fence)?;
         self.mark_saved(began.elapsed());
+        self.accounts.pass_over(bdpl_tasks::cpu_time() - cpu);
         Ok(())
     }
 

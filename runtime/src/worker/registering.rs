@@ -10,7 +10,6 @@ use crate::archive::{may_go_back, streams_in};
 use crate::context::Context;
 use crate::definition::StoredQuery;
 use crate::error::Result;
-use crate::placement::Placement;
 use crate::query::Query;
 use crate::tables::{QUERIES, QueryRecord, SHARES};
 
@@ -32,7 +31,9 @@ impl Worker {
                 self.define(&id, change.position, Some(record))
             }
             // The entry of this worker's share has said it all.
-            Some(record) if (0..record.shares).any(|shard| Placement::of_shard(shard) == own) => Ok(()),
+            Some(record) if record.is_spread() && record.placement.of_shares().any(|share| share == own) => {
+                Ok(())
+            }
             _ => self.define(&id, change.position, None),
         }
     }
@@ -111,10 +112,11 @@ impl Worker {
         streams_in(store, &plan.reads).iter().any(|stream| federation.is_offloaded(stream, after))
     }
 
-    fn end(&mut self, id: &str) -> Result<()> {
+    pub(super) fn end(&mut self, id: &str) -> Result<()> {
         self.call_off_repair(id);
         self.executor.engine.remove(id);
         self.executor.left_out.remove(id);
+        self.accounts.close(id);
         if self.running.remove(id).is_some_and(|old| old.plan.historic.is_some()) {
             self.reload_recent()?;
         }

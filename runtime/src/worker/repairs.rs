@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bdpl_engine::Owed;
@@ -67,6 +67,9 @@ struct Running {
     context: Arc<Context>,
     stall: Stall,
     progress: Arc<AtomicU64>,
+    /// The bytes of the state that it has built.
+    state: Arc<AtomicU64>,
+    is_paused: Arc<AtomicBool>,
     thread: Option<Thread>,
     ended: Arc<Mutex<Option<Result<RepairJob>>>>,
 }
@@ -111,6 +114,12 @@ impl Repairs {
     /// How far in the log a query that catches up has come.
     pub fn progress(&self, id: &str) -> Position {
         self.running.get(id).map_or(0, |running| running.progress.load(Ordering::Relaxed))
+    }
+
+    /// Gives each query that is catching up, with the bytes of the state that it has so far, and the switch that pauses it.
+    pub fn catching_up(&self) -> impl Iterator<Item = (&String, u64, &AtomicBool)> {
+        let running = self.running.iter().filter(|(_, running)| running.kind != Kind::Repair);
+        running.map(|(id, running)| (id, running.state.load(Ordering::Relaxed), &*running.is_paused))
     }
 
     /// The failure of a store that a query's repair waits for.
@@ -181,6 +190,8 @@ impl Worker {
             context,
             stall,
             progress,
+            state: job.repair.state_gauge(),
+            is_paused: job.is_paused.clone(),
             thread: None,
             ended: Arc::default(),
         };
@@ -237,6 +248,7 @@ impl Worker {
                     continue;
                 }
             };
+            self.accounts.add(&id, std::mem::take(&mut job.cpu));
             if !job.repair.is_at_present() {
                 self.finish(job)?;
                 continue;
@@ -277,7 +289,9 @@ impl Worker {
     }
 
     fn run_last_round(&mut self, mut job: RepairJob) -> Result<()> {
-        match job.run(true) {
+        let outcome = job.run(true);
+        *self.executor.measured_time.entry(job.repair.query().id.clone()).or_default() += job.cpu;
+        match outcome {
             Ok(()) => self.finish(job),
             Err(error) => {
                 self.note_failure(&job.repair.query().id, &error);

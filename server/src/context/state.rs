@@ -84,12 +84,12 @@ impl Context {
         }))
     }
 
-    /// Fails unless more events may be published.
-    pub fn check_room(&self) -> Result<(), ServiceError> {
-        if self.queries.is_congested() {
+    /// Fails unless this user, or with `None` the administrator, may publish more events.
+    pub fn check_room(&self, user: Option<&str>) -> Result<(), ServiceError> {
+        if self.queries.is_congested(user) {
             return Err(ServiceError::new(
                 Code::Busy,
-                "the standing queries are too far behind: try again shortly",
+                "your standing queries are too far behind: try again shortly",
             ));
         }
         Ok(())

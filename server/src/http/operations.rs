@@ -18,9 +18,15 @@ use crate::services::{metrics, operations};
 
 #[derive(Serialize, JsonSchema)]
 struct Health {
-    #[schemars(extend("const" = "ok"))]
+    /// It is `degraded` while any query is paused or suspended. The server then still takes all requests.
+    #[schemars(extend("enum" = ["ok", "degraded"]))]
     status: &'static str,
     version: &'static str,
+    /// The number of standing queries that are paused, unless that is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paused_queries: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspended_queries: Option<usize>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -56,8 +62,10 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn health(request: Request) -> Reply {
-    operations::health(&request.caller)?;
-    response::ok(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+    let [paused_queries, suspended_queries] =
+        operations::health(&request.caller)?.map(|count| (count > 0).then_some(count));
+    let status = if paused_queries.or(suspended_queries).is_some() { "degraded" } else { "ok" };
+    response::ok(Health { status, version: env!("CARGO_PKG_VERSION"), paused_queries, suspended_queries })
 }
 
 async fn metrics(request: Request) -> Reply {

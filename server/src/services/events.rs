@@ -136,7 +136,7 @@ fn admit(caller: &Caller, publication: &Publication) -> Result<(), ServiceError>
             streams.insert(Resource::of(event.stream()));
         }
     }
-    caller.context.check_room()?;
+    caller.context.check_room(caller.principal.as_owner().as_deref())?;
     let user = caller.name();
     caller.obtain_for(user, Mode::Notify, &streams, |policy| {
         for (index, event) in events.iter().enumerate() {

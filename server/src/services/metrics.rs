@@ -228,6 +228,12 @@ fn add_queries(metrics: &Metrics, context: &Context) -> Result<(), ServiceError>
     metrics.add_by("query", "query_left_out_total", "Results cut or not valid", left_out)?;
     let state_bytes = running().map(|(id, _, stats)| (id, stats.state_bytes as u64));
     metrics.add_by("query", "query_state_bytes", "The memory of the partial matches", state_bytes)?;
+    let disk_bytes = running().map(|(id, _, stats)| (id, stats.disk_bytes));
+    metrics.add_by("query", "query_disk_bytes", "The state that has gone to disk", disk_bytes)?;
+    let paused = running().map(|(id, report, _)| (id, report.pause.is_some().into()));
+    metrics.add_by("query", "query_paused", "Whether the query stands still with its state kept", paused)?;
+    let cpu = running().map(|(id, report, _)| (id, report.cpu.as_nanos() as i128));
+    metrics.add_seconds("query", "query_cpu_seconds", "The processor time that the query has taken", cpu)?;
     Ok(())
 }
 

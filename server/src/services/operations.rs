@@ -7,13 +7,14 @@ use bdpl_storage::{Position, Store, StoreError};
 use super::caller::Caller;
 use crate::error::{Code, ServiceError};
 
-/// Anyone may ask, but only an administrator is told more than the sort of the trouble.
-pub fn health(caller: &Caller) -> Result<(), ServiceError> {
+/// Anyone may ask, but only an administrator is told more than the sort of the trouble. With none, this counts the queries that are
+/// paused, and those that are suspended.
+pub fn health(caller: &Caller) -> Result<[usize; 2], ServiceError> {
     let unavailable = |trouble: ServiceError| {
         if trouble.code == Code::Damaged { trouble.with_code(Code::Unavailable) } else { trouble }
     };
     match caller.context.health_error().map(unavailable) {
-        None => Ok(()),
+        None => Ok(caller.context.queries.idle_queries()),
         Some(trouble) if caller.is_administrator() => Err(trouble),
         // It names no host, and a load balancer's log is where it is looked for.
         Some(trouble) if matches!(trouble.store_error(), Some(StoreError::Journal(_))) => Err(trouble),

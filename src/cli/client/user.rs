@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::connection::Client;
 use super::print::{print_json, print_table};
 use crate::cli::failure::Failure;
+use crate::cli::limits::{LimitError, parse_amount};
 
 #[derive(Debug, Args)]
 #[group(skip)]
@@ -92,25 +93,26 @@ struct Fields {
     /// An IRI of its own, such as a WebID
     #[arg(long, value_name = "IRI")]
     agent: Option<String>,
-    /// Its own rate, queries, subscriptions or streams, as in rate=100. With no number, the server's again
+    /// Its own rate, queries, subscriptions, streams or state, as in rate=100 or state=50GB. With no number, the server's again
     #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_quota)]
     quota: Vec<(String, Option<u64>)>,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum QuotaError {
-    #[error("expected rate, queries, subscriptions or streams, as in rate=100")]
+    #[error("expected rate, queries, subscriptions, streams or state, as in rate=100")]
     Name,
-    #[error("expected a whole number after =")]
-    Number(#[from] std::num::ParseIntError),
+    #[error(transparent)]
+    Number(#[from] LimitError),
 }
 
 fn parse_quota(text: &str) -> Result<(String, Option<u64>), QuotaError> {
-    let Some((name @ ("rate" | "queries" | "subscriptions" | "streams"), number)) = text.split_once('=')
+    let Some((name @ ("rate" | "queries" | "subscriptions" | "streams" | "state"), number)) =
+        text.split_once('=')
     else {
         return Err(QuotaError::Name);
     };
-    let number = if number.is_empty() { None } else { Some(number.parse()?) };
+    let number = if number.is_empty() { None } else { Some(parse_amount(number)? as u64) };
     Ok((name.to_owned(), number))
 }
 

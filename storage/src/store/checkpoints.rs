@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::disk::write_whole;
+use crate::disk::{rename, write_whole};
 use crate::error::{Result, StoreError};
 use crate::{Condition, WriteBatch};
 
@@ -16,6 +16,23 @@ pub const FIRST_CHECKPOINT_ID: u64 = 1 << 63;
 
 pub(super) fn checkpoint_file(folder: &Path, id: u64) -> PathBuf {
     folder.join(if id == 0 { FILE_NAME.to_owned() } else { format!("{FILE_NAME}-{id:x}") })
+}
+
+pub(super) fn scratch_folder(folder: &Path) -> PathBuf {
+    folder.join("spill")
+}
+
+/// Puts a file in the place of whatever is at `to`. Some file systems have no hard links.
+fn link(from: &Path, to: &Path) -> Result<()> {
+    let new = to.with_extension("new");
+    unless_missing(fs::remove_file(&new))?;
+    if fs::hard_link(from, &new).is_err() {
+        fs::copy(from, &new)?;
+        File::options().write(true).open(&new)?.sync_all()?;
+    }
+    rename(&new, to)?;
+    // A rename between two names of one file does nothing.
+    Ok(unless_missing(fs::remove_file(new)).map(drop)?)
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -30,6 +47,37 @@ impl Store {
     pub fn save_checkpoints(&self, checkpoints: Vec<(u64, Vec<u8>)>, conditions: &[Condition]) -> Result<()> {
         let batch = WriteBatch { checkpoints, conditions: conditions.to_vec(), ..WriteBatch::default() };
         self.sequencer.save_checkpoints(self, batch)
+    }
+
+    /// Like [`Store::save_checkpoints`], for the bytes of a file in the [scratch folder](Store::scratch_folder) that never changes.
+    pub fn save_file_as_checkpoint(&self, id: u64, path: &Path, conditions: &[Condition]) -> Result<()> {
+        if self.is_replicated() {
+            self.save_checkpoints(vec![(id, fs::read(path)?)], conditions)?;
+            // The node then needs only one copy.
+            return self.link_checkpoint(id, path);
+        }
+        File::options().write(true).open(path)?.sync_all()?;
+        let _checkpointing = self.checkpointing.lock();
+        self.disk.check_open()?;
+        if !self.holds(conditions) {
+            return Err(StoreError::Unmet);
+        }
+        link(path, &checkpoint_file(self.disk.folder(), id))
+    }
+
+    /// Gives a checkpoint's file a second name in the scratch folder, under which it outlasts its deletion.
+    pub fn link_checkpoint(&self, id: u64, path: &Path) -> Result<()> {
+        link(&checkpoint_file(self.disk.folder(), id), path)
+    }
+
+    /// A folder on the log's file system, which is emptied at each start.
+    pub fn scratch_folder(&self) -> PathBuf {
+        scratch_folder(self.disk.folder())
+    }
+
+    /// Fails unless a file of this size leaves half of the disk's reserve.
+    pub fn check_room_for_scratch(&self, bytes: usize) -> Result<()> {
+        self.check_space_with(2, bytes)
     }
 
     pub fn checkpoint(&self, id: u64) -> Result<Option<Vec<u8>>> {

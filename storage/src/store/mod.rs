@@ -44,7 +44,7 @@ use sequencer::{LocalSequencer, Sequencer};
 use state::State;
 pub use state::StreamState;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, remove_folder};
 use crate::error::{Result, StoreError};
 use crate::index::LongLists;
 use crate::lock::{Reading, Shared};
@@ -124,6 +124,9 @@ impl Store {
         if options.accepts_damage {
             state::start_over(&disk)?;
         }
+        let scratch = checkpoints::scratch_folder(disk.folder());
+        remove_folder(&scratch)?;
+        std::fs::create_dir(scratch)?;
         let state = State::recover(&disk, options.segment_positions)?;
         let store = Arc::new(Self {
             identity: disk.identity()?,
@@ -271,8 +274,13 @@ impl Store {
 
     /// What only keeps the books may use most of the reserve, so that results are still committed and data can be deleted.
     fn check_space(&self, is_new_data: bool, bytes: usize) -> Result<()> {
+        self.check_space_with(if is_new_data { 1 } else { 8 }, bytes)
+    }
+
+    /// The bytes must leave one part in so many of the reserve.
+    fn check_space_with(&self, parts: u64, bytes: usize) -> Result<()> {
         let (free, total) = self.disk.space()?;
-        let reserve = self.options.disk_reserve.min(total / 8) / if is_new_data { 1 } else { 8 };
+        let reserve = self.options.disk_reserve.min(total / 8) / parts;
         if free < reserve + bytes as u64 { Err(StoreError::Full { free, reserve }) } else { Ok(()) }
     }
 

@@ -15,6 +15,7 @@ mod trial;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 pub use archive::{Archive, Correction, Found, Input, Losses, Published, Revisions};
 use bdpl_compiler::Plan;
@@ -26,7 +27,9 @@ pub use trial::Trial;
 
 use super::engine::Engine;
 use super::query::Query;
+use crate::model::Suspension;
 use crate::model::words::counted;
+use crate::spill::fail;
 use crate::state::{Debt, LateSpan, Savepoint};
 use crate::time::{Buffered, Cut, Ending, InputOrder, MOMENT};
 
@@ -95,6 +98,11 @@ impl Repair {
         &self.opened
     }
 
+    /// Gives a number that follows the bytes of the state which the repair has built, in memory and on disk.
+    pub fn state_gauge(&self) -> Arc<AtomicU64> {
+        self.setup.empty.gauge.clone().unwrap_or_default()
+    }
+
     pub fn is_catch_up(&self) -> bool {
         self.is_catch_up
     }
@@ -109,7 +117,7 @@ impl Repair {
         self.scope.floor = self.scope.floor.max(Some(Cut { time, place: Cut::TIMER }));
     }
 
-    /// Does one round. After an error, the repair must be [given up](Engine::abandon_repair).
+    /// Does one round. After an error or a [failure of the disk](crate::catch_disk_failure), the repair must be [given up](Engine::abandon_repair).
     pub fn run<'a, A: Archive<'a>>(&mut self, archive: &mut A) -> Result<(), A::Error> {
         loop {
             let mut pass = match (self.pass.take(), self.spans.pop_front()) {
@@ -121,6 +129,9 @@ impl Repair {
                 (None, None) => return Ok(()),
             };
             let has_ended = self.go_on(&mut pass, archive)?;
+            if let Some(Suspension::Disk(cause)) = &pass.replay.query().suspension {
+                fail(cause);
+            }
             self.asked_until =
                 self.asked_until.take().max(pass.replay.query().state.head.asked_until.clone());
             if !has_ended || pass.replay.query().suspension.is_some() {
@@ -197,7 +208,7 @@ impl Engine {
             round: debt.round.saturating_add(1),
         };
         let setup = Setup {
-            empty: self.sibling(self.mode),
+            empty: Engine { gauge: Some(Arc::default()), ..self.sibling(self.mode) },
             plan: plan.clone(),
             rank: *serial,
             statics: repairs.statics.clone(),
@@ -241,7 +252,9 @@ impl Engine {
             let needed_from =
                 memory.zip(repair.spans.front()).map(|(memory, span)| span.first - memory - MOMENT);
             if needed_from <= losses.inputs {
-                repair.savepoints.push(Arc::new(query.capture(&None).to_savepoint(repair.target)));
+                repair
+                    .savepoints
+                    .push(Arc::new(query.capture(&repair.setup.keys).to_savepoint(repair.target)));
             }
         }
         Some(repair)
@@ -342,7 +355,10 @@ impl Engine {
         }
         if let Some(pass) = repair.pass.take() {
             repair.tally = pass.diff.tally;
-            self.take_over(slot, pass.replay, &repair);
+            self.guard(slot, |engine| engine.take_over(slot, pass.replay, &repair));
+            if self.queries[slot].suspension.is_some() {
+                return;
+            }
         }
         let has_entangled = repair.setup.keys.is_some() && self.queries[slot].state.head.is_entangled;
         if let Some(from) = first_changed.filter(|_| has_entangled) {

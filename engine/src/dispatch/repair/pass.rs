@@ -218,9 +218,15 @@ impl Repair {
                 && savepoint.time < self.target
                 && !self.debt.reaches_present
                 && pass.replay.undecided_from().is_none();
-            let is_same = |saved| query.digest(&saved, is_by_key) == query.digest(&state, is_by_key);
-            let has_converged = may_end && query.read_savepoint(&savepoint, keys).is_some_and(is_same);
-            let patched = Arc::new(state.patch(&savepoint, keys));
+            let digest = query.digest(&state, is_by_key).filter(|_| may_end);
+            let has_converged = digest.is_some()
+                && query
+                    .read_savepoint(&savepoint, keys)
+                    .is_some_and(|saved| query.digest(&saved, is_by_key) == digest);
+            let Some(patched) = state.patch(&savepoint, keys).map(Arc::new) else {
+                self.savepoints.retain(|known| known.time != savepoint.time);
+                continue;
+            };
             for known in self.savepoints.iter_mut().filter(|known| known.time == patched.time) {
                 *known = patched.clone();
             }

@@ -87,6 +87,7 @@ impl Setup {
         let mut engine =
             self.empty.sibling(EngineMode { waits: false, keeps_ranks: true, ..self.empty.mode });
         engine.is_replay = true;
+        engine.gauge.clone_from(&self.empty.gauge);
         engine.runs = Some(Runs::default());
         engine.leave_out_seen();
         let clock =
@@ -132,7 +133,14 @@ impl Replay {
 
     /// The time of the first row among the greedy runs that are undecided.
     pub fn undecided_from(&self) -> Option<Time> {
-        self.query().undecided().map(|entry| entry.found.extent.start().placed()).min()
+        let mut first = None;
+        for buffer in self.query().undecided() {
+            buffer.visit_all(|_, entry| {
+                first = first.into_iter().chain([entry.found.extent.start().placed()]).min();
+                true
+            });
+        }
+        first
     }
 
     /// Goes to `stop` for the pattern's state alone.

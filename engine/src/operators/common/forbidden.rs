@@ -66,7 +66,7 @@ impl Forbidden {
     ) -> Result<(), Suspension> {
         let waiting = context.buffer(buffer);
         let mut earlier: SmallVec<[u32; 8]> = SmallVec::new();
-        waiting.visit(&waiting.spec.hashes(forbidden), Order::OldestFirst, |slot, entry| {
+        waiting.visit(&waiting.hashes(forbidden), Order::OldestFirst, |slot, entry| {
             let is_earlier = entry.found.extent.precedes(&forbidden.extent);
             if is_earlier {
                 earlier.push(slot);
@@ -98,7 +98,7 @@ impl Forbidden {
         reach: impl Fn(&Extent) -> Reach,
     ) {
         let remembered = search.buffer(remembered);
-        remembered.visit(&remembered.spec.hashes(found), Order::NewestFirst, |_, entry| {
+        remembered.visit(&remembered.hashes(found), Order::NewestFirst, |_, entry| {
             match reach(&entry.found.extent) {
                 Reach::TooEarly => return false,
                 Reach::Outside => {}

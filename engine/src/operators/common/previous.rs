@@ -65,6 +65,7 @@ impl Previous {
             context.remove(self.buffer, slot);
         }
         let due = window_end(windows, values.extent.end());
-        context.insert(self.buffer, values, due)
+        context.insert(self.buffer, values, due);
+        Ok(())
     }
 }

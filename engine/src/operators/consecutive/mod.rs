@@ -97,7 +97,7 @@ impl Consecutive {
     ) -> Result<(), Suspension> {
         for (_, found) in rounds {
             if !found.members.is_empty() {
-                context.insert(self.rows, found, None)?;
+                context.insert(self.rows, found, None);
             }
         }
         self.report_foreseen(like, context)?;
@@ -160,7 +160,7 @@ impl Consecutive {
             return self.conclude(&attempt, start.first_position, scan, context);
         }
         context.set_progress(self.attempts, slot, attempt);
-        context.check_memory()
+        Ok(())
     }
 
     /// Gives the attempt after the new rows. An attempt with no progress, as after a restore, is made from all its rows.
@@ -253,7 +253,8 @@ impl Consecutive {
             if has_all && !is_closed && !attempt.is_over() {
                 let like = Match::of_values(scan.like.first(), *start);
                 let hashes = context.hashes(self.attempts, &like);
-                return context.insert_with(self.attempts, like, hashes, due, Some(Box::new(attempt)));
+                context.insert_with(self.attempts, like, hashes, due, Some(Box::new(attempt)));
+                return Ok(());
             }
             let pieces = attempt.pieces();
             let is_reported = self.report(&pieces, &rows[at..], scan, context)?;
@@ -292,6 +293,10 @@ impl Consecutive {
         }
         found.extent.last_position = found.extent.last_position.max(scan.decided_after);
         found.extent.is_backdated = is_past;
+        if is_past && !self.needs_foresight && !context.activation().plan.takes_runs_late() {
+            // The windows of its last row may have given their results, and it would count in none.
+            found.extent.end_at(found.extent.last_position, context.point());
+        }
         context.emit(found);
         Ok(true)
     }

@@ -9,7 +9,7 @@ use bdpl_sparql::{Context, Schema};
 use super::miss::Miss;
 use super::overrun::{self, Search};
 use crate::model::{Decision, KeyHashes, Limits, Match, Notice, Point, Runs, Solution, Suspension, mix};
-use crate::state::{BufferId, BufferSpec, BufferView, Entry, Progress, StateHandle, weight};
+use crate::state::{BufferId, BufferSpec, BufferView, Entry, Progress, StateHandle};
 use crate::time::Cause;
 
 /// Lists that are kept from one activation to the next, so that none allocates them.
@@ -222,7 +222,7 @@ impl OperatorContext<'_> {
     /// Gives the hashes by which a match is kept in a buffer, or finds its partners there.
     #[inline]
     pub fn hashes(&self, buffer: BufferId, found: &Match) -> KeyHashes {
-        self.state.layout.buffers[buffer].hashes(found)
+        self.buffer(buffer).hashes(found)
     }
 
     #[inline]
@@ -240,14 +240,9 @@ impl OperatorContext<'_> {
 
     /// Keeps a match until it is removed, or the clock passes `due`.
     #[inline]
-    pub fn insert(
-        &mut self,
-        buffer: BufferId,
-        found: Box<Match>,
-        due: Option<Time>,
-    ) -> Result<(), Suspension> {
+    pub fn insert(&mut self, buffer: BufferId, found: Box<Match>, due: Option<Time>) {
         let hashes = self.hashes(buffer, &found);
-        self.insert_with(buffer, found, hashes, due, None)
+        self.insert_with(buffer, found, hashes, due, None);
     }
 
     /// Does the same as [`OperatorContext::insert`], for a caller that has the hashes at hand, or progress to keep.
@@ -259,29 +254,12 @@ impl OperatorContext<'_> {
         hashes: KeyHashes,
         due: Option<Time>,
         progress: Option<Box<dyn Progress>>,
-    ) -> Result<(), Suspension> {
+    ) {
         self.tell(|listener, context| listener.inserted(buffer, &found, due, context));
         let slot = self.state.append(buffer, found, hashes, due, self.activation.cause);
         if let Some(progress) = progress {
             self.set_progress(buffer, slot, progress);
         }
-        self.check_memory().or_else(|cause| self.drop_if_too_large(buffer, slot, cause))
-    }
-
-    /// The state is past its limit. If the new entry would be so by itself, only that entry is given up.
-    #[cold]
-    fn drop_if_too_large(
-        &mut self,
-        buffer: BufferId,
-        slot: u32,
-        cause: Suspension,
-    ) -> Result<(), Suspension> {
-        let limit = self.activation.limits.state_bytes;
-        if weight(&self.buffer(buffer).get(slot).found) <= limit {
-            return Err(cause);
-        }
-        self.remove(buffer, slot);
-        Err(Suspension::MatchSize(limit))
     }
 
     #[inline]
@@ -299,9 +277,7 @@ impl OperatorContext<'_> {
         slot: u32,
         mut keeps: impl FnMut(&Solution, &mut Context) -> bool,
     ) -> bool {
-        let solutions = self.state.solutions_mut(buffer, slot);
-        solutions.retain(|solution| keeps(solution, &mut self.sparql));
-        if solutions.is_empty() {
+        if !self.state.retain_solutions(buffer, slot, |solution| keeps(solution, &mut self.sparql)) {
             self.remove(buffer, slot);
             return false;
         }
@@ -312,7 +288,6 @@ impl OperatorContext<'_> {
         self.state.swap_progress(buffer, slot, None)
     }
 
-    /// The caller must [check the memory](OperatorContext::check_memory) afterwards.
     pub fn set_progress(&mut self, buffer: BufferId, slot: u32, progress: Box<dyn Progress>) {
         self.state.swap_progress(buffer, slot, Some(progress));
     }
@@ -339,12 +314,6 @@ impl OperatorContext<'_> {
 
 /// Limits, and what is lost.
 impl OperatorContext<'_> {
-    #[inline]
-    pub fn check_memory(&self) -> Result<(), Suspension> {
-        let limit = self.activation.limits.state_bytes;
-        if self.state.query.memory.bytes > limit { Err(Suspension::State(limit)) } else { Ok(()) }
-    }
-
     /// Passes an outcome on, unless the budget has run out on the way to it.
     #[inline]
     pub fn within_budget(&mut self, outcome: Result<(), Suspension>) -> Result<(), Suspension> {

@@ -5,7 +5,7 @@ use bdpl_event::Event;
 use bdpl_sparql::Context;
 
 use crate::model::{Extent, Match, Notice, Point, Suspension, largest_event};
-use crate::state::{BufferId, BufferView, QueryState, StateLayout, weight};
+use crate::state::{BufferId, BufferView, QueryState, StateLayout};
 
 /// What making a match costs against the budget, besides its solutions. It bounds the memory of one activation.
 pub(crate) const STEPS_PER_MATCH: u64 = 20;
@@ -86,7 +86,7 @@ impl<'a> Search<'a> {
         waiting: &Match,
         steps_before: u64,
     ) -> Result<(), Suspension> {
-        let is_new_larger = weight(new) > 2 * weight(waiting);
+        let is_new_larger = self.layout.weight(new) > 2 * self.layout.weight(waiting);
         let was_budget_spent_before = self.sparql.spend(0).is_err() && steps_before > self.sparql.steps / 2;
         if is_new_larger || was_budget_spent_before {
             return Err(cause);

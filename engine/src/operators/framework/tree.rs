@@ -55,6 +55,7 @@ impl OperatorTree {
             partition: builder.partition(),
             drops_partitions: builder.shape.options.resets || has_switches(builder.shape),
             has_own_positions: follows_clock,
+            blocks_read_later: blocks_read_later(builder.shape),
             buffers: builder.buffers,
         }
     }
@@ -289,6 +290,16 @@ impl OperatorTree {
         context.scratch.deferred = deferred;
         Ok(())
     }
+}
+
+fn blocks_read_later(shape: &Shape) -> Vec<NodeId> {
+    let mut filters = Vec::new();
+    for node in shape.nodes.iter().filter(|node| node.subtree.len() > 1) {
+        filters.extend(&node.filters);
+        filters.extend(node.operator.forbidden().iter().flat_map(|forbidden| &forbidden.conditions));
+        filters.extend(node.operator.pieces().iter().flat_map(|piece| &piece.conditions));
+    }
+    filters.into_iter().filter_map(|filter| filter.block).collect()
 }
 
 fn has_switches(shape: &Shape) -> bool {

@@ -81,8 +81,8 @@ impl Collector {
         for (number, piece) in self.pieces.iter().enumerate() {
             let rounds = search.buffer(piece.buffer);
             let mut later = Vec::new();
-            rounds.visit(&rounds.spec.hashes(first), Order::NewestFirst, |_, entry| {
-                later.push(&*entry.found);
+            rounds.visit(&rounds.hashes(first), Order::NewestFirst, |slot, entry| {
+                later.push(&*rounds.get(slot).found);
                 entry.found.extent.last_position > run.after
             });
             search.sparql.spend(later.len() as u64)?;

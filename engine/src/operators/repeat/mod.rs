@@ -143,18 +143,23 @@ impl Repeat {
         let windows = &self.collector.windows;
         if let Some(until) = &self.until {
             let Some(deadline) = until.of(&first, windows, context) else { return Ok(()) };
-            return context.insert_with(self.runs, first, hashes, Some(deadline), None);
+            context.insert_with(self.runs, first, hashes, Some(deadline), None);
+            return Ok(());
         }
         let due = self.patience.end(first.extent.start());
         if steps.has_right {
-            return context.insert_with(self.runs, first, hashes, due, None);
+            context.insert_with(self.runs, first, hashes, due, None);
+            return Ok(());
         }
         let mut search = context.search();
         let run = self.collector.collect(&first, None, &steps, false, &mut search)?;
         let state = self.state_of(&first, &run, &steps, &mut search)?;
         context.sparql.spend(0)?;
         match state {
-            RunState::Open => return context.insert_with(self.runs, first, hashes, due, Some(Box::new(run))),
+            RunState::Open => {
+                context.insert_with(self.runs, first, hashes, due, Some(Box::new(run)));
+                return Ok(());
+            }
             RunState::Matched(found) => context.emit(found),
             RunState::Failed => {}
         }
@@ -224,7 +229,7 @@ impl Repeat {
             }
             Some((_, RunState::Failed)) | None => self.consume(slot, context),
         }
-        context.check_memory()
+        Ok(())
     }
 
     /// Takes back the newest round, which went past a limit. The runs that have had it work their progress out anew.
@@ -294,7 +299,7 @@ impl Repeat {
     ) -> Result<Vec<(u32, Box<Match>)>, Suspension> {
         let runs = search.buffer(self.runs);
         let mut pairs = Vec::new();
-        for (slot, entry) in runs.matching(&runs.spec.hashes(right), order_of(self.policy)) {
+        for (slot, entry) in runs.matching(&runs.hashes(right), order_of(self.policy)) {
             search.sparql.spend(1)?;
             let first = &*entry.found;
             let extent = first.extent.union(&right.extent);
@@ -325,7 +330,7 @@ impl Repeat {
         if !self.follows_run(found, context) {
             return Ok(false);
         }
-        context.insert(buffer, Box::new(found.clone()), None)?;
+        context.insert(buffer, Box::new(found.clone()), None);
         Ok(true)
     }
 

@@ -67,24 +67,42 @@ impl Evaluator<'_, '_> {
     }
 
     pub fn close_interval(&mut self) -> Result<(), Suspension> {
-        let Some(end) = self.state.interval_end.take() else { return Ok(()) };
+        // A query that reads its own results would get the first rows before the interval has ended.
+        let is_in_pieces = self.state.spilled.is_some()
+            && self.grouping.has_separate_rows
+            && !self.context.activation().plan.hears_itself();
+        self.go_on_closing(is_in_pieces)
+    }
+
+    pub fn go_on_closing(&mut self, is_in_pieces: bool) -> Result<(), Suspension> {
+        let Some(end) = self.state.interval_end else { return Ok(()) };
         let next = self.next_end(end);
-        let groups = self.state.groups.in_order();
-        let gone = self.state.shown.keys_where(|key| self.state.groups.find(key).is_none());
-        if let Frame::Hopping { length, .. } = self.frame {
-            self.report(&groups, &gone, Bounds::Common([end - length, end]))?;
-            self.evict(next - length);
-        } else if let Frame::Time(window) = self.frame {
-            self.report(&groups, &gone, Bounds::Common(window.bounds(end - MOMENT)))?;
-            self.close(&groups);
+        let bounds = match self.frame {
+            Frame::Hopping { length, .. } => [end - length, end],
+            Frame::Time(window) => window.bounds(end - MOMENT),
+            _ => return Ok(()),
+        };
+        if self.state.spilled.is_some() && !self.grouping.gives_changes() {
+            if !self.report_spilled(bounds, is_in_pieces)? || !self.empty_spilled(next, is_in_pieces) {
+                return Ok(());
+            }
+        } else {
+            let groups = self.state.groups.in_order();
+            let gone = self.state.shown.keys_where(|key| self.state.groups.find(key).is_none());
+            self.report(&groups, &gone, Bounds::Common(bounds))?;
+            match self.frame {
+                Frame::Hopping { length, .. } => drop(self.evict(next - length, usize::MAX)),
+                _ => self.close(&groups),
+            }
         }
         for Ahead { key, times, arguments, .. } in self.take_ahead() {
+            self.state.recall(self.stage, &key);
             self.place(next, key, times, arguments);
         }
         let state = &mut *self.state;
-        if !state.groups.all.is_empty() || !state.ahead.is_empty() || !state.shown.lines.is_empty() {
-            state.interval_end = Some(next);
-        }
+        state.tidy_spilled();
+        let is_empty = state.groups.all.is_empty() && state.ahead.is_empty() && state.shown.lines.is_empty();
+        state.interval_end = (!is_empty || state.spilled.is_some()).then_some(next);
         Ok(())
     }
 
@@ -98,7 +116,8 @@ impl Evaluator<'_, '_> {
         taken
     }
 
-    fn close_all(&mut self) {
+    pub fn close_all(&mut self) {
+        self.state.spilled = None;
         self.close(&self.state.groups.in_order());
         self.state.expiries.clear();
     }

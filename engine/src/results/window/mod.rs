@@ -1,6 +1,7 @@
 //! The windows of aggregates, a file for each kind. A match costs the same however much they hold.
 
 mod changes;
+mod closing;
 mod counting;
 mod evaluation;
 mod grafting;
@@ -8,9 +9,11 @@ mod intervals;
 mod sessions;
 mod shown;
 mod sliding;
+mod spilled;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use bdpl_compiler::{Frame, Window};
 use bdpl_event::Time;
@@ -25,8 +28,12 @@ use super::layout::{Batch, RowLayout};
 use super::stage::Stage;
 use crate::model::{Suspension, Values};
 use crate::operators::OperatorContext;
-use crate::state::{ForeignGroup, KeyGroupId, StateHandle, WindowShare};
+use crate::spill::{SpillSet, SpillStore};
+use crate::state::{KeyGroupId, SetId, StateHandle, WindowShare};
 use crate::time::{Cause, Due};
+
+/// A match that would add more to a window is left out.
+const MOST_MATCH_BYTES: usize = 256 << 20;
 
 /// The windows of one query, by the number of their stage. A window is made when it gets its first match.
 #[derive(Debug, Default)]
@@ -58,14 +65,22 @@ impl Windows {
         let addition = Addition { times: batch.times[0], solutions };
         // A match that goes past a limit adds nothing.
         context.sparql.spend(0)?;
-        let limit = context.activation().limits.state_bytes;
-        if may_be_large(&addition.solutions) && bytes_alone(grouping, frame, &addition.solutions) > limit {
-            return Err(Suspension::MatchSize(limit));
+        if may_be_large(&addition.solutions) && bytes_alone(grouping, &addition.solutions) > MOST_MATCH_BYTES
+        {
+            return Err(Suspension::MatchSize(MOST_MATCH_BYTES));
         }
         let state = self.of(stage);
         state.cause = context.activation().cause;
         let mut evaluator =
             Evaluator { stage, grouping, frame, layout, state, context, evaluations: Evaluations::new() };
+        if let Some(spilled) = &evaluator.state.spilled {
+            if spilled.closing.is_some() {
+                evaluator.go_on_closing(false)?;
+            }
+            for (key, _) in &addition.solutions {
+                evaluator.state.recall(stage, key);
+            }
+        }
         let touched = match frame {
             Frame::Time(Window::Sliding(length)) => evaluator.add_to_sliding(length, addition),
             Frame::Time(_) | Frame::Hopping { .. } => evaluator.add_to_interval(addition),
@@ -128,11 +143,12 @@ impl Windows {
         self.open_until().map(|due| due.clock()).min()
     }
 
-    /// Lets go of everything. The caller must reset the memory account.
+    /// Lets go of everything.
     pub fn clear(&mut self, handle: &mut StateHandle<'_>) {
         for (stage, window) in std::mem::take(&mut self.0).into_iter().enumerate() {
             if let Some(mut window) = window {
                 handle.set_window_timer(stage, &mut window.armed, None);
+                handle.query.memory.adjust(window.charged, 0);
             }
         }
     }
@@ -158,10 +174,6 @@ impl Windows {
         }
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = KeyGroupId> {
-        self.0.iter().flatten().flat_map(|window| window.key_groups())
-    }
-
     pub fn heads(&self) -> Vec<Option<WindowHead>> {
         self.0.iter().map(|window| window.as_deref().map(WindowState::head)).collect()
     }
@@ -185,11 +197,6 @@ impl Windows {
         all
     }
 
-    /// Gives the first time at which a timer acts on something of this key group.
-    pub fn next_due(&self, stages: &[Stage], group: KeyGroupId) -> Option<Time> {
-        self.each(stages).filter_map(|(stage, window)| window.next_due(stage, group)).min()
-    }
-
     pub fn remove_groups(&mut self, stages: &[Stage], groups: &[KeyGroupId], handle: &mut StateHandle<'_>) {
         for (stage, window) in self.each_mut(stages) {
             window.remove_key_groups(stage, groups, &handle.layout.partition.slots);
@@ -197,17 +204,17 @@ impl Windows {
         }
     }
 
-    /// Reads shares, without changing anything.
+    /// Reads shares, without changing anything. Gives `None` if they are not of these stages.
     pub fn read<'a>(
         stages: &[Stage],
         shares: impl IntoIterator<Item = &'a WindowShare>,
-    ) -> Result<ReadShares, ForeignGroup> {
+    ) -> Option<ReadShares> {
         let mut read = Vec::new();
         for WindowShare { stage, bytes } in shares {
-            stages.get(*stage).and_then(Stage::window).ok_or(ForeignGroup)?;
-            read.push((*stage, postcard::from_bytes(bytes).map_err(|_| ForeignGroup)?));
+            stages.get(*stage).and_then(Stage::window)?;
+            read.push((*stage, postcard::from_bytes(bytes).ok()?));
         }
-        Ok(ReadShares(read))
+        Some(ReadShares(read))
     }
 
     /// Takes up the heads of a snapshot, before its shares are [inserted](Windows::insert).
@@ -219,13 +226,53 @@ impl Windows {
         }
     }
 
-    /// Puts shares in. A state that is past the limit on memory shows at the next match.
     pub fn insert(&mut self, stages: &[Stage], shares: ReadShares, handle: &mut StateHandle<'_>) {
         for (stage, share) in shares.0 {
             self.of(&stages[stage]).insert_share(&stages[stage], share, &handle.layout.partition.slots);
         }
         for (stage, window) in self.each_mut(stages) {
             window.sort_expiries();
+            window.settle(stage, handle);
+        }
+    }
+}
+
+/// What is on disk.
+impl Windows {
+    pub fn sets(&self) -> impl Iterator<Item = (SetId, &SpillSet)> {
+        let spilled = self
+            .0
+            .iter()
+            .enumerate()
+            .filter_map(|(stage, window)| Some((stage, window.as_ref()?.spilled.as_ref()?)));
+        spilled.flat_map(|(stage, spilled)| {
+            [(SetId::Groups(stage), &spilled.groups), (SetId::Contributions(stage), &spilled.contributions)]
+        })
+    }
+
+    /// Gives a set for a change, after which the windows must be [settled](Windows::settle_all).
+    pub fn set_mut(&mut self, stages: &[Stage], id: SetId) -> Option<&mut SpillSet> {
+        let (SetId::Groups(stage) | SetId::Contributions(stage)) = id else { return None };
+        let spilled = self.of(stages.get(stage).filter(|stage| stage.window().is_some())?).spilled_mut();
+        Some(if id == SetId::Groups(stage) { &mut spilled.groups } else { &mut spilled.contributions })
+    }
+
+    /// Moves this fraction of each window to disk, as far as that can go there. The windows must then be settled.
+    pub fn spill(
+        &mut self,
+        stages: &[Stage],
+        fraction: f64,
+        largest_group: usize,
+        store: &dyn SpillStore,
+    ) -> io::Result<()> {
+        for (stage, window) in self.each_mut(stages) {
+            window.spill(stage, (window.charged as f64 * fraction).ceil() as usize, largest_group, store)?;
+        }
+        Ok(())
+    }
+
+    pub fn settle_all(&mut self, stages: &[Stage], handle: &mut StateHandle<'_>) {
+        for (stage, window) in self.each_mut(stages) {
             window.settle(stage, handle);
         }
     }
@@ -243,15 +290,13 @@ fn may_be_large(solutions: &[(Values, Arguments)]) -> bool {
 
 /// Works out what a window would be charged for these solutions if it held nothing else.
 #[inline(never)]
-fn bytes_alone(grouping: &Grouping, frame: Frame, solutions: &[(Values, Arguments)]) -> usize {
-    let holds_arguments =
-        matches!(frame, Frame::Time(Window::Sliding(_)) | Frame::Hopping { .. } | Frame::Last(_));
+fn bytes_alone(grouping: &Grouping, solutions: &[(Values, Arguments)]) -> usize {
     let mut groups = Groups::default();
     let mut argument_bytes = 0;
     for (key, arguments) in solutions {
         let group = groups.open(grouping, key.clone());
         groups.add(grouping, group, [Time::EPOCH; 2], arguments);
-        if holds_arguments {
+        if grouping.holds_arguments() {
             argument_bytes += footprint(arguments);
         }
     }

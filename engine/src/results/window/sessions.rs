@@ -33,6 +33,7 @@ impl Evaluator<'_, '_> {
     }
 
     pub fn end_sessions(&mut self, gap: Span, due: Time) -> Result<(), Suspension> {
+        self.state.recall_sessions(self.stage, due);
         let ended = self.take_sessions_until(due);
         self.report(&ended, &[], Bounds::Own(gap))?;
         self.close(&ended);

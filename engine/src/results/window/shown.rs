@@ -73,6 +73,10 @@ impl Shown {
         lines.into_iter().map(|(key, _)| key.clone()).collect()
     }
 
+    pub fn line_of(&self, key: &Values) -> Option<&Line> {
+        self.by_key.get(key).map(|slot| &self.lines[*slot].1)
+    }
+
     /// Adds a line. The caller must [apply](Shown::apply) that change.
     pub fn insert(&mut self, key: Values, line: Line) {
         self.bytes += line.bytes();

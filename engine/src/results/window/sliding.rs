@@ -5,10 +5,12 @@
 use bdpl_compiler::Change;
 use bdpl_event::{Span, Time};
 
+use super::closing::PIECE;
 use super::evaluation::{Addition, Bounds, Evaluator, Touched, distinct};
 use super::state::Expiry;
 use crate::model::{Suspension, Values};
 use crate::results::grouping::{Arguments, Contribution};
+use crate::spill::fail;
 use crate::time::MOMENT;
 
 impl Evaluator<'_, '_> {
@@ -32,10 +34,13 @@ impl Evaluator<'_, '_> {
 
     /// The clock is about to pass `due`.
     pub fn expire(&mut self, length: Span, due: Time) -> Result<(), Suspension> {
-        let (touched, gone) = self.evict(due - length + MOMENT);
+        let start = due - length + MOMENT;
         if self.grouping.change == Change::All {
+            // The timer fires again for the rest.
+            self.evict(start, PIECE);
             return Ok(());
         }
+        let (touched, gone) = self.evict(start, usize::MAX);
         self.report(&touched, &gone, Bounds::Common([due - length, due]))
     }
 
@@ -59,29 +64,46 @@ impl Evaluator<'_, '_> {
         group
     }
 
-    /// Takes out all that lies before `start`. For ISTREAM and DSTREAM, gives the groups that have lost some solutions,
-    /// and the keys of those that have lost all.
-    pub fn evict(&mut self, start: Time) -> (Touched, Vec<Values>) {
-        let groups = &mut self.state.groups;
-        let expiries = &mut self.state.expiries;
+    /// Takes out what lies before `start`, up to `most` solutions. For ISTREAM and DSTREAM, gives the groups that have lost
+    /// some solutions, and the keys of those that have lost all.
+    pub fn evict(&mut self, start: Time, most: usize) -> (Touched, Vec<Values>) {
         let is_reported = self.grouping.change != Change::All;
-        let mut touched = Touched::new();
+        let mut touched = Vec::new();
         let mut gone = Vec::new();
-        while let Some(Expiry { group, .. }) = expiries.pop_front_if(|expiry| expiry.time < start) {
-            groups.withdraw(self.grouping, group);
+        for _ in 0..most {
+            let Some(group) = self.withdraw_first(start) else { break };
+            let groups = &mut self.state.groups;
             if groups.all[group].size == 0 {
                 let key = groups.close(group);
-                if is_reported {
-                    gone.push(key);
-                }
+                gone.extend(is_reported.then_some(key));
             } else if is_reported {
-                touched.push(group);
+                touched.push((group, groups.all[group].serial));
             }
         }
+        let expiries = &mut self.state.expiries;
         if expiries.capacity() > 4 * expiries.len() + 1024 {
             expiries.shrink_to_fit();
         }
-        touched.retain(|number| groups.all.get(*number).is_some());
-        (distinct(touched), gone)
+        // A group that has come back from disk may have the number of one that was closed.
+        let groups = &self.state.groups.all;
+        touched.retain(|(number, serial)| groups.get(*number).is_some_and(|group| group.serial == *serial));
+        (distinct(touched.into_iter().map(|(number, _)| number).collect()), gone)
+    }
+
+    /// Takes out the first solution if it lies before `start`, and gives the number of its group.
+    #[inline]
+    fn withdraw_first(&mut self, start: Time) -> Option<usize> {
+        if self.state.spilled.is_some()
+            && let Some((key, contribution)) = self.state.take_spilled_contribution(start)
+        {
+            self.state.recall(self.stage, &key);
+            let group =
+                self.state.groups.find(&key).unwrap_or_else(|| fail("a group of its window is missing"));
+            self.state.groups.subtract(self.grouping, group, &contribution);
+            return Some(group);
+        }
+        let Expiry { group, .. } = self.state.expiries.pop_front_if(|expiry| expiry.time < start)?;
+        self.state.groups.withdraw(self.grouping, group);
+        Some(group)
     }
 }

@@ -8,6 +8,7 @@ use bdpl_event::{Span, Time};
 use serde::{Deserialize, Serialize};
 
 use super::shown::{Line, Shown};
+use super::spilled::SpilledWindow;
 use crate::model::Values;
 use crate::results::grouping::{Arguments, Group, Groups};
 use crate::results::stage::Stage;
@@ -30,13 +31,14 @@ pub(super) struct WindowState {
     pub interval_end: Option<Time>,
     pub ahead: GroupedSlab<Ahead>,
     pub shown: Shown,
+    pub spilled: Option<Box<SpilledWindow>>,
     /// The number of the last solution that was kept.
     pub last_number: u64,
     pub armed: Option<Due>,
     /// The cause of the last match.
     pub cause: Cause,
     /// What the window has been charged to the memory account.
-    charged: usize,
+    pub charged: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +109,11 @@ pub(super) fn session_end(group: &Group, gap: Span) -> (Time, u64) {
     (group.times[1] + gap, group.serial)
 }
 
+#[inline]
+fn earliest(one: Option<Time>, other: Option<Time>) -> Option<Time> {
+    one.into_iter().chain(other).min()
+}
+
 impl WindowState {
     pub fn next_number(&mut self) -> u64 {
         self.last_number += 1;
@@ -115,6 +122,9 @@ impl WindowState {
 
     /// Brings the timer and the memory account in step with what the window holds.
     pub fn settle(&mut self, stage: &Stage, handle: &mut StateHandle<'_>) {
+        if self.spilled.is_some() {
+            self.tidy_spilled();
+        }
         let timer = self.next_timer(stage);
         handle.set_window_timer(stage.number, &mut self.armed, timer);
         let bytes = self.groups.bytes
@@ -122,6 +132,7 @@ impl WindowState {
             + SESSION_BYTES * self.sessions.len()
             + AHEAD_BYTES * self.ahead.len();
         handle.query.memory.adjust(self.charged, bytes);
+        handle.counters.grown += bytes.saturating_sub(self.charged);
         self.charged = bytes;
         if bytes == 0 && timer.is_none() {
             self.groups.release();
@@ -133,27 +144,36 @@ impl WindowState {
 
     fn next_timer(&self, stage: &Stage) -> Option<(Time, Priority)> {
         let (grouping, frame) = stage.window()?;
+        let on_disk = self.spilled.as_ref().and_then(|spilled| spilled.first_due);
         let (time, priority) = match frame {
             Frame::Time(Window::Sliding(length)) => {
                 let priority =
                     if grouping.change == Change::All { Priority::EXPIRY } else { Priority::CHANGE };
-                (self.expiries.front()?.time + length, priority)
+                (earliest(self.expiries.front().map(|first| first.time), on_disk)? + length, priority)
             }
             Frame::Time(_) | Frame::Hopping { .. } if grouping.closes_late => {
                 (self.interval_end?, Priority::LATE_CLOSE)
             }
             Frame::Time(_) | Frame::Hopping { .. } => (self.interval_end? - MOMENT, Priority::CLOSE),
-            Frame::Session(_) => (self.sessions.keys().next()?.0, Priority::CHANGE),
+            Frame::Session(_) => {
+                (earliest(self.sessions.keys().next().map(|end| end.0), on_disk)?, Priority::CHANGE)
+            }
             Frame::Last(_) | Frame::Batch(_) | Frame::Unbounded => return None,
         };
         Some((time, if grouping.keeps_solutions { Priority::EXPIRY } else { priority }))
+    }
+
+    /// Gives the time of the contribution that leaves first.
+    pub fn first_contribution(&mut self) -> Option<Time> {
+        let on_disk = self.spilled.as_mut().and_then(|spilled| spilled.contributions.first_due());
+        earliest(self.expiries.front().map(|first| first.time), on_disk.map(|due| due.0))
     }
 
     /// Gives the window's timer, if the end of the input closes something that the window holds.
     pub fn open_until(&self) -> Option<Due> {
         let has_open_interval =
             self.interval_end.is_some() && !(self.groups.all.is_empty() && self.ahead.is_empty());
-        let is_open = has_open_interval || !self.sessions.is_empty();
+        let is_open = has_open_interval || !self.sessions.is_empty() || self.spilled.is_some();
         self.armed.filter(|due| is_open && due.priority() != Priority::EXPIRY)
     }
 
@@ -176,10 +196,6 @@ impl WindowState {
         self.groups.all.regroup(|group| grouping.key_group_of(&group.key), changed);
         self.shown.lines.regroup(|(key, _)| grouping.key_group_of(key), changed);
         self.ahead.regroup(|ahead| grouping.key_group_of(&ahead.key), changed);
-    }
-
-    pub fn key_groups(&self) -> impl Iterator<Item = KeyGroupId> {
-        self.groups.all.groups().chain(self.shown.lines.groups()).chain(self.ahead.groups())
     }
 
     pub fn share_of(&self, id: KeyGroupId) -> ShareRef<'_> {
@@ -206,21 +222,6 @@ impl WindowState {
         shares.into_iter().map(|(id, share)| (id, share.sorted())).collect()
     }
 
-    pub fn next_due(&self, stage: &Stage, id: KeyGroupId) -> Option<Time> {
-        let share = self.share_of(id);
-        let groups = share.groups.iter();
-        match stage.window()?.1 {
-            Frame::Time(Window::Sliding(length)) => {
-                groups.filter_map(|group| Some(group.contributions.front()?.time + length)).min()
-            }
-            Frame::Session(gap) => groups.map(|group| session_end(group, gap).0).min(),
-            Frame::Time(_) | Frame::Hopping { .. } if !share.is_empty() => Some(self.interval_end? - MOMENT),
-            Frame::Time(_) | Frame::Hopping { .. } | Frame::Last(_) | Frame::Batch(_) | Frame::Unbounded => {
-                None
-            }
-        }
-    }
-
     pub fn remove_key_groups(&mut self, stage: &Stage, ids: &[KeyGroupId], partition: &[usize]) {
         let mut numbers = Vec::from_iter(ids.iter().flat_map(|id| self.groups.all.members(*id)));
         numbers.sort_unstable();
@@ -228,10 +229,10 @@ impl WindowState {
             self.expiries.retain(|expiry| numbers.binary_search(&expiry.group).is_err());
         }
         for number in numbers {
-            if let Some((_, Frame::Session(gap))) = stage.window() {
-                self.sessions.remove(&session_end(&self.groups.all[number], gap));
-            }
-            self.groups.close(number);
+            self.remove_group(stage, number);
+        }
+        if let Some(spilled) = &mut self.spilled {
+            spilled.remove_key_groups(ids);
         }
         for id in ids {
             for slot in self.shown.lines.members(*id) {
@@ -241,6 +242,14 @@ impl WindowState {
                 self.ahead.remove(slot);
             }
         }
+    }
+
+    /// The group must have no place among the expiries. This gives its key.
+    pub fn remove_group(&mut self, stage: &Stage, number: usize) -> Values {
+        if let Some((_, Frame::Session(gap))) = stage.window() {
+            self.sessions.remove(&session_end(&self.groups.all[number], gap));
+        }
+        self.groups.close(number)
     }
 
     /// The caller must [sort the expiries](WindowState::sort_expiries) afterwards.

@@ -61,6 +61,7 @@ pub fn register(
     // A single server keeps the order of a query's results, and so ignores this.
     let new = Registration { spreads: new.spreads && store.is_replicated(), ..new };
     let suspended_at = find_suspended_twin(caller, &id, &new)?;
+    check_not_paused(caller, &id, &new)?;
 
     let guard = caller.context.lock_catalog()?;
     let old = QUERIES.get(store, &id)?;
@@ -110,6 +111,22 @@ fn find_suspended_twin(
     let is_suspended =
         is_twin && context::reports(&caller.context, &[id.to_owned()])?.iter().any(Report::is_suspended);
     Ok(is_suspended.then_some(old.position))
+}
+
+/// A replacement takes over where it lies in the log, and a paused query does not get there.
+fn check_not_paused(caller: &Caller, id: &str, new: &Registration) -> Result<(), ServiceError> {
+    let Some(old) = QUERIES.value(&caller.context.store, id)? else { return Ok(()) };
+    let is_replacement =
+        caller.controls(old.definition.owner.as_deref()) && (!new.is_same_as(&old) || new.since.is_some());
+    match caller.context.queries.pause_of(id)?.filter(|_| is_replacement) {
+        Some(reason) => Err(ServiceError::new(
+            Code::Conflict,
+            format!(
+                "the query cannot be replaced while it is paused, which it is because {reason}. If you remove it, `since` gives the next one the events that it has not come to"
+            ),
+        )),
+        None => Ok(()),
+    }
 }
 
 fn log_registration(

@@ -11,6 +11,7 @@ use bdpl_runtime::{Dependency, Placement, QUERIES, Report, placement_of, stored_
 use super::registering::{self, Registration};
 use super::shown::{
     Analysis, Check, Flow, PatternRule, QueryState, QuerySummary, RegisteredQuery, Remark, ShownQuery, Stage,
+    cpu_seconds,
 };
 use super::warnings;
 use crate::context;
@@ -119,6 +120,9 @@ pub fn list(
             id: id.clone(),
             owner: stored.definition.owner.unwrap_or_else(|| ADMIN.to_owned()),
             state: QueryState::of(&report),
+            state_bytes: report.stats.as_ref().map(|stats| stats.state_bytes),
+            disk_bytes: report.stats.as_ref().map(|stats| stats.disk_bytes),
+            cpu_seconds: cpu_seconds(&report),
             results: report.stats.as_ref().map(|stats| stats.results),
             last_error: report.last_error(),
             streams: plan.map(|plan| Flow::of(&plan)),
@@ -143,7 +147,7 @@ fn shown_reports(caller: &Caller, ids: &[String]) -> Result<Vec<Report>, Service
     let is_anothers = |store: &Dependency| match store {
         Dependency::ServicesOf(user) => *user != **caller.name(),
         Dependency::ServiceHost(_) => true,
-        Dependency::Partition(_) | Dependency::Shard(_) => false,
+        Dependency::Partition(_) | Dependency::Shard(_) | Dependency::Apart(_) => false,
     };
     for (id, report) in ids.iter().zip(&mut reports) {
         if let Some(stall) = &mut report.stall

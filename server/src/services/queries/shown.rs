@@ -18,14 +18,22 @@ pub enum QueryState {
     Behind,
     /// Another store fails.
     Stalled,
-    /// It went past a limit, or lost a permission.
+    /// Its state may not grow. It keeps that, and goes on where it stands once there is room.
+    Paused,
+    /// It has lost a permission, or its state.
     Suspended,
+}
+
+pub(super) fn cpu_seconds(report: &Report) -> f64 {
+    report.cpu.as_millis() as f64 / 1000.0
 }
 
 impl QueryState {
     pub fn of(report: &Report) -> Self {
         if report.is_suspended() {
             Self::Suspended
+        } else if report.pause.is_some() {
+            Self::Paused
         } else if report.stall.is_some() {
             Self::Stalled
         } else if report.is_backfilling {
@@ -44,6 +52,9 @@ pub struct QuerySummary {
     pub(super) owner: String,
     pub(super) state: QueryState,
     pub(super) results: Option<u64>,
+    pub(super) state_bytes: Option<usize>,
+    pub(super) disk_bytes: Option<u64>,
+    pub(super) cpu_seconds: f64,
     pub(super) last_error: Option<String>,
     /// Only if it is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,7 +119,12 @@ pub struct ShownQuery {
     unrepaired: Option<u64>,
     /// Events and results that went past a limit, and results that were not valid or not allowed.
     left_out: u64,
+    /// Its state in memory.
     state_bytes: Option<usize>,
+    /// The rest of its state.
+    disk_bytes: Option<u64>,
+    /// The processor time that it has taken since it was registered, moved or restarted.
+    cpu_seconds: f64,
     last_error: Option<String>,
     rules: Vec<PatternRule>,
     text: String,
@@ -294,6 +310,8 @@ impl RegisteredQuery {
             unrepaired: stats.map(|stats| stats.unrepaired),
             left_out: report.left_out.count,
             state_bytes: stats.map(|stats| stats.state_bytes),
+            disk_bytes: stats.map(|stats| stats.disk_bytes),
+            cpu_seconds: cpu_seconds(report),
             last_error: report.last_error(),
             rules: plan.map(|plan| PatternRule::all_of(plan, stats)).unwrap_or_default(),
             text: definition.text,

@@ -44,7 +44,7 @@ pub(super) fn notify_pull_point(
     for (message, options) in messages.iter().zip(options_for_messages(caller, call)?) {
         message.add_for_pull_point(&mut publication, id, &inbox, options)?;
     }
-    caller.context.check_room()?;
+    caller.context.check_room(caller.principal.as_owner().as_deref())?;
     caller.spend(messages.len() as u64)?;
     Ok(accepted(publication.commit(&caller.context.store, |_, _| false)?))
 }
