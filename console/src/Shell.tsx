@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { Refusal, json } from "./api/client";
-import type { Me } from "./api/types";
+import type { Health, Me } from "./api/types";
 import { Cluster } from "./pages/Cluster";
 import { Overview } from "./pages/Overview";
 import { Subscriptions } from "./pages/Subscriptions";
@@ -13,8 +13,9 @@ import { Queries } from "./pages/queries/Queries";
 import { StreamPage } from "./pages/streams/StreamPage";
 import { Streams } from "./pages/streams/Streams";
 import { Icon, type IconName } from "./ui/Icon";
+import { counted } from "./ui/format";
 import { useLoaded } from "./ui/hooks";
-import { Empty, Failure, Page } from "./ui/layout";
+import { Empty, Failure, Notice, Page } from "./ui/layout";
 import { type Place, linkTo, usePlace } from "./ui/place";
 import { chooseTheme, useTheme } from "./ui/theme";
 
@@ -65,10 +66,23 @@ function searchOnSlash(event: KeyboardEvent): void {
   search.focus();
 }
 
+function IdleQueries({ health }: { health: Health }): JSX.Element | null {
+  const counts = Object.entries({ paused: health.paused_queries, suspended: health.suspended_queries });
+  const told = counts.flatMap(([state, count]) =>
+    count ? [`${counted(count, "query is", "queries are")} ${state}`] : [],
+  );
+  if (told.length === 0) return null;
+  return (
+    <Notice tone="warn">
+      On this server, {told.join(" and ")}. <a href={linkTo("queries")}>See whether any is yours.</a>
+    </Notice>
+  );
+}
+
 export function Shell({ me, onSignOut }: { me: Me; onSignOut?: () => void }): JSX.Element {
   const place = usePlace();
   const other = useTheme() === "dark" ? "light" : "dark";
-  const health = useLoaded("health", (signal) => json<{ version: string }>("health", { signal }), 5000);
+  const health = useLoaded("health", (signal) => json<Health>("health", { signal }), 5000);
   const main = useRef<HTMLElement>(null);
   const key = JSON.stringify([place.section, place.name, place.parameters.toString()]);
   const first = useRef(key);
@@ -125,6 +139,7 @@ export function Shell({ me, onSignOut }: { me: Me; onSignOut?: () => void }): JS
       </header>
       <main ref={main} tabIndex={-1}>
         {health.error instanceof Refusal && <Failure error={health.error} />}
+        {health.value && <IdleQueries health={health.value} />}
         <Content key={key} place={place} me={me} />
       </main>
     </div>

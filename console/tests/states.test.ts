@@ -256,3 +256,21 @@ test("a query says why its deadline has not fired, and strikes a retracted resul
   await expect(page.locator(".events tbody tr")).toHaveCount(1);
   await expect(page.locator(".figures")).toContainText("Retracted results1");
 });
+
+test("a paused query shows on every page, until its owner's quota is raised", async ({ page, server }) => {
+  await server.serve();
+  const { token } = await server.must("POST", "users", { name: "ada", quota: { state: 10_000 } });
+  const publish = (rows: object[]) => server.call("POST", "streams/Orders/events", rows, token);
+  const block = (name: string) => `EVENT ?${name} { [] :stream s:Orders\\#stream ; <http://example.org/${name}> ?k }`;
+  await publish([{ a: 0 }]);
+  await server.call("PUT", "queries/paid", `${PREFIXES} SELECT ?k { ${block("a")} SEQ ${block("b")} }`, token);
+  await publish(Array.from({ length: 2000 }, (_, a) => ({ a })));
+  await server.open(page, "streams");
+  const notice = page.getByText("1 query is paused");
+  await expect(notice).toBeVisible({ timeout: 15_000 });
+  await page.getByRole("link", { name: "See whether any is yours." }).click();
+  await expect(page.getByRole("row", { name: /paid/ })).toContainText("quota of 10000 bytes");
+  await server.must("PUT", "users/ada", { quota: { state: 10_000_000 } });
+  await expect(page.getByRole("row", { name: /paid/ })).toContainText("running");
+  await expect(notice).toHaveCount(0, { timeout: 15_000 });
+});

@@ -29,6 +29,7 @@ pub use prefetch::{PREFETCHED, prefetch_events, prefetched};
 pub use read::{
     DataFormat, Decoding, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES, MissingTime,
     Pause, Quad, ReadError, ReadOptions, Recent, Skipped, TextReader, read_data, read_data_within,
+    stream_data,
 };
 pub use retraction::split_revision;
 pub use stamp::{Firing, Hop, Stamp};

@@ -35,6 +35,7 @@ terms! {
     ENGINE_SOURCE = "http://sources.event-processing.org/ids/" "Dcep#source";
     PRODUCER_REFERENCE = "urn:bdpl:" "producer-reference";
     AUDIT = STREAMS "Audit#stream";
+    GRAPH_CHANGES = STREAMS "GraphChanges#stream";
     RDF_TYPE = RDF "type";
     RDF_LANG_STRING = RDF "langString";
     XSD_BOOLEAN = XSD "boolean";

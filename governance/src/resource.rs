@@ -1,11 +1,9 @@
 use std::borrow::Borrow;
 use std::fmt::{self, Display};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use bdpl_event::{Term, vocab};
-
-/// The stream that tells of each change to a static graph.
-pub static GRAPH_CHANGES: LazyLock<Term> = LazyLock::new(|| vocab::stream_named("GraphChanges"));
+use bdpl_event::Term;
+use bdpl_event::vocab::{self, GRAPH_CHANGES};
 
 const DEFAULT_GRAPH: &str = "urn:bdpl:default-graph";
 

@@ -12,7 +12,7 @@ use bdpl_storage::{Condition, Store, StoreError, WriteBatch};
 use bdpl_tasks::{Instant, Stop};
 use parking_lot::Mutex;
 
-use crate::authorization::Policies;
+use crate::authorization::{NewStreams, Policies};
 use crate::checkpoint::StateFiles;
 use crate::error::{Result, RuntimeError};
 use crate::registry::{Registry, Stall};
@@ -49,6 +49,7 @@ pub(crate) struct Context {
     pub store: Arc<Store>,
     pub federation: Arc<Federation>,
     pub policies: Arc<Policies>,
+    pub new_streams: Arc<NewStreams>,
     pub registry: Arc<Registry>,
     pub settings: RuntimeSettings,
     pub state_files: Arc<StateFiles>,
@@ -77,6 +78,7 @@ impl Context {
             Instant::now() + if has_publishers { settings.restart_grace } else { Duration::ZERO };
         let state_files = Arc::new(StateFiles::new(store.clone()));
         Ok(Self {
+            new_streams: NewStreams::new(store.clone()),
             budget: StateBudget::new(settings.engine.state_bytes, state_files.clone()),
             state_files,
             registry: Registry::load(&store)?,
@@ -98,6 +100,7 @@ impl Context {
             store: self.store.clone(),
             federation: self.federation.clone(),
             policies: self.policies.clone(),
+            new_streams: self.new_streams.clone(),
             registry: self.registry.clone(),
             settings: self.settings,
             state_files: self.state_files.clone(),

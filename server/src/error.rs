@@ -139,6 +139,17 @@ impl From<ReadError> for ServiceError {
     }
 }
 
+/// For a failure while a body is read.
+impl From<std::io::Error> for ServiceError {
+    fn from(error: std::io::Error) -> Self {
+        match error.downcast::<ReadError>().map_err(std::io::Error::downcast::<Self>) {
+            Ok(fault) => fault.into(),
+            Err(Ok(own)) => own,
+            Err(Err(other)) => Self::new(Code::BadSyntax, format!("the body cannot be read: {other}")),
+        }
+    }
+}
+
 impl Error for ServiceError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.cause.as_deref().map(|cause| cause as _)
@@ -150,7 +161,6 @@ impl From<StoreError> for ServiceError {
         let converted = match &error {
             StoreError::Conflict(id) => Self::new(Code::Conflict, &error).with("id", id.text()),
             StoreError::TooManyStreams(_) => Self::at_limit(Code::OverLimit, &error, "streams"),
-            StoreError::TooMuchStaticData(_) => Self::at_limit(Code::OverLimit, &error, "static-data"),
             StoreError::Full { .. } => Self::new(Code::DiskFull, &error),
             StoreError::Offloaded(_) => Self::new(Code::RemoteFailure, &error),
             StoreError::Damaged(_) => Self::new(Code::Damaged, &error),

@@ -51,6 +51,10 @@ pub struct ServerLimits {
     pub connections: usize,
     /// For a client to send a request, or to take any more of a response.
     pub client_time: Duration,
+    /// The bytes of all large responses that clients have yet to read.
+    pub response_bytes: usize,
+    /// The loads of static data at once that may be larger than a body.
+    pub loads: usize,
     pub queries: usize,
     pub subscriptions: usize,
     pub sparql_time: Duration,
@@ -77,6 +81,8 @@ impl Default for ServerLimits {
             xml_depth: bdpl_xml::USUAL_DEPTH,
             connections: 4096,
             client_time: Duration::from_secs(60),
+            response_bytes: 512 << 20,
+            loads: 4,
             queries: 100_000,
             subscriptions: 10_000,
             sparql_time: Duration::from_secs(30),

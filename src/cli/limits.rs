@@ -24,6 +24,8 @@ pub enum Limit {
     SavepointEvents,
     Body,
     Bodies,
+    Responses,
+    Loads,
     XmlDepth,
     Connections,
     ClientSeconds,
@@ -76,6 +78,8 @@ impl Settings {
                 Limit::SavepointEvents => engine.savepoint_events = value as u64,
                 Limit::Body => server.body_bytes = value,
                 Limit::Bodies => server.bytes_in_flight = value,
+                Limit::Responses => server.response_bytes = value,
+                Limit::Loads => server.loads = value,
                 Limit::XmlDepth => server.xml_depth = value,
                 Limit::Connections => server.connections = value,
                 Limit::ClientSeconds => server.client_time = seconds(value),
@@ -116,12 +120,22 @@ fn usual_state_bytes() -> usize {
     let of_process = rlimit::Resource::AS.get_soft().ok();
     #[cfg(not(unix))]
     let of_process = None;
-    let memory = [Some(system.total_memory()), of_cgroup, of_process]
+    let memory = [Some(system.total_memory()), of_cgroup, limit_of_own_cgroup(), of_process]
         .into_iter()
         .flatten()
         .filter(|bytes| *bytes > 0)
         .min();
     memory.map_or(Limits::default().state_bytes, |bytes| (bytes / 8).min(1 << 30) as usize)
+}
+
+/// sysinfo sees only the cgroup at the root, as in a container, and not that of a service with systemd's `MemoryMax`.
+fn limit_of_own_cgroup() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = std::path::Path::new("/sys/fs/cgroup")
+        .join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    own.ancestors()
+        .filter_map(|group| std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok())
+        .min()
 }
 
 #[derive(Debug, thiserror::Error)]

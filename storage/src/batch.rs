@@ -139,7 +139,7 @@ impl WriteBatch {
         self.and(Content::StartOffset { stream: stream.clone(), below, kept, lost })
     }
 
-    fn and(mut self, content: Content) -> Self {
+    pub(crate) fn and(mut self, content: Content) -> Self {
         self.parts.push(Part::new(content, None));
         self
     }
@@ -170,16 +170,13 @@ impl Part {
 pub(crate) fn survey(content: &Content, added_time: Option<Time>) -> (RecordPostings, Vec<Identity>) {
     let events = match content {
         Content::Events(events) => events,
-        Content::Catalog { .. } | Content::StartOffset { .. } | Content::Tick(_) => {
-            return (vec![(key::REPLACEABLE, 1)], Vec::new());
-        }
         Content::Offloaded(offloaded) => {
             let streams = offloaded.streams.iter().map(|(stream, mask)| (key::of_stream(stream), *mask));
             let derived = (offloaded.derived != 0).then_some((key::DERIVED, offloaded.derived));
             let all = offloaded.streams.iter().fold(0, |all, (_, mask)| all | mask);
             return (streams.chain(derived).chain([(key::OFFLOADED, all)]).collect(), Vec::new());
         }
-        Content::Graphs(_) => return Default::default(),
+        _ => return Default::default(),
     };
     // Each term's key, and the events that have it.
     let mut terms: HashMap<&Term, (u64, u64)> =

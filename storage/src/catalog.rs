@@ -149,7 +149,7 @@ impl<K: ParseKey, V> Table<K, V> {
     }
 
     pub fn len(&self, store: &Store) -> usize {
-        count(store, self.prefix)
+        store.count_catalog(self.prefix)
     }
 
     /// The key that the change is of, or `None` if the change is of another table.
@@ -224,14 +224,8 @@ impl<A: ParseKey, B: ParseKey, V> Table<(A, B), V> {
     }
 
     pub fn len_under(&self, store: &Store, first: &A) -> usize {
-        count(store, &(self.full_key(first) + "/"))
+        store.count_catalog(&(self.full_key(first) + "/"))
     }
-}
-
-fn count(store: &Store, prefix: &str) -> usize {
-    let mut count = 0;
-    store.scan_catalog(prefix, |_, _, _| count += 1);
-    count
 }
 
 impl WriteBatch {

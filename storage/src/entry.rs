@@ -47,6 +47,34 @@ pub enum Content {
     Tick(Time),
     /// Events that another store keeps.
     Offloaded(Offloaded),
+    Staged(Staged),
+    Loaded(Loaded),
+}
+
+/// A part of a [load](crate::GraphLoad). No reader sees it before the load is committed.
+#[derive(Clone, Debug)]
+pub struct Staged {
+    /// The position at which the load began.
+    pub(crate) load: Position,
+    /// Blocks of quads, each with a mask.
+    pub(crate) removed: Vec<(u64, u64)>,
+    /// A pack of quads, which most readers of the log never open.
+    pub(crate) added: Vec<u8>,
+}
+
+/// Commits a load.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub(crate) load: Position,
+    pub(crate) graphs: Vec<GraphCounts>,
+}
+
+/// How many triples a change takes from a graph, and gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GraphCounts {
+    pub graph: Option<Term>,
+    pub removed: u64,
+    pub added: u64,
 }
 
 /// What stays in the log of at most 64 events. Each has a bit in these masks.
@@ -163,6 +191,8 @@ pub(crate) enum Sort<'a> {
     StartOffset { stream: &'a str, below: Position, kept: Counters },
     Tick(i128),
     Offloaded { streams: Vec<(&'a str, u64)>, derived: u64 },
+    Staged { load: Position, removed: Vec<(u64, u64)> },
+    Loaded { load: Position, graphs: Vec<(Option<&'a str>, u64, u64)> },
 }
 
 /// Writing to memory cannot fail.
@@ -190,16 +220,37 @@ impl Head<'_> {
 impl Content {
     /// What follows the head.
     pub(crate) fn pack(&self) -> Vec<u8> {
-        let mut packer = Packer::for_events(self.positions() as usize);
         match self {
-            Self::Events(events) => events.iter().for_each(|logged| packer.add_event(logged)),
-            Self::Graphs(change) => {
-                change.removed.iter().chain(&change.added).for_each(|quad| packer.add_quad(quad))
+            Self::Events(events) => {
+                let mut packer = Packer::for_events(events.len());
+                events.iter().for_each(|logged| packer.add_event(logged));
+                packer.finish()
             }
-            Self::StartOffset { lost: Some(lost), .. } => return encode(lost),
-            _ => return Vec::new(),
+            Self::Graphs(change) => Packer::of_quads(change.removed.iter().chain(&change.added)),
+            Self::Staged(staged) => staged.added.clone(),
+            Self::StartOffset { lost: Some(lost), .. } => encode(lost),
+            _ => Vec::new(),
         }
-        packer.finish()
+    }
+
+    /// Whether readers see other static data from here on.
+    pub fn changes_statics(&self) -> bool {
+        matches!(self, Self::Graphs(_) | Self::Loaded(_))
+    }
+
+    /// The names of the static graphs that gain triples here. A name may come more than once.
+    pub(crate) fn graphs_added_to(&self) -> Box<dyn Iterator<Item = &Term> + '_> {
+        match self {
+            Self::Graphs(change) => Box::new(change.added.iter().filter_map(|quad| quad.graph.as_ref())),
+            Self::Loaded(loaded) => Box::new(
+                loaded
+                    .graphs
+                    .iter()
+                    .filter(|counts| counts.added > 0)
+                    .filter_map(|counts| counts.graph.as_ref()),
+            ),
+            _ => Box::new(std::iter::empty()),
+        }
     }
 
     /// As a record has it.
@@ -215,6 +266,16 @@ impl Content {
             Self::Offloaded(Offloaded { streams, derived }) => Sort::Offloaded {
                 streams: streams.iter().map(|(stream, mask)| (stream.text(), *mask)).collect(),
                 derived: *derived,
+            },
+            Self::Staged(Staged { load, removed, .. }) => {
+                Sort::Staged { load: *load, removed: removed.clone() }
+            }
+            Self::Loaded(Loaded { load, graphs }) => Sort::Loaded {
+                load: *load,
+                graphs: graphs
+                    .iter()
+                    .map(|counts| (counts.graph.as_ref().map(Term::text), counts.removed, counts.added))
+                    .collect(),
             },
         };
         [&encode(&Head { arrival: arrival.0, sort }), pack].concat()
@@ -282,6 +343,18 @@ impl Entry {
             Sort::Offloaded { streams, derived } => Content::Offloaded(Offloaded {
                 streams: streams.into_iter().map(|(stream, mask)| (Term::iri(stream), mask)).collect(),
                 derived,
+            }),
+            Sort::Staged { load, removed } => Content::Staged(Staged { load, removed, added: rest.to_vec() }),
+            Sort::Loaded { load, graphs } => Content::Loaded(Loaded {
+                load,
+                graphs: graphs
+                    .into_iter()
+                    .map(|(graph, removed, added)| GraphCounts {
+                        graph: graph.map(Term::iri),
+                        removed,
+                        added,
+                    })
+                    .collect(),
             }),
         };
         Ok(Self { first, arrival: Time(head.arrival), content })

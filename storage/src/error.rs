@@ -9,6 +9,7 @@ pub enum StoreError {
     Conflict(Term),
     #[error("there are {0} streams already, which is the limit")]
     TooManyStreams(usize),
+    /// Only of a write batch in a journal of format 1.
     #[error("the static data, with its earlier versions, would be larger than the limit of {0} bytes")]
     TooMuchStaticData(usize),
     #[error("the disk is full: {free} bytes are free, and {reserve} are kept in reserve")]
@@ -41,7 +42,7 @@ pub enum StoreError {
     Closed,
 }
 
-/// Of the log's records, the indexes and backups. Version 2 adds to the ends of what version 1 has, so both are read alike.
+/// Of the log's records, the indexes and backups. Version 2 adds to the ends of version 1's records, so both are read alike.
 pub(crate) const FORMAT: u32 = 2;
 
 pub(crate) fn check_format(version: &str) -> Result<()> {

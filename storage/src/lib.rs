@@ -50,7 +50,10 @@ mod vocabulary;
 pub use {
     authorizer::ReadAuthorizer,
     batch::{Condition, NameCheck, Receipt, WriteBatch},
-    entry::{Content, Counters, Derivation, Entry, GraphChange, Logged, Offloaded, Position, Record, Stored},
+    entry::{
+        Content, Counters, Derivation, Entry, GraphChange, GraphCounts, Loaded, Logged, Offloaded, Position,
+        Record, Staged, Stored,
+    },
     error::StoreError,
     fetched::Fetched,
     journal::{Journal, Progress},
@@ -58,8 +61,8 @@ pub use {
     sorter::Sorter,
     statics::Pending,
     store::{
-        AppliedIndex, Archive, CatalogChange, FIRST_CHECKPOINT_ID, Listener, Moment, Replica, Retention,
-        Scan, Search, Segment, SignalListener, Store, StoreOptions, StreamState, Subject,
+        AppliedIndex, Archive, CatalogChange, FIRST_CHECKPOINT_ID, GraphLoad, Listener, Moment, Replica,
+        Retention, Scan, Search, Segment, SignalListener, Store, StoreOptions, StreamState, Subject,
     },
     vocabulary::Vocabulary,
 };

@@ -31,10 +31,6 @@ impl<T> Shared<T> {
         Reading(self.0.read(), address)
     }
 
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
-
     pub fn write(&self) -> RwLockWriteGuard<'_, T> {
         self.0.write()
     }

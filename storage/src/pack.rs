@@ -134,7 +134,13 @@ impl Packer {
         }
     }
 
-    pub fn add_quad(&mut self, Quad { triple, graph }: &Quad) {
+    pub fn of_quads<'a>(quads: impl Iterator<Item = &'a Quad>) -> Vec<u8> {
+        let mut packer = Self::for_events(quads.size_hint().0 / 4);
+        quads.for_each(|quad| packer.add_quad(quad));
+        packer.finish()
+    }
+
+    fn add_quad(&mut self, Quad { triple, graph }: &Quad) {
         let packed: PackedQuad =
             (triple.terms().map(|term| self.number(term)), graph.as_ref().map(|name| self.number(name)));
         self.add(&packed);
@@ -240,6 +246,14 @@ impl Pack {
             rest = after;
         }
         Ok(Self { bytes, terms, items })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn quads(&mut self) -> Result<Vec<Quad>> {
+        (0..self.len()).map(|number| self.quad(number)).collect()
     }
 
     pub fn len(&self) -> usize {

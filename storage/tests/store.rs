@@ -209,7 +209,7 @@ fn size_of_tables(folder: &Path) -> u64 {
     let size = |path: std::path::PathBuf| {
         if path.is_dir() {
             size_of_tables(&path)
-        } else if path.extension().is_some() {
+        } else if path.extension().is_some_and(|extension| extension == "jnl") {
             0
         } else {
             path.metadata().unwrap().len()
@@ -232,7 +232,7 @@ fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
     }
     let before_floor = store.end();
     store.expire(&stream, Retention { age: None, bytes: Some(510_000) }, Time::EPOCH, drop).unwrap();
-    store.sweep(before_floor).unwrap();
+    store.sweep(before_floor, |_| before_floor).unwrap();
     let seen_earlier = |store: &Store| {
         let view = store.view(
             Scope { before: u64::MAX, ..Scope::default() },
@@ -242,7 +242,7 @@ fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
     };
     assert_eq!(seen_earlier(&store), 800);
 
-    store.sweep(store.end()).unwrap();
+    store.sweep(store.end(), |_| store.end()).unwrap();
     let left = size_of_tables(folder.path());
     assert!((500_000..3_000_000).contains(&left), "{left} bytes");
     assert_eq!(store.positions_of(&Term::iri("x:e1")), Ok(Vec::new()));
@@ -259,29 +259,6 @@ fn what_is_below_a_floor_leaves_the_disk_once_no_reader_needs_it() {
         assert_eq!(NUMBERS.value(&store, "cursor"), Ok(Some(799)));
     }
     store.close();
-}
-
-#[test]
-fn damage_in_the_middle_of_the_log_is_noticed() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), Xoshiro256PlusPlus::seed_from_u64(1));
-    let store = open(folder.path(), 1000).unwrap();
-    let journal = |number: u8| folder.path().join(format!("store/log/{number}.jnl"));
-    // fjall may delete the first journal soon after it begins the second. The link brings back the moment before.
-    let text: String = (0..900_000).map(|_| char::from(random.sample(Alphanumeric))).collect();
-    let first = folder.path().join("first");
-    std::fs::hard_link(journal(0), &first).unwrap();
-    for n in (0..200).take_while(|_| !journal(1).exists()) {
-        publish(&store, vec![with_text(&format!("x:e{n}"), "x:s", n, &text)]);
-    }
-    publish(&store, vec![with_text("x:last", "x:s", 0, "")]);
-    store.close();
-    let mut bytes = std::fs::read(first).unwrap();
-    bytes[..64].fill(0xEE);
-    std::fs::write(journal(0), &bytes).unwrap();
-    assert!(
-        matches!(open(folder.path(), 1000), Err(StoreError::Damaged(cause)) if cause.contains("0.jnl cannot be read past byte 0"))
-    );
-    assert!(std::fs::read(journal(0)).unwrap().starts_with(&bytes[..60_000_000]));
 }
 
 #[test]

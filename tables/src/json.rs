@@ -12,6 +12,8 @@ use crate::rows::{Row, Rows, composed};
 
 /// An object may hold all the rows, and is parsed whole.
 const MAX_OBJECT_BYTES: u64 = 256 << 20;
+/// Each takes about 200 bytes until its object has been read.
+const MAX_OBJECT_VALUES: usize = 6_000_000;
 
 pub(crate) struct Json {
     is_lines: bool,
@@ -195,8 +197,14 @@ fn parse(at: Range<u64>, rows: &mut Rows) -> Result<Vec<Field>, ReadError> {
                 at: at.clone(),
             });
         }
-        if bytes > rows.options.max_total_bytes.min(16 * MAX_OBJECT_BYTES as usize) {
+        if bytes > rows.options.max_total_bytes {
             return Err(rows.too_large(offset));
+        }
+        if fields.len() > MAX_OBJECT_VALUES {
+            let message = format!(
+                "this object has more than the limit of {MAX_OBJECT_VALUES} values: put its rows in an array at the top, or one on each line"
+            );
+            return Err(ReadError::too_large(rows.text.place(offset..offset + 1), message));
         }
         open.extend(matches!(event, JsonEvent::StartObject).then_some(Level {
             node: value,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bdpl_event::{DataFormat, Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skipped, Term};
+use bdpl_event::{Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skipped, Term};
 
 use crate::Numbering;
 use crate::csv::{Csv, Rest};
@@ -56,6 +56,19 @@ impl Reader {
             rows: Box::new(Rows::new(rules, options)),
             threads: 1,
         }
+    }
+
+    /// Makes a reader that gives a table's rows as [quads](Reader::take_quads).
+    pub(crate) fn of_data(table: TableFormat, rules: Arc<Rules>, options: ReadOptions) -> Self {
+        let mut reader = Self { syntax: Syntax::of(table), ..Self::new(None, rules, options) };
+        reader.rows.quads = Some(Vec::new());
+        reader
+    }
+
+    /// The quads since the last call. They no longer count against the limit on all the input.
+    pub(crate) fn take_quads(&mut self) -> Vec<Quad> {
+        self.rows.forget_size();
+        self.rows.quads.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// See [`EventReader::with_threads`]. A table is read on one.
@@ -234,40 +247,4 @@ impl Syntax {
             Self::Csv(Csv::new(format == TableFormat::Tsv))
         }
     }
-}
-
-/// Static data, with what was odd in it.
-#[derive(Debug)]
-pub struct Data {
-    pub quads: Vec<Quad>,
-    pub warnings: Vec<ReadError>,
-    pub skipped: Skipped,
-}
-
-/// Reads static data in any format. `other` is for those that events never come in. In a table, each row is a blank node.
-pub fn read_data(
-    format: Option<InputFormat>,
-    other: Option<DataFormat>,
-    rules: Arc<Rules>,
-    options: ReadOptions,
-    text: &[u8],
-) -> Result<Data, ReadError> {
-    let settled = if other.is_none() { InputFormat::settle(format, text, true) } else { None };
-    let rdf = match settled {
-        Some(InputFormat::Table(table)) => {
-            let mut reader = Reader { syntax: Syntax::of(table), ..Reader::new(None, rules, options) };
-            reader.rows.quads = Some(Vec::new());
-            reader.feed(text)?;
-            reader.finish()?;
-            return Ok(Data {
-                quads: reader.rows.quads.take().unwrap_or_default(),
-                warnings: reader.take_warnings(),
-                skipped: reader.take_skipped(),
-            });
-        }
-        Some(InputFormat::Rdf(rdf)) if format.is_some() => rdf.into(),
-        _ => other.unwrap_or_else(|| DataFormat::sniff(text)),
-    };
-    let quads = bdpl_event::read_data_within(&options.name, rdf, text, options.max_total_bytes)?;
-    Ok(Data { quads, warnings: Vec::new(), skipped: Skipped::default() })
 }

@@ -186,6 +186,11 @@ impl Rows {
         }
     }
 
+    /// It still knows whether any row has given a triple.
+    pub fn forget_size(&mut self) {
+        self.bytes = self.bytes.min(1);
+    }
+
     pub fn finish(&mut self, is_table: bool) {
         let rules = self.rules.clone();
         let start = Place::at(&self.options.name, 1, 1);

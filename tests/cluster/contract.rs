@@ -67,7 +67,7 @@ fn holds_the_contract(open: impl Fn(usize) -> [Arc<Store>; 2]) {
     // An id is free again below the start offset, whether or not a node has deleted its event yet.
     let stream = Term::iri("http://example.org/s");
     one.expire(&stream, Retention { age: None, bytes: Some(50_000) }, bdpl_tasks::now(), drop).unwrap();
-    one.sweep(one.end()).unwrap();
+    one.sweep(one.end(), |_| one.end()).unwrap();
     assert_eq!(publish(&other, "a 1 x:v 9").unwrap().accepted, 1);
     other.save_checkpoints(vec![(0, b"state".to_vec())], &[]).unwrap();
 

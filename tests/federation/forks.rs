@@ -211,13 +211,11 @@ fn after_accepting_damage_sparql_has_just_the_events_of_the_pages() {
     server.folder.write("bdpl.toml", store.table("crm", "streams = ['Customers']"));
     server.launch().unwrap();
     server.publish(&customers(30..35));
+    let whole = server.last_log_file().metadata().unwrap().len();
     server.publish(&customers(100..110));
     server.written();
     server.kill();
-    let journal = server.inside("data/store/log/0.jnl");
-    let bytes = std::fs::read(&journal).unwrap();
-    let cut = bytes.windows(7).position(|window| window == b"name100").unwrap();
-    std::fs::write(&journal, &bytes[..cut]).unwrap();
+    std::fs::File::options().write(true).open(server.last_log_file()).unwrap().set_len(whole).unwrap();
 
     server.folder.write("bdpl.toml", store.table("crm", OFFLOADING));
     server.arguments += " --accept-damage";

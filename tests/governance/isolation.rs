@@ -88,7 +88,8 @@ fn comparable(mut value: Value) -> Value {
     match &mut value {
         Value::Array(items) => items.iter_mut().for_each(|item| *item = comparable(item.take())),
         Value::Object(fields) => fields.retain(|name, _| {
-            !["position", "lag", "partition", "partition_lag", "offloaded"].contains(&name.as_str())
+            !["position", "lag", "partition", "partition_lag", "offloaded", "cpu_seconds"]
+                .contains(&name.as_str())
         }),
         _ => {}
     }

@@ -233,3 +233,41 @@ fn a_query_is_cancelled_when_its_client_leaves_or_the_server_stops() {
     second.read_to_string(&mut answer).unwrap();
     assert!(answer.contains("the server is stopping"), "{answer}");
 }
+
+#[test]
+fn results_do_not_pass_the_limit_on_streams() {
+    let server = Server::start("--limit streams=5");
+    let text = "CONSTRUCT { :e :stream ?to ; x:n 1 } WHERE { EVENT ?a { ?x :stream x:s ; x:to ?to } }";
+    server.register("q", text).expect(201);
+    server.publish(&String::from_iter((0..20).map(|n| format!("a{n} {n} x:to s:to{}\\#stream\n", n % 10))));
+    server.settled();
+    let counts = Vec::from_iter((0..10).map(|n| server.events(&format!("to{n}")).len()));
+    assert_eq!(counts, [2, 2, 2, 2, 0, 0, 0, 0, 0, 0]);
+    let query = server.get("/queries/q").json();
+    assert!(query["last_error"].as_str().unwrap().contains("5 streams already"), "{query}");
+}
+
+#[test]
+fn a_json_object_with_too_many_values_is_refused_before_it_is_expanded() {
+    let server = Server::start("");
+    let body = format!(r#"{{"@context":{{"k":"http://example.org/k"}},"k":[{}1]}}"#, "1,".repeat(2_000_000));
+    for path in ["/streams/A/events", "/graphs?default"] {
+        server.post(path, "application/ld+json", body.clone()).refuses(413, "too-large", "values");
+    }
+}
+
+#[test]
+fn responses_that_a_user_does_not_read_hold_up_only_that_user() {
+    let server = Server::start("--limit responses=64MB").asked_alone();
+    let ada = server.add_user("ada");
+    let long = "p".repeat(4000);
+    ada.publish(&String::from_iter(
+        (0..2000).map(|n| format!("a{n} {n} :stream s:A\\#stream ; x:v '{n}{long}'\n")),
+    ));
+    let path = "/streams/A/events?limit=10000";
+    let unread = ada.request("GET", path).header("accept-encoding", "identity").send().unwrap();
+    assert_eq!(ada.get(path).refuses(429, "busy", "waiting to be read")["limit"], "responses");
+    server.get(path).expect(200);
+    drop(unread);
+    ada.get(path).expect(200);
+}

@@ -20,6 +20,7 @@ mod routing;
 mod saved_state;
 mod sparql;
 mod spilling;
+mod statics;
 mod subscribing;
 mod tables;
 mod time;

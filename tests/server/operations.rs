@@ -107,13 +107,8 @@ fn a_second_server_on_the_folder_is_refused() {
     server.publish("a2 2 x:v 2");
 }
 
-fn journal(server: &Server) -> PathBuf {
-    server.inside("data/store/log/0.jnl")
-}
-
 fn change(path: &PathBuf, edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut bytes = std::fs::read(path).unwrap();
-    bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap() + 1);
     edit(&mut bytes);
     std::fs::write(path, &bytes).unwrap();
     bytes
@@ -126,15 +121,15 @@ fn a_damaged_log_is_reported_and_left_as_it_is() {
     let damages: [Damage; 3] = [
         |bytes, at| bytes.truncate(at),
         |bytes, at| bytes[at] ^= 1,
-        |bytes, at| bytes[at - 200..at + 200].fill(0),
+        |bytes, at| bytes[at - 20..at + 200].fill(0),
     ];
     for (number, damage) in damages.into_iter().enumerate() {
         let mut server = Server::start_single("");
         server.register("q", PAIRS).expect(201);
-        let last = (1..=9).map(|n| server.publish(&format!("a{n} {n} a x:A ; x:v 'mark{n}'"))).max().unwrap();
+        let last = (1..=9).map(|n| server.publish(&format!("a{n} {n} a x:A ; x:v 'QZ{n}ZQ'"))).max().unwrap();
         server.kill();
-        let damaged = change(&journal(&server), |bytes| {
-            let at = bytes.windows(5).position(|window| window == b"mark5").unwrap();
+        let damaged = change(&server.last_log_file(), |bytes| {
+            let at = bytes.windows(5).position(|window| window == b"QZ5ZQ").unwrap();
             damage(bytes, at);
         });
         for _ in 0..2 {
@@ -143,7 +138,7 @@ fn a_damaged_log_is_reported_and_left_as_it_is() {
                 log.contains("the stored data is damaged") && log.contains("--accept-damage"),
                 "{number}: {log}"
             );
-            assert!(std::fs::read(journal(&server)).unwrap().starts_with(&damaged), "{number}");
+            assert!(std::fs::read(server.last_log_file()).unwrap().starts_with(&damaged), "{number}");
         }
         server.arguments = "--accept-damage".to_owned();
         server.launch().unwrap();

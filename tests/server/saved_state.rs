@@ -55,8 +55,8 @@ fn change_checkpoint(server: &Server, change: impl FnOnce(&mut [u8])) {
     let mut bytes = std::fs::read(only_checkpoint(server)).unwrap();
     bytes.truncate(bytes.len() - 16);
     change(&mut bytes);
-    // The engine's state ends in its digest, and is followed by empty lists of shares and writers, and a flag.
-    let engine = find(&bytes, ENGINE_MAGIC).unwrap()..bytes.len() - 19;
+    // The engine's state ends in its digest, and is followed by empty lists of shares and writers, a flag, and an empty list of files.
+    let engine = find(&bytes, ENGINE_MAGIC).unwrap()..bytes.len() - 21;
     let digest = Digest::new().bytes(&bytes[engine.clone()]).finish();
     bytes[engine.end..][..16].copy_from_slice(&digest.to_be_bytes());
     bytes.extend(Digest::new().bytes(&bytes).finish().to_be_bytes());

@@ -218,6 +218,15 @@ impl Server {
         files.filter(is_checkpoint).collect()
     }
 
+    pub fn last_log_file(&self) -> std::path::PathBuf {
+        self.inside("data/store/records")
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .max()
+            .unwrap()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.as_ref().unwrap().id()
     }

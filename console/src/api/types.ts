@@ -7,6 +7,7 @@ type Schemas = components["schemas"];
 export type Check = Schemas["Check"];
 export type ClusterStatus = Schemas["ClusterStatus"];
 export type Flow = Schemas["Flow"];
+export type Health = Schemas["Health"];
 export type Me = Schemas["Me"];
 export type Mode = Schemas["Mode"];
 export type PatternRule = Schemas["PatternRule"];

@@ -46,6 +46,10 @@ export function duration(milliseconds: number): string {
   return `${Number((milliseconds / length).toFixed(name === "ms" ? 0 : 1))} ${name}`;
 }
 
+export function processorTime(seconds: number | null | undefined): string {
+  return `${(seconds ?? 0).toFixed(1)} s`;
+}
+
 export function sentence(text: string): string {
   return /^[a-z]+ /.test(text) ? text.charAt(0).toUpperCase() + text.slice(1) : text;
 }

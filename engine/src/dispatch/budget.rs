@@ -198,6 +198,8 @@ impl Engine {
     #[cold]
     pub(super) fn recall(&mut self, timer: Timer) {
         let slot = timer.query as usize;
+        // If this counted as growth, what has come back could go to disk again before its turn, for ever.
+        let grown = self.counters.grown;
         self.guard(slot, |engine| {
             if timer.buffer == Timer::EVENTS {
                 return engine.recall_events(slot);
@@ -206,6 +208,7 @@ impl Engine {
             handle.recall_due(timer.buffer as usize);
             handle.settle();
         });
+        self.counters.grown = grown;
     }
 
     /// Does work that reads a query's files. If that fails, the query is suspended.

@@ -153,6 +153,18 @@ impl Engine {
         }
     }
 
+    /// The versions of the static data before this one are gone, so what was evaluated with them is not repaired any more.
+    pub fn forget_statics(&mut self, oldest: u64) {
+        let readers = self.queries.iter().filter(|(_, query)| query.repairs.statics.is_older_than(oldest));
+        for slot in Vec::from_iter(readers.map(|(slot, _)| slot)) {
+            self.note_change(slot);
+            let repairs = &mut self.queries[slot].repairs;
+            while repairs.statics.is_older_than(oldest) {
+                repairs.floor = repairs.floor.max(repairs.statics.forget_oldest());
+            }
+        }
+    }
+
     /// Gives the source of time of a query that runs here and is not catching up, or of a foreign writer.
     pub fn source_of(&self, id: &str) -> Option<TimeSource> {
         match self.running_slot(id).map(|slot| &self.queries[slot]) {

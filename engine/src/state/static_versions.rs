@@ -38,7 +38,17 @@ impl StaticVersions {
             _ => self.changes.push((cut, version)),
         }
         self.is_used = false;
-        let (forgotten, base) = (self.changes.len() > MOST_CHANGES).then(|| self.changes.remove(0))?;
+        if self.changes.len() > MOST_CHANGES { self.forget_oldest() } else { None }
+    }
+
+    /// Whether a span that has ended has an older version than this.
+    pub fn is_older_than(&self, version: u64) -> bool {
+        self.base < version && !self.changes.is_empty()
+    }
+
+    /// Gives the end of the span that it forgets.
+    pub fn forget_oldest(&mut self) -> Option<Cut> {
+        let (forgotten, base) = (!self.changes.is_empty()).then(|| self.changes.remove(0))?;
         self.base = base;
         self.follows_arrival = false;
         Some(forgotten)

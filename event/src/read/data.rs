@@ -1,8 +1,9 @@
+use std::io::{self, Read};
 use std::ops::Range;
 
 use foldhash::HashMap;
 use oxrdf::{GraphName, TermRef};
-use oxrdfio::{RdfFormat, RdfParser};
+use oxrdfio::{RdfFormat, RdfParseError, RdfParser};
 
 use super::json_frames::{Edge, JsonFrames};
 use super::{DataFormat, ReadError, TRIPLE_BYTES, cause_of, too_much};
@@ -40,6 +41,7 @@ pub fn read_data_within(
         RdfFormat::RdfXml => entity_fault(text),
         RdfFormat::JsonLd { .. } => {
             parser = parser.clone().with_base_iri(vocab::IDS).unwrap_or(parser);
+            check_json_values(name, text, max_bytes)?;
             json_fault(text)
         }
         _ => None,
@@ -69,16 +71,7 @@ pub fn read_data_within(
             ),
             None => ReadError::new(Place::at(name, 1, 1), format!("somewhere in this file: {error}")),
         })?;
-        let triple = Triple {
-            subject: convert((&quad.subject).into()),
-            predicate: convert((&quad.predicate).into()),
-            object: convert((&quad.object).into()),
-        };
-        let graph = match &quad.graph_name {
-            GraphName::NamedNode(node) => Some(convert(node.into())),
-            GraphName::BlankNode(node) => Some(convert(node.into())),
-            GraphName::DefaultGraph => None,
-        };
+        let Quad { triple, graph } = converted(&quad, &mut convert);
         bytes =
             bytes.saturating_add(triple.text_len() + graph.as_ref().map_or(0, Term::text_len) + TRIPLE_BYTES);
         if bytes > max_bytes {
@@ -89,12 +82,79 @@ pub fn read_data_within(
     quads.collect()
 }
 
+/// Like [`read_data`], for a text of any length in Turtle, TriG, N-Triples or N-Quads. It gives `None` for another format.
+///
+/// An error of `text` itself comes as it is, and one in what it holds as a [`ReadError`] inside an [`io::Error`].
+pub fn stream_data<'a>(
+    name: &'a str,
+    format: DataFormat,
+    text: impl Read + 'a,
+) -> Option<impl Iterator<Item = io::Result<Quad>> + 'a> {
+    if !matches!(format.0, RdfFormat::Turtle | RdfFormat::TriG | RdfFormat::NTriples | RdfFormat::NQuads) {
+        return None;
+    }
+    let mut cache = TermCache::default();
+    // No table of the labels is kept, since it would grow with the text.
+    let mut convert = move |term: TermRef<'_>| match term {
+        TermRef::BlankNode(node) => Term::blank(&format!(
+            "dn{:032x}",
+            Digest::new().bytes(name.as_bytes()).bytes(node.as_str().as_bytes()).finish()
+        )),
+        _ => cache.share(term),
+    };
+    Some(RdfParser::from_format(format.0).for_reader(text).map(move |quad| match quad {
+        Ok(quad) => Ok(converted(&quad, &mut convert)),
+        Err(RdfParseError::Io(error)) => Err(error),
+        Err(RdfParseError::Syntax(error)) => {
+            let (line, column) =
+                error.location().map_or((0, 0), |fault| (fault.start.line, fault.start.column));
+            Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                ReadError::new(Place::at(name, line + 1, column + 1), cause_of(&error)),
+            ))
+        }
+    }))
+}
+
+fn converted(quad: &oxrdf::Quad, convert: &mut impl FnMut(TermRef<'_>) -> Term) -> Quad {
+    let triple = Triple {
+        subject: convert((&quad.subject).into()),
+        predicate: convert((&quad.predicate).into()),
+        object: convert((&quad.object).into()),
+    };
+    let graph = match &quad.graph_name {
+        GraphName::NamedNode(node) => Some(convert(node.into())),
+        GraphName::BlankNode(node) => Some(convert(node.into())),
+        GraphName::DefaultGraph => None,
+    };
+    Quad { triple, graph }
+}
+
 /// The RDF/XML library refuses a declaration of any encoding but UTF-8, even when the text has been decoded.
 fn declaration_length(text: &[u8]) -> usize {
     if !text.starts_with(b"<?xml ") {
         return 0;
     }
     memchr::memmem::find(text, b"?>").map_or(0, |at| at + 2)
+}
+
+/// A caller that sets no limit holds the whole document as quads anyway.
+fn check_json_values(name: &str, text: &[u8], max_bytes: usize) -> Result<(), ReadError> {
+    let mut frames = JsonFrames::default();
+    let mut start = 0;
+    for (at, byte) in text.iter().enumerate().take_while(|_| max_bytes < usize::MAX) {
+        match frames.read(*byte) {
+            Some(Edge::ObjectStart) => start = at,
+            Some(Edge::ObjectEnd { .. }) if let Some(message) = frames.excess(max_bytes) => {
+                return Err(ReadError::too_large(Place::within(name, text, start..start + 1), message));
+            }
+            _ => {}
+        }
+    }
+    match frames.excess(max_bytes).filter(|_| frames.is_in_document()) {
+        Some(message) => Err(ReadError::too_large(Place::within(name, text, start..start + 1), message)),
+        None => Ok(()),
+    }
 }
 
 fn json_fault(text: &[u8]) -> Option<Fault> {

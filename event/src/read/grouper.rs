@@ -68,6 +68,10 @@ impl Grouper {
         }
     }
 
+    pub fn max_total_bytes(&self) -> usize {
+        self.options.max_total_bytes
+    }
+
     pub fn max_event_bytes(&self) -> usize {
         self.options.max_event_bytes
     }

@@ -6,6 +6,8 @@ pub struct JsonFrames {
     depth: usize,
     is_in_string: bool,
     is_escaped: bool,
+    /// About how many values the latest object has.
+    values: usize,
 }
 
 /// What the array at the top allows next.
@@ -29,10 +31,21 @@ pub enum Edge {
 
 /// The JSON-LD library's work and stack grow with the depth.
 const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 2_000_000;
 
 impl JsonFrames {
     pub fn is_in_document(&self) -> bool {
         self.depth > 0 || self.array != Array::Outside
+    }
+
+    /// Why the latest object is too large for the JSON-LD library, if it is. That holds all of an object's values at once, in up to
+    /// 700 bytes each. `max_bytes` is the memory that the input may take once it is read.
+    pub(super) fn excess(&self, max_bytes: usize) -> Option<String> {
+        const BYTES_PER_VALUE: usize = 256;
+        let most = (max_bytes / BYTES_PER_VALUE).min(MAX_VALUES);
+        (self.values > most).then(|| {
+            format!("this JSON-LD object has more than the limit of {most} values: put its parts in an array")
+        })
     }
 
     pub fn read(&mut self, byte: u8) -> Option<Edge> {
@@ -48,7 +61,11 @@ impl JsonFrames {
             b'{' | b'[' if self.depth == MAX_DEPTH => {
                 return Some(Edge::Fault("the JSON is nested more than 64 deep, which is the limit"));
             }
-            b'{' | b'[' => self.depth += 1,
+            b'{' | b'[' => {
+                self.depth += 1;
+                self.values += 1;
+            }
+            b',' => self.values += 1,
             b'}' | b']' => self.depth -= 1,
             _ => {}
         }
@@ -68,6 +85,7 @@ impl JsonFrames {
             _ => return Some(Edge::Fault("expected `{`, the start of a JSON-LD object")),
         };
         self.array = array;
+        self.values = 0;
         self.depth = usize::from(edge == Some(Edge::ObjectStart));
         edge
     }

@@ -13,7 +13,7 @@ mod trig_braces;
 
 use std::fmt;
 
-pub use data::{Quad, read_data, read_data_within};
+pub use data::{Quad, read_data, read_data_within, stream_data};
 pub use decode::{Decoding, Encoding, TextReader};
 pub use format::{DataFormat, EventFormat};
 pub use json_frames::{Edge, JsonFrames};

@@ -426,6 +426,7 @@ impl EventReader {
     }
 
     fn read_json_object(&mut self) -> Result<(), ReadError> {
+        self.check_json_values()?;
         let start = self.origin.offset;
         let text = &self.recent.since(start)[..(self.position.offset - start) as usize];
         // Without a base, JSON-LD drops in silence every node whose id is relative.
@@ -458,8 +459,15 @@ impl EventReader {
         Ok(())
     }
 
+    fn check_json_values(&mut self) -> Result<(), ReadError> {
+        let Syntax::JsonLd(frames) = &self.syntax else { return Ok(()) };
+        let Some(message) = frames.excess(self.grouper.max_total_bytes()) else { return Ok(()) };
+        Err(self.fault(ReadError::too_large(self.recent.place_of_event(self.origin), message)))
+    }
+
     /// A string or comment that never ends gives no quad, so the limit on an event would not notice it.
     fn check_progress(&mut self) -> Result<(), ReadError> {
+        self.check_json_values()?;
         let (limit, what) = match self.syntax {
             Syntax::JsonLd(_) => (MAX_JSON_OBJECT_BYTES, "one JSON object; put the events in an array"),
             _ => ((self.grouper.max_event_bytes() as u64).saturating_mul(SLACK), "the text of one event"),

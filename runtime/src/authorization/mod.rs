@@ -1,10 +1,12 @@
 //! The policy in the log, and how standing queries and readers of the store are held to it.
 
 mod needs;
+mod new_streams;
 mod policies;
 mod viewer;
 
 pub use needs::{check_query, graphs_named, needs_of};
+pub(crate) use new_streams::NewStreams;
 pub use policies::Policies;
 pub(crate) use policies::PolicyChange;
 pub(crate) use viewer::QueryPolicy;

@@ -9,6 +9,8 @@ use bdpl_event::{Event, Kind, Term, Triple, vocab};
 use bdpl_governance::{ADMIN, GRAPH_CHANGES, Mode, Policy, Resource};
 use bdpl_storage::{ReadAuthorizer, Scope};
 
+use super::NewStreams;
+
 /// The history and the static data that one user may read.
 #[derive(Clone, Debug)]
 pub struct Viewer {
@@ -22,9 +24,9 @@ pub struct Viewer {
     pub is_writing: bool,
 }
 
-/// Gives standing queries their owners' permissions.
+/// Gives standing queries their owners' permissions, and holds them to the limit on streams.
 #[derive(Debug)]
-pub(crate) struct QueryPolicy(pub Arc<Policy>);
+pub(crate) struct QueryPolicy(pub Arc<Policy>, pub Arc<NewStreams>);
 
 impl Viewer {
     pub fn new(policy: Arc<Policy>, user: Arc<str>) -> Self {
@@ -116,7 +118,8 @@ impl QueryAuthorizer for QueryPolicy {
         let mut named = streams_named_in(event.triples()).take_while(|_| plan.owner.is_some());
         named
             .try_for_each(|stream| self.0.require(owner, Mode::Notify, stream.text()))
-            .map_err(|refusal| refusal.to_string())
+            .map_err(|refusal| refusal.to_string())?;
+        self.1.admit(plan, event.stream())
     }
 }
 

@@ -95,7 +95,7 @@ impl HistoryReader {
 
     /// Holds an engine's queries to this reader's policy.
     pub fn authorize(&self, engine: &mut Engine) {
-        engine.set_authorizer(Arc::new(QueryPolicy(self.policy.clone())));
+        engine.set_authorizer(Arc::new(QueryPolicy(self.policy.clone(), self.context.new_streams.clone())));
         engine.set_statics(Some(Arc::new(StoredStatics {
             store: self.context.store.clone(),
             policy: self.policy.clone(),

@@ -81,7 +81,12 @@ impl InputReader {
         match (step.event, step.content) {
             (Some(logged), _) => self.give_event(step, logged, engine)?,
             (None, Some(&Content::Tick(wall))) => engine.tick(wall),
-            (None, Some(Content::Graphs(_))) => engine.change_statics(step.position),
+            (None, Some(content)) if content.changes_statics() => engine.change_statics(step.position),
+            (None, Some(Content::StartOffset { stream, below, .. }))
+                if *stream == *bdpl_event::vocab::GRAPH_CHANGES =>
+            {
+                engine.forget_statics(self.store.statics_changed_before(*below) + 1)
+            }
             (None, Some(Content::StartOffset { stream, kept, lost: None, .. })) if kept.events == 0 => {
                 engine.reset_watermark(stream)
             }

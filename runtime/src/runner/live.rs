@@ -1,6 +1,6 @@
 //! Runs queries over events that come in any order, as a server does.
 
-use bdpl_engine::{Audience, Correction, EngineMode, Provenance};
+use bdpl_engine::{Audience, Correction, EngineMode, Provenance, catch_disk_failure};
 use bdpl_event::{Event, Time};
 
 use super::Runner;
@@ -134,7 +134,10 @@ impl LiveRunner {
             corrections: Vec::new(),
             notices: Vec::new(),
         };
-        let Ok(()) = repair.run(&mut archive);
+        if let Err(cause) = catch_disk_failure(|| repair.run(&mut archive)) {
+            self.runner.engine.fail_repair(&query.id, cause);
+            return self.drain(outcomes);
+        }
         let KeptArchive { corrections, notices, .. } = archive;
         self.runner.engine.finish_repair(repair);
         self.drain(outcomes);

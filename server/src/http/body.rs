@@ -1,6 +1,6 @@
 //! Reads a request's body, within the limits on its size, on all bodies together, and on time.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use bytes::{Buf, Bytes};
 use flate2::read::MultiGzDecoder;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::{Receiver, channel};
 use tokio::time::timeout;
 use warp::http::{HeaderMap, header};
 
@@ -36,6 +37,23 @@ pub(super) struct Body {
 pub(super) struct Text {
     pub bytes: Vec<u8>,
     _room: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
+}
+
+/// A body as it comes. If it breaks off, that is an error with a [`ServiceError`] inside, and never its end.
+pub(super) struct Incoming {
+    chunks: Receiver<Result<Option<Bytes>, ServiceError>>,
+    /// What is left of the last chunk. It is `None` at the end.
+    rest: Option<Bytes>,
+}
+
+impl Read for Incoming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.rest.as_ref().is_some_and(Bytes::is_empty) {
+            let has_left = || Err(ServiceError::new(Code::BadRequest, "the body is cut short"));
+            self.rest = self.chunks.blocking_recv().unwrap_or_else(has_left).map_err(io::Error::other)?;
+        }
+        self.rest.as_mut().map_or(Ok(0), |rest| rest.reader().read(buffer))
+    }
 }
 
 const LARGE: usize = 64 << 10;
@@ -76,18 +94,48 @@ impl Body {
             .map_err(|error| ServiceError::new(Code::BadRequest, format!("the body is cut short: {error}")))
     }
 
-    pub async fn read(&mut self, server: &Server) -> Result<Text, ServiceError> {
-        let limits = server.node.settings.limits;
-        let is_gzip = match self.encoding.as_deref() {
-            None => false,
-            Some("gzip" | "x-gzip") => true,
+    pub fn is_gzip(&self) -> Result<bool, ServiceError> {
+        match self.encoding.as_deref() {
+            None => Ok(false),
+            Some("gzip" | "x-gzip") => Ok(true),
             Some(_) => {
-                return Err(ServiceError::new(
-                    Code::UnsupportedMediaType,
-                    "expected gzip or no Content-Encoding",
-                ));
+                Err(ServiceError::new(Code::UnsupportedMediaType, "expected gzip or no Content-Encoding"))
+            }
+        }
+    }
+
+    /// Whether it is known to be no larger than this, once it is unpacked.
+    pub fn is_within(&self, bytes: usize) -> bool {
+        self.chunks.is_none()
+            || (self.encoding.is_none() && self.length.is_some_and(|length| length <= bytes))
+    }
+
+    /// Has `work` read a body of any size as it comes, where it may block.
+    pub async fn stream<T: Send + 'static>(
+        &mut self,
+        server: &Server,
+        work: impl FnOnce(Incoming) -> Result<T, ServiceError> + Send + 'static,
+    ) -> Result<T, ServiceError> {
+        let (sender, chunks) = channel(2);
+        let feed = async move {
+            loop {
+                let chunk = tokio::select! {
+                    chunk = self.chunk(server) => chunk,
+                    () = server.stopping.cancelled() => Err(ServiceError::new(Code::Unavailable, "the server is stopping")),
+                    () = sender.closed() => return,
+                };
+                let is_last = !matches!(chunk, Ok(Some(_)));
+                if sender.send(chunk).await.is_err() || is_last {
+                    return;
+                }
             }
         };
+        tokio::join!(blocking(move || work(Incoming { chunks, rest: Some(Bytes::new()) })), feed).0
+    }
+
+    pub async fn read(&mut self, server: &Server) -> Result<Text, ServiceError> {
+        let limits = server.node.settings.limits;
+        let is_gzip = self.is_gzip()?;
         if self.length.is_some_and(|length| length > limits.body_bytes) {
             return Err(too_large(limits.body_bytes));
         }

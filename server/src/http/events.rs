@@ -187,6 +187,7 @@ async fn read(request: Request) -> Reply {
     let takes_gzip = request.takes_gzip();
     let mut others = request.parameters.clone();
     others.retain(|(name, _)| name != "after" && name != "last");
+    let room = request.room().await?;
     let read = request.run(move |caller, name| {
         let page = match latest {
             Some(count) => {
@@ -200,7 +201,7 @@ async fn read(request: Request) -> Reply {
         }?;
         let last = page.last().or(after);
         let answer = Answer { media_type: format.media_type(), body: write_events(format, &page.events) };
-        let mut response = response::document(answer, takes_gzip, ());
+        let mut response = response::counted(answer, takes_gzip, room)?;
         if let Some(last) = last {
             response = response.with(POSITION_HEADER, last);
         }

@@ -1,7 +1,10 @@
 //! The SPARQL 1.1 Graph Store Protocol, for static graphs.
 
+use std::io::{Cursor, Read};
+
 use bdpl_event::{DataFormat, Term};
 use bdpl_tables::InputFormat;
+use flate2::read::MultiGzDecoder;
 use oxrdf::NamedNode;
 use warp::http::StatusCode;
 
@@ -11,7 +14,8 @@ use super::response::{self, Reply, WithHeader};
 use super::route::{Content, Parameter, Route};
 use crate::error::{Code, ServiceError};
 use crate::services::Input;
-use crate::services::graphs::{self, GraphName, Loading};
+use crate::services::graph_loading::{self, Loading};
+use crate::services::graphs::{self, GraphName};
 
 pub(super) fn routes() -> Vec<Route> {
     let naming = |route: Route| {
@@ -55,14 +59,11 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn get(request: Request) -> Reply {
     let offer = request.offer();
-    let takes_gzip = request.takes_gzip();
     let Some(graph) = target(&request)? else {
         let names = request.run(|caller, _| graphs::names(caller)).await?;
         return response::ok(names.iter().map(Term::text).collect::<Vec<_>>());
     };
-    request
-        .run(move |caller, _| Ok(response::document(graphs::read(caller, &graph, &offer)?, takes_gzip, ())))
-        .await
+    request.document(move |caller, _| graphs::read(caller, &graph, &offer)).await
 }
 
 async fn put(request: Request) -> Reply {
@@ -77,7 +78,7 @@ async fn post(request: Request) -> Reply {
 
 async fn delete(request: Request) -> Reply {
     let graph = one_target(&request)?;
-    request.run(move |caller, _| graphs::delete(caller, &graph)).await?;
+    request.run(move |caller, _| graph_loading::delete(caller, &graph)).await?;
     Ok(response::empty(StatusCode::NO_CONTENT))
 }
 
@@ -89,13 +90,50 @@ async fn load(mut request: Request, loading: Loading) -> Reply {
         let detail = "expected the Content-Type of an RDF format, such as text/turtle, or of CSV or JSON";
         return Err(ServiceError::new(Code::UnsupportedMediaType, detail));
     }
-    request.body.keeps_encoding = true;
-    let text = request.text().await?;
-    let load = request.run(move |caller, _| {
-        let text = text;
-        graphs::load(caller, &loading, Input { bytes: &text.bytes, format, mapping: &mapping }, other)
-    });
-    let (is_new, warnings) = load.await?;
+    let body_bytes = request.server.node.settings.limits.body_bytes;
+    let (is_new, warnings) = if request.body.is_within(body_bytes) {
+        request.body.keeps_encoding = true;
+        let text = request.text().await?;
+        let load = request.run(move |caller, _| {
+            let text = text;
+            graph_loading::load(
+                caller,
+                &loading,
+                Input { bytes: &text.bytes, format, mapping: &mapping },
+                other,
+            )
+        });
+        load.await?
+    } else {
+        graph_loading::check_loading(&request.caller, &loading)?;
+        let is_gzip = request.body.is_gzip()?;
+        let Request { server, caller, mut body, .. } = request;
+        let permit = server.loads.take(caller.name(), 1).await?;
+        let load = body.stream(&server, move |body| {
+            let _permit = permit;
+            let mut body: Box<dyn Read> =
+                if is_gzip { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
+            let mut start = Vec::new();
+            if body.by_ref().take((body_bytes as u64).saturating_add(1)).read_to_end(&mut start)?
+                <= body_bytes
+            {
+                return graph_loading::load(
+                    &caller,
+                    &loading,
+                    Input { bytes: &start, format, mapping: &mapping },
+                    other,
+                );
+            }
+            graph_loading::load_stream(
+                &caller,
+                &loading,
+                (format, other),
+                &mapping,
+                Cursor::new(start).chain(body),
+            )
+        });
+        load.await?
+    };
     let response = response::empty(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT });
     let told = Vec::from_iter(warnings.iter().take(5).map(|warning| warning.escape_default().to_string()));
     Ok(if told.is_empty() { response } else { response.with("bdpl-warning", told.join("; ")) })

@@ -9,10 +9,12 @@ use bdpl_event::{EventFormat, vocab};
 use bdpl_storage::Stored;
 use bdpl_tables::OutputFormat;
 use bdpl_tasks::supervisor;
+use bytes::Bytes;
 use serde_json::json;
 use tokio::sync::mpsc::{Sender, channel};
 use tokio::time::timeout;
 
+use super::pool::Permits;
 use super::request::{Request, bad_request};
 use super::response::{self, Reply, WithHeader};
 use crate::error::{Code, ServiceError};
@@ -23,6 +25,7 @@ pub(super) const MEDIA_TYPE: &str = "text/event-stream";
 /// A heartbeat keeps proxies from closing a quiet connection, and finds a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const EVENTS_AT_ONCE: usize = 200;
+const SMALL_CHUNK_BYTES: usize = 32 << 10;
 
 pub(super) async fn follow(request: Request) -> Reply {
     request.allow_only(["after", "format", "filter", "retractions"])?;
@@ -43,17 +46,25 @@ pub(super) async fn follow(request: Request) -> Reply {
 
     let position = feed.cursor();
     let (sender, chunks) = channel(1);
+    let Request { server, caller, .. } = request;
+    let take_room = move |bytes: usize| server.responses.try_take(caller.name(), bytes / 1024);
     supervisor::spawn_for_request(async move {
         tokio::select! {
-            _ = send(&feed, format, &sender) => {}
+            _ = send(&feed, format, &sender, take_room) => {}
             () = sender.closed() => {}
         }
     });
     Ok(response::streamed(MEDIA_TYPE, chunks).with(POSITION_HEADER, position).with("x-accel-buffering", "no"))
 }
 
-/// Nothing more is read until the client has taken the last, so a slow one holds only that.
-async fn send(feed: &Arc<Feed>, format: OutputFormat, out: &Sender<io::Result<Vec<u8>>>) -> Option<()> {
+/// Nothing more is read until the client has taken the last, so a slow one holds only that. A large chunk counts against the limit on
+/// responses. Past that limit, events are sent a few at a time.
+async fn send(
+    feed: &Arc<Feed>,
+    format: OutputFormat,
+    out: &Sender<io::Result<Bytes>>,
+    take_room: impl Fn(usize) -> Option<Permits>,
+) -> Option<()> {
     // An id with no data is no event, but a client that connects again goes on from it.
     let comment = |text: &str| format!(": {text}\nid: {}\n\n", feed.cursor());
     out.send(Ok(comment("live").into())).await.ok()?;
@@ -61,9 +72,14 @@ async fn send(feed: &Arc<Feed>, format: OutputFormat, out: &Sender<io::Result<Ve
         let room = out.reserve().await.ok()?;
         let chunk = match timeout(HEARTBEAT, feed.peek(EVENTS_AT_ONCE, true)).await {
             Err(_) => comment("quiet").into(),
-            Ok(Ok(page)) => {
+            Ok(Ok(mut page)) => {
+                let bytes: usize = page.events.iter().map(|stored| stored.logged.event.text_len()).sum();
+                let held = (bytes > SMALL_CHUNK_BYTES).then(|| take_room(bytes));
+                if let Some(None) = held {
+                    page.events.truncate((page.events.len() * SMALL_CHUNK_BYTES).div_ceil(bytes));
+                }
                 feed.advance(page.last()?);
-                frames(format, &page.events)
+                response::holding(frames(format, &page.events), held)
             }
             Ok(Err(error)) => {
                 feed.report_if_overtaken(&error);

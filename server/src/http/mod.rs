@@ -15,6 +15,7 @@ mod operations;
 mod partitions;
 mod permissions;
 mod play;
+mod pool;
 mod protocol;
 mod queries;
 mod request;
@@ -27,13 +28,12 @@ mod streams;
 mod subscriptions;
 mod users;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 pub use connections::{serve, tls_acceptor};
 use metrics::RequestMetrics;
 pub use openapi::description;
-use parking_lot::Mutex;
+use pool::Pool;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -49,9 +49,11 @@ struct Server {
     unsigned_bodies: Arc<Semaphore>,
     /// The permits for parsing a large body, which takes several times its size.
     large_bodies: Arc<Semaphore>,
-    sparql: Arc<Semaphore>,
-    /// Each user who has a SPARQL request under way has a share of the permits for those.
-    shares: Mutex<HashMap<Arc<str>, Weak<Semaphore>>>,
+    sparql: Arc<Pool>,
+    /// A permit for each KB of the documents that are being made, or that their clients have yet to read.
+    responses: Arc<Pool>,
+    /// For loads of static data that may be larger than a body.
+    loads: Arc<Pool>,
     connections: Arc<Semaphore>,
     has_tls: bool,
     stopping: CancellationToken,
@@ -64,19 +66,6 @@ fn body_permits(limits: &ServerLimits) -> usize {
 }
 
 impl Server {
-    /// A user's share is half of the permits for SPARQL, so that no user can keep the others waiting.
-    fn share_of(&self, user: &Arc<str>) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock();
-        shares.retain(|_, share| share.strong_count() > 0);
-        if let Some(share) = shares.get(user).and_then(Weak::upgrade) {
-            return share;
-        }
-        let permits = self.node.settings.limits.sparql_requests.min(u32::MAX as usize).div_ceil(2);
-        let share = Arc::new(Semaphore::new(permits));
-        shares.insert(user.clone(), Arc::downgrade(&share));
-        share
-    }
-
     fn new(node: Arc<Node>, has_tls: bool, stopping: CancellationToken) -> Self {
         let limits = node.settings.limits;
         let permits = |count: usize| Arc::new(Semaphore::new(count.min(u32::MAX as usize)));
@@ -84,9 +73,22 @@ impl Server {
             bodies: permits(body_permits(&limits)),
             unsigned_bodies: permits((body_permits(&limits) / 2).max(limits.body_bytes.div_ceil(1024))),
             large_bodies: permits(std::thread::available_parallelism().map_or(1, usize::from) + 1),
-            sparql: permits(limits.sparql_requests),
+            sparql: Pool::new(
+                limits.sparql_requests,
+                2,
+                ["sparql-requests", "too many SPARQL requests are running: try again shortly"],
+            ),
+            responses: Pool::new(
+                limits.response_bytes / 1024,
+                4,
+                ["responses", "too many responses are waiting to be read: read those, and try again"],
+            ),
+            loads: Pool::new(
+                limits.loads,
+                2,
+                ["loads", "too many loads of static data are under way: try again when one has ended"],
+            ),
             connections: permits(limits.connections),
-            shares: Mutex::default(),
             requests: RequestMetrics::new().expect("the metrics have valid names"),
             has_tls,
             stopping,

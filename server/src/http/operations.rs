@@ -1,15 +1,14 @@
 //! Health, metrics, backup and restore.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 
 use bdpl_tasks::supervisor;
-use bytes::{Buf, Bytes};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Semaphore;
-use tokio::sync::mpsc::{Receiver, Sender, channel};
+use tokio::sync::mpsc::{Sender, channel};
 
-use super::request::{Request, blocking};
+use super::request::Request;
 use super::response::{self, Reply};
 use super::route::{Content, Parameter, Route};
 use crate::answer::Answer;
@@ -76,7 +75,7 @@ async fn metrics(request: Request) -> Reply {
         let limits = caller.settings().limits;
         let used = |all: usize, permits: &Semaphore| all.saturating_sub(permits.available_permits()) as u64;
         metrics.add("http_connections", "Open connections", used(limits.connections, &server.connections))?;
-        let sparql = used(limits.sparql_requests, &server.sparql);
+        let sparql = used(limits.sparql_requests, server.sparql.whole());
         metrics.add("sparql_running", "SPARQL requests and trials under way", sparql)?;
         let body_bytes = 1024 * used(super::body_permits(&limits), &server.bodies);
         metrics.add("http_body_bytes", "Request bodies in memory", body_bytes)?;
@@ -110,16 +109,9 @@ async fn restore(request: Request) -> Reply {
         return Ok(response::empty(warp::http::StatusCode::NO_CONTENT));
     }
     let Request { server, caller, mut body, .. } = request;
-    let (sender, chunks) = channel(2);
     let node = server.node.clone();
-    let restore =
-        blocking(move || node.restore(&caller, &mut BufReader::new(Incoming(chunks, Bytes::new()))));
-    let feed = async move {
-        while let Ok(Some(chunk)) = body.chunk(&server).await
-            && sender.send(chunk).await.is_ok()
-        {}
-    };
-    response::ok(Restored { position: tokio::join!(restore, feed).0? })
+    let restore = body.stream(&server, move |backup| node.restore(&caller, &mut BufReader::new(backup)));
+    response::ok(Restored { position: restore.await? })
 }
 
 struct Outgoing(Sender<io::Result<Vec<u8>>>);
@@ -134,18 +126,5 @@ impl Write for Outgoing {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// The chunks of a body, with what is left of the last.
-struct Incoming(Receiver<Bytes>, Bytes);
-
-impl Read for Incoming {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.1.is_empty() {
-            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
-            self.1 = chunk;
-        }
-        (&mut self.1).reader().read(buffer)
     }
 }

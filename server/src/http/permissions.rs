@@ -62,12 +62,7 @@ pub(super) fn routes() -> Vec<Route> {
 async fn list(request: Request) -> Reply {
     let wanted = in_parameters(&request);
     let offer = request.offer();
-    let takes_gzip = request.takes_gzip();
-    request
-        .run(move |caller, _| {
-            Ok(response::document(permissions::list(caller, &wanted, &offer)?, takes_gzip, ()))
-        })
-        .await
+    request.document(move |caller, _| permissions::list(caller, &wanted, &offer)).await
 }
 
 async fn grant(mut request: Request) -> Reply {

@@ -13,6 +13,9 @@ use warp::http::header::{self, AsHeaderName};
 
 use super::Server;
 use super::body::{Body, Text};
+use super::pool::Permits;
+use super::response::{self, Reply};
+use crate::answer::Answer;
 use crate::answer::Offer;
 use crate::error::{Code, ServiceError};
 use crate::services::Caller;
@@ -86,6 +89,21 @@ impl Request {
         let caller = self.caller.clone();
         let name = self.name.clone().unwrap_or_default();
         blocking(move || work(&caller, &name)).await
+    }
+
+    /// Takes room for a large document before it is made. [`response::counted`] keeps as much as it needs.
+    pub async fn room(&self) -> Result<Permits, ServiceError> {
+        const USUAL_KB: usize = 16 << 10;
+        self.server.responses.take(self.caller.name(), USUAL_KB).await
+    }
+
+    /// Like [`Request::run`], for work that makes a document which may be large.
+    pub async fn document(
+        &self,
+        work: impl FnOnce(&Caller, &str) -> Result<Answer, ServiceError> + Send + 'static,
+    ) -> Reply {
+        let (room, takes_gzip) = (self.room().await?, self.takes_gzip());
+        self.run(move |caller, name| response::counted(work(caller, name)?, takes_gzip, room)).await
     }
 
     pub fn stream(&self) -> Option<Term> {

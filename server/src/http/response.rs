@@ -14,6 +14,7 @@ use warp::http::header::{self, IntoHeaderName};
 use warp::http::{HeaderValue, StatusCode};
 pub(super) use warp::reply::Response;
 
+use super::pool::Permits;
 use crate::answer::Answer;
 use crate::error::{Code, ServiceError};
 use crate::services::Caller;
@@ -130,6 +131,12 @@ pub(super) fn with_advice(response: Response, ServiceError { code, facts, .. }: 
     }
 }
 
+/// Like [`document`], for one that counts against the limit on responses until it has been sent.
+pub(super) fn counted(answer: Answer, takes_gzip: bool, room: Permits) -> Reply {
+    let room = room.resize(answer.body.len() / 1024)?;
+    Ok(document(answer, takes_gzip, room))
+}
+
 /// This may block, to compress. `held` is dropped once the body has been sent.
 pub(super) fn document(
     Answer { media_type, mut body }: Answer,
@@ -137,13 +144,6 @@ pub(super) fn document(
     held: impl Send + 'static,
 ) -> Response {
     const WORTH_PACKING: usize = 2048;
-    struct Holding<T>(Vec<u8>, T);
-    impl<T> AsRef<[u8]> for Holding<T> {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
     let mut is_packed = false;
     if takes_gzip && body.len() > WORTH_PACKING {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -152,19 +152,34 @@ pub(super) fn document(
             is_packed = true;
         }
     }
+    body.shrink_to_fit();
     let charset = if media_type.starts_with("text/") && !media_type.contains("charset") {
         "; charset=utf-8"
     } else {
         ""
     };
-    let response = Response::new(Bytes::from_owner(Holding(body, held)).into())
+    let response = Response::new(holding(body, held).into())
         .with(header::CONTENT_TYPE, format!("{media_type}{charset}"));
     let response = response.with(header::VARY, "Accept, Accept-Encoding");
     if is_packed { response.with(header::CONTENT_ENCODING, "gzip") } else { response }
 }
 
+/// `held` is dropped together with the bytes.
+pub(super) fn holding(bytes: Vec<u8>, held: impl Send + 'static) -> Bytes {
+    struct Holding<T>(Vec<u8>, T);
+    impl<T> AsRef<[u8]> for Holding<T> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Holding(bytes, held))
+}
+
 /// An error breaks the connection off, so that the client does not take what it got for the whole.
-pub(super) fn streamed(media_type: &str, mut chunks: Receiver<io::Result<Vec<u8>>>) -> Response {
+pub(super) fn streamed(
+    media_type: &str,
+    mut chunks: Receiver<io::Result<impl Into<Bytes> + Send + 'static>>,
+) -> Response {
     let chunks = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
     warp::Reply::into_response(warp::reply::stream(chunks))
         .with(header::CONTENT_TYPE, media_type)

@@ -189,20 +189,11 @@ pub(super) async fn evaluate(
     let most = server.node.settings.limits.sparql_time;
     let time = wanted_time(&request)?.map_or(most, |time| time.min(most));
     let deadline = Instant::now() + time;
-    let busy = || {
-        ServiceError::at_limit(
-            Code::Busy,
-            "too many SPARQL requests are running: try again shortly",
-            "sparql-requests",
-        )
-    };
+    let busy = || server.sparql.refuse();
     let acquire = async {
-        let share = if request.caller.is_administrator() {
-            None
-        } else {
-            Some(server.share_of(request.caller.name()).acquire_owned().await?)
-        };
-        server.sparql.clone().acquire_owned().await.map(|permit| (share, permit))
+        let [share, all] = server.sparql.semaphores(request.caller.name());
+        let share = if request.caller.is_administrator() { None } else { Some(share.acquire_owned().await?) };
+        all.acquire_owned().await.map(|permit| (share, permit))
     };
     let permits = timeout_at(deadline, acquire).await.map_err(|_| busy())?.map_err(|_| busy())?;
     let mut running = std::pin::pin!(request.run(move |caller, _| {

@@ -78,10 +78,7 @@ pub(super) fn routes() -> Vec<Route> {
 async fn list(request: Request) -> Reply {
     let words = request.parameter("q").unwrap_or_default().to_owned();
     let offer = request.offer();
-    let takes_gzip = request.takes_gzip();
-    request
-        .run(move |caller, _| Ok(response::document(streams::list(caller, &words, &offer)?, takes_gzip, ())))
-        .await
+    request.document(move |caller, _| streams::list(caller, &words, &offer)).await
 }
 
 async fn show(request: Request) -> Reply {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bdpl_bus::{POSITION_HEADER, Page, Settings, write_events};
+use bdpl_bus::{POSITION_HEADER, Settings, write_events};
 use schemars::json_schema;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -104,18 +104,18 @@ async fn messages(request: Request) -> Reply {
     let limit = request.limit()?;
     let format = request.offer().event_format(usual)?;
     let takes_gzip = request.takes_gzip();
-    let mut page = feed.peek(limit, false).await?;
     if let Some(seconds) = request.number::<u64>("wait")?
-        && page.events.is_empty()
+        && feed.peek(1, false).await?.events.is_empty()
+        && let Ok(first) = timeout(Duration::from_secs(seconds.min(LONGEST_WAIT)), feed.peek(1, true)).await
     {
-        page = timeout(Duration::from_secs(seconds.min(LONGEST_WAIT)), feed.peek(limit, true))
-            .await
-            .unwrap_or_else(|_| Ok(Page::default()))?;
+        first?;
     }
+    let room = request.room().await?;
+    let page = feed.peek(limit, false).await?;
     request.caller.enter()?;
     blocking(move || {
         let answer = Answer { media_type: format.media_type(), body: write_events(format, &page.events) };
-        let response = response::document(answer, takes_gzip, ()).with("bdpl-count", page.events.len());
+        let response = response::counted(answer, takes_gzip, room)?.with("bdpl-count", page.events.len());
         Ok(response.with(POSITION_HEADER, page.last().unwrap_or_else(|| feed.cursor())))
     })
     .await

@@ -12,7 +12,7 @@ pub(super) fn clean(context: &Context) -> Result<(), ServiceError> {
     context.federation.set_safe(safe);
     context.queries.forget_through(safe);
     let logged = if context.membership.leads() { log_deletions(context, safe) } else { Ok(()) };
-    context.store.sweep(safe)?;
+    context.store.sweep(safe, context.queries.safe_positions())?;
     logged
 }
 
@@ -23,7 +23,8 @@ fn log_deletions(context: &Context, safe: Position) -> Result<(), ServiceError> 
     let expired = expire_streams(context);
     let deleted = context.queries.delete_through(safe).map_err(ServiceError::from);
     let retired = retire_idle_workers(context);
-    expired.and(deleted).and(retired)
+    let given_up = context.store.give_up_dead_loads().map_err(ServiceError::from);
+    expired.and(deleted).and(retired).and(given_up)
 }
 
 /// A stream whose partition is down must not hold up the others.

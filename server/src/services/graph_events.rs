@@ -1,19 +1,18 @@
 //! The events that tell of each change to the static graphs.
 
-use bdpl_event::{Defaults, Draft, Quad, Term, Triple, vocab};
+use bdpl_event::{Defaults, Draft, Quad, Term, Time, Triple, vocab};
 use bdpl_governance::GRAPH_CHANGES;
-use bdpl_storage::{GraphChange, Logged};
+use bdpl_storage::{GraphChange, GraphCounts, Logged};
 
 use crate::ids::fresh_number;
 
 /// A larger change takes several events.
-const MOST_STATEMENTS: usize = 500;
+pub(super) const MOST_STATEMENTS: usize = 500;
 const MOST_TEXT: usize = 256 << 10;
 
 /// For each graph, what was removed and then what was added, each triple as an `rdf:Statement` would have it.
 pub(super) fn describe(change: &GraphChange) -> Vec<Logged> {
-    let own = |name: &str| Term::iri(&format!("{}{name}", vocab::TYPES));
-    let [class, in_graph, removed, added] = ["GraphChange", "graph", "removed", "added"].map(own);
+    let [removed, added] = ["removed", "added"].map(own);
     let parts = ["subject", "predicate", "object"].map(|name| Term::iri(&format!("{}{name}", vocab::RDF)));
 
     let mut statements: Vec<(&Term, &Quad)> = change.removed.iter().map(|quad| (&removed, quad)).collect();
@@ -22,10 +21,7 @@ pub(super) fn describe(change: &GraphChange) -> Vec<Logged> {
     let (mut statements, mut events, time) =
         (statements.into_iter().peekable(), Vec::new(), bdpl_tasks::now());
     while let Some((_, Quad { graph, .. })) = statements.peek().copied() {
-        let id = format!("{}{:032x}", vocab::IDS, fresh_number());
-        let node = Term::iri(&format!("{id}#event"));
-        let mut about_node = vec![Triple::new(&node, &vocab::RDF_TYPE, &class)];
-        about_node.extend(graph.iter().map(|name| Triple::new(&node, &in_graph, name)));
+        let (node, mut about_node) = begin(graph);
         let (mut triples, mut count, mut text) = (Vec::new(), 0, 0);
         while let Some((how, quad)) = statements
             .next_if(|(_, quad)| quad.graph == *graph && count < MOST_STATEMENTS && text < MOST_TEXT)
@@ -38,10 +34,44 @@ pub(super) fn describe(change: &GraphChange) -> Vec<Logged> {
             (count, text) = (count + 1, text + quad.triple.text_len());
         }
         triples.extend(about_node);
-        let defaults = Defaults { stream: &GRAPH_CHANGES, time, serial: 0, seed: None };
-        let event = Draft { name: None, triples }.finish_derived(Term::iri(&id), node, defaults);
-        // It would move the clock of every query that names no stream to the present.
-        events.extend(event.ok().map(|event| Logged::new(event, None, true)));
+        events.extend(finish(node, triples, time));
     }
     events
+}
+
+/// For a change that is too large to tell each triple of: one event for each graph, with the numbers of triples.
+pub(super) fn summarize(graphs: &[GraphCounts]) -> Vec<Logged> {
+    let time = bdpl_tasks::now();
+    let event = |counts: &GraphCounts| {
+        let (node, mut triples) = begin(&counts.graph);
+        for (name, count) in [("removedCount", counts.removed), ("addedCount", counts.added)] {
+            triples.push(Triple::new(
+                &node,
+                &own(name),
+                &Term::typed(&count.to_string(), &vocab::XSD_INTEGER),
+            ));
+        }
+        finish(node, triples, time)
+    };
+    graphs.iter().filter(|counts| counts.added + counts.removed > 0).filter_map(event).collect()
+}
+
+fn own(name: &str) -> Term {
+    Term::iri(&format!("{}{name}", vocab::TYPES))
+}
+
+/// Gives a new event's node, and the first triples about that.
+fn begin(graph: &Option<Term>) -> (Term, Vec<Triple>) {
+    let node = Term::iri(&format!("{}{:032x}#event", vocab::IDS, fresh_number()));
+    let mut triples = vec![Triple::new(&node, &vocab::RDF_TYPE, &own("GraphChange"))];
+    triples.extend(graph.iter().map(|name| Triple::new(&node, &own("graph"), name)));
+    (node, triples)
+}
+
+fn finish(node: Term, triples: Vec<Triple>, time: Time) -> Option<Logged> {
+    let id = Term::iri(node.text().trim_end_matches("#event"));
+    let defaults = Defaults { stream: &GRAPH_CHANGES, time, serial: 0, seed: None };
+    let event = Draft { name: None, triples }.finish_derived(id, node, defaults);
+    // It would move the clock of every query that names no stream to the present.
+    event.ok().map(|event| Logged::new(event, None, true))
 }

@@ -2,29 +2,20 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use bdpl_event::{DataFormat, Kind, Quad, Term};
+use bdpl_event::{Quad, Term};
 use bdpl_governance::{Mode, Resource};
 use bdpl_runtime::authorization::{Viewer, streams_named_in};
-use bdpl_storage::{GraphChange, Moment, Position, Scope, StoreError, View, WriteBatch};
+use bdpl_storage::{GraphChange, Moment, Position, Receipt, Scope, StoreError, View, WriteBatch};
 
 use super::caller::Caller;
 use super::graph_events;
-use super::input::{self, Input};
 use crate::answer::{Answer, Offer, TripleWriter};
 use crate::error::{Code, ServiceError};
-use crate::ids::fresh_number;
 
 /// `None` is the graph that has no name.
 pub type GraphName = Option<Term>;
 
-pub enum Loading {
-    Replace(GraphName),
-    Add(GraphName),
-    /// Each quad to the graph that it names.
-    AddAll,
-}
-
-fn describe(graph: &GraphName) -> String {
+pub(super) fn describe(graph: &GraphName) -> String {
     graph.as_ref().map_or_else(|| "the default graph".to_owned(), |name| format!("the graph {name}"))
 }
 
@@ -48,74 +39,6 @@ pub fn read(caller: &Caller, graph: &GraphName, offer: &Offer) -> Result<Answer,
     writer.finish()
 }
 
-/// Says whether the graph is new, and what was odd in the input. `other` is its format, if that is one for static data alone.
-pub fn load(
-    caller: &Caller,
-    loading: &Loading,
-    input: Input<'_>,
-    other: Option<DataFormat>,
-) -> Result<(bool, Vec<String>), ServiceError> {
-    let mut targets = BTreeSet::new();
-    if let Loading::Replace(graph) | Loading::Add(graph) = loading {
-        targets.insert(Resource::of_graph(graph.as_ref()));
-    }
-    targets.iter().try_for_each(|target| caller.check_obtainable(Mode::Write, target))?;
-    let (mut quads, warnings) = input::read_data(caller, input, other)?;
-    let scope = fresh_number() >> 32;
-    for Quad { triple, graph } in &mut quads {
-        for term in [&mut triple.subject, &mut triple.object]
-            .into_iter()
-            .chain(graph.as_mut())
-            .filter(|term| term.kind() == Kind::Blank)
-        {
-            *term =
-                Term::blank(&format!("g{scope:024x}n{}", term.text().rsplit('n').next().unwrap_or_default()));
-        }
-        match loading {
-            Loading::Replace(target) | Loading::Add(target) if graph.is_none() || graph == target => {
-                graph.clone_from(target)
-            }
-            Loading::AddAll if graph.as_ref().is_none_or(|name| name.kind() == Kind::Iri) => {}
-            _ => {
-                let detail = format!(
-                    "the body has {}: expected triples for this graph, or a POST to /graphs of graphs named by IRIs",
-                    describe(graph)
-                );
-                return Err(ServiceError::new(Code::BadRequest, detail));
-            }
-        }
-    }
-
-    let _guard = caller.context.lock_graphs()?;
-    admit_quads(caller, &quads, targets)?;
-    let writer = as_writer(caller)?;
-    let view = present(caller, &writer);
-    let (mut change, mut wanted) = (GraphChange::default(), HashSet::new());
-    for quad in &quads {
-        if wanted.insert(quad) && !view.has_static(quad)? {
-            change.added.push(quad.clone());
-        }
-    }
-    let mut is_new = false;
-    if let Loading::Replace(graph) | Loading::Add(graph) = loading {
-        is_new = check_exists(&view, graph).is_err();
-    }
-    if let Loading::Replace(graph) = loading {
-        change.removed = view.static_graph(graph.as_ref()).collect::<Result<_, _>>()?;
-        change.removed.retain(|quad| !wanted.contains(quad));
-    }
-    change_graphs(caller, change).map(|()| (is_new, warnings))
-}
-
-pub fn delete(caller: &Caller, graph: &GraphName) -> Result<(), ServiceError> {
-    let (_guard, writer) = (caller.context.lock_graphs()?, as_writer(caller)?);
-    let view = present(caller, &writer);
-    check_static(&view, graph)?;
-    require_of_graph(caller, Mode::Write, graph).and_then(|()| check_exists(&view, graph))?;
-    let removed = view.static_graph(graph.as_ref()).collect::<Result<_, _>>()?;
-    change_graphs(caller, GraphChange { removed, added: Vec::new() })
-}
-
 /// Logs the change together with the events that tell of it. The caller holds the lock on the graphs.
 pub(super) fn change_graphs(caller: &Caller, change: GraphChange) -> Result<(), ServiceError> {
     if change == GraphChange::default() {
@@ -123,18 +46,33 @@ pub(super) fn change_graphs(caller: &Caller, change: GraphChange) -> Result<(), 
     }
     let removed_from: HashSet<&GraphName> = change.removed.iter().map(|quad| &quad.graph).collect();
     removed_from.into_iter().try_for_each(|graph| require_of_graph(caller, Mode::Write, graph))?;
+    let events = graph_events::describe(&change);
+    let admit = || admit_quads(caller, &change.added, BTreeSet::new());
+    commit_admitted(caller, events.len(), admit, |checked_through| {
+        caller.context.store.commit_graphs(
+            WriteBatch::default().graphs(change.clone()).events(events.clone()),
+            checked_through,
+        )
+    })
+}
+
+/// Commits a change that `admit` has passed. `commit` is given the position at which the log ended before that.
+pub(super) fn commit_admitted(
+    caller: &Caller,
+    event_count: usize,
+    admit: impl Fn() -> Result<(), ServiceError>,
+    commit: impl Fn(Position) -> Result<Receipt, StoreError>,
+) -> Result<(), ServiceError> {
     let store = &caller.context.store;
     let mut checked_through = store.end();
-    admit_quads(caller, &change.added, BTreeSet::new())?;
-    let events = graph_events::describe(&change);
-    caller.spend(events.len() as u64)?;
+    admit()?;
+    caller.spend(event_count as u64)?;
     loop {
-        let batch = WriteBatch::default().graphs(change.clone()).events(events.clone());
-        match store.commit_graphs(batch, checked_through) {
+        match commit(checked_through) {
             // The event stands in the way only if the caller can see it.
             Err(StoreError::Conflict(_)) => {
                 checked_through = store.end();
-                admit_quads(caller, &change.added, BTreeSet::new())?;
+                admit()?;
             }
             outcome => return Ok(outcome.map(drop)?),
         }
@@ -145,16 +83,41 @@ pub(super) fn change_graphs(caller: &Caller, change: GraphChange) -> Result<(), 
 pub(super) fn admit_quads(
     caller: &Caller,
     quads: &[Quad],
+    targets: BTreeSet<Resource>,
+) -> Result<(), ServiceError> {
+    admit(caller, &Additions::of(quads), targets)
+}
+
+/// What permissions have to say of some quads.
+#[derive(Default)]
+pub(super) struct Additions {
+    pub graphs: HashSet<GraphName>,
+    /// Those that their `:stream` triples name.
+    pub streams: HashSet<Term>,
+}
+
+impl Additions {
+    pub fn of(quads: &[Quad]) -> Self {
+        Self {
+            graphs: quads.chunk_by(|a, b| a.graph == b.graph).map(|run| run[0].graph.clone()).collect(),
+            streams: streams_named_in(quads.iter().map(|quad| &quad.triple)).cloned().collect(),
+        }
+    }
+}
+
+pub(super) fn admit(
+    caller: &Caller,
+    additions: &Additions,
     mut targets: BTreeSet<Resource>,
 ) -> Result<(), ServiceError> {
     let (writer, user) = (as_writer(caller)?, caller.name());
     let view = present(caller, &writer);
-    for graph in HashSet::<&GraphName>::from_iter(quads.iter().map(|quad| &quad.graph)) {
+    for graph in &additions.graphs {
         check_static(&view, graph)?;
         targets.insert(Resource::of_graph(graph.as_ref()));
     }
     caller.obtain_for(user, Mode::Write, &targets, |policy| {
-        for stream in streams_named_in(quads.iter().map(|quad| &quad.triple)) {
+        for stream in &additions.streams {
             policy.require(user, Mode::Notify, stream.text()).map_err(|refusal| {
                 let detail = format!("a :stream triple in this would pass for an event, and {refusal}");
                 ServiceError::from(refusal).with_detail(detail)
@@ -164,7 +127,7 @@ pub(super) fn admit_quads(
     })
 }
 
-fn require_of_graph(caller: &Caller, mode: Mode, graph: &GraphName) -> Result<(), ServiceError> {
+pub(super) fn require_of_graph(caller: &Caller, mode: Mode, graph: &GraphName) -> Result<(), ServiceError> {
     Ok(caller.policy()?.require(caller.name(), mode, Resource::iri_of_graph(graph.as_ref()))?)
 }
 
@@ -179,7 +142,7 @@ pub(super) fn present<'a>(caller: &'a Caller, viewer: &'a Viewer) -> View<'a> {
     caller.context.store.view(scope, Moment { authorizer: Some(viewer), ..Moment::default() })
 }
 
-fn check_exists(view: &View<'_>, graph: &GraphName) -> Result<(), ServiceError> {
+pub(super) fn check_exists(view: &View<'_>, graph: &GraphName) -> Result<(), ServiceError> {
     match graph {
         Some(name) if view.static_graph(Some(name)).next().is_none() => {
             Err(ServiceError::new(Code::NotFound, format!("there is no static graph {name}")))

@@ -58,14 +58,30 @@ pub(super) fn read_data(
         max_total_bytes: most_expanded(caller, text.len()),
         ..read_options(caller, "body", 0, None)
     };
-    let Data { quads, warnings, skipped } =
-        bdpl_tables::read_data(input.format, other, rules, options, text.as_bytes())?;
+    Ok(with_warnings(bdpl_tables::read_data(input.format, other, rules, options, text.as_bytes())?))
+}
+
+/// Like [`read_data`], for a body of any size. `take` gets all quads but the last, which are given.
+pub(super) fn stream_data(
+    caller: &Caller,
+    (format, other): (Option<InputFormat>, Option<DataFormat>),
+    mapping: &Mapping,
+    body: impl Read,
+    take: impl FnMut(Vec<Quad>) -> Result<(), ServiceError>,
+) -> Result<(Vec<Quad>, Vec<String>), ServiceError> {
+    let rules = rules_of(caller, mapping.clone())?;
+    let text = body_decoding(&rules).reader(body);
+    let options = read_options(caller, "body", caller.settings().limits.body_bytes, None);
+    bdpl_tables::stream_data(format, other, rules, options, text, take).map(with_warnings)
+}
+
+fn with_warnings(Data { quads, warnings, skipped }: Data) -> (Vec<Quad>, Vec<String>) {
     let count = (skipped.count > 0).then(|| format!("bad rows that were skipped: {}", skipped.count));
     let told = warnings
         .iter()
         .chain(&skipped.causes)
         .map(|warning| format!("line {}: {}", warning.place.line, warning.message));
-    Ok((quads, count.into_iter().chain(told).collect()))
+    (quads, count.into_iter().chain(told).collect())
 }
 
 fn body_decoding(rules: &Rules) -> Decoding {

@@ -6,6 +6,7 @@ mod caller;
 pub mod cluster;
 pub mod events;
 mod graph_events;
+pub mod graph_loading;
 pub mod graphs;
 mod input;
 pub(crate) mod messages;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bdpl::{Event, EventFormat, InputFormat, Mapping, Term, vocab};
 use bdpl_event::local_name;
-use bdpl_server::services::graphs::{self, Loading};
+use bdpl_server::services::graph_loading::{self, Loading};
 use bdpl_server::services::permissions::{self, RuleFields, Rules};
 use bdpl_server::services::queries::{self, Registration};
 use bdpl_server::services::{Caller, Input, events, streams, subscriptions, users};
@@ -121,7 +121,7 @@ fn furnish(caller: &Caller, network: &Network) -> Result<(), ServiceError> {
     let graph = Term::iri("http://example.org/telecom/network");
     let mapping = Mapping::default();
     let text = network.static_data();
-    graphs::load(
+    graph_loading::load(
         caller,
         &Loading::Replace(Some(graph)),
         Input { bytes: text.as_bytes(), format: None, mapping: &mapping },

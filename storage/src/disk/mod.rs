@@ -1,18 +1,31 @@
-//! The log and its indexes in fjall, behind guards for what that does not notice or survive.
+//! The log in files, and what follows from it in fjall, behind guards for what that does not notice or survive.
+//!
+//! No table is ever ahead of the log: records are synced before anything is written that follows from them.
 
+mod files;
 mod journals;
 mod mark;
+mod records;
+mod upgrade;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PinningPolicy};
+pub(crate) use files::{remove_folder, rename, replaced_folder, write_whole};
+use files::{sync_folder, sync_folders_above, undo_unfinished_replacement};
+use fjall::config::{BlockSizePolicy, CompressionPolicy, PinningPolicy};
 use fjall::{
-    CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot,
+    AbstractTree, CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice,
+    Snapshot,
 };
 use journals::Journals;
 use mark::HighWaterMark;
+use parking_lot::Mutex;
+use records::Found;
+pub(crate) use records::{FileUse, Records, Waste};
 
 use crate::error::{FORMAT, Result, StoreError, check_format};
 use crate::lock::Shared;
@@ -20,17 +33,24 @@ use crate::{Position, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Table {
-    /// Records, by their last position.
-    Log,
     /// Where each event of a sealed segment is, by the digest of its id.
     Ids,
     /// The index of each sealed segment.
     Segments,
-    /// What the log adds up to: catalog entries, streams, and where the static data is.
+    /// What the log adds up to: catalog entries and streams.
     Summary,
+    /// The static graphs, their changes and their loads.
+    Statics,
+    /// Their quads, by the number of each block.
+    Blocks,
+    /// The index of those.
+    Quads,
 }
 
-pub(crate) const TABLES: [Table; 4] = [Table::Log, Table::Ids, Table::Segments, Table::Summary];
+pub(crate) const TABLES: [Table; 6] =
+    [Table::Ids, Table::Segments, Table::Summary, Table::Statics, Table::Blocks, Table::Quads];
+/// These cannot be made again from the log, which does not keep the triples of a change.
+pub(crate) const STATIC_TABLES: [Table; 3] = [Table::Statics, Table::Blocks, Table::Quads];
 
 /// Keys to set or, with no value, to delete.
 pub(crate) type Writes = Vec<(Table, Slice, Option<Slice>)>;
@@ -40,18 +60,27 @@ pub(crate) struct Disk {
     /// `None` once closed. No one keeps a handle, so that the database can be opened anew after a failure.
     open: Shared<Option<Open>>,
     mark: HighWaterMark,
-    has_unsynced_records: AtomicBool,
+    /// While there are unsynced records, the writes that follow from them.
+    held_back: Mutex<Option<Writes>>,
 }
 
 struct Open {
     database: Database,
     tables: Vec<Keyspace>,
+    /// For each table, the keys that were deleted since it was last compacted.
+    deleted: Vec<AtomicU64>,
+    records: Arc<Records>,
 }
 
 /// All tables as a crash at one moment would have left them.
 pub(crate) struct Frozen<'a>(&'a Open, Snapshot);
 
 impl Frozen<'_> {
+    /// The log is not frozen.
+    pub fn records(&self) -> &Records {
+        &self.0.records
+    }
+
     pub fn each(&self, table: Table, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         self.1.iter(self.0.table(table)).try_for_each(|item| {
             let (key, value) = item.into_inner()?;
@@ -68,7 +97,7 @@ impl Disk {
             let new = folder.with_extension("new");
             remove_folder(&new)?;
             fs::create_dir_all(&new)?;
-            drop(Open::new(&new)?);
+            drop(open_database(&new)?);
             HighWaterMark::create(&new, 0)?;
             write_whole(&new.join("format"), format!("{FORMAT}\n").as_bytes())?;
             rename(&new, folder)?;
@@ -84,12 +113,13 @@ impl Disk {
             folder: folder.to_owned(),
             open: Shared::new(None),
             mark: HighWaterMark::open(folder)?,
-            has_unsynced_records: true.into(),
+            held_back: Mutex::default(),
         };
         disk.reopen(accepts_damage)?;
         if format.trim() != FORMAT.to_string() {
             write_whole(&folder.join("format"), format!("{FORMAT}\n").as_bytes())?;
         }
+        disk.with(upgrade::move_records)?;
         Ok(disk)
     }
 
@@ -97,25 +127,30 @@ impl Disk {
     pub fn reopen(&self, accepts_damage: bool) -> Result<()> {
         let mut slot = self.open.write();
         *slot = None;
+        *self.held_back.lock() = None;
         let journals = Journals::read(&self.folder.join("log"))?;
         if accepts_damage {
             journals.cut_at_bad_entries(&self.folder.join("scratch"))?;
         }
-        let checked = Open::new(&self.folder).and_then(|open| {
-            let (end, acknowledged) = (open.end()?, self.mark.read()?);
-            match journals.find_cut()? {
-                _ if accepts_damage => Ok(open),
-                Some(cut) => Err(StoreError::Damaged(cut)),
-                None if end < acknowledged => Err(StoreError::Damaged(format!(
-                    "the log ends at position {end}, but all up to {acknowledged} was acknowledged"
-                ))),
-                None => Ok(open),
+        let mut found = Found::in_folder(&self.folder.join("records"), accepts_damage)?;
+        let checked = open_database(&self.folder).and_then(|(database, tables)| {
+            let (end, acknowledged) = (found.end().max(upgrade::old_end(&database)?), self.mark.read()?);
+            let lost =
+                || format!("the log ends at position {end}, but all up to {acknowledged} was acknowledged");
+            let damage = journals.find_cut()?.or((end < acknowledged).then(lost)).map(StoreError::Damaged);
+            match found.damage.take().or(damage) {
+                Some(damage) if !accepts_damage => Err(damage),
+                _ => Ok((database, tables)),
             }
         });
         if let Err(StoreError::Damaged(_)) = checked {
             journals.put_back()?;
         }
-        *slot = Some(checked?);
+        let (database, tables) = checked?;
+        // Writing one file anew must fit into what is left of the disk's reserve.
+        let file_bytes = (self.space()?.1 / 128).clamp(256 << 10, 32 << 20);
+        let deleted = tables.iter().map(|table| table.tree.tombstone_count().into()).collect();
+        *slot = Some(Open { database, tables, deleted, records: Arc::new(found.mend(file_bytes)?) });
         Ok(())
     }
 
@@ -177,14 +212,40 @@ impl Disk {
         })
     }
 
+    /// The first keys in a range, with their values.
+    pub fn first_in(&self, table: Table, keys: Range<&[u8]>, most: usize) -> Result<Vec<(Slice, Slice)>> {
+        self.with(|open| {
+            open.table(table).range(keys).take(most).map(|item| Ok(item.into_inner()?)).collect()
+        })
+    }
+
     /// `work` must not use the disk itself. Others go on writing.
     pub fn at_one_moment<T>(&self, work: impl FnOnce(Frozen<'_>) -> Result<T>) -> Result<T> {
+        self.sync_records()?;
         self.with(|open| work(Frozen(open, open.database.snapshot())))
+    }
+
+    /// Whoever changes the files through this must keep the disk from being opened anew meanwhile.
+    pub fn records(&self) -> Result<Arc<Records>> {
+        self.with(|open| Ok(open.records.clone()))
     }
 
     /// All or none, but not at once on disk: this is for what can be worked out again from the log.
     pub fn write(&self, writes: Writes) -> Result<()> {
-        self.commit(writes, PersistMode::Buffer)
+        self.sync_records()?;
+        self.with(|open| open.commit(writes))
+    }
+
+    /// Like [`Disk::write`], for what is read only at a start. It does not make unsynced records be synced soon.
+    pub fn write_at_leisure(&self, mut writes: Writes) -> Result<()> {
+        const MOST_HELD_BACK: usize = 10_000;
+        if let Some(held_back) =
+            self.held_back.lock().as_mut().filter(|held_back| held_back.len() < MOST_HELD_BACK)
+        {
+            held_back.append(&mut writes);
+            return Ok(());
+        }
+        self.write(writes)
     }
 
     /// In their order, and so few at a time that the log need not wait. After a crash, only the first may be there.
@@ -204,29 +265,9 @@ impl Disk {
         self.write(part)
     }
 
-    /// Adds the records and `more`, all or none, and syncs them with all that was written before.
-    pub fn append_with(&self, records: &[Record], more: Writes) -> Result<()> {
-        self.commit(records.iter().map(write_of).chain(more).collect(), PersistMode::SyncData)?;
-        records.last().map_or(Ok(()), |record| self.mark.raise(record.last))
-    }
-
-    /// As `append_with`, for records that no one is told of before a later [`Disk::sync`].
-    pub fn append_unsynced(&self, records: &[Record], more: Writes) -> Result<()> {
-        self.has_unsynced_records.store(true, Ordering::Release);
-        self.write(records.iter().map(write_of).chain(more).collect())
-    }
-
-    /// Makes the records durable that [`Disk::append_unsynced`] has added, in this process or an earlier one.
-    pub fn sync_records(&self) -> Result<()> {
-        if self.has_unsynced_records.load(Ordering::Acquire) {
-            self.sync()?;
-            self.has_unsynced_records.store(false, Ordering::Release);
-        }
-        Ok(())
-    }
-
-    /// Makes all earlier writes durable. An empty append does not, since fjall skips it.
+    /// Makes all earlier writes durable.
     pub fn sync(&self) -> Result<()> {
+        self.sync_records()?;
         self.with(|open| Ok(open.database.persist(PersistMode::SyncData)?))
     }
 
@@ -238,41 +279,35 @@ impl Disk {
         self.with(|open| Ok(open.table(table).clear()?))
     }
 
-    /// Gives the room of deleted keys back to the file system, by writing all others anew.
+    /// Gives the room of deleted keys back to the file system, for each table that has lost half of its keys and can be written anew.
     pub fn compact(&self) -> Result<()> {
-        self.with(|open| {
-            // fjall lets go of old versions and files only when it flushes, and only of those that are some writes old.
-            let flush = || {
-                (0..2).try_for_each(|_| open.table(Table::Summary).remove([u8::MAX]))?;
-                open.tables.iter().try_for_each(Keyspace::rotate_memtable_and_wait)
-            };
-            flush()?;
-            open.tables.iter().try_for_each(Keyspace::major_compact)?;
-            Ok(flush()?)
-        })
+        const LEAST_BYTES: u64 = 8 << 20;
+        for number in 0..TABLES.len() {
+            let (free, _) = self.space()?;
+            self.with(|open| {
+                let (table, deleted) = (&open.tables[number], &open.deleted[number]);
+                // Its length counts each deleted key twice.
+                let is_half_deleted = 3 * deleted.load(Ordering::Relaxed) > table.approximate_len() as u64;
+                if is_half_deleted && (LEAST_BYTES..free).contains(&table.disk_space()) {
+                    deleted.store(0, Ordering::Relaxed);
+                    open.flush()?;
+                    table.major_compact()?;
+                    open.flush()?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.with(|open| Ok(open.database.disk_space()?))
+        self.with(|open| Ok(open.database.disk_space()? + open.records.size()))
     }
 
     /// The bytes that are free, and those that the file system has in all.
     pub fn space(&self) -> Result<(u64, u64)> {
         let space = fs4::statvfs(&self.folder)?;
         Ok((space.available_space(), space.total_space()))
-    }
-
-    fn commit(&self, writes: Writes, durability: PersistMode) -> Result<()> {
-        self.with(|open| {
-            let mut batch = open.database.batch().durability(Some(durability));
-            for (table, key, value) in writes {
-                match value {
-                    Some(value) => batch.insert(open.table(table), key, value),
-                    None => batch.remove(open.table(table), key),
-                }
-            }
-            Ok(batch.commit()?)
-        })
     }
 
     fn with<T>(&self, work: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
@@ -284,86 +319,98 @@ impl Disk {
 impl Disk {
     /// Adds all or none. Once this returns, they survive a crash or a loss of power. If it fails, they may be there.
     pub fn append(&self, records: &[Record]) -> Result<()> {
-        if records.is_empty() {
-            return Ok(());
-        }
-        self.append_with(records, Writes::new())
+        if records.is_empty() { Ok(()) } else { self.append_with(records, None) }
     }
 
-    /// The records whose last position is `from` or later: at least one if there is any, and until they fill `bytes`.
-    pub fn read(&self, from: Position, bytes: usize) -> Result<Vec<Record>> {
+    /// The same, with a [note](Records::note).
+    pub fn append_with(&self, records: &[Record], note: Option<Vec<u8>>) -> Result<()> {
+        self.append_unsynced(records, note)?;
+        self.held_back.lock().get_or_insert_default();
+        self.sync_records()?;
+        records.last().map_or(Ok(()), |record| self.mark.raise(record.last))
+    }
+
+    /// The same, for records that no one is told of before a later [`Disk::sync_records`].
+    pub fn append_unsynced(&self, records: &[Record], note: Option<Vec<u8>>) -> Result<()> {
+        self.with(|open| open.records.append(records, note))?;
+        if !records.is_empty() {
+            self.held_back.lock().get_or_insert_default();
+        }
+        Ok(())
+    }
+
+    pub fn sync_records(&self) -> Result<()> {
         self.with(|open| {
-            let (mut records, mut size) = (Vec::new(), 0);
-            for item in open.table(Table::Log).range(from.to_be_bytes()..) {
-                let (key, value) = item.into_inner()?;
-                size += value.len();
-                records.push(Record { last: position_in(&key)?, bytes: value.to_vec() });
-                if size >= bytes {
-                    break;
-                }
+            let mut held_back = self.held_back.lock();
+            if held_back.is_some() {
+                open.records.sync()?;
             }
-            Ok(records)
+            held_back.take().map_or(Ok(()), |writes| open.commit(writes))
         })
     }
 
-    /// Puts records in the place of the one with this last position, all or none. The next append makes that durable.
-    pub fn replace(&self, last: Position, records: &[Record]) -> Result<()> {
-        let removal = records
-            .iter()
-            .all(|record| record.last != last)
-            .then(|| (Table::Log, last.to_be_bytes().into(), None));
-        self.write(records.iter().map(write_of).chain(removal).collect())
+    /// See [`Records::read`].
+    pub fn read(&self, from: Position, bytes: usize) -> Result<Vec<Record>> {
+        self.with(|open| open.records.read(from, bytes))
     }
-
-    /// Deletes the records with these last positions.
-    pub fn trim(&self, lasts: &[Position]) -> Result<()> {
-        self.write(lasts.iter().map(|last| (Table::Log, last.to_be_bytes().into(), None)).collect())
-    }
-}
-
-fn write_of(record: &Record) -> (Table, Slice, Option<Slice>) {
-    (Table::Log, record.last.to_be_bytes().into(), Some(record.bytes[..].into()))
 }
 
 impl Open {
-    fn new(folder: &Path) -> Result<Self> {
-        // The journals are replayed on each start, so few are kept. A second worker would spin while the first compacts.
-        let database = Database::builder(folder.join("log"))
-            .cache_size(96 << 20)
-            .max_journaling_size(64 << 20)
-            .worker_threads(1)
-            .open()?;
-        let tables = TABLES
-            .iter()
-            .map(|table| database.keyspace(&format!("{table:?}").to_lowercase(), || options(*table)));
-        let tables = tables.collect::<Result<_, _>>()?;
-        // fjall syncs each table's folder, but not the folder that lists them. Without its folder, a table is taken for deleted.
-        sync_folder(&folder.join("log/keyspaces"))?;
-        Ok(Self { tables, database })
-    }
-
     fn table(&self, table: Table) -> &Keyspace {
         &self.tables[table as usize]
     }
 
-    fn end(&self) -> Result<Position> {
-        self.table(Table::Log).last_key_value().map_or(Ok(0), |item| position_in(&item.key()?))
+    fn commit(&self, writes: Writes) -> Result<()> {
+        let mut batch = self.database.batch().durability(Some(PersistMode::Buffer));
+        for (table, key, value) in writes {
+            match value {
+                Some(value) => batch.insert(self.table(table), key, value),
+                None => {
+                    self.deleted[table as usize].fetch_add(1, Ordering::Relaxed);
+                    batch.remove(self.table(table), key);
+                }
+            }
+        }
+        Ok(batch.commit()?)
     }
+
+    /// fjall lets go of old versions and files only when it flushes, and only of those that are some writes old.
+    fn flush(&self) -> Result<()> {
+        (0..2).try_for_each(|_| self.table(Table::Summary).remove([u8::MAX]))?;
+        Ok(self.tables.iter().try_for_each(Keyspace::rotate_memtable_and_wait)?)
+    }
+}
+
+fn open_database(folder: &Path) -> Result<(Database, Vec<Keyspace>)> {
+    // The journals are replayed on each start, so few are kept. A second worker would spin while the first compacts.
+    let database = Database::builder(folder.join("log"))
+        .cache_size(64 << 20)
+        .max_journaling_size(64 << 20)
+        .worker_threads(1)
+        .open()?;
+    let tables = TABLES
+        .iter()
+        .map(|table| database.keyspace(&format!("{table:?}").to_lowercase(), || options(*table)));
+    let tables = tables.collect::<Result<_, _>>()?;
+    // fjall syncs each table's folder, but not the folder that lists them. Without its folder, a table is taken for deleted.
+    sync_folder(&folder.join("log/keyspaces"))?;
+    Ok((database, tables))
 }
 
 fn options(table: Table) -> KeyspaceCreateOptions {
     let options = KeyspaceCreateOptions::default().index_block_pinning_policy(PinningPolicy::all(true));
     match table {
-        Table::Log => options
-            .max_memtable_size(32 << 20)
-            .filter_policy(FilterPolicy::disabled())
-            .data_block_size_policy(BlockSizePolicy::all(8 << 10))
-            .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4)),
         // Nearly every lookup is for an id that is new, which the filters alone answer.
         Table::Ids => {
             options.max_memtable_size(32 << 20).filter_block_pinning_policy(PinningPolicy::all(true))
         }
-        Table::Segments | Table::Summary => options.max_memtable_size(8 << 20),
+        Table::Blocks => options
+            .max_memtable_size(16 << 20)
+            .data_block_size_policy(BlockSizePolicy::all(4 << 10))
+            .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4)),
+        Table::Segments | Table::Summary | Table::Statics | Table::Quads => {
+            options.max_memtable_size(8 << 20)
+        }
     }
 }
 
@@ -371,61 +418,4 @@ fn options(table: Table) -> KeyspaceCreateOptions {
 pub(crate) fn position_in(key: &[u8]) -> Result<Position> {
     let bytes = key.last_chunk().ok_or_else(|| StoreError::Damaged("a key is too short".to_owned()))?;
     Ok(Position::from_be_bytes(*bytes))
-}
-
-/// After a crash, the file is either as it was or has all the bytes.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let new = path.with_extension("new");
-    let written =
-        fs::write(&new, bytes).and_then(|()| fs::OpenOptions::new().write(true).open(&new)?.sync_all());
-    written.inspect_err(|_| drop(fs::remove_file(&new)))?;
-    rename(&new, path)
-}
-
-pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to)?;
-    if let Some(folder) = to.parent().filter(|folder| folder.is_dir()) {
-        sync_folder(folder)?;
-    }
-    Ok(())
-}
-
-/// Makes its entries durable. Only Unix can open a folder for that.
-fn sync_folder(folder: &Path) -> std::io::Result<()> {
-    if cfg!(unix) {
-        fs::File::open(folder)?.sync_all()?;
-    }
-    Ok(())
-}
-
-/// A folder that was just made is lost with the power, and all in it, until the folder above it is synced.
-fn sync_folders_above(folder: &Path) -> Result<()> {
-    for above in fs::canonicalize(folder)?.ancestors().skip(1) {
-        // A folder that this process cannot open or sync, such as a read-only one, is none in which it has made another.
-        if sync_folder(above).is_err() {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// Where a store is put while another takes its place.
-pub(crate) fn replaced_folder(folder: &Path) -> PathBuf {
-    folder.with_extension("old")
-}
-
-/// A crash between the two renames of a replacement must not leave an empty store.
-fn undo_unfinished_replacement(folder: &Path) -> Result<()> {
-    let replaced = replaced_folder(folder);
-    if !folder.exists() && replaced.exists() {
-        rename(&replaced, folder)?;
-    }
-    Ok(())
-}
-
-pub(crate) fn remove_folder(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(())
 }

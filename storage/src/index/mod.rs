@@ -34,9 +34,7 @@ pub(crate) mod key {
 
     /// Of derived events.
     pub const DERIVED: u64 = 1;
-    /// Of entries that a later one may make needless.
-    pub const REPLACEABLE: u64 = 2;
-
+    // An index of format 1 also has the key 2, and 3 is of times that cannot be read.
     /// Of the positions in stubs, which may have any other key.
     pub const OFFLOADED: u64 = 4;
     /// Of results in format 1.

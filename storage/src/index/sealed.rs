@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use fjall::Slice;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Extent, Extents, LongLists, OpenSegment, within};
 use crate::Position;
@@ -21,6 +22,7 @@ pub(crate) struct SealedSegment {
     pub has_times: bool,
     /// Whether it has the keys that a repair looks for, which an index in format 1 has not.
     pub has_repair_keys: bool,
+    table: Table,
     /// No other has it, not even the same segment with other postings.
     serial: u64,
     pages: u64,
@@ -59,7 +61,7 @@ const SIDES: [u8; 2] = [1, 2];
 
 impl SealedSegment {
     /// It ends where the next begins, even after a gap that was trimmed.
-    pub fn in_memory(open: OpenSegment, end: Position) -> Self {
+    pub fn in_memory(table: Table, open: OpenSegment, end: Position) -> Self {
         let (first, extents) = (open.first, open.extents.clone());
         Self {
             first,
@@ -67,6 +69,7 @@ impl SealedSegment {
             extents,
             has_times: true,
             has_repair_keys: true,
+            table,
             serial: next_serial(),
             pages: 0,
             side: SIDES[0],
@@ -81,24 +84,24 @@ impl SealedSegment {
         disk.write_in_parts(open.ids.writes(disk)?)?;
         // A lookup in a table file is mostly answered by its filter, which is far faster than one in memory.
         disk.begin_flush(Table::Ids)?;
-        Self::write_pages(self.side, open, self.end, disk).map(Some)
+        self.write_pages(self.side, open, disk).map(Some)
     }
 
     /// The same segment with other postings. Its ids and extents stay.
     pub fn reseal(&self, mut open: OpenSegment, disk: &Disk) -> Result<Self> {
         open.extents = self.extents.clone();
-        Self::write_pages(SIDES[usize::from(self.side == SIDES[0])], &open, self.end, disk)
+        self.write_pages(SIDES[usize::from(self.side == SIDES[0])], &open, disk)
     }
 
-    fn write_pages(side: u8, open: &OpenSegment, end: Position, disk: &Disk) -> Result<Self> {
-        let (new, writes) = Self::seal_on(side, open, end);
+    fn write_pages(&self, side: u8, open: &OpenSegment, disk: &Disk) -> Result<Self> {
+        let (new, writes) = Self::seal_on(self.table, side, open, self.end);
         // A crash may have left some.
         new.delete_pages(disk)?;
         disk.write_in_parts(writes).map(|()| new)
     }
 
     /// The description comes last: without it, the pages count for nothing.
-    fn seal_on(side: u8, open: &OpenSegment, end: Position) -> (Self, Writes) {
+    fn seal_on(table: Table, side: u8, open: &OpenSegment, end: Position) -> (Self, Writes) {
         let mut keys: Vec<_> = open.postings.iter().map(|(key, postings)| (*key, postings)).collect();
         keys.sort_unstable_by_key(|(key, _)| *key);
         let mut segment = Self {
@@ -107,6 +110,7 @@ impl SealedSegment {
             extents: open.extents.clone(),
             has_times: true,
             has_repair_keys: true,
+            table,
             serial: next_serial(),
             pages: (keys.len() / KEYS_PER_PAGE + 1) as u64,
             side,
@@ -124,7 +128,7 @@ impl SealedSegment {
                 });
                 if gaps.len() > LONGEST_IN_PAGE {
                     writes.push((
-                        Table::Segments,
+                        table,
                         segment.stored_key(true, *key),
                         Some(std::mem::take(&mut gaps).into()),
                     ));
@@ -134,11 +138,7 @@ impl SealedSegment {
                     &mut page,
                 );
             }
-            writes.push((
-                Table::Segments,
-                segment.stored_key(false, segment.page_of(on_page[0].0)),
-                Some(page.into()),
-            ));
+            writes.push((table, segment.stored_key(false, segment.page_of(on_page[0].0)), Some(page.into())));
         }
         for (key, _) in keys {
             let (word, bits) = segment.bits_of(key);
@@ -151,7 +151,7 @@ impl SealedSegment {
             filter: &segment.filter.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
         };
         writes.push((
-            Table::Segments,
+            table,
             segment.prefix(DESCRIPTION).into(),
             Some(encode(&(description, side, segment.has_times, segment.has_repair_keys)).into()),
         ));
@@ -159,9 +159,9 @@ impl SealedSegment {
     }
 
     /// Oldest first.
-    pub fn load_all(disk: &Disk) -> Result<Vec<Self>> {
+    pub fn load_all(disk: &Disk, table: Table) -> Result<Vec<Self>> {
         let mut segments = Vec::new();
-        disk.each(Table::Segments, &[DESCRIPTION], |_, value| {
+        disk.each(table, &[DESCRIPTION], |_, value| {
             let (Description { positions: [first, end], extents, pages, filter }, rest) =
                 postcard::take_from_bytes(value)?;
             let (side, has_times) = (*rest.first().unwrap_or(&SIDES[0]), rest.get(1) == Some(&1));
@@ -172,6 +172,7 @@ impl SealedSegment {
                 extents: extents.into_iter().collect(),
                 has_times,
                 has_repair_keys: rest.get(2) == Some(&1),
+                table,
                 serial: next_serial(),
                 pages,
                 side,
@@ -184,14 +185,14 @@ impl SealedSegment {
     }
 
     pub fn delete(&self, disk: &Disk) -> Result<()> {
-        disk.write(vec![(Table::Segments, self.prefix(DESCRIPTION).into(), None)])?;
+        disk.write(vec![(self.table, self.prefix(DESCRIPTION).into(), None)])?;
         self.delete_pages(disk)
     }
 
-    pub fn delete_pages(&self, disk: &Disk) -> Result<()> {
+    fn delete_pages(&self, disk: &Disk) -> Result<()> {
         let mut writes = Writes::new();
-        disk.each(Table::Segments, &self.prefix(self.side), |key, _| {
-            writes.push((Table::Segments, key.into(), None));
+        disk.each(self.table, &self.prefix(self.side), |key, _| {
+            writes.push((self.table, key.into(), None));
             Ok(())
         })?;
         disk.write(writes)
@@ -221,7 +222,7 @@ impl SealedSegment {
         if let Some(postings) = lists.get(self.serial, key) {
             return Ok(in_range(&postings));
         }
-        let page = disk.get(Table::Segments, &self.stored_key(false, self.page_of(key)))?;
+        let page = disk.get(self.table, &self.stored_key(false, self.page_of(key)))?;
         let is_whole = range.start <= self.first && range.end >= self.end;
         let mut rest = page.as_deref().unwrap_or_default();
         while !rest.is_empty() {
@@ -234,7 +235,7 @@ impl SealedSegment {
                 _ if !line.gaps.is_empty() => return Ok(in_range(&postings_of(line.gaps)?)),
                 _ => {
                     let lacking = || StoreError::Io("the index of a segment is being deleted".to_owned());
-                    let gaps = disk.get(Table::Segments, &self.stored_key(true, key))?.ok_or_else(lacking)?;
+                    let gaps = disk.get(self.table, &self.stored_key(true, key))?.ok_or_else(lacking)?;
                     let postings: Arc<[u32]> = postings_of(&gaps)?.into();
                     lists.insert(self.serial, key, postings.clone());
                     return Ok(in_range(&postings));
@@ -242,6 +243,45 @@ impl SealedSegment {
             }
         }
         Ok((0, Vec::new()))
+    }
+
+    /// Every position in the range that has all the keys, and maybe others that have some.
+    pub fn with_all(
+        &self,
+        stored: (&Disk, &LongLists),
+        keys: &[u64],
+        range: Range<Position>,
+    ) -> Result<Vec<Position>> {
+        /// Going through this many postings takes about as long as reading one event.
+        const POSTINGS_PER_EVENT: usize = 100;
+        let mut counts: SmallVec<[(usize, u64); 6]> = SmallVec::new();
+        for key in keys {
+            let count = if keys.len() > 1 { self.look_up(stored, *key, 0..Position::MAX, 0)?.0 } else { 0 };
+            counts.push((count, *key));
+        }
+        counts.sort_unstable();
+        let Some(((_, rarest), others)) = counts.split_first() else { return Ok(Vec::new()) };
+        let (_, mut found) = self.look_up(stored, *rarest, range.clone(), usize::MAX)?;
+        for (count, key) in others {
+            if *count > POSTINGS_PER_EVENT * found.len() {
+                break;
+            }
+            let (_, with_key) = self.look_up(stored, *key, range.clone(), usize::MAX)?;
+            let mut with_key = with_key.into_iter().peekable();
+            found.retain(|position| {
+                while with_key.next_if(|other| other < position).is_some() {}
+                with_key.peek() == Some(position)
+            });
+        }
+        Ok(found)
+    }
+
+    /// For a segment that another has replaced. A reader holds it only for one lookup, and would take a missing page for an empty one.
+    pub fn retire(self: Arc<Self>, disk: &Disk) -> Result<()> {
+        while Arc::strong_count(&self) > 1 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        self.delete_pages(disk)
     }
 
     fn page_of(&self, key: u64) -> u64 {

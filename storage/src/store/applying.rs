@@ -99,9 +99,14 @@ impl Store {
             return Ok(());
         }
         self.check_space(true, 0)?;
+        // Whoever deletes may be waiting for the log to stand still.
+        let Some(_no_deletion) = self.deletions.try_lock() else {
+            return self.failure.lock().clone().map_or(Ok(()), Err);
+        };
         let _sealing = self.sealing.lock();
+        self.statics().close();
         self.disk.reopen(false)?;
-        let state = State::recover(&self.disk, self.options.segment_positions)?;
+        let state = State::recover(&self.disk, &self.options)?;
         // The write that failed may have reached the disk.
         let records = self.disk.read(self.end() + 1, usize::MAX)?;
         let entries = records.iter().map(Entry::from_record).collect::<Result<Vec<_>, StoreError>>()?;

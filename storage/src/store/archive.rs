@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use bdpl_event::{Term, Time};
 
@@ -17,7 +16,7 @@ use crate::disk::{Table, Writes};
 use crate::entry::{Head, Sort};
 use crate::error::{Result, StoreError};
 use crate::index::IdKey;
-use crate::index::{IdLine, OpenSegment, SealedSegment, encode_lines, key, lines_on};
+use crate::index::{IdLine, encode_lines, key, lines_on};
 use crate::{Content, Entry, Offloaded, Position, Record, Stored};
 
 /// The stores that keep copies of streams.
@@ -204,49 +203,27 @@ impl Store {
         segment: &Segment,
         mut change: impl FnMut(&Entry) -> Result<Option<Vec<Entry>>>,
     ) -> Result<()> {
-        let mut deletions = self.deletions.lock();
+        let deletions = self.deletions.lock();
         if deletions.holds > 0 {
             return Err(StoreError::BackupRunning);
         }
-        let (Range { start, end }, mut done) = (segment.positions.clone(), segment.positions.start - 1);
-        let Some(old) = self.written_segments()?.into_iter().find(|known| known.first == start) else {
-            return Ok(());
-        };
-        let mut index = OpenSegment::new(start);
-        while done + 1 < end {
-            let records = self.disk.read(done + 1, 1 << 20)?;
-            done = records.last().map_or(end, |record| record.last);
-            for record in records.iter().take_while(|record| record.last < end) {
-                let entry = Entry::from_record(record)?;
-                let changed = change(&entry)?;
-                if let Some(entries) = &changed {
-                    let new: Vec<Record> =
-                        entries.iter().map(|entry| entry.to_record(&entry.content.pack())).collect();
-                    let size: usize = new.iter().map(|record| record.bytes.len()).sum();
-                    self.check_space(size > record.bytes.len(), size)?;
-                    self.disk.replace(record.last, &new)?;
-                    deletions.bytes += record.bytes.len().saturating_sub(size) as u64;
-                }
-                for entry in changed.unwrap_or_else(|| vec![entry]) {
-                    index.add(&entry, &survey(&entry.content, None).0, &[], 0);
-                }
-            }
+        let (records, positions) = (self.disk.records()?, &segment.positions);
+        if records.is_growing_at(positions.end - 1) {
+            self.roll(&records)?;
         }
-        let new = old.reseal(index, &self.disk)?;
-        self.swap_index(old, new)
-    }
-
-    fn swap_index(&self, old: Arc<SealedSegment>, new: SealedSegment) -> Result<()> {
-        self.change_state(|state| {
-            if let Some(slot) = state.sealed.iter_mut().find(|known| known.first == old.first) {
-                *slot = Arc::new(new);
-            }
-        });
-        // A reader holds a segment only for one lookup, and would take a missing page for an empty one.
-        while Arc::strong_count(&old) > 1 {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        old.delete_pages(&self.disk)
+        // The indexes cannot be made again from a stub.
+        drop(self.finish_sealing()?);
+        self.disk.sync()?;
+        records.rewrite(positions.clone(), &mut |record| {
+            let changed =
+                if positions.contains(&record.last) { change(&Entry::from_record(&record)?)? } else { None };
+            let Some(entries) = changed else { return Ok(vec![record]) };
+            let new: Vec<Record> =
+                entries.iter().map(|entry| entry.to_record(&entry.content.pack())).collect();
+            let size: usize = new.iter().map(|record| record.bytes.len()).sum();
+            self.check_space(size > record.bytes.len(), size).map(|()| new)
+        })?;
+        self.index_anew(positions.start, |entry| vec![entry])
     }
 }
 

@@ -1,5 +1,5 @@
-//! A backup is a first line that names the format, and then frames: each checkpoint, each record, and an empty one to end
-//! it. A frame is a position, a length and a checksum, of eight bytes each, and then that many bytes.
+//! A backup is a first line that names the format, and then frames: each checkpoint, the pages of the static data's tables, each
+//! record, and an empty one to end it. A frame is a position, a length and a checksum, of eight bytes each, and then that many bytes.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
@@ -8,9 +8,10 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::checkpoints::checkpoint_file;
+use super::image::{read_page, write_pages};
 use super::state::State;
 use super::{FIRST_CHECKPOINT_ID, Store, StoreOptions};
-use crate::disk::{Disk, remove_folder, rename, replaced_folder, write_whole};
+use crate::disk::{Disk, STATIC_TABLES, remove_folder, rename, replaced_folder, write_whole};
 use crate::entry::{Head, Sort};
 use crate::error::{FORMAT, Result, StoreError, check_format};
 use crate::{Entry, Position, Record};
@@ -19,15 +20,22 @@ const MAGIC: &str = "bdpl backup ";
 const BATCH_BYTES: usize = 4 << 20;
 /// The position in the last frame. A checkpoint's has its id.
 pub(super) const OF_END: Position = Position::MAX;
+/// A page has this and its table's number in place of a position.
+const OF_TABLES: Position = 1 << 62;
 
 impl Store {
     /// Writes all that is in the log by now, while it goes on growing, with the events that other stores keep. Gives the last position in it.
     pub fn back_up(&self, out: &mut impl Write) -> Result<Position> {
         let _nothing_is_deleted = self.hold_deletions();
+        let standing_still = self.applying.lock();
         let checkpoints = self.open_checkpoints()?;
         let end = self.end();
-        writeln!(out, "{MAGIC}{FORMAT}")?;
-        write_checkpoint_frames(out, checkpoints)?;
+        self.disk.at_one_moment(|moment| {
+            drop(standing_still);
+            writeln!(out, "{MAGIC}{FORMAT}")?;
+            write_checkpoint_frames(out, checkpoints)?;
+            STATIC_TABLES.into_iter().try_for_each(|table| write_pages(&moment, table, OF_TABLES, out))
+        })?;
         let (mut done, mut far) = (0, self.far_reader(|_| true));
         while done < end {
             let records = self.disk.read(done + 1, BATCH_BYTES)?;
@@ -102,6 +110,7 @@ fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
         match record.last {
             OF_END => break,
             id @ (0 | FIRST_CHECKPOINT_ID..) => write_whole(&checkpoint_file(folder, id), &record.bytes)?,
+            page @ OF_TABLES.. => disk.write(read_page(page - OF_TABLES, &record.bytes)?)?,
             last if last <= end => {
                 return Err(StoreError::Damaged(format!("the backup goes back after position {end}")));
             }
@@ -111,7 +120,8 @@ fn unpack(backup: &mut impl BufRead, folder: &Path) -> Result<Position> {
             }
         }
     }
-    State::recover(&disk, StoreOptions::default().segment_positions).map(|_| end)
+    State::recover(&disk, &StoreOptions::default())?;
+    disk.sync().map(|()| end)
 }
 
 pub(super) fn write_frame(out: &mut impl Write, position: Position, bytes: &[u8]) -> io::Result<()> {

@@ -18,7 +18,7 @@ impl Store {
     pub(super) fn name_checks(&self, batch: &WriteBatch) -> Vec<Condition> {
         let Some(shares_ids) = &batch.shares_ids else { return Vec::new() };
         let mut checks = vec![NameCheck::GraphsAfter(self.end())];
-        let statics = self.state().statics.clone();
+        let statics = self.statics();
         for part in &batch.parts {
             let Content::Events(events) = &part.content else { continue };
             for event in events.iter().map(|logged| &logged.event) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bdpl_event::{Term, Time, vocab};
+use bdpl_event::{Term, Time};
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -13,25 +13,20 @@ use crate::batch::{NameCheck, Part};
 use crate::error::{Result, StoreError};
 use crate::index::IdLine;
 use crate::index::{IdKey, Identity, id_key};
-use crate::{
-    Condition, Content, Counters, Entry, GraphChange, Logged, Position, Receipt, Record, WriteBatch,
-};
+use crate::{Condition, Content, Counters, Entry, Logged, Position, Receipt, Record, WriteBatch};
 
 /// The clock and the limits of the node that proposes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct GroupTerms {
     arrival: Time,
     streams: usize,
+    /// Only a group of format 1 has a limit here.
     static_bytes: usize,
 }
 
 impl GroupTerms {
     pub fn now(store: &Store) -> Self {
-        Self {
-            arrival: bdpl_tasks::now(),
-            streams: store.options.streams,
-            static_bytes: store.options.static_bytes,
-        }
+        Self { arrival: bdpl_tasks::now(), streams: store.options.streams, static_bytes: usize::MAX }
     }
 }
 
@@ -115,9 +110,7 @@ impl<'a> Group<'a> {
             return Err(error);
         }
         for (_, part) in &self.parts[before.1..] {
-            if let Content::Graphs(change) = &part.content {
-                self.graphs.extend(change.added.iter().filter_map(|quad| quad.graph.clone()));
-            }
+            self.graphs.extend(part.content.graphs_added_to().cloned());
         }
         if self.end > before.0 || receipt.duplicates == 0 {
             receipt.position = self.end;
@@ -174,12 +167,11 @@ impl<'a> Group<'a> {
             }
             Content::Graphs(change)
                 if !change.added.is_empty()
-                    && self.store.state().statics.bytes() + crate::statics::footprint(change)
-                        > options.static_bytes =>
+                    && self.store.statics().footprint_with(change) > options.static_bytes =>
             {
                 return Err(StoreError::TooMuchStaticData(options.static_bytes));
             }
-            Content::Graphs(change) => self.check_graph_names(change, checks)?,
+            content @ (Content::Graphs(_) | Content::Loaded(_)) => self.check_graph_names(content, checks)?,
             Content::StartOffset { stream, below, kept, .. } => {
                 let (now, dropped) = (self.store.stream(stream), *kept);
                 *below = (now.last + 1).min(*below);
@@ -237,7 +229,7 @@ impl<'a> Group<'a> {
 
     fn check_event_ids(&self, events: &[&Logged], checks: &NameChecks) -> Result<()> {
         let Some(checked_through) = checks.graphs_after else { return Ok(()) };
-        let statics = self.store.state().statics.clone();
+        let statics = self.store.statics();
         for id in events.iter().map(|logged| logged.event.id()) {
             let is_in_group = self.graphs.contains(id);
             let counts = match statics.first_position(id) {
@@ -251,11 +243,11 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    fn check_graph_names(&self, change: &GraphChange, checks: &NameChecks) -> Result<()> {
+    fn check_graph_names(&self, content: &Content, checks: &NameChecks) -> Result<()> {
         let Some(checked_through) = checks.events_after else { return Ok(()) };
-        let statics = self.store.state().statics.clone();
+        let statics = self.store.statics();
         let mut seen = HashSet::default();
-        for name in change.added.iter().filter_map(|quad| quad.graph.as_ref()) {
+        for name in content.graphs_added_to() {
             if !seen.insert(name) || statics.has_graph(name, Position::MAX) {
                 continue;
             }
@@ -276,14 +268,15 @@ impl<'a> Group<'a> {
 
     fn check_streams(&mut self, events: &[&Logged]) -> Result<()> {
         let (state, most) = (self.store.state(), self.terms.streams);
-        let is_used = |stream: &Term| state.streams.get(stream).is_some_and(|known| known.kept.events > 0);
         let count = self.streams.len();
         self.streams.extend(
-            events.iter().map(|logged| logged.event.stream()).filter(|stream| !is_used(stream)).cloned(),
+            events
+                .iter()
+                .map(|logged| logged.event.stream())
+                .filter(|stream| !state.is_in_use(stream))
+                .cloned(),
         );
-        let in_use =
-            || state.streams.keys().filter(|stream| is_used(stream) && **stream != *vocab::AUDIT).count();
-        if self.streams.len() > count && in_use() + self.streams.len() > most {
+        if self.streams.len() > count && state.streams_in_use() + self.streams.len() > most {
             Err(StoreError::TooManyStreams(most))
         } else {
             Ok(())
@@ -306,16 +299,19 @@ impl<'a> Group<'a> {
         if records.is_empty() {
             return Ok(());
         }
+        let statics = store.statics();
+        entries.iter().try_for_each(|(entry, ..)| statics.apply(&store.disk, entry))?;
+        let mut changes = Changes::default();
         let writes = store.change_state(|state| {
-            let mut changes = Changes::default();
             state.observe(terms.arrival, entries.iter().map(|(entry, ..)| &**entry));
             for ((entry, postings, identities), record) in entries.into_iter().zip(&records) {
-                state.count(&entry, &mut changes);
+                state.count(&entry, record.bytes.len(), &mut changes);
                 state.index(entry, &postings, &identities, record.bytes.len());
             }
-            state.writes(changes)
+            state.writes(&mut changes)
         });
         store.wake();
-        store.disk.write(writes)
+        changes.count_waste(&store.disk)?;
+        store.disk.write_at_leisure(writes)
     }
 }

@@ -4,11 +4,13 @@ mod applying;
 mod archive;
 mod backup;
 mod checkpoints;
+mod cleaning;
 mod graph_names;
 mod group;
 mod history;
 mod ids;
 mod image;
+mod loading;
 mod ordered;
 mod postings;
 mod queue;
@@ -32,13 +34,15 @@ use bdpl_event::Term;
 use bdpl_tasks::supervisor::{self, Thread};
 use bdpl_tasks::{Lock, Watch};
 pub use checkpoints::FIRST_CHECKPOINT_ID;
+use cleaning::Deletions;
+use foldhash::HashSet;
 pub use history::Moment;
+pub use loading::GraphLoad;
 pub use ordered::{Search, Subject};
 use parking_lot::Mutex;
 use queue::{Job, Queue};
 pub use reading::Scan;
 pub use replica::{AppliedIndex, Replica, SignalListener};
-use retention::Deletions;
 pub use retention::Retention;
 use sequencer::{LocalSequencer, Sequencer};
 use state::State;
@@ -48,6 +52,7 @@ use crate::disk::{Disk, remove_folder};
 use crate::error::{Result, StoreError};
 use crate::index::LongLists;
 use crate::lock::{Reading, Shared};
+use crate::statics::Statics;
 use crate::{Position, Receipt, Vocabulary, WriteBatch};
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +60,7 @@ pub struct StoreOptions {
     /// New data is refused while fewer bytes are free. At most an eighth of the file system is reserved.
     pub disk_reserve: u64,
     pub streams: usize,
-    /// The estimated memory of the static data, with its earlier versions.
+    /// The memory of the cache of static data.
     pub static_bytes: usize,
     /// A segment of the index is sealed after this many positions, or sooner if its events are large.
     pub segment_positions: u32,
@@ -68,7 +73,7 @@ impl Default for StoreOptions {
         Self {
             disk_reserve: 256 << 20,
             streams: 10_000,
-            static_bytes: 1 << 30,
+            static_bytes: 256 << 20,
             segment_positions: 200_000,
             accepts_damage: false,
         }
@@ -99,6 +104,8 @@ pub struct Store {
     sealing: Mutex<()>,
     /// Held while the files of checkpoints are changed or opened.
     checkpointing: Mutex<()>,
+    /// The keys of the loads of static data that this node is doing.
+    loading: Mutex<HashSet<u64>>,
     queue: Queue,
     sequencer: Arc<dyn Sequencer>,
     thread: Mutex<Option<Thread>>,
@@ -127,7 +134,7 @@ impl Store {
         let scratch = checkpoints::scratch_folder(disk.folder());
         remove_folder(&scratch)?;
         std::fs::create_dir(scratch)?;
-        let state = State::recover(&disk, options.segment_positions)?;
+        let state = State::recover(&disk, &options)?;
         let store = Arc::new(Self {
             identity: disk.identity()?,
             archive: OnceLock::new(),
@@ -144,6 +151,7 @@ impl Store {
             deletions: Mutex::default(),
             sealing: Mutex::default(),
             checkpointing: Mutex::default(),
+            loading: Mutex::default(),
             queue: Queue::default(),
             sequencer: sequencer.clone(),
             thread: Mutex::default(),
@@ -172,6 +180,7 @@ impl Store {
         // A segment that is not written is made again from the log at the next start.
         drop(self.finish_sealing());
         self.listeners.lock().clear();
+        let _no_deletion = self.deletions.lock();
         let _no_checkpoint = self.checkpointing.lock();
         self.disk.close();
     }
@@ -238,6 +247,24 @@ impl Store {
         }
     }
 
+    /// How many catalog entries have keys that begin with `prefix`, which ends at a key's first or second `/`.
+    pub(crate) fn count_catalog(&self, prefix: &str) -> usize {
+        debug_assert!(prefix.ends_with('/') && prefix.matches('/').count() <= 2);
+        self.state().catalog_counts.get(prefix).copied().unwrap_or(0)
+    }
+
+    /// Whether the stream keeps any event.
+    pub fn is_in_use(&self, stream: &Term) -> bool {
+        self.state().is_in_use(stream)
+    }
+
+    /// Why so many more streams cannot be in use, if they cannot.
+    pub fn lacks_room_for_streams(&self, more: usize) -> Option<StoreError> {
+        let (state, most) = (self.state(), self.options.streams);
+        (state.streams.len() + more > most && state.streams_in_use() + more > most)
+            .then_some(StoreError::TooManyStreams(most))
+    }
+
     pub fn stream(&self, stream: &Term) -> StreamState {
         self.state().streams.get(stream).cloned().unwrap_or_default()
     }
@@ -253,8 +280,16 @@ impl Store {
 
     /// Whether a static graph with this name has ever had a triple.
     pub fn knows_graph(&self, name: &Term) -> bool {
-        let statics = self.state().statics.clone();
-        statics.first_position(name).is_some()
+        self.statics().first_position(name).is_some()
+    }
+
+    /// How many triples a static graph has now. `None` is the graph with no name.
+    pub fn graph_size(&self, graph: &Option<Term>) -> u64 {
+        self.statics().size_of(graph)
+    }
+
+    fn statics(&self) -> Arc<Statics> {
+        self.state().statics.clone()
     }
 
     /// Why new data would be refused now, if it would.
@@ -282,6 +317,10 @@ impl Store {
         let (free, total) = self.disk.space()?;
         let reserve = self.options.disk_reserve.min(total / 8) / parts;
         if free < reserve + bytes as u64 { Err(StoreError::Full { free, reserve }) } else { Ok(()) }
+    }
+
+    fn reserve(&self) -> Result<u64> {
+        Ok(self.options.disk_reserve.min(self.disk.space()?.1 / 8))
     }
 
     fn fail(&self, error: &StoreError) {

@@ -8,11 +8,7 @@ use smallvec::SmallVec;
 use super::Store;
 use crate::Position;
 use crate::error::Result;
-use crate::index::{Extents, OpenSegment, SealedSegment};
-
-/// Going through this many postings takes about as long as reading one event.
-const POSTINGS_PER_EVENT: usize = 100;
-const MOST_FROM_OPEN: usize = 1024;
+use crate::index::{Extents, SealedSegment};
 
 pub(super) type Keys = SmallVec<[u64; 6]>;
 
@@ -69,49 +65,16 @@ impl Postings<'_> {
         let (found, next) = match segment.cloned() {
             Some(segment) => {
                 drop(state);
-                (self.in_sealed(&segment)?, segment.end)
+                (
+                    segment.with_all((&self.store.disk, &self.store.lists), &self.keys, start..end)?,
+                    segment.end,
+                )
             }
-            None => self.in_open(&state.open),
+            None if self.is_in_time(&state.open.extents) => state.open.with_all(&self.keys, start..end),
+            None => (Vec::new(), end),
         };
         (self.ready, self.positions.start) = (found.into_iter(), next);
         Ok(())
-    }
-
-    fn in_sealed(&self, segment: &SealedSegment) -> Result<Vec<Position>> {
-        let look_up = |key, range, most| self.store.look_up(segment, key, range, most);
-        let mut counts: SmallVec<[(usize, u64); 6]> = SmallVec::new();
-        for key in &self.keys {
-            let count = if self.keys.len() > 1 { look_up(*key, 0..Position::MAX, 0)?.0 } else { 0 };
-            counts.push((count, *key));
-        }
-        counts.sort_unstable();
-        let Some(((_, rarest), others)) = counts.split_first() else { return Ok(Vec::new()) };
-        let (_, mut found) = look_up(*rarest, self.positions.clone(), usize::MAX)?;
-        for (count, key) in others {
-            if *count > POSTINGS_PER_EVENT * found.len() {
-                break;
-            }
-            let (_, with_key) = look_up(*key, self.positions.clone(), usize::MAX)?;
-            let mut with_key = with_key.into_iter().peekable();
-            found.retain(|position| {
-                while with_key.next_if(|other| other < position).is_some() {}
-                with_key.peek() == Some(position)
-            });
-        }
-        Ok(found)
-    }
-
-    /// Gives also where to go on.
-    fn in_open(&self, open: &OpenSegment) -> (Vec<Position>, Position) {
-        let with = |key: &u64| open.positions(*key, self.positions.clone());
-        let rarest =
-            self.keys.iter().min_by_key(|key| with(key).len()).filter(|_| self.is_in_time(&open.extents));
-        let mut found: Vec<Position> = rarest.into_iter().flat_map(with).take(MOST_FROM_OPEN).collect();
-        let next = found.get(MOST_FROM_OPEN - 1).map_or(self.positions.end, |last| last + 1);
-        for key in self.keys.iter().filter(|key| Some(*key) != rarest) {
-            found.retain(|position| open.positions(*key, *position..position + 1).len() > 0);
-        }
-        (found, next)
     }
 }
 

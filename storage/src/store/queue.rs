@@ -1,4 +1,6 @@
 //! The write batches that wait for the sequencer, and the groups in which they are committed.
+//!
+//! Small batches and large ones take turns, so that a small one waits for one group of large ones at most, however many there are.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,7 +10,9 @@ use bdpl_tasks::Watch;
 use crate::error::{Result, StoreError};
 use crate::{Content, Receipt, WriteBatch};
 
-const GROUP_BYTES: usize = 8 << 20;
+const GROUP_BYTES: usize = 1 << 20;
+/// A batch with more events than fit in this is large.
+const SMALL_BYTES: usize = 32 << 10;
 
 type Done = Box<dyn FnOnce(Result<Receipt>) + Send>;
 
@@ -29,6 +33,19 @@ impl Job {
         }
     }
 
+    /// Changes of the catalog alone are never large, so they keep their order.
+    fn is_large(&self) -> bool {
+        !self.must_be_alone()
+            && self
+                .batch
+                .parts
+                .iter()
+                .map(|part| part.pack.len())
+                .chain(self.batch.checkpoints.iter().map(|(_, bytes)| bytes.len()))
+                .sum::<usize>()
+                > SMALL_BYTES
+    }
+
     /// A start offset is worked out from all before it, and changes which ids are known for all after it.
     fn must_be_alone(&self) -> bool {
         self.batch.parts.iter().any(|part| matches!(part.content, Content::StartOffset { .. }))
@@ -46,7 +63,10 @@ pub(super) struct Queue(Watch<Waiting>);
 
 #[derive(Default)]
 struct Waiting {
-    jobs: VecDeque<Job>,
+    /// The small and the large.
+    jobs: [VecDeque<Job>; 2],
+    /// Which of those gave the last group.
+    last_turn: usize,
     is_closed: bool,
 }
 
@@ -56,7 +76,7 @@ impl Queue {
             if waiting.is_closed {
                 return Some(job);
             }
-            waiting.jobs.push_back(job);
+            waiting.jobs[usize::from(job.is_large())].push_back(job);
             None
         });
         // Dropping a job answers it, which must not happen under the lock.
@@ -86,14 +106,17 @@ impl Queue {
 
 impl Waiting {
     fn take_group(&mut self) -> Option<Vec<Job>> {
-        let first = self.jobs.pop_front()?;
+        self.last_turn =
+            [1 - self.last_turn, self.last_turn].into_iter().find(|turn| !self.jobs[*turn].is_empty())?;
+        let jobs = &mut self.jobs[self.last_turn];
+        let first = jobs.pop_front()?;
         if first.must_be_alone() {
             return Some(vec![first]);
         }
         let mut bytes = first.batch.bytes();
         let mut group = vec![first];
         while bytes < GROUP_BYTES
-            && let Some(job) = self.jobs.pop_front_if(|job| !job.must_be_alone())
+            && let Some(job) = jobs.pop_front_if(|job| !job.must_be_alone())
         {
             bytes += job.batch.bytes();
             group.push(job);

@@ -7,8 +7,10 @@ use bdpl_tasks::supervisor;
 use parking_lot::MutexGuard;
 
 use super::Store;
+use crate::batch::survey;
 use crate::error::Result;
-use crate::index::SealedSegment;
+use crate::index::{OpenSegment, SealedSegment};
+use crate::{Entry, Position};
 
 impl Store {
     /// For the thread that writes the log. It waits only if the segment before is not written yet.
@@ -20,7 +22,37 @@ impl Store {
             let store = self.clone();
             supervisor::spawn("seal", move || drop(store.finish_sealing()))?;
         }
+        if self.statics().seal_if_full(&self.disk)? {
+            let store = self.clone();
+            supervisor::spawn("seal", move || {
+                drop(store.statics().finish_sealing(&store.disk).inspect_err(|error| store.fail(error)))
+            })?;
+        }
         Ok(())
+    }
+
+    /// Builds the index of a sealed segment from the entries that `keep` leaves of its records.
+    pub(super) fn index_anew(&self, first: Position, keep: impl Fn(Entry) -> Vec<Entry>) -> Result<()> {
+        let Some(old) = self.written_segments()?.into_iter().find(|known| known.first == first) else {
+            return Ok(());
+        };
+        let (mut index, mut next) = (OpenSegment::new(first), first);
+        while next < old.end {
+            let records = self.disk.read(next, 1 << 20)?;
+            next = records.last().map_or(old.end, |record| record.last + 1);
+            for record in records.iter().take_while(|record| record.last < old.end) {
+                for entry in keep(Entry::from_record(record)?) {
+                    index.add(&entry, &survey(&entry.content, None).0, &[], 0);
+                }
+            }
+        }
+        let new = old.reseal(index, &self.disk)?;
+        self.change_state(|state| {
+            if let Some(slot) = state.sealed.iter_mut().find(|known| known.first == first) {
+                *slot = Arc::new(new);
+            }
+        });
+        old.retire(&self.disk)
     }
 
     /// While its guard is held, all sealed segments and their ids are on disk.

@@ -9,8 +9,9 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::StoreOptions;
 use crate::batch::survey;
-use crate::disk::{Disk, Table, Writes, position_in};
+use crate::disk::{Disk, Records, Table, Waste, Writes, position_in};
 use crate::entry::{Head, encode};
 use crate::error::{Result, StoreError};
 use crate::index::Identity;
@@ -18,11 +19,12 @@ use crate::index::{OpenSegment, RecordPostings, SealedSegment};
 use crate::statics::Statics;
 use crate::{Content, Counters, Entry, Position, Vocabulary};
 
-#[derive(Default)]
 pub(super) struct State {
     pub end: Position,
     pub last_arrival: Time,
-    pub catalog: BTreeMap<String, (Position, Arc<[u8]>)>,
+    pub catalog: BTreeMap<String, CatalogValue>,
+    /// How many keys of the catalog begin with each of the [`counted_prefixes`].
+    pub catalog_counts: HashMap<String, usize>,
     pub streams: HashMap<Term, StreamState>,
     pub watermarks: Watermarks,
     /// Whether a publisher has ever sent a retraction, which may then come before its event.
@@ -35,11 +37,19 @@ pub(super) struct State {
     pub tail: VecDeque<Arc<Entry>>,
     tail_bytes: usize,
     segment_positions: u32,
-    /// Below this, replaced catalog entries have been looked for.
-    pub tidied: Position,
+}
+
+/// With the position that set it.
+type CatalogValue = (Position, Arc<[u8]>);
+
+/// A key up to its first `/`, which is its table, and up to its second.
+fn counted_prefixes(key: &str) -> impl Iterator<Item = &str> {
+    key.match_indices('/').take(2).map(|(at, _)| &key[..=at])
 }
 
 const TAIL_BYTES: usize = 16 << 20;
+/// About what a catalog entry's record has beside its key and its value.
+const HEAD_BYTES: usize = 14;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StreamState {
@@ -97,10 +107,12 @@ impl StreamState {
 const APPLIED: u8 = 0;
 const CATALOG: u8 = 1;
 const STREAM: u8 = 2;
+/// Of format 1: a position at which the static data changes.
 const GRAPHS: u8 = 3;
 const NAME: u8 = 4;
-/// Of a replica: how far it has come in the journal.
+/// Of a replica.
 pub(super) const APPLIED_INDEX: u8 = 5;
+const WASTE: u8 = 6;
 
 /// A name may be longer than a key can be.
 fn summary_key(sort: u8, name: &str) -> Slice {
@@ -118,11 +130,35 @@ pub(super) struct Changes {
     writes: Writes,
     streams: HashSet<Term>,
     names: HashMap<Slice, Option<Slice>>,
+    /// The records that later ones have made needless, with their sizes.
+    replaced: Vec<(Position, usize)>,
+}
+
+impl Changes {
+    pub fn count_waste(&mut self, disk: &Disk) -> Result<()> {
+        let records = disk.records()?;
+        for (position, bytes) in self.replaced.drain(..) {
+            records.add_waste(position, Waste { gone: 0, replaced: bytes as u64 });
+        }
+        Ok(())
+    }
+}
+
+/// What saves the waste of the log's files.
+pub(super) fn waste_writes(records: &Records) -> Writes {
+    let write = |(start, waste): (Position, Option<Waste>)| {
+        (
+            Table::Summary,
+            [&[WASTE][..], &start.to_be_bytes()].concat().into(),
+            waste.map(|waste| encode(&waste).into()),
+        )
+    };
+    records.take_unsaved_waste().into_iter().map(write).collect()
 }
 
 impl State {
-    pub fn recover(disk: &Disk, segment_positions: u32) -> Result<Self> {
-        let mut state = Self { segment_positions, ..Self::load(disk)? };
+    pub fn recover(disk: &Disk, options: &StoreOptions) -> Result<Self> {
+        let mut state = Self::load(disk, options)?;
         let (applied, mut changes) = (state.end, Changes::default());
         state.open = OpenSegment::new(state.sealed.last().map_or(1, |segment| segment.end));
         loop {
@@ -138,12 +174,20 @@ impl State {
                     written.into_iter().for_each(|written| state.replace_last_segment(written));
                 }
                 if record.last > applied {
+                    state.statics.catch_up(disk, &entry)?;
                     state.observe(entry.arrival, std::iter::once(&*entry));
-                    state.count(&entry, &mut changes);
+                    state.count(&entry, record.bytes.len(), &mut changes);
                 }
-                state.index(entry, &postings, &identities, record.bytes.len());
+                state.index(entry.clone(), &postings, &identities, record.bytes.len());
+                for ((position, logged), identity) in entry.events().zip(&identities) {
+                    if state.streams.get(logged.event.stream()).is_some_and(|stream| position < stream.swept)
+                    {
+                        state.open.ids.remove(&identity.id, position);
+                    }
+                }
             }
-            disk.write(state.writes(std::mem::take(&mut changes)))?;
+            changes.count_waste(disk)?;
+            disk.write(state.writes(&mut changes))?;
         }
         if state.end >= state.open.end {
             return Err(StoreError::Damaged(format!(
@@ -154,11 +198,24 @@ impl State {
         Ok(state)
     }
 
-    fn load(disk: &Disk) -> Result<Self> {
+    fn load(disk: &Disk, options: &StoreOptions) -> Result<Self> {
         let mut state = Self {
-            sealed: SealedSegment::load_all(disk)?.into_iter().map(Arc::new).collect(),
-            ..Self::default()
+            end: 0,
+            last_arrival: Time::default(),
+            catalog: BTreeMap::new(),
+            catalog_counts: HashMap::default(),
+            streams: HashMap::default(),
+            watermarks: Watermarks::default(),
+            has_sent_retractions: false,
+            vocabularies: HashMap::default(),
+            sealed: SealedSegment::load_all(disk, Table::Segments)?.into_iter().map(Arc::new).collect(),
+            open: OpenSegment::default(),
+            statics: Arc::new(Statics::load(disk, options.static_bytes)?),
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            segment_positions: options.segment_positions,
         };
+        let records = disk.records()?;
         let mut graph_changes = Vec::new();
         let mut of_format_1 = Vec::new();
         disk.each(Table::Summary, &[], |key, value| {
@@ -166,7 +223,7 @@ impl State {
                 Some(&APPLIED) => (state.end, state.last_arrival.0) = postcard::from_bytes(value)?,
                 Some(&CATALOG) => {
                     let (key, position, value): (String, _, &[u8]) = postcard::from_bytes(value)?;
-                    state.catalog.insert(key, (position, value.into()));
+                    state.set_in_catalog(&key, Some((position, value.into())));
                 }
                 Some(&STREAM) => {
                     let ((iri, mut stream), rest): ((_, StreamState), _) = postcard::take_from_bytes(value)?;
@@ -184,8 +241,9 @@ impl State {
                     let (stream, name, is_class) = postcard::from_bytes(value)?;
                     state.vocabularies.entry(Term::iri(stream)).or_default().add(&Term::iri(name), is_class);
                 }
-                Some(&APPLIED_INDEX) => {}
-                _ => graph_changes.push(position_in(key)?),
+                Some(&WASTE) => records.load_waste(position_in(key)?, postcard::from_bytes(value)?),
+                Some(&GRAPHS) => graph_changes.push(position_in(key)?),
+                _ => {}
             }
             Ok(())
         })?;
@@ -195,16 +253,17 @@ impl State {
             }
         }
         for position in graph_changes {
-            match disk.read(position, 0)?.first().map(Entry::from_record).transpose()? {
-                Some(Entry { first, content: Content::Graphs(change), .. }) if first == position => {
-                    state.statics.apply(&change, position)
-                }
-                _ => {
-                    return Err(StoreError::Damaged(format!(
-                        "the static data at position {position} is missing"
-                    )));
-                }
-            }
+            let missing =
+                || StoreError::Damaged(format!("the static data at position {position} is missing"));
+            let record =
+                disk.read(position, 0)?.pop().filter(|record| record.last == position).ok_or_else(missing)?;
+            state.statics.catch_up(disk, &Entry::from_record(&record)?)?;
+            records.add_waste(position, Waste { gone: 0, replaced: record.bytes.len() as u64 });
+            disk.write(vec![(
+                Table::Summary,
+                [&[GRAPHS][..], &position.to_be_bytes()].concat().into(),
+                None,
+            )])?;
         }
         Ok(state)
     }
@@ -219,7 +278,7 @@ impl State {
     }
 
     /// Adds a new entry to the summary.
-    pub fn count(&mut self, entry: &Entry, changes: &mut Changes) {
+    pub fn count(&mut self, entry: &Entry, bytes: usize, changes: &mut Changes) {
         (self.end, self.last_arrival) = (entry.last(), entry.arrival);
         prefetch_events(entry.events().map(|(_, logged)| &logged.event));
         for (stream, run) in &entry.events().chunk_by(|(_, logged)| logged.event.stream()) {
@@ -242,17 +301,16 @@ impl State {
         self.learn_names(entry, changes);
         match &entry.content {
             Content::Catalog { key, value } => {
-                match value {
-                    Some(value) => self.catalog.insert(key.clone(), (entry.first, value[..].into())),
-                    None => self.catalog.remove(key),
-                };
+                let old =
+                    self.set_in_catalog(key, value.as_ref().map(|value| (entry.first, value[..].into())));
+                changes
+                    .replaced
+                    .extend(old.map(|(position, value)| (position, HEAD_BYTES + key.len() + value.len())));
                 let line = value.as_ref().map(|value| encode(&(key, entry.first, &value[..])).into());
                 changes.writes.push((Table::Summary, summary_key(CATALOG, key), line));
             }
-            Content::Graphs(change) => {
-                self.statics.apply(change, entry.first);
-                let key = [&[GRAPHS][..], &entry.first.to_be_bytes()].concat();
-                changes.writes.push((Table::Summary, key.into(), Some(Slice::empty())));
+            Content::Graphs(_) | Content::Staged(_) | Content::Tick(_) => {
+                changes.replaced.push((entry.first, bytes))
             }
             Content::StartOffset { stream, below, kept, lost } => {
                 if lost.is_none() && kept.events == 0 {
@@ -262,6 +320,7 @@ impl State {
                 let all = stream.times().map(|[_, greatest]| greatest.min(entry.arrival));
                 stream.more.lost = stream.more.lost.max(lost.or(all));
                 stream.more.expired = lost.and_then(|lost| stream.more.expired.max(Some(lost)));
+                changes.replaced.extend(stream.start_offsets.last().map(|(position, _)| (*position, bytes)));
                 stream.start_offsets.push((entry.first, *below));
                 // A backup may have the start offset without the events below it.
                 stream.last = stream.last.max(below.saturating_sub(1));
@@ -273,8 +332,25 @@ impl State {
                     (stream.kept.events, stream.last) = (stream.kept.events + 1, position);
                 }
             }
-            Content::Events(_) | Content::Tick(_) => {}
+            Content::Events(_) | Content::Loaded(_) => {}
         }
+    }
+
+    /// Gives what it replaces.
+    fn set_in_catalog(&mut self, key: &str, new: Option<CatalogValue>) -> Option<CatalogValue> {
+        let is_there = new.is_some();
+        let old = match new {
+            Some(new) => self.catalog.insert(key.to_owned(), new),
+            None => self.catalog.remove(key),
+        };
+        for prefix in counted_prefixes(key).filter(|_| is_there != old.is_some()) {
+            let count = self.catalog_counts.entry(prefix.to_owned()).or_default();
+            *count = if is_there { *count + 1 } else { *count - 1 };
+            if *count == 0 {
+                self.catalog_counts.remove(prefix);
+            }
+        }
+        old
     }
 
     fn learn_names(&mut self, entry: &Entry, changes: &mut Changes) {
@@ -306,6 +382,18 @@ impl State {
         }
     }
 
+    pub fn is_in_use(&self, stream: &Term) -> bool {
+        self.streams.get(stream).is_some_and(|known| known.kept.events > 0)
+    }
+
+    /// Those that count against the limit.
+    pub fn streams_in_use(&self) -> usize {
+        self.streams
+            .iter()
+            .filter(|(stream, known)| known.kept.events > 0 && **stream != *bdpl_event::vocab::AUDIT)
+            .count()
+    }
+
     /// Whether the open segment has no room for an entry at `next`.
     pub fn is_full_before(&self, next: Position) -> bool {
         self.open.is_full() || next - self.open.first > self.segment_positions.into()
@@ -314,7 +402,7 @@ impl State {
     /// Gives the segment that was open, which has yet to be written.
     pub fn begin_segment(&mut self, first: Position) -> &SealedSegment {
         let full = std::mem::replace(&mut self.open, OpenSegment::new(first));
-        self.sealed.push_mut(Arc::new(SealedSegment::in_memory(full, first)))
+        self.sealed.push_mut(Arc::new(SealedSegment::in_memory(Table::Segments, full, first)))
     }
 
     pub fn replace_last_segment(&mut self, written: SealedSegment) {
@@ -345,9 +433,10 @@ impl State {
         self.streams.entry(stream.clone()).or_default()
     }
 
-    pub fn writes(&self, Changes { mut writes, streams, names }: Changes) -> Writes {
-        writes.extend(names.into_iter().map(|(key, line)| (Table::Summary, key, line)));
-        for stream in streams {
+    pub fn writes(&self, changes: &mut Changes) -> Writes {
+        let mut writes = std::mem::take(&mut changes.writes);
+        writes.extend(changes.names.drain().map(|(key, line)| (Table::Summary, key, line)));
+        for stream in changes.streams.drain() {
             let state = &self.streams[&stream];
             let line = encode(&(stream.text(), state, state.more, self.watermarks.0.get(&stream)));
             writes.push((Table::Summary, summary_key(STREAM, stream.text()), Some(line.into())));
@@ -376,7 +465,11 @@ fn footprint(entry: &Entry) -> usize {
     200 + match &entry.content {
         Content::Events(events) => events.iter().map(|logged| logged.event.footprint()).sum(),
         Content::Catalog { key, value } => key.len() + value.as_ref().map_or(0, Vec::len),
-        Content::Graphs(change) => 32 * (change.added.len() + change.removed.len()),
+        Content::Graphs(change) => {
+            change.added.iter().chain(&change.removed).map(|quad| 100 + quad.triple.text_len()).sum()
+        }
+        Content::Staged(staged) => staged.added.len() + 16 * staged.removed.len(),
+        Content::Loaded(loaded) => 100 * loaded.graphs.len(),
         Content::StartOffset { .. } | Content::Tick(_) | Content::Offloaded(_) => 0,
     }
 }
@@ -384,7 +477,7 @@ fn footprint(entry: &Entry) -> usize {
 /// Drops all that follows from the log, and sees to it that no position that was lost is given again.
 pub(super) fn start_over(disk: &Disk) -> Result<()> {
     [Table::Summary, Table::Segments, Table::Ids].into_iter().try_for_each(|table| disk.clear(table))?;
-    let acknowledged = disk.acknowledged()?;
+    let acknowledged = disk.acknowledged()?.max(Statics::applied_on(disk)?);
     if acknowledged > 0 && disk.read(acknowledged, 0)?.is_empty() {
         let entry =
             Entry { first: acknowledged, arrival: bdpl_tasks::now(), content: Content::Tick(Time::NEVER) };

@@ -4,7 +4,7 @@ import { json } from "../../api/client";
 import type { Flow, QueryState, QuerySummary } from "../../api/types";
 import { Icon } from "../../ui/Icon";
 import { Search } from "../../ui/controls";
-import { sentence, whole } from "../../ui/format";
+import { bytes, processorTime, sentence, whole } from "../../ui/format";
 import { useLoaded, useSettled } from "../../ui/hooks";
 import { Await, Badge, Empty, Page, Table, type Tone } from "../../ui/layout";
 import { linkTo } from "../../ui/place";
@@ -15,6 +15,7 @@ const TONES: Record<QueryState, Tone> = {
   running: "good",
   "catching-up": "warn",
   behind: "warn",
+  paused: "bad",
   stalled: "bad",
   suspended: "bad",
 };
@@ -66,8 +67,11 @@ export function Queries(): JSX.Element {
               </Empty>
             ) : (
               <>
-                <Table label="Queries" columns={["Query", "State", "Reads", "Writes", "Owner", "Results#"]}>
-                  {queries.slice(0, MOST_SHOWN).map(({ id, state, streams, owner, results, last_error }) => (
+                <Table
+                  label="Queries"
+                  columns={["Query", "State", "Reads", "Writes", "Owner", "Results#", "State size#", "CPU#"]}
+                >
+                  {queries.slice(0, MOST_SHOWN).map(({ id, state, streams, owner, results, last_error, ...use }) => (
                     <tr key={id}>
                       <td class="named">
                         <a href={linkTo("queries", id)}>{id}</a>
@@ -84,6 +88,8 @@ export function Queries(): JSX.Element {
                       </td>
                       <td>{owner}</td>
                       <td class="number">{whole(results)}</td>
+                      <td class="number">{bytes((use.state_bytes ?? 0) + (use.disk_bytes ?? 0))}</td>
+                      <td class="number">{processorTime(use.cpu_seconds)}</td>
                     </tr>
                   ))}
                 </Table>

@@ -4,7 +4,7 @@ import { json, path, send } from "../../api/client";
 import { listStreams } from "../../api/streams";
 import type { Query } from "../../api/types";
 import { Confirm, Opener } from "../../ui/controls";
-import { bytes, sentence } from "../../ui/format";
+import { bytes, processorTime, sentence } from "../../ui/format";
 import { useAction, useDraft, useLatest, useLoaded } from "../../ui/hooks";
 import { Await, Failure, Notice, Page } from "../../ui/layout";
 import { goTo, linkTo } from "../../ui/place";
@@ -41,7 +41,9 @@ export function QueryPage({ id }: { id: string }): JSX.Element {
   const about = query && (
     <>
       Reads <StreamLinks names={query.reads} />, and writes <StreamLinks names={query.writes} />. Owned by {query.owner}
-      . It holds {bytes(query.state_bytes ?? 0)}.
+      . It holds {bytes(query.state_bytes ?? 0)} in memory
+      {query.disk_bytes ? ` and ${bytes(query.disk_bytes)} on disk` : ""}, and has used{" "}
+      {processorTime(query.cpu_seconds)} of CPU.
     </>
   );
   const actions = query && (

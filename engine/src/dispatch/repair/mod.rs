@@ -323,6 +323,13 @@ impl Engine {
         }
     }
 
+    /// Suspends a query whose repair has met a failure of the disk, for an owner that cannot try again later.
+    pub fn fail_repair(&mut self, id: &str, cause: String) {
+        if let Some(slot) = self.running_slot(id) {
+            self.suspend(slot, Suspension::Disk(cause));
+        }
+    }
+
     /// Takes up what a repair has found. The engine must be polled afterwards.
     pub fn finish_repair(&mut self, mut repair: Repair) {
         let Some(slot) = self.slot_of_repair(&repair) else { return };

@@ -172,7 +172,9 @@ fn step(
             };
             (delete.iter().cloned().map(loosen).collect(), insert.clone(), &**pattern)
         }
-        Operation::Clear { graph, .. } | Operation::Drop { graph, .. } => return clear(view, graph),
+        Operation::Clear { graph, .. } | Operation::Drop { graph, .. } => {
+            return clear(view, graph, evaluation.context.max_bytes);
+        }
         Operation::Create { graph, silent: false }
             if view.static_graph(Some(&Term::from_rdf(graph))).next().is_some() =>
         {
@@ -219,7 +221,7 @@ fn quad_pattern(
     }
 }
 
-fn clear(view: &View<'_>, target: &GraphTarget) -> Result<GraphChange, ServiceError> {
+fn clear(view: &View<'_>, target: &GraphTarget, max_bytes: usize) -> Result<GraphChange, ServiceError> {
     let mut graphs = match target {
         GraphTarget::NamedNode(name) => vec![Some(Term::from_rdf(name))],
         GraphTarget::DefaultGraph | GraphTarget::AllGraphs => vec![None],
@@ -229,7 +231,15 @@ fn clear(view: &View<'_>, target: &GraphTarget) -> Result<GraphChange, ServiceEr
     if matches!(target, GraphTarget::NamedGraphs | GraphTarget::AllGraphs) {
         graphs.extend(view.static_names().map(|name| name.map(Some)).collect::<Result<Vec<_>, _>>()?);
     }
-    let removed =
-        graphs.iter().flat_map(|graph| view.static_graph(graph.as_ref())).collect::<Result<_, _>>()?;
+    let (mut removed, mut bytes) = (Vec::new(), 0);
+    for quad in graphs.iter().flat_map(|graph| view.static_graph(graph.as_ref())) {
+        bytes += 64 + removed.push_mut(quad?).triple.text_len();
+        if bytes > max_bytes {
+            let detail = format!(
+                "these graphs take more than the limit of {max_bytes} bytes in memory: delete each with DELETE /graphs?graph=IRI"
+            );
+            return Err(ServiceError::at_limit(Code::OverLimit, detail, "sparql-memory"));
+        }
+    }
     Ok(GraphChange { removed, added: Vec::new() })
 }

@@ -40,23 +40,21 @@ pub struct Moment<'a> {
 }
 
 impl Store {
-    /// The position of the last change to the static data before this one, or 0.
+    /// The position of the last change to the static data before this one, or 0. If that version is gone, it is the oldest that is kept.
     pub fn statics_changed_before(&self, before: Position) -> Position {
-        let statics = self.state().statics.clone();
-        statics.changed_before(before)
+        self.statics().version_before(before.min(self.end() + 1))
     }
 
     pub fn view<'a>(&'a self, mut scope: Scope, moment: Moment<'a>) -> View<'a> {
         scope.before = scope.before.min(self.end() + 1);
-        let statics = StaticShelf {
-            statics: self.state().statics.clone(),
-            before: scope.statics_before.unwrap_or(scope.before),
-            pending: moment.pending,
-            authorizer: moment.authorizer,
-        };
+        let all = self.statics();
+        let mut statics =
+            StaticShelf::new(all.clone(), &self.disk, scope.statics_before.unwrap_or(scope.before));
+        statics.pending = moment.pending;
+        statics.authorizer = moment.authorizer;
         let events = EventShelf {
             store: self,
-            statics: statics.statics.clone(),
+            statics: all,
             in_streams: OnceCell::new(),
             scope: scope.clone(),
             moment,

@@ -5,10 +5,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::message::Message;
-use crate::disk::{Disk, Table, Writes};
+use crate::disk::Disk;
 use crate::entry::encode;
 use crate::error::{Result, StoreError};
-use crate::store::state::APPLIED_INDEX;
 use crate::{Journal, Progress};
 
 /// Where a replica stands in its journal. It is written together with the records.
@@ -63,18 +62,15 @@ impl AppliedIndex {
     }
 
     pub(in crate::store) fn on(disk: &Disk) -> Result<Option<Self>> {
-        Ok(disk
-            .get(Table::Summary, &[APPLIED_INDEX])?
-            .map(|bytes| postcard::from_bytes(&bytes))
-            .transpose()?)
+        Ok(disk.records()?.note().map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
     }
 
     pub(in crate::store) fn set_on(&self, disk: &Disk) -> Result<()> {
         disk.set_identity(self.identity.split('/').next().unwrap_or_default())?;
         // An image has the summary of the node that wrote it.
         disk.write(Progress::writes_of_last_verified(None))?;
-        disk.write(self.writes())?;
-        disk.sync()
+        disk.sync()?;
+        disk.append_with(&[], self.note())
     }
 
     pub(super) fn for_joining(disk: &Disk, identity: &str) -> Result<Self> {
@@ -94,8 +90,8 @@ impl AppliedIndex {
         }
     }
 
-    pub(super) fn writes(&self) -> Writes {
-        vec![(Table::Summary, [APPLIED_INDEX].into(), Some(encode(self).into()))]
+    pub(super) fn note(&self) -> Option<Vec<u8>> {
+        Some(encode(self))
     }
 
     /// Those that have long been silent were fenced off long ago, so nothing of theirs can be applied again.

@@ -112,7 +112,7 @@ impl Replica {
         };
         // A node that only hears signals must not be overtaken by a checkpoint for that.
         if number.is_multiple_of(64) {
-            store.disk.write(next.writes())?;
+            store.disk.append_unsynced(&[], next.note())?;
         }
         if memory.is_verified {
             self.end_unverified(store, &next)?;
@@ -135,6 +135,7 @@ impl Replica {
         if last_verified.is_none() {
             let progress = Progress::of(store, applied_index);
             store.disk.write(Progress::writes_of_last_verified(Some(&progress)))?;
+            store.disk.sync()?;
             *last_verified = Some(progress);
         }
         Ok(())
@@ -144,7 +145,8 @@ impl Replica {
     fn end_unverified(&self, store: &Store, next: &AppliedIndex) -> Result<()> {
         let mut last_verified = self.last_verified.lock();
         if last_verified.is_some() {
-            store.disk.write([next.writes(), Progress::writes_of_last_verified(None)].concat())?;
+            store.disk.append_with(&[], next.note())?;
+            store.disk.write(Progress::writes_of_last_verified(None))?;
             store.disk.sync()?;
             *last_verified = None;
         }
@@ -173,10 +175,10 @@ impl Replica {
         self.compare_end(sender, heading.seen);
         let outcomes = store.apply(heading.terms, batches, |records| {
             if memory.is_verified {
-                store.disk.append_with(records, next.writes())
+                store.disk.append_with(records, next.note())
             } else {
                 // Nothing is acknowledged meanwhile, so a node that starts far behind syncs only once, at the end.
-                store.disk.append_unsynced(records, next.writes())
+                store.disk.append_unsynced(records, next.note())
             }
         });
         let failure = outcomes.as_ref().err().cloned();

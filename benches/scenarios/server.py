@@ -20,6 +20,8 @@ PREFIXES = (
     "PREFIX x: <http://example.org/> "
 )
 Row = dict[str, Any]
+Body = str | bytes | Iterable[bytes]
+Headers = http.client.HTTPMessage
 
 
 def iso(seconds: float) -> str:
@@ -49,40 +51,72 @@ def standing(rows: list[Row]) -> list[Row]:
 
 
 class Server:
+    """With `has_users`, requests carry the administrator's token unless they are given another."""
+
+    def __init__(self, *flags: str, has_users: bool = False) -> None:
+        self.flags = [*flags, "--log", "warn", "--restart-grace", "0", *([] if has_users else ["--no-auth"])]
+        self.has_users = has_users
+        self.token = ""
+
     def __enter__(self) -> Self:
         self.folder = tempfile.TemporaryDirectory()
-        self.connections = threading.local()
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
-        flags = ["--no-auth", "--log", "warn", "--restart-grace", "0", "--listen", f"127.0.0.1:{self.port}"]
-        self.process = subprocess.Popen([BDPL, "serve", "--data-dir", self.folder.name, *flags])
+        self.start()
+        if self.has_users:
+            self.token = Path(self.folder.name, "admin.token").read_text().strip()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self.folder.cleanup()
+
+    def start(self) -> None:
+        self.connections = threading.local()
+        place = ["--data-dir", self.folder.name, "--listen", f"127.0.0.1:{self.port}"]
+        self.process = subprocess.Popen([BDPL, "serve", *place, *self.flags])
         while True:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
+                    return
             assert self.process.poll() is None, "the server has not started"
             time.sleep(0.02)
 
-    def __exit__(self, *_: object) -> None:
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.folder.cleanup()
 
-    def ask(self, method: str, path: str, body: str | bytes = b"") -> tuple[str, http.client.HTTPMessage]:
+    def status(self, field: str) -> int:
+        """A number from the process's status, such as Threads, or VmHWM in KB."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+    def disk_mb(self) -> int:
+        du = subprocess.run(["du", "-sm", self.folder.name], capture_output=True, text=True, check=False)
+        return int(du.stdout.split()[0])
+
+    def send(self, method: str, path: str, body: Body = b"", token: str = "") -> tuple[int, str, Headers]:
         if not hasattr(self.connections, "own"):
             self.connections.own = http.client.HTTPConnection("127.0.0.1", self.port)
-        self.connections.own.request(method, path, body.encode() if isinstance(body, str) else body)
+        headers = {"Authorization": f"Bearer {token or self.token}"} if self.has_users else {}
+        self.connections.own.request(method, path, body.encode() if isinstance(body, str) else body, headers)
         response = self.connections.own.getresponse()
-        text = response.read().decode()
-        assert response.status < 300, text
-        return text, response.headers
+        return response.status, response.read().decode(), response.headers
+
+    def ask(self, method: str, path: str, body: Body = b"", token: str = "") -> tuple[str, Headers]:
+        status, text, headers = self.send(method, path, body, token)
+        assert status < 300, text
+        return text, headers
 
     def get(self, path: str) -> Any:
         return json.loads(self.ask("GET", path)[0])
 
-    def register(self, name: str, text: str) -> None:
-        self.ask("PUT", f"/queries/{name}", PREFIXES + text)
+    def register(self, name: str, text: str, token: str = "") -> None:
+        self.ask("PUT", f"/queries/{name}", PREFIXES + text, token)
+
+    def retain(self, stream: str, **retention: int | str) -> None:
+        self.ask("PUT", f"/streams/{stream}", json.dumps({"retention": retention}))
 
     def publish(self, stream: str, rows: Iterable[Row]) -> None:
         self.ask("POST", f"/streams/{stream}/events", "\n".join(map(json.dumps, rows)))
@@ -109,7 +143,8 @@ class Server:
     def follow(self, stream: str) -> list[tuple[float, Row]]:
         """Gives a list that grows by each event, with the time at which it came."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        connection.request("GET", f"/streams/{stream}/events?format=jsonl", headers={"Accept": "text/event-stream"})
+        headers = {"Accept": "text/event-stream"} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
+        connection.request("GET", f"/streams/{stream}/events?format=jsonl", headers=headers)
         response = connection.getresponse()
         seen: list[tuple[float, Row]] = []
 

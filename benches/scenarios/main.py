@@ -1,11 +1,13 @@
-"""Measures waiting and repair on the release binary: main.py PART...
+"""Measures waiting, repair and the use of memory and disk on the release binary: main.py PART...
 
 BDPL names another binary, and BENCH_EVENTS sets the number of stored events. It needs Python 3.11 and GNU time.
 """
 
 import sys
 
+import bounds
 import live
+import soak
 import stored
 
 PARTS = [
@@ -17,6 +19,13 @@ PARTS = [
     stored.repair,
     stored.upload,
     stored.files,
+    bounds.waiting,
+    bounds.hot,
+    bounds.statics,
+    bounds.disk,
+    bounds.flood,
+    bounds.churn,
+    soak.soak,
 ]
 
 if __name__ == "__main__":
