@@ -173,7 +173,7 @@ fn a_graph_of_several_segments_is_replaced_and_gives_its_room_back() {
         store = open(folder.path(), 1 << 20);
     }
     let left = size_of(&folder.path().join("store"));
-    assert!(whole > 20 << 20 && left < whole / 2, "{left} of {whole} bytes");
+    assert!(whole > 10 << 20 && left < whole / 4, "{left} of {whole} bytes");
     store.close();
 }
 

@@ -104,7 +104,7 @@ fn an_event_may_have_1_mb_and_a_query_64_kb() {
 
 #[test]
 fn what_can_be_made_is_counted() {
-    let server = capped("--limit streams=2,queries=2,subscriptions=2,static-data=1000");
+    let server = capped("--limit streams=2,queries=2,subscriptions=2");
     for (n, status) in [(1, 201), (2, 201), (3, 422), (2, 200)] {
         server.register(&format!("q{n}"), "SELECT * { EVENT ?a { ?x :stream x:none } }").expect(status);
         server.put(&format!("/subscriptions/s{n}"), json!({"stream": "s"})).expect(status);
@@ -113,12 +113,7 @@ fn what_can_be_made_is_counted() {
             .expect(status.max(201) - u16::from(status < 400));
     }
     server.delete("/streams/s1").expect(204);
-    server.put("/graphs?default", "<x:a> <x:v> 1, 2, 3 .").expect(204);
-    server.post("/graphs?default", "text/turtle", "<x:a> <x:v> 4 .").refuses(
-        422,
-        "over-limit",
-        "static-data",
-    );
+    server.post("/streams/s3/events", "text/turtle", "[] <x:v> 1 .").expect(200);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_flag_wins_over_a_variable_and_that_over_the_file() {
         [made("queries", "SELECT * { EVENT ?a { } }"), made("subscriptions", r#"{"stream": "s"}"#)],
         [3, 2]
     );
-    server.put("/graphs?default", " ".repeat(1025)).expect(413);
+    server.post("/events", "text/turtle", " ".repeat(1025)).expect(413);
     send(server.http.get(format!("{}/streams", server.url))).expect(401);
 
     for (text, message) in [

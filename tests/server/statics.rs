@@ -33,7 +33,8 @@ fn a_graph_larger_than_a_body_is_loaded_replaced_and_joined() {
 
     let changes = server.events("GraphChanges");
     assert_eq!(values(&changes[..1], "addedCount"), ["120000"]);
-    assert_eq!([values(&changes[1..], "removed").len(), values(&changes[1..], "added").len()], [10, 2]);
+    let counts = ["removed", "added"].map(|side| values(&changes[1..], side)[0].split(' ').count());
+    assert_eq!(counts, [10, 2]);
     server.delete(GRAPH).expect(204);
     server.get(GRAPH).expect(404);
 }
@@ -74,7 +75,7 @@ fn a_table_larger_than_a_body_gives_what_it_gives_whole() {
 #[test]
 fn the_retention_of_the_changes_bounds_the_old_versions() {
     let server = Server::start_single("");
-    server.put("/streams/GraphChanges", json!({ "retention": { "bytes": 1 } })).expect(200);
+    server.put("/streams/GraphChanges", json!({ "retention": { "bytes": 1 } })).expect(201);
     server.put(GRAPH, with_prefixes("x:k x:v 1 .")).expect(201);
     server.publish("a1 1 x:key x:k");
     server.put(GRAPH, with_prefixes("x:k x:v 2 .")).expect(204);

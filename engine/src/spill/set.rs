@@ -203,7 +203,6 @@ impl SpillSet {
         let file = ItemFile::write(items, store)?;
         let mut numbers = 0..;
         self.files.retain(|_| numbers.next().is_some_and(|at| !merged.contains(&at)));
-        self.len += added;
         self.last_tag = self.last_tag.wrapping_add(1);
         self.files.push(Member::new(file, self.last_tag));
         match (&mut self.directory, self.files.last()) {
@@ -212,6 +211,8 @@ impl SpillSet {
             }
             _ => self.index(),
         }
+        // Indexing reads the file. If that fails, the owner has not counted these items either.
+        self.len += added;
         Ok(())
     }
 

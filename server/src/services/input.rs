@@ -71,7 +71,9 @@ pub(super) fn stream_data(
 ) -> Result<(Vec<Quad>, Vec<String>), ServiceError> {
     let rules = rules_of(caller, mapping.clone())?;
     let text = body_decoding(&rules).reader(body);
-    let options = read_options(caller, "body", caller.settings().limits.body_bytes, None);
+    // The limit is on each batch, whose size does not depend on that of a body.
+    const BATCH_BYTES: usize = 256 << 20;
+    let options = ReadOptions { max_total_bytes: BATCH_BYTES, ..read_options(caller, "body", 0, None) };
     bdpl_tables::stream_data(format, other, rules, options, text, take).map(with_warnings)
 }
 

@@ -281,7 +281,7 @@ impl Disk {
 
     /// Gives the room of deleted keys back to the file system, for each table that has lost half of its keys and can be written anew.
     pub fn compact(&self) -> Result<()> {
-        const LEAST_BYTES: u64 = 8 << 20;
+        const LEAST_BYTES: u64 = 2 << 20;
         for number in 0..TABLES.len() {
             let (free, _) = self.space()?;
             self.with(|open| {

@@ -30,6 +30,7 @@ pub(super) struct SpilledWindow {
     pub contributions: SpillSet,
     /// When the first item of either set falls due.
     pub first_due: Option<Time>,
+    pub has_sessions: bool,
     pub has_changed: bool,
     pub closing: Option<Closing>,
 }
@@ -97,6 +98,7 @@ impl WindowState {
         spilled.has_changed = false;
         spilled.groups.tidy();
         spilled.contributions.tidy();
+        spilled.has_sessions = spilled.groups.first_due().is_some();
         spilled.first_due = spilled.groups.first_due().or(spilled.contributions.first_due()).map(|due| due.0);
         if spilled.groups.is_empty() && spilled.contributions.is_empty() && spilled.closing.is_none() {
             self.spilled = None;

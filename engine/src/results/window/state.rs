@@ -171,9 +171,10 @@ impl WindowState {
 
     /// Gives the window's timer, if the end of the input closes something that the window holds.
     pub fn open_until(&self) -> Option<Due> {
-        let has_open_interval =
-            self.interval_end.is_some() && !(self.groups.all.is_empty() && self.ahead.is_empty());
-        let is_open = has_open_interval || !self.sessions.is_empty() || self.spilled.is_some();
+        let is_empty = self.groups.all.is_empty() && self.ahead.is_empty() && self.spilled.is_none();
+        let has_sessions =
+            !self.sessions.is_empty() || self.spilled.as_ref().is_some_and(|spilled| spilled.has_sessions);
+        let is_open = has_sessions || (self.interval_end.is_some() && !is_empty);
         self.armed.filter(|due| is_open && due.priority() != Priority::EXPIRY)
     }
 
