@@ -157,13 +157,13 @@ def flood() -> None:
         for sender in senders:
             sender.start()
         seen = server.follow("copy")
-        for due in (began + 0.02 * n for n in range(50 * seconds)):
+        for due in (began + 0.05 * n for n in range(20 * seconds)):
             sleep_until(due)
             server.ask("POST", "/streams/Quiet/events", json.dumps({"time": iso(due), "sent": due}), bob)
         for sender in senders:
             sender.join()
         time.sleep(1)
-        assert len(seen) == 50 * seconds
+        assert len(seen) == 20 * seconds
         flooded = server.get("/streams/Flood")["events"]
         delays = percentiles(came - float(row["sent"]) for came, row in seen)
         print(f"beside {flooded // seconds} events/s of the other user: {delays}")

@@ -5,7 +5,7 @@
 //! all cores and nodes. Each placement has one worker, which waits for just the workers whose placements are subsets of its own. So
 //! workers never wait in a circle, and a store that is down holds up no query that does not depend on it.
 //!
-//! Each user has shards of their own, so that the system shares the processors out between users. A query that holds up the others of its
+//! Each user has shards of their own, so that the processors are [shared out](crate::turns) between users. A query that holds up the others of its
 //! worker is [set apart](crate::worker), which is one more thing for its readers to wait for.
 
 use std::collections::BTreeSet;
@@ -74,6 +74,11 @@ impl Placement {
             Dependency::Shard(shard) => shard.owner.as_deref() == Some(user),
             _ => false,
         })
+    }
+
+    /// The first user who has a shard in it.
+    pub(crate) fn owner(&self) -> Option<Arc<str>> {
+        self.shards().find_map(|shard| shard.owner.clone())
     }
 
     /// Whether any user has a shard in it.

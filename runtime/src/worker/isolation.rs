@@ -1,6 +1,7 @@
 //! Keeps one query from holding up the others. A query that is costly, or must pause, is *set apart*: it gets a worker of its own, which
 //! begins where this one stands.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bdpl_storage::{Condition, Position, WriteBatch};
@@ -27,6 +28,19 @@ impl Worker {
             Some(id) if self.caught_up_at.elapsed() > LONGEST_BEHIND => self.set_apart(&id, true).map(drop),
             _ => Ok(()),
         }
+    }
+
+    /// The owner of its queries, if it must [take turns](crate::turns): it is behind, and other owners have workers too.
+    pub(super) fn owner_in_line(&self) -> Option<Option<Arc<str>>> {
+        let placement = &self.handle.placement;
+        if self.caught_up_at.elapsed() < LONGEST_BEHIND
+            || placement.has_other_stores()
+            || self.held_up_by.is_some()
+        {
+            return None;
+        }
+        let owner = placement.owner();
+        self.context.registry.active().iter().any(|other| other.placement.owner() != owner).then_some(owner)
     }
 
     /// Says whether the query has left.

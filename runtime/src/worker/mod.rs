@@ -95,12 +95,14 @@ impl Worker {
             if handle.placement.is_apart() && self.caught_up_at.elapsed() > LONGEST_SLEEP {
                 self.end_removed()?;
             }
+            let turn = self.owner_in_line().map(|owner| context.turns.take(owner, handle.id));
             let began = Instant::now();
             if self.executor.cursor >= batch.end {
                 batch = self.read()?;
             }
             let is_idle = self.executor.cursor >= context.store.end();
             self.work_on(&batch, began)?;
+            drop(turn);
             self.executor.commit()?;
             self.show_status();
             self.isolate_costly()?;

@@ -1,6 +1,6 @@
 //! The write batches that wait for the sequencer, and the groups in which they are committed.
 //!
-//! Small batches and large ones take turns, so that a small one waits for one group of large ones at most, however many there are.
+//! Small batches and large ones take turns, so that a small one waits for one large one at most, however many there are.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,6 +13,9 @@ use crate::{Content, Receipt, WriteBatch};
 const GROUP_BYTES: usize = 1 << 20;
 /// A batch with more events than fit in this is large.
 const SMALL_BYTES: usize = 32 << 10;
+
+/// After a small batch, so many large ones are committed one by one, since another small one is likely to come.
+const LARGE_ONES_ALONE: usize = 32;
 
 type Done = Box<dyn FnOnce(Result<Receipt>) + Send>;
 
@@ -67,6 +70,7 @@ struct Waiting {
     jobs: [VecDeque<Job>; 2],
     /// Which of those gave the last group.
     last_turn: usize,
+    large_ones_alone: usize,
     is_closed: bool,
 }
 
@@ -108,9 +112,11 @@ impl Waiting {
     fn take_group(&mut self) -> Option<Vec<Job>> {
         self.last_turn =
             [1 - self.last_turn, self.last_turn].into_iter().find(|turn| !self.jobs[*turn].is_empty())?;
+        self.large_ones_alone =
+            if self.last_turn == 0 { LARGE_ONES_ALONE } else { self.large_ones_alone.saturating_sub(1) };
         let jobs = &mut self.jobs[self.last_turn];
         let first = jobs.pop_front()?;
-        if first.must_be_alone() {
+        if first.must_be_alone() || (self.large_ones_alone > 0 && self.last_turn == 1) {
             return Some(vec![first]);
         }
         let mut bytes = first.batch.bytes();
