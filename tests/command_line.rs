@@ -57,7 +57,7 @@ fn derived_events_can_be_read_again_however_they_are_saved() {
 fn a_live_pipe_gets_each_result_before_the_next_event() {
     let trig = |number: u8| format!("<x:e{number}> {{ <x:e> <x:v> {number} }}\n");
     let nquads = |number: u8| format!("<x:e> <x:v> \"{number}\" <x:e{number}> .\n\n");
-    let jsonld = |number: u8| format!("{{\"x:v\": {number}}}\n");
+    let jsonld = |number: u8| format!("{{\"@context\": {{}}, \"x:v\": {number}}}\n");
     let json = |number: u8| format!("{{\"v\": {number}}}\n");
     let csv = |number: u8| format!("{}{number},0\n", if number == 1 { "v,w\n" } else { "" });
     for event in [&trig as &dyn Fn(u8) -> String, &nquads, &jsonld, &json, &csv] {
@@ -231,7 +231,7 @@ fn inspect_shows_a_table_and_gives_a_query_that_matches_it() {
     }
     folder.write("q.bdpl", folder.run("inspect my-roads.csv --type Reading --query").output());
     let rows = folder.run("run q.bdpl --events my-roads.csv --type Reading --format jsonl").output();
-    assert!(rows.lines().count() == 1 && rows.contains(r#""Speed__km_h_":51.5,"Stra_e":"König"}"#), "{rows}");
+    assert!(rows.lines().count() == 2 && rows.contains(r#""Speed__km_h_":51.5,"Straße":"König"}"#), "{rows}");
 }
 
 const TOWNS: &str = "SELECT ?obec { EVENT ?a { ?x x:obec ?obec } }";

@@ -97,11 +97,13 @@ class Server:
         return int(du.stdout.split()[0])
 
     def send(self, method: str, path: str, body: Body = b"", token: str = "") -> tuple[int, str, Headers]:
-        if not hasattr(self.connections, "own"):
+        # The server closes a connection that has been idle for long.
+        if time.time() > getattr(self.connections, "idle_since", 0) + 10:
             self.connections.own = http.client.HTTPConnection("127.0.0.1", self.port)
         headers = {"Authorization": f"Bearer {token or self.token}"} if self.has_users else {}
         self.connections.own.request(method, path, body.encode() if isinstance(body, str) else body, headers)
         response = self.connections.own.getresponse()
+        self.connections.idle_since = time.time()
         return response.status, response.read().decode(), response.headers
 
     def ask(self, method: str, path: str, body: Body = b"", token: str = "") -> tuple[str, Headers]:

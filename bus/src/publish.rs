@@ -8,7 +8,7 @@ use bdpl_event::{
     Span, Term, Time, Triple,
 };
 use bdpl_storage::{Receipt, Store, StoreError, WriteBatch};
-use bdpl_tables::Reader;
+use bdpl_tables::{Findings, Reader};
 
 use crate::error::{BusError, RefusedEvent, Result};
 
@@ -126,16 +126,25 @@ impl Publication {
     }
 
     /// Adds all of the text's events, or none. If the reader skips errors, a refused event is skipped too.
-    pub fn add_read(&mut self, reader: &mut Reader, text: &[u8], destined: Destined<'_>) -> Result<()> {
-        reader.record_lines();
-        reader.feed(text)?;
-        reader.finish()?;
+    /// Gives what the reader has found.
+    pub fn add_read(
+        &mut self,
+        new_reader: impl Fn() -> Reader,
+        text: &[u8],
+        destined: Destined<'_>,
+    ) -> Result<Findings> {
+        let mut reader = Reader::read_whole(text, || {
+            let mut reader = new_reader();
+            reader.record_lines();
+            reader.set_arrival(self.arrival);
+            reader
+        })?;
         let events = reader.take_events();
         let mut warnings = reader.take_warnings();
         let Skipped { count, mut causes } = reader.take_skipped();
         // If no row at all can be read, the options are more likely to be wrong than each of the rows.
         let has_read_a_row =
-            !events.is_empty() || reader.rows_left_out() > 0 || causes.iter().any(|cause| cause.is_too_large);
+            !events.is_empty() || reader.may_be_empty() || causes.iter().any(|cause| cause.is_too_large);
         if !has_read_a_row {
             let cause = causes.into_iter().next().or(warnings.pop());
             return Err(cause.map_or(BusError::NoEvent, BusError::Read));
@@ -144,7 +153,7 @@ impl Publication {
         self.warnings.append(&mut warnings);
         self.skipped.count += count;
         self.skipped.causes.append(&mut causes);
-        Ok(())
+        Ok(reader.findings())
     }
 
     fn add_all(
@@ -221,6 +230,10 @@ impl Publication {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn arrival(&self) -> Time {
+        self.arrival
     }
 
     pub fn events(&self) -> &[Event] {

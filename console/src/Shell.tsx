@@ -6,6 +6,7 @@ import { Cluster } from "./pages/Cluster";
 import { Overview } from "./pages/Overview";
 import { Subscriptions } from "./pages/Subscriptions";
 import { Access } from "./pages/access/Access";
+import { GraphPage, Graphs } from "./pages/graphs/Graphs";
 import { History } from "./pages/history/History";
 import { NewQuery } from "./pages/queries/NewQuery";
 import { QueryPage } from "./pages/queries/QueryPage";
@@ -22,6 +23,7 @@ import { chooseTheme, useTheme } from "./ui/theme";
 const SECTIONS: [string, string, IconName][] = [
   ["", "Overview", "overview"],
   ["streams", "Streams", "streams"],
+  ["graphs", "Static data", "graphs"],
   ["queries", "Queries", "queries"],
   ["history", "History", "history"],
   ["subscriptions", "Subscriptions", "subscriptions"],
@@ -38,6 +40,8 @@ function Content({ place: { section, name, parameters }, me }: { place: Place; m
       return <Overview />;
     case "streams":
       return name === undefined ? <Streams /> : <StreamPage name={name} />;
+    case "graphs":
+      return name === undefined ? <Graphs /> : <GraphPage name={name} />;
     case "queries":
       if (name !== undefined) return <QueryPage id={name} />;
       return parameters.has("new") ? <NewQuery stream={stream} /> : <Queries />;

@@ -34,7 +34,7 @@ test("from an empty server to a live alert, its history, a grant and its revocat
     await dialog.getByLabel("Stream").fill("Readings");
     await dialog.getByRole("textbox", { name: "Events" }).fill("sensor,heat\nboiler,40\nboiler,95,1");
     await button(dialog, "Publish").click();
-    await expect(alert(dialog, "body:3")).toBeVisible();
+    await expect(alert(dialog, "Line 3")).toBeVisible();
     await dialog.getByRole("textbox", { name: "Events" }).fill("sensor,heat\nboiler,40\nboiler,95");
     await button(dialog, "Publish").click();
     await expect(dialog.getByRole("status")).toContainText("Published 2 events.");

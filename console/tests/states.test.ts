@@ -57,7 +57,7 @@ test("a file that is sent again adds only its new rows, and pasted rows are new 
   const dialog = page.getByRole("dialog");
   await dialog.getByLabel("Stream").fill("Doors");
   const publish = async (outcome: RegExp) => {
-    const answered = page.waitForResponse((response) => response.request().method() === "POST");
+    const answered = page.waitForResponse((response) => response.url().includes("/events"));
     await button(dialog, "Publish").click();
     await answered;
     await expect(dialog.getByRole("status")).toContainText(outcome);
@@ -93,11 +93,11 @@ test("files are published as their names and the options say", async ({ page, se
   await button(page, "Publish events").click();
   const dialog = page.getByRole("dialog");
   await dialog.getByLabel("Stream").fill("Roads");
-  const buffer = gzipSync("at;speed\n01/05/2024 07:00;31,5\nsoon;12\n");
+  const buffer = gzipSync("at;speed\n01/05/2024 07:00;31,5\n32/05/2024;12\n");
   await dialog
     .locator("input[type=file]")
     .setInputFiles({ name: "roads.csv.gz", mimeType: "application/gzip", buffer });
-  await dialog.getByText("Options for CSV and JSON").click();
+  await expect(alert(dialog, "give “%d/%m/%Y” as the Time format")).toBeVisible();
   await dialog.getByLabel("Time column").fill("at");
   await dialog.getByLabel("Time format").fill("%d/%m/%Y %H:%M");
   await dialog.getByLabel("Skip bad rows").check();

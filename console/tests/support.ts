@@ -119,6 +119,7 @@ export const PAGES = [
   "",
   "streams",
   "streams/Calls",
+  "graphs",
   "queries",
   "queries/silent-cell",
   "queries?new=",

@@ -91,9 +91,10 @@ impl Draft {
         self.finish_at(id, node, defaults, stamp_at)
     }
 
-    /// Whether any subject has an `:endTime`.
-    pub fn has_time(&self) -> bool {
-        self.triples.iter().any(|triple| triple.predicate == *END_TIME)
+    /// The subject that would be the event's node, if any would.
+    pub fn central_node(&self) -> Option<Term> {
+        let id = self.name.clone().unwrap_or_else(|| Term::blank("unnamed"));
+        self.find_node(&id).ok().filter(|node| self.subjects(None).any(|subject| subject == node))
     }
 
     fn finish_at(

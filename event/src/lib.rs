@@ -10,6 +10,7 @@ mod names;
 mod packed;
 mod place;
 mod prefetch;
+mod quantity;
 mod read;
 mod retraction;
 mod stamp;
@@ -27,9 +28,9 @@ pub use names::{local_name, nearest};
 pub use place::{Place, printable};
 pub use prefetch::{PREFETCHED, prefetch_events, prefetched};
 pub use read::{
-    DataFormat, Decoding, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES, MissingTime,
-    Pause, Quad, ReadError, ReadOptions, Recent, Skipped, TextReader, read_data, read_data_within,
-    stream_data,
+    Contexts, DataFormat, Decoding, Edge, Encoding, EventFormat, EventReader, JsonFrames, MAX_EVENT_BYTES,
+    MissingTime, Pause, Quad, ReadError, ReadOptions, Recent, Shaped, Shaper, Skipped, TextReader, read_data,
+    read_data_with, read_data_within, stream_data,
 };
 pub use retraction::split_revision;
 pub use stamp::{Firing, Hop, Stamp};

@@ -7,6 +7,7 @@
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
+mod contexts;
 mod explain;
 mod federation;
 mod gather;
@@ -22,6 +23,7 @@ mod threads;
 mod tiering;
 mod writer;
 
+pub use contexts::{ContextFiles, fetch_context};
 pub use explain::explain;
 pub use federation::{Federation, FederationError};
 pub use gather::{Federated, Gatherer};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, Method, RequestBuilder, Url};
 
 use crate::OutboundError;
 use crate::allow_list::{AllowList, Destination};
@@ -72,10 +72,18 @@ impl Outbound {
         }
     }
 
+    pub fn get(&self, url: &str) -> Result<RequestBuilder, OutboundError> {
+        self.request(Method::GET, url)
+    }
+
     pub fn post(&self, url: &str) -> Result<RequestBuilder, OutboundError> {
+        self.request(Method::POST, url)
+    }
+
+    fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, OutboundError> {
         let (outbound, url) = self.parse(url)?;
         let client = outbound.client.get_or_init(|| outbound.build_client());
-        Ok(client.as_ref().map_err(Clone::clone)?.post(url))
+        Ok(client.as_ref().map_err(Clone::clone)?.request(method, url))
     }
 
     fn build_client(&self) -> Result<Client, OutboundError> {

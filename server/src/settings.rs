@@ -8,7 +8,7 @@ use bdpl_cluster::NatsSettings;
 use bdpl_compiler::QueryLimits;
 use bdpl_connectors::Connector;
 use bdpl_engine::Limits;
-use bdpl_federation::PartitionSettings;
+use bdpl_federation::{ContextFiles, PartitionSettings};
 use bdpl_governance::{Issuer, Quota};
 use bdpl_net::Destination;
 use bdpl_runtime::RuntimeSettings;
@@ -29,6 +29,8 @@ pub struct Settings {
     /// The origins whose pages may call the server, or `*`.
     pub cors_origins: Vec<String>,
     pub allow_outbound: Vec<Destination>,
+    /// Copies of remote contexts of JSON-LD.
+    pub contexts: ContextFiles,
     pub partitions: Vec<PartitionSettings>,
     pub connectors: Vec<Arc<dyn Connector>>,
     pub cluster: Option<ClusterSettings>,

@@ -37,13 +37,20 @@ impl Dialect {
     pub fn shortest(&self, iri: &str) -> String {
         let is_plain = |local: &&str| {
             let name = local.strip_suffix("#stream").unwrap_or(local);
-            name.starts_with(|letter: char| letter.is_alphanumeric() || "_%".contains(letter))
-                && name.chars().all(|letter| letter.is_alphanumeric() || "_-%".contains(letter))
+            name.starts_with(|letter: char| Self::is_name_letter(letter) || letter == '%')
+                && name.chars().all(|letter| Self::is_name_letter(letter) || "-%".contains(letter))
         };
         let short = self.prefixes.iter().filter_map(|(prefix, start)| {
             Some(format!("{prefix}:{}", iri.strip_prefix(start).filter(is_plain)?.replace('#', "\\#")))
         });
         short.min_by_key(String::len).unwrap_or_else(|| format!("<{iri}>"))
+    }
+
+    /// Whether SPARQL allows this anywhere in a variable or a local name. It leaves out some letters and digits, such as `µ` and `²`.
+    pub fn is_name_letter(letter: char) -> bool {
+        let is_left_out =
+            matches!(letter, '\u{80}'..='\u{BF}' | '\u{300}'..='\u{36F}' | '\u{2190}'..='\u{2BFF}');
+        letter == '_' || (letter.is_alphanumeric() && !is_left_out && letter <= '\u{FFFD}')
     }
 }
 

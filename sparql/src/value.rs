@@ -69,7 +69,7 @@ impl<'a> Value<'a> {
             Self::Term(term) if term.kind() == Kind::String && typing == Typing::Loose => {
                 Number::spelled(term.text())
             }
-            Self::Term(term) => Number::of(term),
+            Self::Term(term) => Number::of(term).or_else(|| Number::spelled(term.quantity()?.0)),
             Self::Boolean(_) => None,
         }
     }
@@ -101,6 +101,13 @@ impl<'a> Value<'a> {
         let strings = self.of_kind(Kind::String).zip(other.of_kind(Kind::String));
         if let (Some((a, b)), Comparison::Equal) = (strings, comparison) {
             return Some(a == b);
+        }
+        let units = self
+            .of_kind(Kind::OtherLiteral)
+            .and_then(Term::quantity)
+            .zip(other.of_kind(Kind::OtherLiteral).and_then(Term::quantity));
+        if units.is_some_and(|(a, b)| a.1 != b.1) {
+            return None;
         }
         if let Some(a) = self.number(typing)
             && let Some(b) = other.number(typing)

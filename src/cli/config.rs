@@ -45,10 +45,19 @@ pub struct ServeOptions {
     #[arg(long, value_name = "USER", env = "BDPL_SOAP_GUEST")]
     pub soap_guest: Option<String>,
 
-    /// The hosts that callbacks and SERVICE may reach: names, addresses, networks or `loopback` [default: loopback if the server
+    /// The hosts that callbacks, SERVICE and remote contexts may reach: names, addresses, networks or `loopback` [default: loopback if the server
     /// listens there, else none]
     #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
     pub allow_outbound: Option<Vec<String>>,
+
+    /// A copy of a remote @context of JSON-LD, which is then not fetched
+    #[arg(long = "context", value_name = "URL=FILE")]
+    pub contexts: Vec<String>,
+
+    /// The folder at which the paths of those begin.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub folder_of_contexts: PathBuf,
 
     /// The origins whose pages may call the server, as in https://app.example.org, or `*` [default: none]
     #[arg(long, value_name = "ORIGINS", env = "BDPL_CORS_ORIGINS", value_delimiter = ',')]
@@ -240,7 +249,13 @@ impl ServeOptions {
         let Some(path) = &self.config else { return Ok((self, Tables::default())) };
         let (file, tables) = read(path, true)?;
         let beside_file = |other: Option<PathBuf>| other.map(|other| path.with_file_name("").join(other));
+        let (contexts, folder_of_contexts) = match self.contexts.is_empty() {
+            true => (file.contexts, path.with_file_name("")),
+            false => (self.contexts, PathBuf::new()),
+        };
         let options = Self {
+            contexts,
+            folder_of_contexts,
             data_dir: self.data_dir.or(beside_file(file.data_dir)),
             listen: self.listen.or(file.listen),
             no_auth: self.no_auth.or(file.no_auth),

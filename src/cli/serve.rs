@@ -60,6 +60,7 @@ pub fn serve_with(
         soap_guest: options.soap_guest.filter(|name| !name.is_empty()),
         cors_origins: config::origins(&options.cors_origins.unwrap_or_default(), needs_token)?,
         allow_outbound: config::destinations(options.allow_outbound.as_deref(), is_local)?,
+        contexts: super::input::context_files(&options.contexts, &options.folder_of_contexts)?,
         partitions: tables.partitions,
         connectors: tables.connectors,
         idle_delay: seconds("idle_delay", options.idle_delay.unwrap_or(0.5))?,

@@ -1,12 +1,9 @@
 //! `--trace`, and what `run` says when it has no result.
 
-use std::path::PathBuf;
-
 use bdpl::{Query, Runner, Term};
 
 use super::failure::{self, Failure};
-use super::input::{File, Input, InputOptions};
-use super::limits::Settings;
+use super::input::Input;
 
 /// With more queries, gathering the causes would take too long, and nobody would read them.
 const MAX_DIAGNOSED: usize = 50;
@@ -66,20 +63,13 @@ impl Tracer {
 }
 
 /// The id of the event that `--trace` names, by its id or as `FILE:LINE`.
-pub fn target(
-    name: &str,
-    query: &Query,
-    paths: &[PathBuf],
-    options: &InputOptions,
-    limits: &Settings,
-) -> Result<Term, Failure> {
-    let Some((file, line)) = file_and_line(name, paths) else { return Ok(query.event_named(name)) };
-    if file.is_pipe() {
+pub fn target(name: &str, query: &Query, inputs: &[Input]) -> Result<Term, Failure> {
+    let Some((input, line)) = input_and_line(name, inputs) else { return Ok(query.event_named(name)) };
+    if input.file.is_pipe() {
         return Err(Failure::Usage(
             "--trace FILE:LINE reads the file twice, so it cannot be a pipe".to_owned(),
         ));
     }
-    let input = Input::local(file, options, limits)?;
     input.id_on_line(line)?.ok_or_else(|| {
         Failure::Input(format!(
             "--trace: {} has no good row on line {line}; an event in RDF is named by its id",
@@ -88,9 +78,8 @@ pub fn target(
     })
 }
 
-fn file_and_line(name: &str, paths: &[PathBuf]) -> Option<(File, u64)> {
+fn input_and_line<'a>(name: &str, inputs: &'a [Input]) -> Option<(&'a Input, u64)> {
     let (glob, line) = name.rsplit_once(':')?;
     let glob = glob.trim_start_matches("./");
-    let file = paths.iter().map(|path| File::new(path)).find(|file| file.matches(glob))?;
-    Some((file, line.parse().ok()?))
+    Some((inputs.iter().find(|input| input.file.matches(glob))?, line.parse().ok()?))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bdpl_event::{DataFormat, Place, Quad, ReadError, ReadOptions, Skipped};
 
-use crate::{InputFormat, Reader, Rules, TableFormat};
+use crate::{Findings, InputFormat, Reader, Rules, TableFormat};
 
 /// The first bytes of a text tell its format, and a stream is read in pieces of this size.
 const PIECE_BYTES: usize = 1 << 20;
@@ -16,6 +16,8 @@ pub struct Data {
     pub quads: Vec<Quad>,
     pub warnings: Vec<ReadError>,
     pub skipped: Skipped,
+    /// See [`Reader::codes`].
+    pub codes: Findings,
 }
 
 enum Format {
@@ -36,17 +38,17 @@ pub fn read_data(
     format: Option<InputFormat>,
     other: Option<DataFormat>,
     rules: Arc<Rules>,
-    options: ReadOptions,
+    (options, findings): (ReadOptions, &Findings),
     text: &[u8],
 ) -> Result<Data, ReadError> {
     match format_of(format, other, text) {
         Format::Table(table) => {
-            let mut reader = Reader::of_data(table, rules, options);
-            reader.feed(text)?;
-            finish(reader)
+            let new =
+                || Reader::of_data(table, rules.clone(), options.clone()).with_findings(findings.clone());
+            Reader::read_whole(text, new).map(data_of)
         }
         Format::Rdf(rdf) => {
-            let quads = bdpl_event::read_data_within(&options.name, rdf, text, options.max_total_bytes)?;
+            let quads = bdpl_event::read_data_with(&options, rdf, text)?;
             Ok(Data { quads, ..Data::default() })
         }
     }
@@ -77,7 +79,13 @@ pub fn stream_data<E: From<io::Error>>(
                 piece.clear();
                 text.by_ref().take(PIECE_BYTES as u64 / 8).read_to_end(&mut piece)?;
             }
-            return Ok(finish(reader).map_err(invalid)?);
+            reader.finish().map_err(invalid)?;
+            let warning = reader
+                .revision()
+                .map(|revision| ReadError::new(Place::at(&reader.options().name, 1, 1), revision.warning()));
+            let mut data = data_of(reader);
+            data.warnings.extend(warning);
+            return Ok(data);
         }
     };
     let Some(quads) = bdpl_event::stream_data(&options.name, rdf, piece.chain(text)) else {
@@ -95,7 +103,11 @@ pub fn stream_data<E: From<io::Error>>(
     Ok(Data { quads: batch, ..Data::default() })
 }
 
-fn finish(mut reader: Reader) -> Result<Data, ReadError> {
-    reader.finish()?;
-    Ok(Data { quads: reader.take_quads(), warnings: reader.take_warnings(), skipped: reader.take_skipped() })
+fn data_of(mut reader: Reader) -> Data {
+    Data {
+        quads: reader.take_quads(),
+        warnings: reader.take_warnings(),
+        skipped: reader.take_skipped(),
+        codes: reader.codes(),
+    }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use bdpl_event::{Event, Kind, Term, local_name, vocab};
+use bdpl_event::{Event, Kind, Term, Triple, local_name, vocab};
 use foldhash::{HashMap, HashSet};
 use percent_encoding::percent_decode_str;
 
@@ -16,6 +16,49 @@ pub(crate) type Fields<'a> = Vec<(String, Vec<Value<'a>>)>;
 pub(crate) enum Value<'a> {
     Term(&'a Term),
     Nested(Fields<'a>),
+    /// An array, with `None` at the places that have no value.
+    List(Vec<Option<Value<'a>>>),
+}
+
+/// The values of an array are those of its property. Their places are in a node under the property with this after its IRI.
+pub const LIST_SUFFIX: &str = "_list";
+
+/// The place that a property such as `rdf:_1` stands for.
+pub fn place_in_list(property: &Term) -> Option<usize> {
+    property.text().strip_prefix(vocab::RDF)?.strip_prefix('_')?.parse().ok().filter(|place| *place > 0)
+}
+
+/// The items of a node that has nothing but places.
+fn items_of<'a>(event: &'a Event, node: &'a Term) -> Option<Vec<Option<&'a Term>>> {
+    /// So many places in a row may be empty.
+    const LONGEST_GAP: usize = 1024;
+    let triples =
+        event.triples_near(Some(node)).filter(|triple| triple.subject == *node && node.kind() == Kind::Blank);
+    let mut places = triples
+        .map(|triple| Some((place_in_list(&triple.predicate)?, &triple.object)))
+        .collect::<Option<Vec<_>>>()?;
+    places.sort_by_key(|(place, _)| *place);
+    let mut items = Vec::new();
+    for (place, item) in places {
+        if place <= items.len() || place > items.len() + LONGEST_GAP {
+            return None;
+        }
+        items.resize(place - 1, None);
+        items.push(Some(item));
+    }
+    Some(items).filter(|items| !items.is_empty())
+}
+
+fn value_of<'a>(event: &'a Event, term: &'a Term, seen: &mut HashSet<&'a Term>, depth: usize) -> Value<'a> {
+    if term.kind() != Kind::Blank || depth >= MAX_DEPTH || !seen.insert(term) {
+        return Value::Term(term);
+    }
+    match items_of(event, term) {
+        Some(items) => Value::List(
+            items.into_iter().map(|item| item.map(|item| value_of(event, item, seen, depth + 1))).collect(),
+        ),
+        None => Value::Nested(about(event, term, seen, depth + 1)),
+    }
 }
 
 /// The local name of a property.
@@ -50,34 +93,50 @@ pub(crate) fn fields_of(event: &Event) -> Fields<'_> {
 fn about<'a>(event: &'a Event, node: &'a Term, seen: &mut HashSet<&'a Term>, depth: usize) -> Fields<'a> {
     let mut triples = Vec::from_iter(event.triples_near(Some(node)).filter(|triple| triple.subject == *node));
     triples.sort_by_key(|triple| (triple.predicate != *vocab::END_TIME, triple.predicate != *vocab::STREAM));
+    let list_of = |triple: &&'a Triple| {
+        let property = triple.predicate.text().strip_suffix(LIST_SUFFIX)?;
+        items_of(event, &triple.object).map(|_| (property, &triple.object))
+    };
+    let mut lists = HashMap::from_iter(triples.iter().filter_map(list_of));
+    let plain = HashSet::from_iter(triples.iter().map(|triple| triple.predicate.text()));
+    lists.retain(|property, _| plain.contains(property));
     let mut fields = Fields::new();
     let mut places = HashMap::default();
     let mut counts = HashMap::<String, usize>::default();
     for triple in triples {
+        let property = triple.predicate.text();
+        let list = lists.get(property).copied();
+        let is_list =
+            property.strip_suffix(LIST_SUFFIX).and_then(|plain| lists.get(plain)) == Some(&&triple.object);
+        if is_list || (list.is_some() && places.contains_key(&triple.predicate)) {
+            continue;
+        }
         let at = *places.entry(&triple.predicate).or_insert_with(|| {
             let name = column_name(&triple.predicate);
             let count = *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
             fields.push((if count == 1 { name } else { format!("{name}_{count}") }, Vec::new()));
             fields.len() - 1
         });
-        fields[at].1.push(match &triple.object {
-            inner if inner.kind() == Kind::Blank && depth < MAX_DEPTH && seen.insert(inner) => {
-                Value::Nested(about(event, inner, seen, depth + 1))
-            }
-            value => Value::Term(value),
-        });
+        fields[at].1.push(value_of(event, list.unwrap_or(&triple.object), seen, depth));
     }
     fields
 }
 
-pub(crate) fn json_object(fields: &Fields<'_>) -> String {
-    let one = |value: &Value<'_>| match value {
+fn json_text(value: &Value<'_>) -> String {
+    match value {
         Value::Term(term) => json_value(term),
         Value::Nested(inner) => json_object(inner),
-    };
+        Value::List(items) => {
+            let texts = items.iter().map(|item| item.as_ref().map_or("null".to_owned(), json_text));
+            format!("[{}]", Vec::from_iter(texts).join(","))
+        }
+    }
+}
+
+pub(crate) fn json_object(fields: &Fields<'_>) -> String {
     let member = |(name, values): &(String, Vec<Value<'_>>)| {
         let name = serde_json::Value::from(name.as_str());
-        let texts = Vec::from_iter(values.iter().map(one)).join(",");
+        let texts = Vec::from_iter(values.iter().map(json_text)).join(",");
         if values.len() == 1 { format!("{name}:{texts}") } else { format!("{name}:[{texts}]") }
     };
     format!("{{{}}}", Vec::from_iter(fields.iter().map(member)).join(","))
@@ -106,9 +165,18 @@ pub(crate) fn json_value(term: &Term) -> String {
 pub(crate) fn csv_cells(fields: &Fields<'_>, prefix: &str, cells: &mut Vec<(String, String)>) {
     for (name, values) in fields {
         for value in values {
-            match value {
-                Value::Term(term) => cells.push((format!("{prefix}{name}"), term.text().to_owned())),
-                Value::Nested(inner) => csv_cells(inner, &format!("{prefix}{name}."), cells),
+            add_cells(value, &format!("{prefix}{name}"), cells);
+        }
+    }
+}
+
+fn add_cells(value: &Value<'_>, name: &str, cells: &mut Vec<(String, String)>) {
+    match value {
+        Value::Term(term) => cells.push((name.to_owned(), term.text().to_owned())),
+        Value::Nested(inner) => csv_cells(inner, &format!("{name}."), cells),
+        Value::List(items) => {
+            for item in items.iter().flatten() {
+                add_cells(item, name, cells);
             }
         }
     }

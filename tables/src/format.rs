@@ -38,12 +38,13 @@ impl TableFormat {
         Some(match media_type {
             "text/csv" | "application/csv" => Self::Csv,
             "text/tab-separated-values" | "text/tsv" => Self::Tsv,
-            "application/json" => Self::Json,
+            "application/json" | "text/json" => Self::Json,
             "application/jsonl"
             | "application/x-ndjson"
             | "application/ndjson"
             | "application/jsonlines"
             | "application/x-jsonlines" => Self::JsonLines,
+            _ if media_type.ends_with("+json") && media_type != "application/ld+json" => Self::Json,
             _ => return None,
         })
     }
@@ -101,7 +102,11 @@ fn is_csv(start: &[u8], is_enough: bool) -> Option<bool> {
         return Some(false);
     }
     let has_separator = start.iter().any(|byte| b",;\t|".contains(byte));
-    (is_enough || (has_separator && memchr::memchr2(b'\n', b'\r', start).is_some())).then_some(has_separator)
+    let has_line = memchr::memchr2(b'\n', b'\r', start).is_some();
+    // One column, or columns with spaces between them.
+    let has_lines =
+        || start.trim_ascii_end().contains(&b'\n') && !start.iter().any(|byte| b"<{".contains(byte));
+    (is_enough || (has_separator && has_line)).then(|| has_separator || has_lines())
 }
 
 /// Whether the first object is JSON-LD: it has a context, or no key that JSON-LD would drop for want of one.
@@ -117,8 +122,10 @@ fn is_linked(start: &[u8]) -> bool {
             _ => {}
         }
     }
-    let is_kept =
-        |key: &String| ["@id", "@type"].contains(&key.as_str()) || oxrdf::NamedNodeRef::new(key).is_ok();
+    let is_keyword = |key: &String| ["@id", "@type"].contains(&key.as_str());
+    // `log:time` would do as an IRI, but is more likely a key with a colon.
+    let is_surely_linked = |key: &String| is_keyword(key) || key.contains("://") || key.starts_with("urn:");
     keys.iter().any(|key| key == "@context" || key == "@graph")
-        || (!keys.is_empty() && keys.iter().all(is_kept))
+        || (keys.iter().any(is_surely_linked)
+            && keys.iter().all(|key| is_keyword(key) || oxrdf::NamedNodeRef::new(key).is_ok()))
 }

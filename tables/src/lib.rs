@@ -1,10 +1,13 @@
-//! CSV, TSV and JSON as events and as static data, and events as CSV and JSON.
+//! CSV, JSON, workbooks and Parquet as events and as static data, and results in such formats.
 //!
 //! A [`Reader`] takes these and RDF alike, so that files, request bodies and messages are all read in one way.
 
+mod binary;
+mod column;
 mod csv;
 mod data;
 mod field;
+mod findings;
 mod flat;
 mod format;
 mod growth;
@@ -12,19 +15,24 @@ mod ids;
 mod json;
 mod map;
 mod mapping;
+mod parquet_writer;
+mod rdf;
 mod reader;
 mod recognition;
 mod rows;
 mod solutions;
-mod times;
+mod time;
+mod words;
 mod write;
 
+pub use binary::Binary;
 pub use data::{Data, read_data, stream_data};
-pub use flat::column_name;
+pub use findings::{ColumnType, DateOrder, Explanation, Findings, Revision, Sort, TimeColumns};
+pub use flat::{LIST_SUFFIX, column_name, place_in_list};
 pub use format::{InputFormat, TableFormat};
 pub use growth::MOST_IDS_ASKED;
 pub use ids::Numbering;
-pub use mapping::{Decimal, Dedupe, Mapping, MappingError, OnError, Rules};
+pub use mapping::{Decimal, Dedupe, GivenType, Header, Mapping, MappingError, OnError, Rules};
 pub use reader::Reader;
 pub use solutions::{RowFormat, RowWriter};
 pub use write::{OutputFormat, Writer};

@@ -16,6 +16,8 @@ use spargebra::term::TermPattern;
 use crate::field::Field;
 
 const STEPS_FOR_A_ROW: u64 = 1_000_000;
+/// A whole RDF document may take more.
+const STEPS_FOR_A_TRIPLE: u64 = 100;
 const OWN_VARIABLES: [&str; 3] = ["ROWNUM", "FILENAME", "ROW"];
 
 #[derive(Debug)]
@@ -114,7 +116,14 @@ impl Map {
             .filter(|name| !OWN_VARIABLES.contains(name))
     }
 
-    /// Gives the template's triples, or `None` if there is no solution. The map's triple patterns read `plain`, the row in
+    /// Whether it uses what only a row has, and so is not for RDF.
+    pub fn needs_rows(&self) -> bool {
+        self.unbound().next().is_some()
+            || self.inputs.iter().any(|name| ["ROW", "ROWNUM"].contains(&name.as_str()))
+            || self.bound.is_empty()
+    }
+
+    /// Gives the template's triples for each solution. The map's triple patterns read `plain`, the row in
     /// the default mapping. A table's cells are strings, and JSON's values keep their types.
     pub fn apply(
         &self,
@@ -123,7 +132,7 @@ impl Map {
         (file, number): (&str, u64),
         is_json: bool,
         max_bytes: usize,
-    ) -> Result<Option<Vec<Triple>>, Fault> {
+    ) -> Result<Vec<Vec<Triple>>, Fault> {
         let input = |variable: &Variable| match variable.as_str() {
             "ROWNUM" => Some(Term::typed(&number.to_string(), &vocab::XSD_INTEGER)),
             "FILENAME" => Some(Term::string(file)),
@@ -145,12 +154,16 @@ impl Map {
         };
         let inputs = Vec::from_iter(self.inputs.iter().map(|variable| input(variable).map(Cow::Owned)));
         let entropy = bdpl_event::Digest::new().term(plain.id()).finish() as u64;
-        let mut context = Context::new(plain.time(), entropy, STEPS_FOR_A_ROW);
-        let mut triples = Vec::new();
-        let mut solutions = 0;
+        let mut context = Context::new(
+            plain.time(),
+            entropy,
+            STEPS_FOR_A_ROW.max(STEPS_FOR_A_TRIPLE * plain.triples().len() as u64),
+        );
+        let mut all = Vec::new();
         let mut bytes = 0;
         let mut emit = |cells: &[Cell<'_>]| {
-            solutions += 1;
+            let solutions = all.len() + 1;
+            let triples: &mut Vec<Triple> = all.push_mut(Vec::new());
             let term = |position: &Position| match position {
                 Position::Constant(term) => Some(term.clone()),
                 Position::Cell(cell) => cells.get(*cell)?.as_deref().cloned(),
@@ -171,6 +184,6 @@ impl Map {
         self.pattern
             .match_event(Some(plain), &inputs, &mut context, &mut emit)
             .and_then(|()| context.spend(0))?;
-        Ok((solutions > 0).then_some(triples))
+        Ok(all)
     }
 }

@@ -1,5 +1,6 @@
 //! The settings by which rows become events.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -9,8 +10,11 @@ use bdpl_event::{Encoding, Term, vocab};
 use oxrdf::NamedNodeRef;
 use serde::{Deserialize, Serialize};
 
+use crate::InputFormat;
+use crate::csv::BLANKS;
+use crate::findings::Sort;
 use crate::map::Map;
-use crate::times::{TimeFormat, Zone};
+use crate::time::{TimeFormat, USUAL, Zone};
 
 /// How rows become events, as a user says it and as a stream keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +47,49 @@ pub struct Mapping {
     pub id_column: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dedupe: Option<Dedupe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<Header>,
+    /// The name of a workbook's sheet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sheet: Option<String>,
+    /// The types of columns, by their names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column_types: Option<BTreeMap<String, GivenType>>,
+}
+
+/// Whether a table's first line names its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Header {
+    Present,
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum GivenType {
+    Text,
+    Number,
+}
+
+impl From<GivenType> for Sort {
+    fn from(given: GivenType) -> Self {
+        match given {
+            GivenType::Text => Self::Text,
+            GivenType::Number => Self::Number,
+        }
+    }
+}
+
+impl GivenType {
+    /// Reads `NAME=TYPE`.
+    pub fn of_column(text: &str) -> Result<(String, Self), &'static str> {
+        let (name, sort) = text.rsplit_once('=').unwrap_or_default();
+        let sort = serde_json::from_value(sort.into()).map_err(|_| "expected NAME=text or NAME=number")?;
+        Ok((name.to_owned(), sort))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,7 +136,7 @@ pub struct Rules {
     pub(crate) given: Mapping,
     pub(crate) class: Option<Class>,
     pub(crate) time_format: Option<TimeFormat>,
-    pub(crate) zone: Zone,
+    pub(crate) zone: Option<Zone>,
     pub(crate) separator: Option<u8>,
     pub(crate) map: Option<Map>,
 }
@@ -119,6 +166,14 @@ impl Mapping {
             on_error: self.on_error.or(other.on_error),
             id_column: self.id_column.or(other.id_column),
             dedupe: self.dedupe.or(other.dedupe),
+            header: self.header.or(other.header),
+            sheet: self.sheet.or(other.sheet),
+            column_types: [other.column_types, self.column_types].into_iter().flatten().reduce(
+                |mut all, own| {
+                    all.extend(own);
+                    all
+                },
+            ),
         }
     }
 
@@ -148,8 +203,9 @@ impl Mapping {
         }
         let separator = self.separator.as_deref().map(|text| match text.as_bytes() {
             b"tab" | b"\\t" => Ok(b'\t'),
-            [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-            _ => Err(wrong("separator", "one ASCII character or `tab`", text)),
+            b"spaces" => Ok(BLANKS),
+            [byte] if !b"\"\r\n\0".contains(byte) => Ok(*byte),
+            _ => Err(wrong("separator", "one ASCII character, `tab` or `spaces`", text)),
         });
         let class = self.class.as_deref().map(|name| {
             match name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
@@ -164,7 +220,7 @@ impl Mapping {
         });
         let time_format = self.time_format.as_deref().map(|text| {
             TimeFormat::new(text).ok_or_else(|| {
-                wrong("time format", "seconds, milliseconds, microseconds, nanoseconds, excel, or a pattern such as %d/%m/%Y %H:%M (with no %Z: give the zone as --time-zone)", text)
+                wrong("time format", "seconds, milliseconds, microseconds, nanoseconds, excel, filetime, dotnet, or a pattern such as %d/%m/%Y %H:%M (with no %Z: give the zone as --time-zone)", text)
             })
         });
         let zone = self.time_zone.as_deref().map(|name| {
@@ -176,7 +232,7 @@ impl Mapping {
             encoding: encoding.transpose()?,
             class: class.transpose()?,
             time_format: time_format.transpose()?,
-            zone: zone.transpose()?.unwrap_or_default(),
+            zone: zone.transpose()?,
             separator: separator.transpose()?,
             map: self
                 .map
@@ -203,6 +259,52 @@ impl Mapping {
 }
 
 impl Rules {
+    /// The place of a column among those that are named as the time, and then those with a usual name.
+    pub(crate) fn time_rank(&self, path: &str) -> Option<usize> {
+        let given = self.given.time_columns.iter().flatten().map(String::as_str);
+        given.chain(USUAL).position(|name| name.eq_ignore_ascii_case(path))
+    }
+
+    pub(crate) fn wants_no_time(&self) -> bool {
+        self.given.time_columns.iter().flatten().any(|name| name.eq_ignore_ascii_case("arrival"))
+    }
+
+    pub fn sheet(&self) -> Option<&str> {
+        self.given.sheet.as_deref()
+    }
+
+    /// Refuses an option that applies to none of the inputs, which have these formats.
+    pub fn check_use(&self, formats: &[InputFormat], has_workbook: bool) -> Result<(), MappingError> {
+        let has_table = |is_json: bool| {
+            formats
+                .iter()
+                .any(|format| matches!(format, InputFormat::Table(table) if table.is_json() == is_json))
+        };
+        let (csv, json) = (("CSV", has_table(false)), ("JSON", has_table(true)));
+        let rows = ("CSV and JSON", csv.1 || json.1);
+        let given = &self.given;
+        let uses = [
+            ("--vocab", given.vocab.is_some(), rows),
+            ("--type", given.class.is_some(), rows),
+            ("--id-column", given.id_column.is_some(), rows),
+            ("--column-type", given.column_types.is_some(), rows),
+            ("a --map that reads columns", self.map.as_ref().is_some_and(Map::needs_rows), rows),
+            ("--separator", given.separator.is_some(), csv),
+            ("--decimal", given.decimal.is_some(), csv),
+            ("--header", given.header.is_some(), csv),
+            ("--header-line", given.header_line.is_some(), csv),
+            ("--columns", given.columns.is_some(), csv),
+            ("--rows", given.rows.is_some(), json),
+            ("--sheet", given.sheet.is_some(), ("workbooks", has_workbook)),
+        ];
+        match uses.into_iter().find(|(_, is_given, (_, applies))| *is_given && !applies) {
+            Some((name, _, (formats, _))) => Err(MappingError::Setting(format!(
+                "{name} does not apply to this input: it is for {formats}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn skips_errors(&self) -> bool {
         self.given.on_error == Some(OnError::Skip)
     }
@@ -236,6 +338,14 @@ impl FromStr for Decimal {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         serde_json::from_value(text.into()).map_err(|_| "expected point or comma")
+    }
+}
+
+impl FromStr for Header {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(text.into()).map_err(|_| "expected present or absent")
     }
 }
 

@@ -1,14 +1,16 @@
 use std::sync::Arc;
 
-use bdpl_event::{Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skipped, Term};
+use bdpl_event::{Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skipped, Term, Time};
 
-use crate::Numbering;
-use crate::csv::{Csv, Rest};
+use crate::column::{Column, Convention};
+use crate::csv::Csv;
 use crate::field::Field;
+use crate::findings::{Explanation, Findings, Revision};
 use crate::ids::RowKey;
 use crate::json::Json;
-use crate::rows::Rows;
-use crate::{Dedupe, InputFormat, Rules, TableFormat};
+use crate::rdf::DocumentShaper;
+use crate::rows::{Rest, Rows};
+use crate::{Dedupe, InputFormat, Numbering, Rules, TableFormat};
 
 /// Reads events in any format from UTF-8 that comes in pieces, as an [`EventReader`] does for RDF.
 ///
@@ -35,8 +37,8 @@ enum Syntax {
     /// The format is not known yet. This holds what is known of it, and the bytes so far.
     Unsettled(Option<InputFormat>, Vec<u8>),
     Rdf(Box<EventReader>),
-    Csv(Csv),
-    Json(Json),
+    Csv(Box<Csv>),
+    Json(Box<Json>),
 }
 
 /// A whole text is taken in pieces of this size, which keeps the search for a fault's line short.
@@ -82,6 +84,110 @@ impl Reader {
         self
     }
 
+    /// Reads rows as earlier ones were read. Call this before feeding.
+    pub fn with_findings(mut self, findings: Findings) -> Self {
+        self.rows.timing.earlier.clone_from(&findings.times);
+        self.rows.earlier = findings;
+        self
+    }
+
+    /// Says when the next bytes came, for an input that is sent and not just read. A time near that is likely to be a row's own.
+    pub fn set_arrival(&mut self, arrival: Time) {
+        self.rows.timing.arrival = Some(arrival);
+    }
+
+    /// What the reader was given by [`Reader::with_findings`], and all that the rows have shown since.
+    pub fn findings(&self) -> Findings {
+        let mut new = Findings::default();
+        // What an option says holds for this input alone.
+        if self.rows.rules.given.time_columns.is_none() {
+            new.times = self.rows.timing.findings();
+        }
+        if let Some((columns, convention)) = self.columns() {
+            let found = columns.into_iter().filter(|column| column.is_found());
+            new.columns.extend(
+                found.filter_map(|column| Some((column.name.path.clone(), column.finding(convention)?))),
+            );
+        }
+        if let (Syntax::Json(json), None) = (&self.syntax, &self.rows.rules.given.rows) {
+            new.envelopes.clone_from(&json.envelopes);
+        }
+        let mut all = self.rows.earlier.clone();
+        all.add(new);
+        all
+    }
+
+    /// Just the columns in which digits are text. Other files must read columns of these names alike, or a join would fail.
+    pub fn codes(&self) -> Findings {
+        let mut codes = Findings::default();
+        if let Some((columns, convention)) = self.columns() {
+            let found = columns.into_iter().filter(|column| column.has_digits_as_text());
+            codes.columns.extend(
+                found.filter_map(|column| Some((column.name.path.clone(), column.finding(convention)?))),
+            );
+        }
+        codes
+    }
+
+    /// If a column's later cells have shown another type than the first ones did, what it takes to read all its cells alike.
+    pub fn revision(&self) -> Option<Revision> {
+        let (columns, convention) = self.columns()?;
+        let column = columns.into_iter().find(|column| column.is_revised(convention))?.name.path.clone();
+        Some(Revision {
+            column,
+            findings: Findings { columns: self.findings().columns, ..self.rows.earlier.clone() },
+        })
+    }
+
+    /// The input's format, once that is known. All JSON counts as [`TableFormat::Json`], and TSV as CSV.
+    pub fn format(&self) -> Option<InputFormat> {
+        match &self.syntax {
+            Syntax::Unsettled(..) => None,
+            Syntax::Rdf(reader) => Some(InputFormat::Rdf(reader.format())),
+            Syntax::Csv(_) => Some(InputFormat::Table(TableFormat::Csv)),
+            Syntax::Json(_) => Some(InputFormat::Table(TableFormat::Json)),
+        }
+    }
+
+    /// How the input has been read so far, and why.
+    pub fn explain(&self) -> Explanation {
+        let layout = match &self.syntax {
+            Syntax::Rdf(reader) => {
+                let time = reader.shaper().and_then(|shaper| shaper.explain());
+                return Explanation {
+                    time: time.unwrap_or_else(|| "each event's :endTime".to_owned()),
+                    ..Explanation::default()
+                };
+            }
+            Syntax::Csv(csv) => csv.explain(),
+            Syntax::Json(json) => json.explain(),
+            Syntax::Unsettled(..) => None,
+        };
+        let (time, zone) = self.rows.explain_time();
+        let columns = self.columns().map(|(columns, _)| columns).unwrap_or_default();
+        let columns =
+            columns.into_iter().filter_map(|column| Some((column.name.path.clone(), column.explain()?)));
+        let is_zone_assumed = self.rows.timing.is_zone_assumed(&self.rows.rules);
+        Explanation { time, zone, is_zone_assumed, layout, columns: columns.collect() }
+    }
+
+    fn columns(&self) -> Option<(Vec<&Column>, &Convention)> {
+        match &self.syntax {
+            Syntax::Csv(csv) => csv.columns(),
+            Syntax::Json(json) => Some(json.columns()),
+            _ => None,
+        }
+    }
+
+    /// Reads a whole text with a reader that `new` makes, and once more if a column's type [is revised](Reader::revision).
+    pub fn read_whole(text: &[u8], new: impl Fn() -> Self) -> Result<Self, ReadError> {
+        let read = |mut reader: Self| reader.feed(text).and_then(|()| reader.finish()).map(|()| reader);
+        let first = read(new())?;
+        let Some(Revision { findings, .. }) = first.revision() else { return Ok(first) };
+        drop(first);
+        read(new().with_findings(findings))
+    }
+
     /// Makes the reader record where each event begins, for [`Reader::take_lines`]. Call this before feeding.
     pub fn record_lines(&mut self) {
         self.rows.lines = Some(Vec::new());
@@ -105,13 +211,7 @@ impl Reader {
 
     /// Gives each row that has no such column this one.
     pub fn add_column(&mut self, name: &str, text: &str) {
-        let field = Field {
-            name: self.rows.name(None, name),
-            owner: None,
-            value: Term::string(text),
-            is_listed: false,
-            at: 0..0,
-        };
+        let field = Field::new(self.rows.name(None, name), Term::string(text), 0..0);
         self.rows.extra.push(field);
     }
 
@@ -146,6 +246,7 @@ impl Reader {
         match &mut self.syntax {
             Syntax::Rdf(reader) => reader.pause(pause),
             // The first lines may tell how the rest is to be read, so they get a moment to come.
+            Syntax::Json(_) => self.read(Rest::NoneForNow),
             _ if pause == Pause::Long => self.read(Rest::NoneForNow),
             _ => Ok(()),
         }
@@ -202,13 +303,12 @@ impl Reader {
         }
     }
 
-    /// The number of rows for which the map gave nothing.
-    pub fn rows_left_out(&self) -> u64 {
-        self.rows.left_out
-    }
-
-    pub fn rows_without_time(&self) -> u64 {
-        self.rows.timeless
+    /// Whether the input may rightly give no event: a map has left something out, or an envelope was empty.
+    pub fn may_be_empty(&self) -> bool {
+        match &self.syntax {
+            Syntax::Rdf(reader) => reader.shaper().is_some_and(|shaper| shaper.has_left_out()),
+            _ => self.rows.left_out + self.rows.empty_envelopes > 0,
+        }
     }
 
     fn settle(&mut self, is_enough: bool) -> Result<(), ReadError> {
@@ -217,8 +317,14 @@ impl Reader {
         let start = std::mem::take(start);
         self.syntax = match format {
             InputFormat::Rdf(format) => {
-                let mut reader =
-                    EventReader::new(format, self.rows.options.clone()).with_threads(self.threads);
+                let shaper = DocumentShaper::new(
+                    self.rows.rules.clone(),
+                    &self.rows.options,
+                    self.rows.timing.arrival.is_some(),
+                );
+                let mut reader = EventReader::new(format, self.rows.options.clone())
+                    .with_threads(self.threads)
+                    .with_shaper(shaper);
                 if self.rows.lines.is_some() {
                     reader.record_lines();
                 }
@@ -231,8 +337,8 @@ impl Reader {
 
     fn read(&mut self, rest: Rest) -> Result<(), ReadError> {
         let offset = match &mut self.syntax {
-            Syntax::Csv(csv) => csv.read(rest, &mut self.rows).map(|()| csv.offset),
-            Syntax::Json(json) => json.read(rest, &mut self.rows).map(|()| json.offset),
+            Syntax::Csv(csv) => csv.read(rest, &mut self.rows).map(|()| csv.offset()),
+            Syntax::Json(json) => json.read(rest, &mut self.rows).map(|()| json.offset()),
             _ => return Ok(()),
         };
         offset.map(|offset| self.rows.text.trim(offset))
@@ -242,9 +348,9 @@ impl Reader {
 impl Syntax {
     fn of(format: TableFormat) -> Self {
         if format.is_json() {
-            Self::Json(Json::new(format == TableFormat::JsonLines))
+            Self::Json(Box::new(Json::new(format == TableFormat::JsonLines)))
         } else {
-            Self::Csv(Csv::new(format == TableFormat::Tsv))
+            Self::Csv(Box::new(Csv::new(format == TableFormat::Tsv)))
         }
     }
 }

@@ -5,6 +5,7 @@ use oxrdf::Variable;
 use sparesults::{QueryResultsFormat, QueryResultsSerializer, WriterSolutionsSerializer};
 
 use crate::flat::{csv_cell, json_value};
+use crate::parquet_writer::ParquetWriter;
 
 /// A syntax for the rows of a SELECT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum RowFormat {
     SafeCsv,
     /// An object on each line, with `null` for what is unbound.
     JsonLines,
+    /// It is written once all rows are known, since they tell the columns' types.
+    Parquet,
 }
 
 pub struct RowWriter<W: Write> {
@@ -26,6 +29,7 @@ pub struct RowWriter<W: Write> {
 enum Sink<W: Write> {
     Standard(Box<WriterSolutionsSerializer<W>>),
     JsonLines(W),
+    Parquet(ParquetWriter, W),
 }
 
 impl RowFormat {
@@ -34,6 +38,7 @@ impl RowFormat {
             Self::Standard(format) => format.media_type(),
             Self::SafeCsv => QueryResultsFormat::Csv.media_type(),
             Self::JsonLines => crate::OutputFormat::JsonLines.media_type(),
+            Self::Parquet => crate::binary::PARQUET_MEDIA_TYPE,
         }
     }
 }
@@ -49,6 +54,7 @@ impl<W: Write> RowWriter<W> {
             RowFormat::Standard(format) => Sink::Standard(standard(format, out)?),
             RowFormat::SafeCsv => Sink::Standard(standard(QueryResultsFormat::Csv, out)?),
             RowFormat::JsonLines => Sink::JsonLines(out),
+            RowFormat::Parquet => Sink::Parquet(ParquetWriter::new(&columns), out),
         };
         Ok(Self { columns, sink, is_safe: format == RowFormat::SafeCsv })
     }
@@ -65,6 +71,7 @@ impl<W: Write> RowWriter<W> {
         match &mut self.sink {
             Sink::Standard(serializer) => serializer
                 .serialize(cells.filter_map(|(column, value)| Some((column, value.as_ref()?.to_rdf())))),
+            Sink::Parquet(writer, _) => writer.add(values),
             Sink::JsonLines(out) => {
                 let member = |(column, value): (&Variable, &Option<Term>)| {
                     format!(
@@ -82,6 +89,7 @@ impl<W: Write> RowWriter<W> {
         match self.sink {
             Sink::Standard(serializer) => serializer.finish(),
             Sink::JsonLines(out) => Ok(out),
+            Sink::Parquet(writer, mut out) => writer.finish(&mut out).map(|()| out),
         }
     }
 }

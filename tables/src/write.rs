@@ -84,6 +84,16 @@ impl Writer {
         text
     }
 
+    /// The header and the rows that CSV would have.
+    pub fn table(events: &[Event]) -> (Vec<String>, Vec<Vec<String>>) {
+        let mut writer = Self::new(OutputFormat::Csv { is_exact: true }, []);
+        let mut rows = Vec::from_iter(events.iter().map(|event| writer.row(event)));
+        for row in &mut rows {
+            row.resize(writer.columns.len(), String::new());
+        }
+        (writer.columns, rows)
+    }
+
     /// Makes room in CSV for the columns of an event that is yet to be written.
     pub fn expect(&mut self, event: &Event) {
         if matches!(self.format, OutputFormat::Csv { .. }) {

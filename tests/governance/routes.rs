@@ -23,6 +23,8 @@ const ROWS: &[(&str, &str, &str, [u16; 2], &str)] = &[
     ("POST /streams/{stream}/events", "/streams/S/events", "[] x:n 1 .", [200, 403], "notify write"),
     ("POST /streams/{stream}/events", "/streams/new-ME/events", "[] x:n 1 .", [200, 0], ALL),
     ("POST /events", "/events", "[] :stream s:S\\#stream .", [200, 403], "notify write"),
+    ("POST /preview", "/preview?stream=S", "[] x:n 1 .", [200, 403], "notify write"),
+    ("POST /streams/{stream}/findings", "/streams/S/findings", "{}", [204, 403], "notify write"),
     ("POST /events/lookup", "/events/lookup", r#"{"ids": ["http://events.event-processing.org/ids/secret"]}"#, [200, 200], "notify write"),
     ("GET /streams/{stream}/events", "/streams/S/events", "", [200, 403], "read"),
     ("GET /streams/{stream}/events", "/streams/S/events", "SSE", [200, 403], SEES),

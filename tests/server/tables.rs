@@ -1,5 +1,6 @@
 //! CSV and JSON, in and out, and traces.
 
+mod as_it_comes;
 mod bad_rows;
 mod encodings;
 mod equal_rows;

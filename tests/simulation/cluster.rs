@@ -202,6 +202,7 @@ impl Cluster {
             replicas: None,
         };
         Settings {
+            contexts: Default::default(),
             data_dir: self.folder.path().join(&name),
             needs_token: true,
             oidc: None,

@@ -12,6 +12,7 @@ export type Me = Schemas["Me"];
 export type Mode = Schemas["Mode"];
 export type PatternRule = Schemas["PatternRule"];
 export type Permission = Schemas["Permission"];
+export type Preview = Schemas["Preview"];
 export type Problem = Schemas["Problem"];
 export type Query = Schemas["Query"];
 export type QueryState = Schemas["QueryState"];

@@ -65,7 +65,9 @@ export function valuesOf(event: StreamEvent, property: string): Term[] {
 }
 
 export function isOwnProperty(property: string): boolean {
-  return property !== RDF_TYPE && !ENVELOPE.has(property);
+  // The places in an array repeat its values.
+  const isPlace = /^http:\/\/www\.w3\.org\/1999\/02\/22-rdf-syntax-ns#_\d+$/.test(property);
+  return property !== RDF_TYPE && !ENVELOPE.has(property) && !isPlace;
 }
 
 /** What its publisher had to say, beside its class. */

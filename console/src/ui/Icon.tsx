@@ -3,6 +3,7 @@ import type { JSX } from "preact";
 const PATHS = {
   overview: "M3 4h5v5H3zM16 15h5v5h-5zM16 4h5v5h-5zM8 6.5h8M12 6.5v11h4",
   streams: "M3 7c3-3 6 3 9 0s6 3 9 0M3 12c3-3 6 3 9 0s6 3 9 0M3 17c3-3 6 3 9 0s6 3 9 0",
+  graphs: "M4 5h16v14H4zM4 10h16M4 14.5h16M10 5v14",
   queries: "M4 5h16l-6 8v6l-4-2v-4z",
   history: "M4 12a8 8 0 1 0 3-6.2M4 4v4h4M12 8v4l3 2",
   subscriptions: "M4 12l16-7-5 15-4-6zM11 14l9-9",

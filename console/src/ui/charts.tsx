@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
-import { moment, short } from "./format";
+import { localTime, moment, short, zoneAt } from "./format";
 import { useLatest, useWidth } from "./hooks";
 import { useTheme } from "./theme";
 
@@ -24,7 +24,9 @@ function optionsFor(names: string[], isOverTime: boolean, height: number): uPlot
     grid: { stroke: colour("line"), width: 1 },
   };
   const ofTime = (_: uPlot, times: number[], _axis: number, _space: number, step: number): string[] =>
-    times.map((time) => moment(time * 1000, step < 1).slice(0, step >= 60 ? -3 : undefined));
+    times.map(
+      (time) => `${localTime(time * 1000, step < 1).slice(0, step >= 60 ? -3 : undefined)} ${zoneAt(time * 1000)}`,
+    );
   return {
     width: 0,
     height,
@@ -35,7 +37,7 @@ function optionsFor(names: string[], isOverTime: boolean, height: number): uPlot
       y: { range: (_, least, most) => [Math.min(0, least), most > 0 ? most * 1.15 : 1] },
     },
     axes: [
-      { ...axis, size: 28, space: 120, grid: { show: false }, values: isOverTime ? ofTime : undefined },
+      { ...axis, size: 28, space: 150, grid: { show: false }, values: isOverTime ? ofTime : undefined },
       { ...axis, size: 48, values: (_, values) => values.map(short) },
     ],
     series: [

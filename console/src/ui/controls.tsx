@@ -37,10 +37,18 @@ export interface Entries {
   all: (name: string) => string[];
 }
 
+export function entriesOf(form: HTMLFormElement): Entries {
+  const data = new FormData(form);
+  const all = (name: string): string[] => data.getAll(name).filter((value) => typeof value === "string");
+  return { all, text: (name) => all(name)[0]?.trim() ?? "" };
+}
+
 /** It shows the failure of `onSubmit`, and keeps what was typed. */
 export function Form(props: {
   submit: string;
   isDangerous?: boolean;
+  /** A failure that its fields show already. */
+  told?: Error;
   onSubmit: (entries: Entries) => Promise<unknown>;
   children?: ComponentChildren;
 }): JSX.Element {
@@ -48,14 +56,13 @@ export function Form(props: {
   const submit = (event: JSX.TargetedSubmitEvent<HTMLFormElement>): void => {
     event.preventDefault();
     if (action.isBusy) return;
-    const data = new FormData(event.currentTarget);
-    const all = (name: string): string[] => data.getAll(name).filter((value) => typeof value === "string");
-    action.run(() => props.onSubmit({ all, text: (name) => all(name)[0]?.trim() ?? "" }));
+    const entries = entriesOf(event.currentTarget);
+    action.run(() => props.onSubmit(entries));
   };
   return (
     <form onSubmit={submit}>
       {props.children}
-      <Failure error={action.error} />
+      {action.error?.message !== props.told?.message && <Failure error={action.error} />}
       <footer>
         <button class={props.isDangerous ? "danger" : "primary"} aria-busy={action.isBusy}>
           {props.submit}

@@ -2,7 +2,10 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("sv", { hour: "2-digit", minute: "2-digit", second: "2-digit" });
 const DATE = new Intl.DateTimeFormat("sv");
+const ZONE_NAME = new Intl.DateTimeFormat("en-GB", { timeZoneName: "short" });
 
+/** The browser's zone, in which all times are shown. */
+export const ZONE = DATE.resolvedOptions().timeZone;
 export const NOTHING = "–";
 
 export function whole(number: number | null | undefined): string {
@@ -27,12 +30,25 @@ export function bytes(count: number | null): string {
   return `${Number((count / 1000 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB", "TB"][power]}`;
 }
 
-/** In the browser's zone, with the date unless that is today. */
-export function moment(time: number, isExact = false): string {
-  if (!Number.isFinite(time)) return NOTHING;
+/** With the date unless that is today. Whoever shows it must name the zone. */
+export function localTime(time: number, isExact = false): string {
   const date = DATE.format(time);
   const fraction = isExact ? `.${String(new Date(time).getMilliseconds()).padStart(3, "0")}` : "";
   return `${date === DATE.format() ? "" : `${date} `}${CLOCK.format(time)}${fraction}`;
+}
+
+export function zoneAt(time: number): string {
+  return ZONE_NAME.formatToParts(time).find(({ type }) => type === "timeZoneName")?.value ?? ZONE;
+}
+
+export function moment(time: number, isExact = false): string {
+  return Number.isFinite(time) ? `${localTime(time, isExact)} ${zoneAt(time)}` : NOTHING;
+}
+
+/** With the date even if that is today. */
+export function wholeMoment(time: number): string {
+  const text = moment(time, time % 1000 !== 0);
+  return Number.isFinite(time) && DATE.format(time) === DATE.format() ? `${DATE.format(time)} ${text}` : text;
 }
 
 export function duration(milliseconds: number): string {

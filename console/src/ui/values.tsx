@@ -2,7 +2,8 @@
 
 import type { JSX } from "preact";
 import { type StreamEvent, contentOf, valuesOf } from "../rdf/events";
-import { RDF_TYPE, type Term, localName, numberOf } from "../rdf/terms";
+import { RDF_TYPE, type Term, XSD, localName, numberOf, parseTime } from "../rdf/terms";
+import { wholeMoment } from "./format";
 import { Badge } from "./layout";
 
 export function textOf(term: Term): string {
@@ -12,6 +13,14 @@ export function textOf(term: Term): string {
 export function Value({ term, isWhole = false }: { term?: Term; isWhole?: boolean }): JSX.Element | null {
   if (!term) return null;
   const text = isWhole && term.type !== "bnode" ? term.value : textOf(term);
+  const time = term.datatype === `${XSD}dateTime` && !isWhole ? parseTime(term.value) : NaN;
+  if (Number.isFinite(time)) {
+    return (
+      <bdi class="text" title={term.value}>
+        {wholeMoment(time)}
+      </bdi>
+    );
+  }
   const most = isWhole ? 20_000 : 300;
   const sort = term.type !== "literal" ? "iri" : numberOf(term) === undefined ? "text" : "numeral";
   const title = term.type === "uri" ? term.value : (term["xml:lang"] ?? (term.datatype && localName(term.datatype)));

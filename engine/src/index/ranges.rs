@@ -51,6 +51,7 @@ pub(super) fn approximate(term: &Term) -> Option<Number> {
         // Parsing gives the same double as the decimal would, far sooner.
         Kind::Decimal => term.text().parse().ok().map(Number::Double),
         Kind::String => Number::spelled(term.text()),
+        Kind::OtherLiteral => Number::spelled(term.quantity()?.0),
         _ => Number::of(term),
     }
 }

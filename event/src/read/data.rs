@@ -3,10 +3,11 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use oxrdf::{GraphName, TermRef};
-use oxrdfio::{RdfFormat, RdfParseError, RdfParser};
+use oxrdfio::{RdfFormat, RdfParseError};
 
+use super::contexts::{parse, parser_of};
 use super::json_frames::{Edge, JsonFrames};
-use super::{DataFormat, ReadError, TRIPLE_BYTES, cause_of, too_much};
+use super::{DataFormat, ReadError, ReadOptions, TRIPLE_BYTES, cause_of, too_much};
 use crate::term::TermCache;
 use crate::{Digest, Place, Term, Triple, vocab};
 
@@ -34,13 +35,22 @@ pub fn read_data_within(
     text: &[u8],
     max_bytes: usize,
 ) -> Result<Vec<Quad>, ReadError> {
+    let options = ReadOptions { max_total_bytes: max_bytes, ..ReadOptions::new(name, vocab::STREAM.clone()) };
+    read_data_with(&options, format, text)
+}
+
+/// Like [`read_data`], with the name, the limit on all the input and the contexts of `options`.
+pub fn read_data_with(
+    options: &ReadOptions,
+    format: DataFormat,
+    text: &[u8],
+) -> Result<Vec<Quad>, ReadError> {
+    let (name, max_bytes) = (options.name.as_str(), options.max_total_bytes);
     let error_at =
         |fault: Range<usize>, message: &str| ReadError::new(Place::within(name, text, fault), message);
-    let mut parser = RdfParser::from_format(format.0);
     let fault = match format.0 {
         RdfFormat::RdfXml => entity_fault(text),
         RdfFormat::JsonLd { .. } => {
-            parser = parser.clone().with_base_iri(vocab::IDS).unwrap_or(parser);
             check_json_values(name, text, max_bytes)?;
             json_fault(text)
         }
@@ -63,7 +73,7 @@ pub fn read_data_within(
     };
     let mut bytes = 0_usize;
     let start = if format.0 == RdfFormat::RdfXml { declaration_length(text) } else { 0 };
-    let quads = parser.for_slice(&text[start..]).map(|quad| {
+    let quads = parse(format.0, &text[start..], options.contexts.as_ref()).map(|quad| {
         let quad = quad.map_err(|error| match error.location() {
             Some(fault) => error_at(
                 start + fault.start.offset as usize..start + fault.end.offset as usize,
@@ -102,7 +112,7 @@ pub fn stream_data<'a>(
         )),
         _ => cache.share(term),
     };
-    Some(RdfParser::from_format(format.0).for_reader(text).map(move |quad| match quad {
+    Some(parser_of(format.0).for_reader(text).map(move |quad| match quad {
         Ok(quad) => Ok(converted(&quad, &mut convert)),
         Err(RdfParseError::Io(error)) => Err(error),
         Err(RdfParseError::Syntax(error)) => {

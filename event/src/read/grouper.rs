@@ -1,14 +1,23 @@
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use oxrdf::{Quad, TermRef};
 
 use super::recent::{Origin, Recent};
-use super::{MissingTime, ReadError, ReadOptions, Skipped, TRIPLE_BYTES, too_much};
+use super::{Contexts, MissingTime, ReadError, ReadOptions, Shaped, Shaper, Skipped, TRIPLE_BYTES, too_much};
 use crate::term::TermCache;
 use crate::vocab::END_TIME;
 use crate::{Defaults, Draft, Event, Kind, Term, Time, Triple};
 
 /// `None` is the default graph.
 pub(super) type GraphName = Option<Term>;
+
+/// With a shaper, what lies outside named graphs may be many events, and may have this much text.
+const MAX_DOCUMENT_BYTES: usize = 1 << 30;
+/// Graphs with no time wait up to this size for what the document says of them.
+const MAX_UNSHAPED_BYTES: usize = 64 << 20;
+/// The units of so many properties are watched.
+const MAX_UNITS: usize = 100;
 
 /// Gathers quads into events: a run of quads in one graph is an event.
 pub(super) struct Grouper {
@@ -24,6 +33,14 @@ pub(super) struct Grouper {
     spoiled: Option<GraphName>,
     /// A line of N-Quads that could not be read, until the next quad shows whether it began that one's graph.
     bad_line: Option<(String, Option<GraphName>)>,
+    pub shaper: Option<Box<dyn Shaper>>,
+    /// The graphs that wait for the shaper, and their size.
+    unshaped: Vec<Graph>,
+    unshaped_bytes: usize,
+    document: u64,
+    has_seen_times: bool,
+    /// The unit of each property's quantities, until it has had another.
+    units: HashMap<Term, Option<String>>,
     count: u64,
     total_bytes: usize,
     has_ignored_time: bool,
@@ -37,6 +54,7 @@ pub(super) struct Grouper {
 
 struct Graph {
     name: GraphName,
+    document: u64,
     origin: Origin,
     /// The line on which the graph begins, if lines are recorded.
     line: u64,
@@ -58,6 +76,12 @@ impl Grouper {
             spoiled: None,
             bad_line: None,
             skipped: Skipped::default(),
+            shaper: None,
+            unshaped: Vec::new(),
+            unshaped_bytes: 0,
+            document: 0,
+            has_seen_times: false,
+            units: HashMap::default(),
             count: 0,
             total_bytes: 0,
             has_ignored_time: false,
@@ -74,6 +98,31 @@ impl Grouper {
 
     pub fn max_event_bytes(&self) -> usize {
         self.options.max_event_bytes
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.total_bytes
+    }
+
+    pub fn contexts(&self) -> Option<&Arc<dyn Contexts>> {
+        self.options.contexts.as_ref()
+    }
+
+    /// Whether the open graph has no name, and may be many events.
+    pub fn is_in_document(&self) -> bool {
+        self.shaper.is_some() && self.open.as_ref().is_some_and(|graph| graph.name.is_none())
+    }
+
+    /// Whether the open graph has no name, and tells of the graph before it.
+    pub fn is_after_its_graph(&self) -> bool {
+        let subject =
+            self.open.as_ref().and_then(|graph| graph.triples.first()).map(|triple| &triple.subject);
+        self.is_in_document() && self.unshaped.last().is_some_and(|last| last.name.as_ref() == subject)
+    }
+
+    fn max_bytes(&self, name: &GraphName) -> usize {
+        let limit = self.options.max_event_bytes;
+        if name.is_none() && self.shaper.is_some() { limit.max(MAX_DOCUMENT_BYTES) } else { limit }
     }
 
     pub fn is_in_named_graph(&self) -> bool {
@@ -173,8 +222,10 @@ impl Grouper {
         }
         // A whole graph gets just the room that it needs, and one that comes triple by triple a guess.
         let room = if triples.len() > 1 { triples.len() } else { 8 };
+        let max_bytes = self.max_bytes(name);
         let graph = self.open.get_or_insert_with(|| Graph {
             name: name.clone(),
+            document: self.document,
             origin,
             line: if self.lines.is_some() { recent.line_of_event(origin) } else { 0 },
             end: u64::MAX,
@@ -183,9 +234,7 @@ impl Grouper {
         });
         graph.bytes += bytes;
         graph.triples.extend(triples);
-        graph
-            .check_size(self.options.max_event_bytes, recent)
-            .or_else(|fault| self.skip(fault).map(|()| self.spoil()))
+        graph.check_size(max_bytes, recent).or_else(|fault| self.skip(fault).map(|()| self.spoil()))
     }
 
     /// Ends the open graph although more of it might come.
@@ -193,7 +242,7 @@ impl Grouper {
         if self.options.regroup {
             return Ok(());
         }
-        if let Some(graph) = &self.open {
+        if let Some(graph) = self.open.as_ref().filter(|graph| graph.name.is_some()) {
             self.ended_early = Some(graph.name.clone());
         }
         self.end_graph(recent)
@@ -204,26 +253,28 @@ impl Grouper {
         self.end_graph(recent)?;
         self.held_by_name.remove(&None);
         self.spoiled = None;
-        Ok(())
+        self.document += 1;
+        self.shape(recent)
     }
 
     pub fn end_graph(&mut self, recent: &Recent) -> Result<(), ReadError> {
         let Some(graph) = self.open.take() else { return Ok(()) };
         if !self.options.regroup {
-            return self.emit(graph, recent).or_else(|fault| self.skip(fault));
+            return self.pass_on(graph, recent);
         }
+        let max_bytes = self.max_bytes(&graph.name);
         let at = *self.held_by_name.entry(graph.name.clone()).or_insert(self.held.len());
         let Some(known) = self.held.get_mut(at) else {
             self.held.push(graph);
             return Ok(());
         };
-        if known.bytes > self.options.max_event_bytes {
+        if known.bytes > max_bytes {
             // It has been skipped for its size, and so is all that comes of it later.
             return Ok(());
         }
         known.triples.extend(graph.triples);
         known.bytes += graph.bytes;
-        let Err(fault) = known.check_size(self.options.max_event_bytes, recent) else { return Ok(()) };
+        let Err(fault) = known.check_size(max_bytes, recent) else { return Ok(()) };
         known.triples.clear();
         self.skip(fault)
     }
@@ -232,22 +283,98 @@ impl Grouper {
         self.end_graph(recent)?;
         self.held_by_name = HashMap::default();
         let mut whole = std::mem::take(&mut self.held).into_iter().filter(|graph| !graph.triples.is_empty());
-        whole.try_for_each(|graph| self.emit(graph, recent).or_else(|fault| self.skip(fault)))
+        whole.try_for_each(|graph| self.pass_on(graph, recent))?;
+        self.shape(recent)
     }
 
-    fn emit(&mut self, graph: Graph, recent: &Recent) -> Result<(), ReadError> {
+    /// Makes an event of a whole graph, or lets it wait for the shaper.
+    #[inline]
+    fn pass_on(&mut self, graph: Graph, recent: &Recent) -> Result<(), ReadError> {
+        let times = graph.triples.iter().filter(|triple| triple.predicate == *END_TIME).count();
+        let is_event = times == 1 || (times > 1 && graph.name.is_some());
+        if self.unshaped.last().is_some_and(|last| times > 0 || last.document != graph.document) {
+            self.shape(recent)?;
+        }
+        self.has_seen_times |= times > 0;
+        if self.shaper.as_ref().is_none_or(|shaper| is_event && !shaper.wants_all()) {
+            return self.emit(graph, (times, None), recent).or_else(|fault| self.skip(fault));
+        }
+        self.unshaped_bytes += graph.bytes + TRIPLE_BYTES * graph.triples.len();
+        self.unshaped.push(graph);
+        if times > 0 || self.unshaped_bytes > MAX_UNSHAPED_BYTES { self.shape(recent) } else { Ok(()) }
+    }
+
+    /// Has the shaper find the events in the graphs that wait.
+    pub fn shape(&mut self, recent: &Recent) -> Result<(), ReadError> {
+        let Some(shaper) = self.shaper.as_mut().filter(|_| !self.unshaped.is_empty()) else { return Ok(()) };
+        let mut graphs = std::mem::take(&mut self.unshaped);
+        self.total_bytes = self.total_bytes.saturating_sub(std::mem::take(&mut self.unshaped_bytes));
+        let drafts = graphs
+            .iter_mut()
+            .map(|graph| Draft { name: graph.name.clone(), triples: std::mem::take(&mut graph.triples) });
+        for (source, shaped) in shaper.shape(drafts.collect(), self.has_seen_times) {
+            let Graph { document, origin, line, end, .. } = graphs[source];
+            let place = || recent.place_of_event(origin);
+            match shaped {
+                Shaped::Event(Draft { name, triples }, time) => {
+                    let bytes = triples.iter().map(Triple::text_len).sum();
+                    let times = triples.iter().filter(|triple| triple.predicate == *END_TIME).count();
+                    self.total_bytes = self.total_bytes.saturating_add(bytes + TRIPLE_BYTES * triples.len());
+                    if self.total_bytes > self.options.max_total_bytes {
+                        return Err(ReadError::too_large(place(), too_much(self.options.max_total_bytes)));
+                    }
+                    let graph = Graph { name, document, origin, line, end, triples, bytes };
+                    self.emit(graph, (times, time), recent).or_else(|fault| self.skip(fault))?;
+                }
+                Shaped::Fault(message) => self.skip(ReadError::new(place(), message))?,
+                Shaped::Warning(message) => self.warnings.push(ReadError::new(place(), message)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Quantities count as their numbers, which is wrong if one property has several units.
+    fn watch_units(&mut self, graph: &Graph, recent: &Recent) {
+        for Triple { predicate, object, .. } in &graph.triples {
+            let Some((_, unit)) = object.quantity() else { continue };
+            if !self.units.contains_key(predicate) && self.units.len() < MAX_UNITS {
+                self.units.insert(predicate.clone(), Some(unit.to_owned()));
+            }
+            if let Some(other) =
+                self.units.get_mut(predicate).and_then(|known| known.take_if(|known| known != unit))
+            {
+                let message = format!(
+                    "{predicate} has quantities in `{other}` and in `{unit}`, and a query takes each for its number: units are not converted"
+                );
+                self.warnings.push(ReadError::new(
+                    recent.place_in_event(graph.origin, graph.end, object.text()),
+                    message,
+                ));
+            }
+        }
+    }
+
+    /// `times_given` counts the graph's `:endTime`s, and `found` is the time that it has in another way.
+    fn emit(
+        &mut self,
+        graph: Graph,
+        (times_given, found): (usize, Option<Time>),
+        recent: &Recent,
+    ) -> Result<(), ReadError> {
+        graph.check_size(self.options.max_event_bytes, recent)?;
+        self.watch_units(&graph, recent);
         let draft =
             Draft { name: graph.name.or_else(|| self.options.default_graph.clone()), triples: graph.triples };
         let time = match self.options.missing_time {
             MissingTime::Previous(first) => self.last_time.or(first),
             MissingTime::Fixed(time) => Some(time),
         };
-        if time.is_none() && !draft.has_time() {
-            let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z";
+        let time = found.or(time);
+        if time.is_none() && times_given == 0 {
+            let message = "the first event has no :endTime, so it is at the epoch, 1970-01-01T00:00:00Z: --time-column names another property";
             self.warnings.push(ReadError::new(recent.place_of_event(graph.origin), message));
         }
         let timed = |triple: &&Triple| triple.predicate == *END_TIME;
-        let times_given = draft.triples.iter().filter(timed).count();
         let event = draft
             .finish(Defaults {
                 stream: &self.options.stream,
@@ -287,7 +414,11 @@ impl Graph {
         if self.bytes <= limit {
             return Ok(());
         }
-        let hint = if self.name.is_none() { " (all that is outside named graphs is one event)" } else { "" };
+        let hint = if self.name.is_none() {
+            " (what is outside named graphs is one event, unless several nodes have times)"
+        } else {
+            ""
+        };
         let message = format!("the event that begins here is larger than the limit of {limit} bytes{hint}");
         Err(ReadError::too_large(recent.place_of_event(self.origin), message))
     }

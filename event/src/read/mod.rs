@@ -1,6 +1,7 @@
 //! Turns bytes into events. The libraries parse; what is here finds where each event ends, and where a
 //! fault lies.
 
+mod contexts;
 mod data;
 mod decode;
 mod format;
@@ -9,16 +10,20 @@ mod json_frames;
 mod quick;
 mod reader;
 mod recent;
+mod shaper;
 mod trig_braces;
 
 use std::fmt;
+use std::sync::Arc;
 
-pub use data::{Quad, read_data, read_data_within, stream_data};
+pub use contexts::Contexts;
+pub use data::{Quad, read_data, read_data_with, read_data_within, stream_data};
 pub use decode::{Decoding, Encoding, TextReader};
 pub use format::{DataFormat, EventFormat};
 pub use json_frames::{Edge, JsonFrames};
 pub use reader::{EventReader, Pause};
 pub use recent::Recent;
+pub use shaper::{Shaped, Shaper};
 
 use crate::{Place, Term, Time};
 
@@ -51,6 +56,8 @@ pub struct ReadOptions {
     pub id_seed: Option<u128>,
     /// Whether a bad event is left out and [counted](EventReader::take_skipped), where it would else end the reading.
     pub skips_errors: bool,
+    /// With none, a remote `@context` is an error.
+    pub contexts: Option<Arc<dyn Contexts>>,
 }
 
 /// The bad events or rows that were left out.
@@ -92,6 +99,7 @@ impl ReadOptions {
             missing_time: MissingTime::Previous(None),
             id_seed: None,
             skips_errors: false,
+            contexts: None,
         }
     }
 }
@@ -107,7 +115,7 @@ pub struct ReadError {
 
 impl ReadError {
     pub fn new(place: Place, message: impl fmt::Display) -> Self {
-        const LONGEST: usize = 400;
+        const LONGEST: usize = 600;
         let mut message = message.to_string();
         if message.len() > LONGEST {
             // The cause comes last, after the user's text.

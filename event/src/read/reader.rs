@@ -1,14 +1,14 @@
-use oxrdfio::RdfParser;
 use oxttl::nquads::LowLevelNQuadsParser;
 use oxttl::trig::LowLevelTriGParser;
 use oxttl::{NQuadsParser, TriGParser, TurtleSyntaxError};
 
+use super::contexts::parse;
 use super::grouper::Grouper;
 use super::json_frames::{Edge, JsonFrames};
 use super::quick::{Helper, PART_BYTES, Part, Quick, Scanned, Unit};
 use super::recent::{Origin, Recent};
 use super::trig_braces::TriGBraces;
-use super::{EventFormat, ReadError, ReadOptions, Skipped, cause_of};
+use super::{EventFormat, ReadError, ReadOptions, Shaper, Skipped, cause_of};
 use crate::place::count_lines;
 use crate::{Event, vocab};
 
@@ -79,7 +79,10 @@ const SLACK: u64 = 8;
 impl EventReader {
     pub fn new(format: EventFormat, options: ReadOptions) -> Self {
         let syntax = match format {
-            EventFormat::TriG => Syntax::TriG(Box::new(TriGParser::new().low_level()), TriGBraces::default()),
+            EventFormat::TriG => {
+                let parser = TriGParser::new().with_base_iri(vocab::IDS).unwrap_or_default();
+                Syntax::TriG(Box::new(parser.low_level()), TriGBraces::default())
+            }
             EventFormat::NQuads => Syntax::NQuads(Box::new(NQuadsParser::new().low_level())),
             EventFormat::JsonLd => Syntax::JsonLd(JsonFrames::default()),
         };
@@ -97,6 +100,24 @@ impl EventReader {
             parser_start: 0,
             is_passing_over: false,
         }
+    }
+
+    /// Without a shaper, all that lies outside named graphs is one event, and only `:endTime` gives a time.
+    pub fn with_shaper(mut self, shaper: impl Shaper + 'static) -> Self {
+        self.grouper.shaper = Some(Box::new(shaper));
+        self
+    }
+
+    pub fn format(&self) -> EventFormat {
+        match self.syntax {
+            Syntax::TriG(..) => EventFormat::TriG,
+            Syntax::NQuads(_) => EventFormat::NQuads,
+            Syntax::JsonLd(_) => EventFormat::JsonLd,
+        }
+    }
+
+    pub fn shaper(&self) -> Option<&dyn Shaper> {
+        self.grouper.shaper.as_deref()
     }
 
     /// Leaves everything to the library. For holding the two ways equal.
@@ -124,6 +145,15 @@ impl EventReader {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), ReadError> {
+        self.feed_piece(bytes).map_err(|fault| self.after_fault(fault))
+    }
+
+    /// The graphs before a fault are whole.
+    fn after_fault(&mut self, fault: ReadError) -> ReadError {
+        self.grouper.shape(&self.recent).err().unwrap_or(fault)
+    }
+
+    fn feed_piece(&mut self, bytes: &[u8]) -> Result<(), ReadError> {
         self.recent.trim(self.origin.offset);
         self.recent.push(bytes);
         // The piece may begin or end in the middle of a letter.
@@ -234,15 +264,18 @@ impl EventReader {
         let is_between_lines =
             matches!(self.syntax, Syntax::NQuads(_)) && self.origin.offset == self.position.offset;
         let is_over = self.is_graph_closed || (pause == Pause::Long && is_between_lines);
-        if is_over && self.grouper.is_in_named_graph() {
-            self.grouper.end_graph_early(&self.recent)
-        } else {
-            Ok(())
+        if (is_over && self.grouper.is_in_named_graph()) || self.grouper.is_after_its_graph() {
+            self.grouper.end_graph_early(&self.recent)?;
         }
+        self.grouper.shape(&self.recent)
     }
 
     /// Ends the input.
     pub fn finish(&mut self) -> Result<(), ReadError> {
+        self.read_end().map_err(|fault| self.after_fault(fault))
+    }
+
+    fn read_end(&mut self) -> Result<(), ReadError> {
         match &mut self.syntax {
             Syntax::TriG(_, braces) if self.is_passing_over && braces.is_in_long_string() => {
                 let fault = self.cut_short("a string in three quotes");
@@ -315,6 +348,7 @@ impl EventReader {
             Syntax::NQuads(_) => return Ok(()),
             Syntax::JsonLd(_) => return edge.map_or(Ok(()), |edge| self.read_json_edge(edge)),
         }
+        let quads_before = self.grouper.total_bytes();
         if let Some(error) = self.drain_parser()? {
             let message = match error.message() {
                 "Unexpected end of file" => "the line ends in the middle of a string or an IRI",
@@ -335,6 +369,9 @@ impl EventReader {
             if piece.ends_with(b"{") {
                 self.origin.offset -= 1;
             }
+        } else if self.grouper.is_in_document() && self.grouper.total_bytes() > quads_before {
+            // A document has no braces, and may be far longer than an event.
+            self.origin = self.position;
         }
         Ok(())
     }
@@ -429,11 +466,8 @@ impl EventReader {
         self.check_json_values()?;
         let start = self.origin.offset;
         let text = &self.recent.since(start)[..(self.position.offset - start) as usize];
-        // Without a base, JSON-LD drops in silence every node whose id is relative.
-        let parser = RdfParser::from_format(EventFormat::JsonLd.into());
-        let parser = parser.clone().with_base_iri(vocab::IDS).unwrap_or(parser);
         let mut is_empty = true;
-        for quad in parser.for_slice(text) {
+        for quad in parse(EventFormat::JsonLd.into(), text, self.grouper.contexts()) {
             match quad {
                 Ok(quad) => self.grouper.add_quad(quad, self.origin, &self.recent)?,
                 Err(error) => {

@@ -92,6 +92,7 @@ impl Offer {
             (Standard(QueryResultsFormat::Csv), &["text/csv", "csv-exact"]),
             (Standard(QueryResultsFormat::Tsv), &["text/tab-separated-values", "tsv"]),
             (JsonLines, &["application/x-ndjson", "application/jsonl", "jsonl"]),
+            (RowFormat::Parquet, &["application/vnd.apache.parquet", "parquet"]),
         ])
     }
 

@@ -2,14 +2,16 @@
 
 use bdpl_event::{Span, Term};
 use bdpl_storage::catalog::Table;
-use bdpl_storage::{Retention, Store, StoreError};
-use bdpl_tables::Mapping;
+use bdpl_storage::{Retention, Store, StoreError, WriteBatch};
+use bdpl_tables::{Findings, Mapping};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, ServiceError};
 
 pub const DESCRIPTIONS: Table<Term, Description> = Table::json("stream/", "description of the stream");
+/// What each stream's rows have shown of their time and their types.
+pub const FINDINGS: Table<Term, Findings> = Table::json("findings/", "findings for the stream");
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +56,22 @@ pub fn is_described(store: &Store, stream: &Term) -> bool {
 
 pub fn mapping_of(store: &Store, stream: &Term) -> Result<Mapping, StoreError> {
     Ok(DESCRIPTIONS.value(store, stream)?.and_then(|description| description.input).unwrap_or_default())
+}
+
+pub fn findings_of(store: &Store, stream: &Term) -> Result<Findings, StoreError> {
+    Ok(FINDINGS.value(store, stream)?.unwrap_or_default())
+}
+
+/// The change that adds these findings to the stream's, if any of them is new.
+pub fn change_of_findings(
+    store: &Store,
+    stream: &Term,
+    new: Findings,
+) -> Result<Option<WriteBatch>, StoreError> {
+    let known = findings_of(store, stream)?;
+    let mut all = known.clone();
+    all.add(new);
+    Ok((all != known).then(|| WriteBatch::default().put(&FINDINGS, stream, &all)))
 }
 
 pub fn described_streams(store: &Store) -> Result<Vec<Term>, StoreError> {

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bdpl_bus::{Subscriptions, Topics};
 use bdpl_cluster::{Lease, Membership};
+use bdpl_event::Contexts;
 use bdpl_federation::Federation;
 use bdpl_governance::{Change, Policy, RateLimiter};
 use bdpl_net::EgressPolicy;
@@ -17,6 +18,7 @@ use tokio::runtime::Handle;
 use super::binder::SubscriptionBinder;
 use super::filters::EngineFilters;
 use super::locks::{ChangeGuard, ChangeLocks};
+use super::remote_contexts::RemoteContexts;
 use crate::auth::{Auditor, SubscriptionAuthorizers};
 use crate::error::{Code, ServiceError};
 use crate::settings::Settings;
@@ -31,6 +33,7 @@ pub struct Context {
     pub auditor: Auditor,
     pub rates: Mutex<RateLimiter>,
     pub federation: Arc<Federation>,
+    pub remote_contexts: Arc<dyn Contexts>,
     pub topics: Arc<Topics>,
     pub subscriptions: Arc<Subscriptions>,
     pub queries: Runtime,
@@ -54,6 +57,11 @@ impl Context {
             .flat_map(|partition| partition.update.iter().chain([&partition.query]));
         let outbound = EgressPolicy::new(&settings.allow_outbound, stores);
         let federation = Federation::open(store.clone(), &settings.partitions, &outbound)?;
+        let remote_contexts = Arc::new(RemoteContexts {
+            files: settings.contexts.clone(),
+            store: store.clone(),
+            outbound: outbound.client(true).clone(),
+        });
         let policies = Policies::load(store.clone())?;
         let queries =
             Runtime::open(store.clone(), federation.clone(), policies.clone(), settings.of_runtime())?;
@@ -76,6 +84,7 @@ impl Context {
             auditor: Auditor::new(settings.needs_token),
             rates: Mutex::default(),
             federation,
+            remote_contexts,
             topics,
             subscriptions,
             queries,

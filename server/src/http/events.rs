@@ -2,18 +2,20 @@
 
 use bdpl_bus::{POSITION_HEADER, Published, write_events};
 use bdpl_event::{EventFormat, Term, Time, vocab};
-use bdpl_tables::{InputFormat, MOST_IDS_ASKED, OutputFormat};
+use bdpl_tables::{Findings, InputFormat, MOST_IDS_ASKED, OutputFormat, TableFormat};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use warp::http::header;
+use warp::http::{StatusCode, header};
 
+use super::cloud_events::Attributes;
 use super::request::{MOST_IN_PAGE, Request, bad_json, bad_request};
 use super::response::{self, IN_PATH, Reply, WithHeader};
 use super::route::{Content, Parameter, Route};
 use super::{live, mapping};
 use crate::answer::Answer;
 use crate::error::{Code, ServiceError};
-use crate::services::{Input, events};
+use crate::services::preview::{self, Preview};
+use crate::services::{Caller, Input, events};
 
 pub(super) const EVENT_FORMATS: &str =
     "In place of `Accept`: nquads, trig, jsonld, jsonl, json, csv or csv-exact.";
@@ -51,15 +53,19 @@ pub(super) fn position_header() -> Parameter {
 }
 
 pub(super) fn routes() -> Vec<Route> {
-    let publishing = |route: Route| {
-        let key =
-            Parameter::text("Idempotency-Key", "Makes a retry safe for events that have no id.").header();
+    let reading = |route: Route| {
         route
-            .takes(mapping::parameters().into_iter().chain([key]))
+            .takes(mapping::parameters())
             .reads([Content::text("application/trig").like(EXAMPLE)])
             .reads(["application/n-quads", "text/turtle", "application/n-triples"].map(Content::text))
             .reads([Content::document("application/ld+json")])
             .reads(Content::TABLES)
+    };
+    let publishing = |route: Route| {
+        reading(route)
+            .takes([
+                Parameter::text("Idempotency-Key", "Makes a retry safe for events that have no id.").header()
+            ])
             .gives(200, "The events are on disk.", [Content::json::<Receipt>()])
             .fails([Code::BadQuery, Code::Conflict, Code::WrongStream, Code::FutureTime, Code::RemoteFailure])
     };
@@ -76,6 +82,23 @@ pub(super) fn routes() -> Vec<Route> {
             "publishAnywhere",
             "Publish events that name their streams",
         )),
+        reading(Route::new(
+            "POST /preview",
+            show_preview,
+            "preview",
+            "Show how a body would be read, and store nothing",
+        ))
+        .takes([Parameter::text("stream", "The stream whose options and findings count.")])
+        .gives(200, "The first events, and how they were read.", [Content::json::<Preview>()])
+        .fails([Code::BadQuery]),
+        Route::new(
+            "POST /streams/{stream}/findings",
+            add_findings,
+            "addFindings",
+            "Add to what a stream remembers of its rows",
+        )
+        .reads([Content::json::<Findings>()])
+        .gives(204, "What was new is kept.", []),
         Route::new("POST /events/lookup", look_up, "lookUpIds", "Tell which of some ids are in use")
             .reads([Content::json::<EventIds>()])
             .gives(200, "The ids that are.", [Content::json::<StoredIds>()]),
@@ -120,27 +143,50 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn publish(mut request: Request) -> Reply {
+/// Has `work` read the body, which is for this stream.
+async fn with_input<T: Send + 'static>(
+    mut request: Request,
+    stream: Option<Term>,
+    work: impl FnOnce(&Caller, Input<'_>, Option<&Term>) -> Result<T, ServiceError> + Send + 'static,
+) -> Result<T, ServiceError> {
+    const JSON: Option<InputFormat> = Some(InputFormat::Table(TableFormat::Json));
     let mapping = request.mapping()?;
     let format = InputFormat::from_media_type(&request.media_type());
-    if format.is_none() && !request.has_no_media_type() {
+    // RDF and CSV in a CloudEvent are read as they are without one.
+    let attributes = Attributes::of(&request.headers).filter(|_| format.is_none() || format == JSON);
+    if format.is_none() && attributes.is_none() && !request.has_format_in_body() {
         let detail = "expected the Content-Type application/trig, application/n-quads, application/ld+json, text/turtle, \
-                      text/csv, text/tab-separated-values, application/json or application/x-ndjson";
+                      text/csv, text/tab-separated-values, application/json or application/x-ndjson, or that of a workbook or Parquet";
         return Err(ServiceError::new(Code::UnsupportedMediaType, detail));
     }
-    events::check_publishing(&request.caller, request.stream().as_ref())?;
+    events::check_publishing(&request.caller, stream.as_ref())?;
     request.body.keeps_encoding = true;
-    let stream = request.stream();
-    let key = request.idempotency_key();
     let text = request.text().await?;
-    let publish = request.run(move |caller, _| {
+    let read = request.run(move |caller, _| {
         let text = text;
-        events::publish(
-            caller,
-            Input { bytes: &text.bytes, format, mapping: &mapping },
-            stream.as_ref(),
-            key.as_deref(),
-        )
+        let structured = attributes.map(|attributes| attributes.with_data(&text.bytes));
+        let (bytes, format) =
+            structured.as_ref().map_or((&text.bytes, format), |structured| (structured, JSON));
+        work(caller, Input { bytes, format, mapping: &mapping }, stream.as_ref())
+    });
+    read.await
+}
+
+async fn show_preview(request: Request) -> Reply {
+    let stream = request.parameter("stream").map(vocab::stream);
+    response::ok(with_input(request, stream, preview::preview).await?)
+}
+
+async fn add_findings(mut request: Request) -> Reply {
+    let findings = serde_json::from_value(request.json().await?.into()).map_err(bad_json)?;
+    request.run(move |caller, name| events::add_findings(caller, &vocab::stream(name), findings)).await?;
+    Ok(response::empty(StatusCode::NO_CONTENT))
+}
+
+async fn publish(request: Request) -> Reply {
+    let (stream, key) = (request.stream(), request.idempotency_key());
+    let publish = with_input(request, stream, move |caller, input, stream| {
+        events::publish(caller, input, stream, key.as_deref())
     });
     let Published { receipt, warnings, skipped } = publish.await?;
     let told = Vec::from_iter(warnings.iter().chain(&skipped.causes).map(ToString::to_string));

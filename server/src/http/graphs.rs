@@ -86,7 +86,7 @@ async fn load(mut request: Request, loading: Loading) -> Reply {
     let mapping = request.mapping()?;
     let format = InputFormat::from_media_type(&request.media_type());
     let other = DataFormat::from_media_type(&request.media_type()).filter(|_| format.is_none());
-    if format.is_none() && other.is_none() && !request.has_no_media_type() {
+    if format.is_none() && other.is_none() && !request.has_format_in_body() {
         let detail = "expected the Content-Type of an RDF format, such as text/turtle, or of CSV or JSON";
         return Err(ServiceError::new(Code::UnsupportedMediaType, detail));
     }

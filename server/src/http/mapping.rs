@@ -1,8 +1,9 @@
 //! What a request says of how its rows are to be read.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use bdpl_tables::Mapping;
+use bdpl_tables::{GivenType, Mapping};
 use serde_json::{Map, Value, json};
 
 use super::request::{Request, bad_request};
@@ -10,11 +11,14 @@ use super::route::Parameter;
 use crate::error::ServiceError;
 
 /// The options for tables, as the command line names them.
-pub(super) fn parameters() -> [Parameter; 15] {
+pub(super) fn parameters() -> [Parameter; 18] {
     [
         Parameter::text("vocab", "For rows: what the IRI of each column begins with."),
         Parameter::text("type", "For rows: their class, as a name in that vocabulary, an IRI or `{column}`."),
-        Parameter::texts("time-column", "For rows: the first of these that they have holds the time."),
+        Parameter::texts(
+            "time-column",
+            "The column or property that holds the time: the first of these that is there. `arrival` takes none.",
+        ),
         Parameter::text("time-format", "For rows: a strftime pattern, or a unit such as `seconds`."),
         Parameter::text("time-zone", "For rows: the zone of times that have none."),
         Parameter::text("map", "For rows: a SPARQL CONSTRUCT that is run on each."),
@@ -25,6 +29,13 @@ pub(super) fn parameters() -> [Parameter; 15] {
             &["point", "comma", ".", ","],
         ),
         Parameter::whole("header-line", "For CSV: the line that names the columns.", 0),
+        Parameter::choice(
+            "header",
+            "For CSV: whether its first line names the columns.",
+            &["present", "absent"],
+        ),
+        Parameter::texts("column-type", "For rows: `NAME=text` or `NAME=number`."),
+        Parameter::text("sheet", "For a workbook: the sheet that holds the rows."),
         Parameter::text("columns", "For CSV with no header: their names, with commas between them."),
         Parameter::text("rows", "For JSON: the key of the array that holds them."),
         Parameter::text("encoding", "Of the body, if it is not UTF-8."),
@@ -45,12 +56,21 @@ pub(super) fn parameters() -> [Parameter; 15] {
 impl Request {
     /// The mapping that the request's parameters and its charset give.
     pub fn mapping(&self) -> Result<Mapping, ServiceError> {
-        static NAMES: LazyLock<[&str; 15]> = LazyLock::new(|| parameters().map(|parameter| parameter.name));
+        static NAMES: LazyLock<[&str; 18]> = LazyLock::new(|| parameters().map(|parameter| parameter.name));
         let mut fields = Map::new();
         for (name, text) in NAMES.iter().filter_map(|name| Some((*name, self.parameter(name)?))) {
             let value = match name {
                 "time-column" => self.all(name).collect(),
                 "columns" => text.split(',').collect(),
+                "column-type" => {
+                    let types =
+                        self.all(name).map(GivenType::of_column).collect::<Result<BTreeMap<_, _>, _>>();
+                    fields.insert(
+                        "column_types".to_owned(),
+                        json!(types.map_err(|cause| bad_request(format!("{cause} as `column-type`")))?),
+                    );
+                    continue;
+                }
                 "header-line" => json!(self.number::<u64>(name)?),
                 // The `+` of an offset that was not escaped arrives as a space.
                 "time-zone" => text.replace(' ', "+").into(),
@@ -61,7 +81,12 @@ impl Request {
         let mapping: Mapping = serde_json::from_value(fields.into())
             .map_err(|error| bad_request(format!("a parameter will not do: {error}")))?;
         // Clients say UTF-8 of any file, and that must not override the stream's encoding.
-        let charset = self.charset().filter(|name| !name.eq_ignore_ascii_case("utf-8"));
-        Ok(Mapping { encoding: mapping.encoding.clone().or(charset), ..mapping })
+        let charset = self.media_parameter("charset").filter(|name| !name.eq_ignore_ascii_case("utf-8"));
+        let header = self.media_parameter("header").and_then(|said| said.to_ascii_lowercase().parse().ok());
+        Ok(Mapping {
+            encoding: mapping.encoding.clone().or(charset),
+            header: mapping.header.or(header),
+            ..mapping
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod body;
+mod cloud_events;
 mod cluster;
 mod connections;
 mod console;

@@ -367,7 +367,7 @@ impl Form {
             ));
         }
         request.body.keeps_encoding = true;
-        Ok(Self { text: request.text().await?, charset: request.charset() })
+        Ok(Self { text: request.text().await?, charset: request.media_parameter("charset") })
     }
 
     /// Java's clients may encode it in Latin-1, which the usual reader of forms would garble in silence.

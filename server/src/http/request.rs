@@ -118,10 +118,10 @@ impl Request {
         media_type(&self.headers)
     }
 
-    pub fn charset(&self) -> Option<String> {
+    pub fn media_parameter(&self, wanted: &str) -> Option<String> {
         let mut parameters =
             self.header(header::CONTENT_TYPE)?.split(';').filter_map(|part| part.split_once('='));
-        let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+        let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
         Some(value.trim().trim_matches(['"', '\'']).to_owned())
     }
 
@@ -143,6 +143,14 @@ impl Request {
     /// Whether the client has said nothing of the body's format, or only what curl says by itself.
     pub fn has_no_media_type(&self) -> bool {
         ["", "application/x-www-form-urlencoded"].contains(&self.media_type().as_str())
+    }
+
+    /// Whether the body's first bytes must tell its format, as they do for a workbook or Parquet.
+    pub fn has_format_in_body(&self) -> bool {
+        let media_type = self.media_type();
+        self.has_no_media_type()
+            || media_type == "application/octet-stream"
+            || bdpl_tables::Binary::has_media_type(&media_type)
     }
 
     /// The media ranges in `Accept`, each with its quality. A range that is not well-formed accepts nothing.

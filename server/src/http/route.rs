@@ -236,11 +236,12 @@ impl Content {
         Self::text("text/n3"),
     ];
 
-    pub const TABLES: [Self; 4] = [
+    pub const TABLES: [Self; 5] = [
         Self::text("text/csv").like("time,sensor,value\n2024-05-01T12:00:00Z,s1,21.5\n"),
         Self::text("text/tab-separated-values"),
         Self::document("application/json"),
         Self::text("application/x-ndjson"),
+        Self::BYTES,
     ];
 }
 

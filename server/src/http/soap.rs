@@ -78,7 +78,7 @@ struct Exchange {
 
 impl Exchange {
     fn carry_out(&mut self, bytes: &[u8]) -> Result<Response, SoapError> {
-        let text = bdpl_xml::decode(bytes, self.request.charset().as_deref())
+        let text = bdpl_xml::decode(bytes, self.request.media_parameter("charset").as_deref())
             .map_err(|cause| ServiceError::new(Code::BadSyntax, cause))?;
         let document =
             bdpl_xml::parse(&text, self.request.caller.settings().limits.xml_depth).map_err(Fault::from)?;

@@ -35,6 +35,7 @@ impl Running {
             soap_guest: None,
             cors_origins: Vec::new(),
             allow_outbound: Vec::new(),
+            contexts: Default::default(),
             partitions: Vec::new(),
             connectors: Vec::new(),
             cluster: None,

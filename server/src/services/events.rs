@@ -8,12 +8,12 @@ use bdpl_event::{Event, Place, Skipped, Term, Time};
 use bdpl_governance::{Mode, Policy, Resource};
 use bdpl_runtime::authorization::streams_named_in;
 use bdpl_storage::{Logged, Position, StoreError};
-use bdpl_tables::{InputFormat, Numbering, Reader};
+use bdpl_tables::{Findings, InputFormat, Numbering, Reader};
 
 use super::caller::Caller;
-use super::input::{self, Input, decode_events};
+use super::input::{Batch, Input};
 use crate::auth::screen_for;
-use crate::context::descriptions::mapping_of;
+use crate::context::descriptions::change_of_findings;
 use crate::error::{Code, ServiceError};
 use crate::ids::OWN_IRIS;
 
@@ -28,37 +28,48 @@ pub fn publish(
     key: Option<&str>,
 ) -> Result<Published, ServiceError> {
     check_publishing(caller, stream)?;
-    let kept =
-        stream.map(|stream| mapping_of(&caller.context.store, stream)).transpose()?.unwrap_or_default();
-    let rules = input::rules_of(caller, input.mapping.clone().or(kept))?;
-    let (text, encoding_warning) = decode_events(input.bytes, &rules)?;
+    let store = &caller.context.store;
     let mut publication = Publication::arriving_now();
     let destined = stream.map_or(Destined::Anywhere, Destined::Only);
-    let format = InputFormat::settle(input.format, &text, true);
-    let is_table = matches!(format, Some(InputFormat::Table(_)));
-    let mut options = input::read_options(caller, "body", text.len(), key);
-    if is_table {
-        options.max_total_bytes = input::most_expanded(caller, usize::MAX);
+    let mut batch = Batch::new(caller, input, stream, key, (&publication, destined))?;
+    let mut numbering = Numbering::default();
+    if matches!(batch.format, Some(InputFormat::Table(_))) && batch.rules.recognises_rows() {
+        // The ids follow from the values, so those must have their types for good.
+        batch.findings.columns = Reader::read_whole(&batch.text, || batch.reader())?.findings().columns;
+        let open = || (batch.reader(), &*batch.text);
+        numbering = match stream.is_some_and(|stream| store.stream(stream).kept.events == 0) {
+            true => Numbering::of_new_table(open()),
+            false => Numbering::find(|| Ok(open()), |ids| has_ids(caller, ids))?,
+        };
     }
-    let options = publication.options_for(destined, options);
-    let new_reader = || Reader::new(format, rules.clone(), options.clone());
-    let mut reader = new_reader();
-    let is_empty = stream.is_some_and(|stream| caller.context.store.stream(stream).kept.events == 0);
-    if is_table && rules.recognises_rows() {
-        reader = reader.with_numbering(match is_empty {
-            true => Numbering::of_new_table((new_reader(), &*text)),
-            false => Numbering::find(|| Ok((new_reader(), &*text)), |ids| has_ids(caller, ids))?,
-        });
-    }
-    publication.add_read(&mut reader, &text, destined).map_err(|error| match error.place_of_event() {
+    let findings = publication.add_read(|| batch.reader().with_numbering(numbering), &batch.text, destined);
+    let findings = findings.map_err(|error| match error.place_of_event() {
         Some(place) => with_line(error.clone().into(), place),
         None => error.into(),
     })?;
+    if let Some(stream) = stream.filter(|_| !publication.events().is_empty())
+        && let Some(change) = change_of_findings(store, stream, findings)?
+    {
+        publication.attach(change);
+    }
     let mut published = commit_publication(caller, publication)?;
-    published.warnings.extend(encoding_warning);
+    published.warnings.extend(batch.encoding_warning);
     published.skipped.causes.sort_by_key(|cause| cause.place.line);
     published.skipped.causes.truncate(Skipped::MOST_CAUSES);
     Ok(published)
+}
+
+/// Adds to what a stream remembers, for a client that has read its rows by itself.
+pub fn add_findings(caller: &Caller, stream: &Term, findings: Findings) -> Result<(), ServiceError> {
+    caller.check_not_servers(stream).and_then(|()| caller.require(Mode::Notify, stream))?;
+    caller.spend(1)?;
+    let store = &caller.context.store;
+    if store.stream(stream).kept.events > 0
+        && let Some(change) = change_of_findings(store, stream, findings)?
+    {
+        store.commit(change)?;
+    }
+    Ok(())
 }
 
 /// For each id, whether an event has it in a stream that the caller may publish to, where `duplicates` would tell as much.

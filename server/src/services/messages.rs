@@ -1,5 +1,6 @@
 //! Reads a source's messages as events, and logs them.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use base64::Engine as _;
@@ -7,13 +8,13 @@ use bdpl_bus::{Destined, Publication};
 use bdpl_connectors::{Message, Target, Written};
 use bdpl_event::{ReadOptions, Term};
 use bdpl_storage::WriteBatch;
-use bdpl_tables::{InputFormat, Mapping, Reader, Rules, TableFormat};
+use bdpl_tables::{Findings, InputFormat, Mapping, Reader, Rules, TableFormat};
 use serde_json::{Value, json};
 
 use super::caller::Caller;
 use super::events;
 use super::input::{self, decode_message};
-use crate::context::descriptions::mapping_of;
+use crate::context::descriptions::{change_of_findings, findings_of, mapping_of};
 use crate::error::{Code, ServiceError};
 
 /// Whether the error is a message's own fault, so that trying again would not help.
@@ -38,6 +39,8 @@ struct MessageReader<'a> {
     strict_rules: Arc<Rules>,
     /// These rules are there only if the stream has `on_error = skip`.
     skipping_rules: Option<Arc<Rules>>,
+    /// What the stream remembers, and what the messages so far have added.
+    findings: RefCell<Findings>,
 }
 
 /// What is wrong with a message.
@@ -100,6 +103,12 @@ fn try_writing(
             message.id_seed,
         )?;
     }
+    if let Ok(reader) = reader
+        && let Some(change) =
+            change_of_findings(&caller.context.store, &target.stream, reader.findings.take())?
+    {
+        publication.attach(change);
+    }
     publication.attach(changes);
     let published = events::commit_publication(caller, publication)?;
     written.skipped_rows = published.skipped.count;
@@ -122,12 +131,13 @@ pub(crate) fn add_reject(
         id_seed: Some(!id_seed),
         ..input::read_options(caller, "reject", 0, None)
     };
-    let mut reader = Reader::new(
-        Some(InputFormat::Table(TableFormat::Json)),
-        input::rules_of(caller, Mapping::default())?,
-        publication.options_for(destined, options),
-    );
-    Ok(publication.add_read(&mut reader, row.to_string().as_bytes(), destined)?)
+    let options = publication.options_for(destined, options);
+    let mapping = Mapping { time_columns: Some(vec!["arrival".to_owned()]), ..Mapping::default() };
+    let rules = input::rules_of(caller, mapping)?;
+    let new_reader =
+        || Reader::new(Some(InputFormat::Table(TableFormat::Json)), rules.clone(), options.clone());
+    publication.add_read(new_reader, row.to_string().as_bytes(), destined)?;
+    Ok(())
 }
 
 fn reject_row(caller: &Caller, message: &Message, rejection: &Rejection) -> Value {
@@ -149,13 +159,15 @@ impl<'a> MessageReader<'a> {
     fn new(caller: &'a Caller, target: &'a Target) -> Result<Self, ServiceError> {
         let mapping = mapping_of(&caller.context.store, &target.stream)?;
         let rules = input::rules_of(caller, mapping.clone())?;
-        let takes_bare_values = target.format.is_none() && mapping.columns.is_none();
+        let takes_bare_values =
+            target.format.is_none() && mapping.columns.is_none() && mapping.header.is_none();
         let (strict_rules, skipping_rules) = if rules.skips_errors() {
             (input::rules_of(caller, Mapping { on_error: None, ..mapping })?, Some(rules))
         } else {
             (rules, None)
         };
-        Ok(Self { caller, target, takes_bare_values, strict_rules, skipping_rules })
+        let findings = findings_of(&caller.context.store, &target.stream)?.into();
+        Ok(Self { caller, target, takes_bare_values, strict_rules, skipping_rules, findings })
     }
 
     /// Adds the message's events, and tells of the rows that were skipped. If it fails, nothing is added.
@@ -181,8 +193,11 @@ impl<'a> MessageReader<'a> {
             ..input::read_options(self.caller, "message", 0, None)
         };
         let options = publication.options_for(destined, options);
+        let arrival = publication.arrival();
         let new_reader = |rules: &Arc<Rules>| {
-            let mut reader = Reader::new(self.target.format, rules.clone(), options.clone());
+            let mut reader = Reader::new(self.target.format, rules.clone(), options.clone())
+                .with_findings(self.findings.borrow().clone());
+            reader.set_arrival(arrival);
             reader.add_column("topic", &message.topic);
             reader
         };
@@ -190,8 +205,11 @@ impl<'a> MessageReader<'a> {
         // and the reject must be in the same write.
         let first_error = match refusal {
             Some(refusal) => refusal.clone(),
-            None => match publication.add_read(&mut new_reader(&self.strict_rules), text, destined) {
-                Ok(()) => return Ok(None),
+            None => match publication.add_read(|| new_reader(&self.strict_rules), text, destined) {
+                Ok(findings) => {
+                    self.findings.replace(findings);
+                    return Ok(None);
+                }
                 Err(error) => ServiceError::from(error),
             },
         };
@@ -200,14 +218,13 @@ impl<'a> MessageReader<'a> {
             Some(rules) if !may_fit_guard => rules,
             _ => return Err(first_error),
         };
-        let mut trial = new_reader(skipping_rules);
-        trial.feed(text)?;
-        trial.finish()?;
+        let mut trial = Reader::read_whole(text, || new_reader(skipping_rules))?;
         let mut causes: Vec<String> = trial.take_skipped().causes.iter().map(ToString::to_string).collect();
         if !causes.contains(&first_error.detail) {
             causes.insert(0, first_error.detail);
         }
-        publication.add_read(&mut new_reader(skipping_rules), text, destined)?;
+        let findings = publication.add_read(|| new_reader(skipping_rules), text, destined)?;
+        self.findings.replace(findings);
         Ok(Some(Rejection { reason: causes.join("\n"), is_partial: true }))
     }
 }

@@ -13,6 +13,7 @@ pub(crate) mod messages;
 pub mod metrics;
 pub mod operations;
 pub mod permissions;
+pub mod preview;
 pub mod queries;
 pub mod rates;
 pub mod sparql;

@@ -7,7 +7,7 @@ use bdpl_federation::{PartitionStatus, StreamPlace};
 use bdpl_governance::{ADMIN, GRAPH_CHANGES, Listing, Mode, Modes, Policy, Resource, User};
 use bdpl_runtime::DELAYS;
 use bdpl_storage::{Store, StoreError, WriteBatch};
-use bdpl_tables::Mapping;
+use bdpl_tables::{Findings, Mapping};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -17,7 +17,9 @@ use super::input::{self, check_objects};
 use super::watermarks::{ShownTiming, Timing, change_of_delay};
 use crate::answer::{Answer, Offer, TripleWriter};
 pub use crate::context::descriptions::Description;
-use crate::context::descriptions::{Bounds, DESCRIPTIONS, described_streams, is_described, retention_of};
+use crate::context::descriptions::{
+    Bounds, DESCRIPTIONS, FINDINGS, described_streams, is_described, mapping_of, retention_of,
+};
 use crate::error::{Code, ServiceError};
 
 const LONGEST_DESCRIPTION: usize = 16 << 10;
@@ -38,6 +40,8 @@ pub struct ShownStream {
     retention: Option<Bounds>,
     #[schemars(with = "Option<Mapping>")]
     input: Option<Value>,
+    /// What its rows have shown of their time and their types. It is told of one stream, to those who may subscribe or publish.
+    found: Option<Findings>,
     /// Where it belongs.
     partition: String,
     /// Events that this partition does not have yet.
@@ -64,7 +68,8 @@ pub struct ShownStream {
 }
 
 /// What the server tells of a stream, which may be sent back and is then passed over.
-const TOLD: [&str; 20] = [
+const TOLD: [&str; 21] = [
+    "found",
     "watermark",
     "learned_delay",
     "suggested_delay",
@@ -134,6 +139,9 @@ pub fn show(caller: &Caller, stream: &Term, offer: &Offer) -> Result<Answer, Ser
         shown.timing =
             Timing::of(&caller.context, stream)?.following_writers(&caller.context, stream)?.shown();
     }
+    if shown.events.is_some() || shown.modes.allow(Mode::Notify) {
+        shown.found = FINDINGS.value(&caller.context.store, stream)?;
+    }
     show_streams(caller, vec![(listing, shown)], offer, |one| Answer::json(&one[0]))
 }
 
@@ -181,6 +189,7 @@ fn entry(caller: &Caller, policy: &Policy, stream: &Term) -> Result<(Listing, Sh
         modes,
         retention,
         input: input.as_ref().map(Mapping::to_json),
+        found: None,
         partition,
         partition_lag: is_open.then_some(lag),
         offloaded: is_open.then_some(offloaded),
@@ -231,6 +240,16 @@ pub fn describe(
     let partition = chosen_partition(caller, stream, fields.shift_remove("partition"))?;
     let delay = change_of_delay(stream, &mut fields)?;
     check_objects(&fields, &["retention", "input"])?;
+    // What was found under other options may not hold under these.
+    let forgets = fields.get("input").is_some_and(|input| {
+        input.is_null()
+            || serde_json::from_value::<Mapping>(input.clone()).ok() != mapping_of(store, stream).ok()
+    });
+    let delay = if forgets && FINDINGS.position(store, stream).is_some() {
+        delay.delete(&FINDINGS, stream)
+    } else {
+        delay
+    };
     fields.retain(|name, _| !TOLD.contains(&name.as_str()));
     let mut merged =
         if let Value::Object(old) = json!(DESCRIPTIONS.value(store, stream)?) { old } else { Map::new() };
@@ -308,6 +327,9 @@ pub fn delete(caller: &Caller, stream: &Term) -> Result<(), ServiceError> {
     }
     caller.context.subscriptions.keep_up(stream, caller.context.store.stream(stream).last + 1);
     let record = caller.record("StreamDeletion", |record| record.with("resource", stream.clone()));
-    caller.context.store.empty(stream, record.delete(&DESCRIPTIONS, stream).delete(&DELAYS, stream))?;
+    caller.context.store.empty(
+        stream,
+        record.delete(&DESCRIPTIONS, stream).delete(&DELAYS, stream).delete(&FINDINGS, stream),
+    )?;
     Ok(())
 }

@@ -1,15 +1,13 @@
 //! `bdpl publish`. Each event gets its id here, so a batch can be sent again whenever its answer is lost.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufReader, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bdpl::{
-    Event, EventFormat, EventWriter, InputFormat, Mapping, MissingTime, ReadOptions, Term, Time, vocab,
-};
+use bdpl::{Event, EventFormat, EventWriter, Mapping, MissingTime, ReadOptions, Term, Time, vocab};
 use bdpl_event::Skipped;
-use bdpl_tables::{Dedupe, Numbering};
+use bdpl_tables::{Dedupe, Findings, Numbering};
 use clap::Args;
 use indicatif::ProgressBar;
 use reqwest::Method;
@@ -26,7 +24,7 @@ use crate::cli::limits::Settings;
 #[derive(Debug, Args)]
 #[group(skip)]
 pub struct Options {
-    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON or JSON Lines, plain or gzip. `-` is standard input
+    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON, JSON Lines, a workbook or Parquet, plain or gzip. `-` is standard input
     #[arg(value_name = "FILE", required_unless_present = "events")]
     files: Vec<PathBuf>,
 
@@ -53,12 +51,21 @@ const NO_TIME: Time = Time(-1_234_567_891);
 
 pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Result<(), Failure> {
     let paths = [options.files, options.events].concat();
-    options.input.mapping.check_maps(paths.iter())?;
+    input::check_options(paths.iter(), &options.input, limits)?;
     let mut inputs = Vec::new();
+    let mut found = HashMap::<Term, Findings>::new();
     for path in &paths {
         let mut adjust = |file: &File, read: &mut ReadOptions| settings_for(file, read, client);
         let mut input = Input::new(File::new(path), &options.input, limits, &mut adjust)?;
-        input.records_lines = true;
+        input.is_sent = true;
+        if input.may_have_rows() {
+            let stream = input.options.stream.clone();
+            input.findings = found
+                .get(&stream)
+                .cloned()
+                .map_or_else(|| stream::shown_part(client, stream.text(), "found"), Ok)?;
+            found.entry(stream).or_insert_with(|| input.findings.clone()).add(input.settle_types()?);
+        }
         input.numbering = numbering_of(&input, client)?;
         inputs.push(input);
     }
@@ -85,6 +92,15 @@ pub(super) fn run(options: Options, client: &Client, limits: &Settings) -> Resul
     })();
     // What came before a fault in the input is whole.
     let outcome = batch.send().and(outcome);
+    for (stream, findings) in
+        found.iter().filter(|(_, findings)| batch.totals.accepted > 0 && **findings != Findings::default())
+    {
+        let request = client
+            .request(Method::POST, &["streams", stream.text(), "findings"])
+            .body(json!(findings).to_string());
+        // A map may have sent the events to other streams, and they are stored either way.
+        let _ = client.send(request);
+    }
     let Batch { totals: Receipt { accepted, duplicates, position, skipped, .. }, bar, .. } = batch;
     bar.finish_and_clear();
     if outcome.is_ok() || accepted + duplicates > 0 {
@@ -103,9 +119,7 @@ fn settings_for(file: &File, read: &mut ReadOptions, client: &Client) -> Result<
     read.missing_time =
         if is_live { MissingTime::Fixed(NO_TIME) } else { MissingTime::Previous(Some(NO_TIME)) };
     read.id_seed = Some(bdpl_server::fresh_number());
-    let is_rdf = matches!(InputFormat::named(&file.extension()), Some(InputFormat::Rdf(_)));
-    let mut kept =
-        if is_rdf { Mapping::default() } else { stream::stored_mapping(client, read.stream.text())? };
+    let mut kept = stream::stored_mapping(client, read.stream.text())?;
     // The same file is the same events. Down a pipe, only a time tells that a row is an old one.
     kept.dedupe.get_or_insert(if is_live { Dedupe::Timed } else { Dedupe::Content });
     Ok(kept)

@@ -3,6 +3,7 @@
 use bdpl::Mapping;
 use clap::{Args, Subcommand};
 use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::connection::Client;
@@ -55,7 +56,7 @@ enum Action {
         /// Move it to this partition, or to `embedded`. With "", it goes where the configuration says
         #[arg(long, value_name = "NAME")]
         partition: Option<String>,
-        /// Forget the options for CSV and JSON that it keeps, but for those given now
+        /// Forget what its rows have shown, and the options for CSV and JSON that it keeps, but for those given now
         #[arg(long)]
         reset_input: bool,
         #[command(flatten)]
@@ -137,12 +138,21 @@ pub(super) fn run(options: Options, client: &Client) -> Result<(), Failure> {
 
 /// The options for CSV and JSON that a stream keeps. One that is not there, or is closed to the caller, keeps none.
 pub(super) fn stored_mapping(client: &Client, stream: &str) -> Result<Mapping, Failure> {
+    shown_part(client, stream, "input")
+}
+
+/// One field of what the server tells of a stream, or else the default.
+pub(super) fn shown_part<T: Default + DeserializeOwned>(
+    client: &Client,
+    stream: &str,
+    field: &str,
+) -> Result<T, Failure> {
     match client.send(client.request(Method::GET, &["streams", stream])) {
-        Err(refusal) if matches!(refusal.code.as_str(), "not-found" | "forbidden") => Ok(Mapping::default()),
+        Err(refusal) if matches!(refusal.code.as_str(), "not-found" | "forbidden") => Ok(T::default()),
         outcome => {
             let mut known: Value =
                 serde_json::from_reader(outcome?).map_err(super::connection::truncated_answer)?;
-            Ok(serde_json::from_value::<Option<Mapping>>(known["input"].take())
+            Ok(serde_json::from_value::<Option<T>>(known[field].take())
                 .map_err(Failure::input)?
                 .unwrap_or_default())
         }

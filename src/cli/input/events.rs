@@ -2,16 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::path::PathBuf;
 
 use bdpl::{Event, Time};
+use bdpl_tables::Explanation;
 
-use super::file::File;
 use super::options::{InputOptions, Order};
 use super::reader::Input;
 use super::source::{Arrived, BeforeWaiting, Source};
 use crate::cli::failure::Failure;
-use crate::cli::limits::Settings;
 
 pub struct Events {
     sources: Vec<Source>,
@@ -28,17 +26,6 @@ pub struct Events {
 }
 
 impl Events {
-    /// Reads the files by the command line's options alone, without a server.
-    pub fn local(
-        paths: &[PathBuf],
-        order: Option<Order>,
-        options: &InputOptions,
-        limits: &Settings,
-    ) -> Result<Self, Failure> {
-        let inputs = paths.iter().map(|path| Input::local(File::new(path), options, limits));
-        Self::new(inputs.collect::<Result<_, _>>()?, order, options)
-    }
-
     /// Fails at once for a file that is not there, and not after hours spent on the files before it.
     pub fn new(inputs: Vec<Input>, order: Option<Order>, options: &InputOptions) -> Result<Self, Failure> {
         let order = order.unwrap_or(Order::Merge);
@@ -61,6 +48,26 @@ impl Events {
     /// The bad rows and events so far.
     pub fn skipped(&self) -> u64 {
         self.sources.iter().map(|source| source.skipped).sum()
+    }
+
+    /// How each input has been read, if it has been read to its end.
+    pub fn explanations(&self) -> impl Iterator<Item = Option<&Explanation>> {
+        self.sources.iter().map(|source| source.outcome.as_ref().map(|outcome| &outcome.0))
+    }
+
+    /// Gives the inputs the types that their later rows have shown, and says whether any must be read again for that.
+    pub fn revise(&self, inputs: &mut [Input]) -> bool {
+        let mut is_revised = false;
+        for (source, input) in self.sources.iter().zip(inputs) {
+            let revision = source.outcome.as_ref().and_then(|outcome| outcome.1.as_ref());
+            if let Some(revision) =
+                revision.filter(|revision| revision.findings != input.findings && !input.file.is_pipe())
+            {
+                input.findings = revision.findings.clone();
+                is_revised = true;
+            }
+        }
+        is_revised
     }
 
     /// The next event, and its time of arrival.

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bdpl_event::{Decoding, ReadError, TextReader, printable};
-use bdpl_tables::Rules;
+use bdpl_tables::{Binary, Rules};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use crate::cli::failure::{self, Failure};
 
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
+/// The limit on a workbook or a Parquet file, which is held in memory, and on what it unpacks to at once.
+const MAX_BINARY_BYTES: usize = 2 << 30;
 
 static BYTES_READ: AtomicU64 = AtomicU64::new(0);
 
@@ -29,8 +31,6 @@ pub enum FileError {
     Truncated { name: String, source: io::Error },
     #[error("{0}: this is a folder: expected files, as in {0}/*")]
     Folder(String),
-    #[error("{name}: .{extension} files cannot be read: save it as CSV")]
-    Unsupported { name: String, extension: String },
     #[error(transparent)]
     Encoding(ReadError),
     #[error(transparent)]
@@ -80,12 +80,17 @@ impl File {
         self.without_gz().extension().unwrap_or_default().to_string_lossy().to_lowercase()
     }
 
-    pub fn check_extension(&self) -> Result<(), FileError> {
-        let extension = self.extension();
-        if matches!(extension.as_str(), "xlsx" | "xls" | "ods" | "parquet" | "zip") {
-            return Err(FileError::Unsupported { name: self.name(), extension });
+    /// The format of a regular file, if that is no text.
+    pub fn binary(&self) -> Result<Option<Binary>, FileError> {
+        if self.size()?.is_none() {
+            return Ok(None);
         }
-        Ok(())
+        // Whoever reads the file reports what is wrong with it.
+        Ok(self
+            .preview_binary()
+            .and_then(|bytes| self.read_start(bytes, Binary::MAGIC_BYTES))
+            .ok()
+            .and_then(|start| Binary::of(&start)))
     }
 
     fn without_gz(&self) -> PathBuf {
@@ -118,19 +123,44 @@ impl File {
 
     /// Opens a file of events, unpacked and in UTF-8.
     pub fn open(&self, rules: &Rules) -> Result<BoxedRead, FileError> {
-        let text = self.decoding(rules).reader(self.open_binary()?).skipping_errors(rules.skips_errors());
-        Ok(Box::new(WarningReader { text, has_warned: false }))
+        self.text_of(self.open_binary()?, rules, true)
     }
 
     /// Like [`File::open`], for a look at a regular file before it is read. It gives no warning and shows no progress.
     pub fn preview(&self, rules: &Rules) -> Result<BoxedRead, FileError> {
+        self.text_of(self.preview_binary()?, rules, false)
+    }
+
+    fn preview_binary(&self) -> Result<BoxedRead, FileError> {
         let bytes = if self.is_standard_input() {
             RewindingReader::standard_input().and_then(unpack)
         } else {
             std::fs::File::open(&self.0).and_then(unpack)
         };
-        let bytes = bytes.map_err(|cause| self.error(cause))?;
-        Ok(Box::new(self.decoding(rules).reader(bytes).skipping_errors(rules.skips_errors())))
+        bytes.map_err(|cause| self.error(cause))
+    }
+
+    fn text_of(&self, mut bytes: BoxedRead, rules: &Rules, warns: bool) -> Result<BoxedRead, FileError> {
+        // A pipe's first line may be shorter than the bytes that tell a format.
+        let mut start = self.read_start(&mut bytes, 1)?;
+        if matches!(start[..], [b'P' | 0xD0]) {
+            start.extend(self.read_start(&mut bytes, Binary::MAGIC_BYTES - 1)?);
+        }
+        let binary = Binary::of(&start);
+        let bytes: BoxedRead = Box::new(io::Cursor::new(start).chain(bytes));
+        if let Some(binary) = binary {
+            return self.table_text(binary, self.read_start(bytes, MAX_BINARY_BYTES + 1)?, rules);
+        }
+        let text = self.decoding(rules).reader(bytes).skipping_errors(rules.skips_errors());
+        Ok(Box::new(WarningReader { text, has_warned: !warns }))
+    }
+
+    /// A workbook or a Parquet file as text.
+    pub fn table_text(&self, binary: Binary, bytes: Vec<u8>, rules: &Rules) -> Result<BoxedRead, FileError> {
+        if bytes.len() > MAX_BINARY_BYTES {
+            return Err(self.error(io::Error::other("it is larger than the limit of 2 GB for its format")));
+        }
+        binary.text(bytes, rules.sheet(), MAX_BINARY_BYTES).map_err(|cause| self.error(cause))
     }
 
     /// Opens the file unpacked, but not decoded.
@@ -157,7 +187,7 @@ impl File {
         Ok(bytes.utf8_chunks().map(|chunk| chunk.valid()).collect())
     }
 
-    fn read_start(&self, source: impl Read, max_bytes: usize) -> Result<Vec<u8>, FileError> {
+    pub fn read_start(&self, source: impl Read, max_bytes: usize) -> Result<Vec<u8>, FileError> {
         let mut bytes = Vec::new();
         source.take(max_bytes as u64).read_to_end(&mut bytes).map_err(|cause| self.error(cause))?;
         Ok(bytes)

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bdpl::{Mapping, QueryLimits};
-use bdpl_tables::{Decimal, Dedupe, MappingError, OnError, Rules};
+use bdpl_tables::{Decimal, Dedupe, GivenType, Header, MappingError, OnError, Rules};
 use clap::Args;
 
 use super::file::File;
@@ -21,11 +21,11 @@ pub struct MappingOptions {
     #[arg(long = "type", value_name = "CLASS")]
     class: Option<String>,
 
-    /// The column with the time. Of several, the first that a file has [default: time, timestamp, datetime, @timestamp or date]
+    /// The column or RDF property with the time, DATE+TIME for two columns, or `arrival` for none. Of several, the first that a file has [default: told from the file]
     #[arg(long, value_name = "NAME")]
     time_column: Option<Vec<String>>,
 
-    /// A pattern such as '%d/%m/%Y %H:%M', or seconds, milliseconds, microseconds, nanoseconds or excel
+    /// A pattern such as '%d/%m/%Y %H:%M', or seconds, milliseconds, microseconds, nanoseconds, excel, filetime or dotnet
     #[arg(long, value_name = "FORMAT")]
     time_format: Option<String>,
 
@@ -33,11 +33,11 @@ pub struct MappingOptions {
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     time_zone: Option<String>,
 
-    /// Run this CONSTRUCT on each row of the files that fit, with the columns, ?FILENAME and ?ROWNUM as variables
+    /// Run this CONSTRUCT on each row or RDF event of the files that fit, with the columns, ?FILENAME and ?ROWNUM as variables
     #[arg(long, value_name = "[GLOB=]FILE")]
     map: Vec<String>,
 
-    /// What parts the cells, or `tab` [default: told from the file]
+    /// What parts the cells, or `tab` or `spaces` [default: told from the file]
     #[arg(long, alias = "delimiter", value_name = "CHARACTER")]
     separator: Option<String>,
 
@@ -49,11 +49,23 @@ pub struct MappingOptions {
     #[arg(long, value_name = "N")]
     header_line: Option<u64>,
 
+    /// Whether the first line names the columns: present or absent [default: present]
+    #[arg(long, value_name = "WHETHER")]
+    header: Option<Header>,
+
+    /// Read all cells of this column as text, or as numbers [default: told from the file]
+    #[arg(long, value_name = "NAME=text|number", value_parser = GivenType::of_column)]
+    column_type: Vec<(String, GivenType)>,
+
+    /// The sheet of a workbook [default: the one that has a table]
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+
     /// The names of the columns, for events with no header
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Option<Vec<String>>,
 
-    /// The key of the array that holds a JSON object's rows
+    /// The key or path of what holds a JSON object's rows
     #[arg(long, value_name = "KEY")]
     rows: Option<String>,
 
@@ -96,6 +108,9 @@ impl MappingOptions {
             on_error: self.on_error,
             id_column: self.id_column.clone(),
             dedupe: self.dedupe,
+            header: self.header,
+            sheet: self.sheet.clone(),
+            column_types: (!self.column_type.is_empty()).then(|| self.column_type.iter().cloned().collect()),
         };
         Ok((mapping, map.map_or_else(|| "the stream's map".to_owned(), |map| map.name())))
     }
@@ -106,7 +121,19 @@ impl MappingOptions {
         let is_named =
             self.map.iter().any(|map| map.split_once('=').is_some_and(|(glob, _)| file.matches(glob)));
         let map = if is_named { mapping.map.clone() } else { None };
-        Ok((Mapping { class: None, header_line: None, columns: None, rows: None, map, ..mapping }, name))
+        Ok((
+            Mapping {
+                class: None,
+                header: None,
+                header_line: None,
+                columns: None,
+                rows: None,
+                sheet: None,
+                map,
+                ..mapping
+            },
+            name,
+        ))
     }
 
     /// A map that fits no file would otherwise be passed over in silence.

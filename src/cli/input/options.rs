@@ -1,12 +1,19 @@
 //! The options that say how files of events are read.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use bdpl::{EventFormat, TableFormat, Term, vocab};
+use bdpl_event::Contexts;
+use bdpl_net::{Destination, Outbound};
 use clap::{Args, ValueEnum};
 
+use super::contexts::{LocalContexts, context_files};
 use super::file::File;
 use super::mapping::MappingOptions;
+use crate::cli::config;
+use crate::cli::failure::Failure;
 
 /// How files of events are read.
 #[derive(Debug, Args)]
@@ -27,11 +34,39 @@ pub struct InputOptions {
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 
+    /// A copy of a remote @context of JSON-LD. With no URL, it stands for any
+    #[arg(long, value_name = "[URL=]FILE")]
+    context: Vec<String>,
+
+    /// The hosts that SERVICE and remote contexts may reach: names, addresses, networks or `loopback` [default: loopback]
+    #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
+    allow_outbound: Option<Vec<String>>,
+
+    #[arg(skip)]
+    contexts: OnceLock<Arc<dyn Contexts>>,
+
     #[command(flatten)]
     pub mapping: MappingOptions,
 }
 
 impl InputOptions {
+    pub fn destinations(&self) -> Result<Vec<Destination>, Failure> {
+        config::destinations(self.allow_outbound.as_deref(), true)
+    }
+
+    /// All files share these, so that each context is fetched once.
+    pub fn contexts(&self) -> Result<Arc<dyn Contexts>, Failure> {
+        if let Some(contexts) = self.contexts.get() {
+            return Ok(contexts.clone());
+        }
+        let files = context_files(&self.context, Path::new(""))?;
+        let outbound = Arc::new(Outbound::new(self.destinations()?));
+        Ok(self
+            .contexts
+            .get_or_init(|| Arc::new(LocalContexts { files, outbound, fetched: Default::default() }))
+            .clone())
+    }
+
     pub fn threads(&self) -> usize {
         self.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }

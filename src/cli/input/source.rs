@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bdpl::{Event, Pause, ReadError, Reader, Time};
 use bdpl_event::{PREFETCHED, Skipped, prefetch_events};
-use bdpl_tables::Rules;
+use bdpl_tables::{Explanation, Revision, Rules};
 
 use super::file::{BoxedRead, File, FileError};
 use super::reader::Input;
@@ -59,6 +59,8 @@ pub(super) struct Source {
     /// How many threads parse the source, if any do so ahead.
     threads: usize,
     pub skipped: u64,
+    /// Once it has been read to its end: how, and whether it should be read again.
+    pub outcome: Option<Box<(Explanation, Option<Revision>)>>,
 }
 
 /// What one read of a pipe gave. No bytes mean the end.
@@ -84,6 +86,7 @@ struct Batch {
     lines: Vec<u64>,
     warnings: Vec<ReadError>,
     skipped: Skipped,
+    outcome: Option<Box<(Explanation, Option<Revision>)>>,
     end: Option<Result<(), FileError>>,
 }
 
@@ -103,6 +106,7 @@ impl Source {
             is_alone,
             threads: 1,
             skipped: 0,
+            outcome: None,
         })
     }
 
@@ -149,6 +153,16 @@ impl Source {
             self.ready = batch.events.into_iter();
             self.lines = batch.lines.into_iter();
             self.end = batch.end;
+            if let Some(outcome) = batch.outcome {
+                if let Some(revision) = &outcome.1 {
+                    failure::warn(format_args!(
+                        "{}: {}",
+                        self.file.name(),
+                        bdpl_event::printable(&revision.warning())
+                    ));
+                }
+                self.outcome = Some(outcome);
+            }
         }
     }
 
@@ -172,6 +186,9 @@ impl Source {
                 match (chunk, *pause) {
                     (Ok(chunk), _) => {
                         self.arrival = bdpl_tasks::now();
+                        if parser.is_sent {
+                            parser.reader.set_arrival(self.arrival);
+                        }
                         *pause = Some(Pause::Brief);
                         Ok(match chunk {
                             Ok(bytes) => parser.feed(&bytes, bytes.is_empty().then_some(Ok(()))),
@@ -201,6 +218,7 @@ impl Source {
             file: self.file.clone(),
             reader: input.reader().with_threads(self.threads),
             chunk_bytes,
+            is_sent: input.is_sent,
         };
         self.state = match size {
             None => State::Live(parser, pump(self.file.clone(), input.rules)?, None),
@@ -284,6 +302,7 @@ struct Parser {
     file: File,
     reader: Reader,
     chunk_bytes: usize,
+    is_sent: bool,
 }
 
 impl Parser {
@@ -310,6 +329,7 @@ impl Parser {
             }
         });
         batch.end = batch.end.or(end);
+        batch.outcome = batch.end.as_ref().map(|_| Box::new((self.reader.explain(), self.reader.revision())));
         batch
     }
 
@@ -321,6 +341,7 @@ impl Parser {
             lines: reader.take_lines(),
             warnings: reader.take_warnings(),
             skipped: reader.take_skipped(),
+            outcome: None,
             end,
         }
     }

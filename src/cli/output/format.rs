@@ -16,6 +16,7 @@ pub enum Format {
     #[value(alias = "ndjson")]
     Jsonl,
     Table,
+    Parquet,
 }
 
 impl Format {
@@ -25,7 +26,13 @@ impl Format {
             Self::Trig => Some(EventFormat::TriG),
             Self::Nquads => Some(EventFormat::NQuads),
             Self::Jsonld => Some(EventFormat::JsonLd),
-            Self::Csv | Self::CsvExact | Self::Tsv | Self::Json | Self::Jsonl | Self::Table => None,
+            Self::Csv
+            | Self::CsvExact
+            | Self::Tsv
+            | Self::Json
+            | Self::Jsonl
+            | Self::Table
+            | Self::Parquet => None,
         }
     }
 }

@@ -121,7 +121,8 @@ impl Printer {
         let sink = match (columns, event_format, format) {
             (Some(_), Some(_), _) => {
                 return Err(Failure::Usage(
-                    "a SELECT gives rows: expected --format csv, tsv, json, jsonl or table".to_owned(),
+                    "a SELECT gives rows: expected --format csv, tsv, json, jsonl, parquet or table"
+                        .to_owned(),
                 ));
             }
             (Some(columns), None, format) => {
@@ -271,6 +272,12 @@ impl Rows {
                 Format::Tsv => RowFormat::Standard(QueryResultsFormat::Tsv),
                 Format::Json => RowFormat::Standard(QueryResultsFormat::Json),
                 Format::Jsonl => RowFormat::JsonLines,
+                Format::Parquet if io::stdout().is_terminal() => {
+                    return Err(Failure::Usage(
+                        "Parquet is no text: send it to a file, as in `> results.parquet`".to_owned(),
+                    ));
+                }
+                Format::Parquet => RowFormat::Parquet,
                 Format::CsvExact => RowFormat::Standard(QueryResultsFormat::Csv),
                 _ => RowFormat::SafeCsv,
             };

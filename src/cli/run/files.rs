@@ -2,7 +2,7 @@
 //!
 //! Most files are in order already, so the first pass reads them as they are, and holds its output back. If an event turns out
 //! to be out of order, all are sorted, and the work begins again. So it does if a pass [has learned](Runner::foresee) of matches
-//! that were decided after their time.
+//! that were decided after their time, or if a column turns out to be of another type than its first rows showed.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -46,15 +46,9 @@ pub(super) fn run_as_given(run: &Run<'_>, order: Order, has_pipe: bool) -> Resul
     pass.conclude(outcome, run)
 }
 
-pub(super) fn run_in_order(run: &Run<'_>) -> Result<(), Failure> {
-    let can_read_again = run
-        .options
-        .events
-        .iter()
-        .map(|path| File::new(path))
-        .all(|file| !file.is_pipe() && !file.is_standard_input());
-    let mut sorted =
-        if can_read_again && run.options.input.order.is_none() { None } else { Some(Sorted::read(run)?) };
+/// If it `can_read_again`, it begins with the files as they are.
+pub(super) fn run_in_order(run: &Run<'_>, can_read_again: bool) -> Result<(), Failure> {
+    let mut sorted = if can_read_again { None } else { Some(Sorted::read(run)?.0) };
     let mut foresight = Foresight::default();
     let mut passes = 0;
     loop {
@@ -69,7 +63,11 @@ pub(super) fn run_in_order(run: &Run<'_>) -> Result<(), Failure> {
         if let Ok(false) = is_in_order {
             drop((pass, events));
             failure::release_messages(false);
-            sorted = Some(Sorted::read(run)?);
+            sorted = Some(Sorted::read_with_types(run)?);
+            continue;
+        }
+        if run.revise(&events) {
+            failure::release_messages(false);
             continue;
         }
         let outcome = is_in_order.and_then(|_| pass.end(run));
@@ -91,7 +89,20 @@ fn cannot_sort(cause: impl std::fmt::Display) -> Failure {
 }
 
 impl Sorted {
-    fn read(run: &Run<'_>) -> Result<Self, Failure> {
+    /// Reads the files again if a column turns out to be of another type.
+    fn read_with_types(run: &Run<'_>) -> Result<Self, Failure> {
+        loop {
+            failure::hold_messages();
+            let outcome = Self::read(run);
+            let is_revised = outcome.as_ref().is_ok_and(|(_, events)| run.revise(events));
+            failure::release_messages(!is_revised);
+            if !is_revised {
+                return outcome.map(|(sorted, _)| sorted);
+            }
+        }
+    }
+
+    fn read(run: &Run<'_>) -> Result<(Self, Events), Failure> {
         let mut events = run.events(Order::Input)?;
         let mut sorted = Self {
             sorter: Sorter::default(),
@@ -129,7 +140,7 @@ impl Sorted {
         }
         sorted.sorter.finish().map_err(cannot_sort)?;
         sorted.skipped = events.skipped();
-        Ok(sorted)
+        Ok((sorted, events))
     }
 }
 

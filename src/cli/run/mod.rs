@@ -4,6 +4,7 @@ mod files;
 mod job;
 mod pipe;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -15,10 +16,10 @@ use bdpl_sparql::algebra::endpoints;
 use clap::Args;
 
 use super::failure::Failure;
-use super::input::{self, Events, File, InputOptions, Order};
+use super::input::{self, Events, File, Input, InputOptions, Order};
 use super::limits::Settings;
 use super::output::Format;
-use super::{config, queries, trace};
+use super::{queries, trace};
 
 #[derive(Debug, Args)]
 #[command(override_usage = "bdpl run <QUERY>... --events <FILE>... [OPTIONS]")]
@@ -27,11 +28,11 @@ pub struct RunOptions {
     #[arg(value_name = "QUERY", required = true)]
     pub queries: Vec<PathBuf>,
 
-    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON or JSON Lines, plain or gzip. `-` is standard input
+    /// Events in TriG, N-Quads, JSON-LD, CSV, TSV, JSON, JSON Lines, a workbook or Parquet, plain or gzip. `-` is standard input
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     pub events: Vec<PathBuf>,
 
-    /// Static data for the historic part, in any RDF format, or CSV or JSON
+    /// Static data for the historic part, in any RDF format, or a table
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub data: Vec<PathBuf>,
 
@@ -54,10 +55,6 @@ pub struct RunOptions {
     /// Take each event's time of arrival as its time, as if every query had TIME arrival
     #[arg(long)]
     pub arrival_time: bool,
-
-    /// The hosts that SERVICE may reach: names, addresses, networks or `loopback` [default: loopback]
-    #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
-    pub allow_outbound: Option<Vec<String>>,
 
     /// Print one JSON object of counts on standard error
     #[arg(long)]
@@ -85,7 +82,7 @@ fn parse_until(text: &str) -> Result<Time, UntilError> {
 /// All that is settled before the first event is read.
 struct Run<'a> {
     options: &'a RunOptions,
-    limits: &'a Settings,
+    inputs: RefCell<Vec<Input>>,
     queries: Vec<Query>,
     /// It has the queries and the static data, and is given no event.
     runner: Runner,
@@ -96,7 +93,12 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn events(&self, order: Order) -> Result<Events, Failure> {
-        Events::local(&self.options.events, Some(order), &self.options.input, self.limits)
+        Events::new(self.inputs.borrow().clone(), Some(order), &self.options.input)
+    }
+
+    /// Says whether the files must be read again, since a column has turned out to be of another type.
+    fn revise(&self, events: &Events) -> bool {
+        events.revise(&mut self.inputs.borrow_mut())
     }
 }
 
@@ -109,29 +111,39 @@ pub fn run(options: &RunOptions, limits: &Settings) -> Result<(), Failure> {
         ));
     }
     let queries = queries::load(&options.queries, limits, options.arrival_time)?;
-    options.input.mapping.check_maps(options.events.iter().chain(&options.data))?;
     // A file that is missing is told of before the static data is read.
-    Events::local(&options.events, None, &options.input, limits)?;
+    let mut inputs = Input::local(&options.events, &options.input, limits)?;
+    input::check_options(options.events.iter().chain(&options.data), &options.input, limits)?;
     let mut runner = Runner::with_limits(queries.clone(), limits.engine).map_err(Failure::input)?;
-    let allowed = config::destinations(options.allow_outbound.as_deref(), true)?;
+    let allowed = options.input.destinations()?;
     check_services(&queries, &Services::new(allowed.clone()))?;
     runner.allow_outbound(allowed);
+    let is_alone = options.events.len() + options.data.len() == 1;
+    let mut codes = Input::codes_of(if is_alone { &[] } else { &inputs });
     for path in &options.data {
-        runner.add_data(input::read_data(File::new(path), &options.input.mapping, limits)?);
+        runner.add_data(input::read_data(File::new(path), &options.input, &mut codes, limits)?);
+    }
+    let goes_by_arrival = queries.iter().all(|query| query.time == TimeSource::Arrival);
+    let has_pipe = options.events.iter().any(|path| File::new(path).is_pipe());
+    let has_standard_input = options.events.iter().any(|path| File::new(path).is_standard_input());
+    let is_read_once = has_pipe || has_standard_input || goes_by_arrival || options.input.order.is_some();
+    for input in &mut inputs {
+        input.findings = codes.clone();
+        if is_read_once || options.trace.is_some() {
+            input.settle_types()?;
+        }
     }
 
     let target = match &options.trace {
-        Some(name) => Some(trace::target(name, &queries[0], &options.events, &options.input, limits)?),
+        Some(name) => Some(trace::target(name, &queries[0], &inputs)?),
         None => None,
     };
-    let goes_by_arrival = queries.iter().all(|query| query.time == TimeSource::Arrival);
-    let has_pipe = options.events.iter().any(|path| File::new(path).is_pipe());
-    let run = Run { options, limits, queries, runner, target, started };
+    let run = Run { options, inputs: inputs.into(), queries, runner, target, started };
     let outcome = match options.input.order {
         Some(order @ (Order::Merge | Order::Input)) => files::run_as_given(&run, order, has_pipe),
         None if has_pipe => pipe::run(&run),
         None if goes_by_arrival => files::run_as_given(&run, Order::Merge, false),
-        Some(Order::Time) | None => files::run_in_order(&run),
+        Some(Order::Time) | None => files::run_in_order(&run, !is_read_once),
     };
     // The system takes the memory back faster than dropping much static data would.
     std::mem::forget(run);

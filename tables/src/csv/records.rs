@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+/// The separator that stands for any run of spaces.
+pub(crate) const BLANKS: u8 = 0;
+
 #[derive(Clone, Debug)]
 pub(super) struct Cell {
     /// The cell's bytes in the record, without the quotes.
@@ -32,6 +35,8 @@ impl Cell {
 
 /// Reads the record that `bytes` begin with. CRLF ends one, and then an empty one.
 pub(super) fn scan(bytes: &[u8], separator: u8, is_last: bool, cells: &mut Vec<Cell>) -> Scan {
+    let is_blanks = separator == BLANKS;
+    let separator = if is_blanks { b' ' } else { separator };
     let next_end = |from: usize| {
         // Cells are too short for a vectorised search to pay.
         let is_end = |byte: &u8| *byte == separator || matches!(byte, b'\n' | b'\r');
@@ -40,6 +45,9 @@ pub(super) fn scan(bytes: &[u8], separator: u8, is_last: bool, cells: &mut Vec<C
     cells.clear();
     let mut start = 0;
     loop {
+        if is_blanks {
+            start += bytes[start..].iter().take_while(|byte| **byte == b' ').count();
+        }
         let quote =
             start + bytes[start..].iter().take_while(|byte| **byte == b' ' && separator != b' ').count();
         let mut end = next_end(start);
@@ -56,7 +64,9 @@ pub(super) fn scan(bytes: &[u8], separator: u8, is_last: bool, cells: &mut Vec<C
                 return Scan::OpenQuote(quote);
             }
         }
-        cells.push(cell);
+        if !is_blanks || end > start || cells.is_empty() {
+            cells.push(cell);
+        }
         match bytes.get(end) {
             Some(byte) if *byte == separator => start = end + 1,
             Some(_) => return Scan::Record(end + 1),

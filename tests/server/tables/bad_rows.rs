@@ -40,8 +40,10 @@ fn a_refused_row_or_event_names_its_line_or_is_skipped() {
     for (number, (body, status, code)) in cases.into_iter().enumerate() {
         let stream = format!("S{number}");
         let post = |more: &str, body: &str| {
-            let path = format!("/streams/{stream}/events?id-column=id{more}");
-            send(server.request("POST", &path).body(body.to_owned()))
+            let id = if body.starts_with("time,") { "id-column=id" } else { "" };
+            send(
+                server.request("POST", &format!("/streams/{stream}/events?{id}{more}")).body(body.to_owned()),
+            )
         };
         post("", "time,id,n\n2024-01-01,stored,0\n").expect(200);
         assert_eq!(post("", &body).refuses(status, code, "body:3:")["line"], 3);

@@ -5,6 +5,7 @@ import { listStreams } from "../../api/streams";
 import { Editor, type Mark } from "../../editor/Editor";
 import { Examples } from "../../ui/Examples";
 import { Icon } from "../../ui/Icon";
+import { ZONE } from "../../ui/format";
 import { useAction, useDraft, useLoaded } from "../../ui/hooks";
 import { Await, Card, Empty, Failure, Page } from "../../ui/layout";
 import { type Answer, AnswerCard, answer } from "./Answer";
@@ -57,7 +58,7 @@ export function History({ stream }: { stream?: string }): JSX.Element {
               />
               <footer>
                 <label class="row" title="Answer from what had arrived by then">
-                  <span class="muted">As of</span>
+                  <span class="muted">As of, in {ZONE}</span>
                   <input
                     type="datetime-local"
                     step={1}

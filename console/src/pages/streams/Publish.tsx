@@ -1,80 +1,70 @@
 import type { JSX } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { isRefusal, json, path } from "../../api/client";
-import type { Receipt } from "../../api/types";
+import type { Receipt, Preview as Shown } from "../../api/types";
 import { Icon } from "../../ui/Icon";
-import { type Entries, Field, Form, Opener } from "../../ui/controls";
-import { bytes, counted } from "../../ui/format";
-import { Notice } from "../../ui/layout";
+import { type Entries, Field, Form, Opener, entriesOf } from "../../ui/controls";
+import { counted } from "../../ui/format";
+import { useLoaded, useSettled } from "../../ui/hooks";
+import { Failure, Notice } from "../../ui/layout";
 import { linkTo } from "../../ui/place";
-
-/** By extension. Of any other, as of pasted text, the server tells the format from the first bytes. */
-const MEDIA_TYPES = new Map([
-  ["csv", "text/csv"],
-  ["tsv", "text/tab-separated-values"],
-  ["json", "application/json"],
-  ["jsonl", "application/x-ndjson"],
-  ["ndjson", "application/x-ndjson"],
-  ["jsonld", "application/ld+json"],
-  ["nq", "application/n-quads"],
-  ["trig", "application/trig"],
-  ["ttl", "text/turtle"],
-]);
+import { Preview } from "./Preview";
+import { LayoutFields, Source, TimeFields, dropHandlers, inOurWords, rephrase, sendable } from "./reading";
 
 const EXAMPLE =
   'time,sensor,temperature\n2024-05-01T12:00:00Z,boiler,71.5\n\nor {"sensor": "boiler", "temperature": 71.5}\nor TriG, Turtle, N-Quads or JSON-LD';
 
-/** The server speaks of the command line's options. */
-function inOurWords(warning: string): string {
-  const [first = ""] = warning.split("\n");
-  return first
-    .replace(/^body:(\d+):\d+/, "Line $1")
-    .replace(/--(time)-(column|format|zone)/g, "the option Time $2")
-    .replace(/--id-column/g, "the option Id column");
-}
-
-function headersFor(file: File | undefined): Record<string, string> {
-  const [, extension = "", packed] = /\.(\w+?)(\.gz)?$/i.exec(file?.name ?? "") ?? [];
-  const type = MEDIA_TYPES.get(extension.toLowerCase());
-  return { ...(type && { "Content-Type": type }), ...(packed && { "Content-Encoding": "gzip" }) };
-}
-
 function Sender({ stream, onPublished }: { stream?: string; onPublished: () => void }): JSX.Element {
   const [file, setFile] = useState<File>();
   const [sent, setSent] = useState<{ receipt: Receipt; stream: string }>();
-  const picker = useRef<HTMLInputElement>(null);
-  const publish = async ({ text, all }: Entries): Promise<void> => {
+  const [edits, setEdits] = useState(0);
+  const holder = useRef<HTMLDivElement>(null);
+  const options = useRef<HTMLDetailsElement>(null);
+  const form = (): HTMLFormElement | null | undefined => holder.current?.querySelector("form");
+  const edited = (): void => setEdits((count) => count + 1);
+  const choose = (chosen: File | undefined): void => {
+    setFile(chosen);
     setSent(undefined);
-    const options = ["type", "id-column", "time-column", "time-format", "time-zone", "on-error"];
-    const parameters = {
-      ...Object.fromEntries(options.map((name) => [name, text(name) || undefined])),
-      // The same file is the same events, where what is pasted again has happened again.
-      dedupe: text("dedupe") || (file ? "content" : undefined),
-    };
-    const route = text("stream") ? path`streams/${text("stream")}/events` : "events";
-    // A blob with no type is sent with no Content-Type.
-    const body = new Blob(file ? [file] : all("events"));
-    const headers = { ...headersFor(file), ...(text("format") && { "Content-Type": text("format") }) };
-    const receipt = await json<Receipt>(route, { body, parameters, headers }).catch((error: unknown) => {
-      throw route === "events" && isRefusal(error, "wrong-stream")
-        ? new Error("These events name no stream: give one above.")
-        : error;
-    });
-    setSent({
-      receipt,
-      stream: text("stream"),
-    });
+    edited();
+  };
+  const preview = useLoaded(useSettled(String(edits)), async (signal) => {
+    const element = form();
+    if (!element) return null;
+    const entries = entriesOf(element);
+    const { parameters, ...rest } = sendable(entries, file);
+    if (rest.body.size === 0) return null;
+    const asked = { ...rest, parameters: { ...parameters, stream: entries.text("stream") || undefined }, signal };
+    return await json<Shown>("preview", asked).catch(rephrase);
+  });
+  useEffect(() => {
+    // Most refusals name a field there.
+    if (preview.error && file && options.current) options.current.open = true;
+  }, [preview.error, file]);
+  const setZone = (zone: string): void => {
+    const field = form()?.elements.namedItem("time-zone");
+    if (field instanceof HTMLInputElement) field.value = zone;
+    edited();
+  };
+  const publish = async (entries: Entries): Promise<void> => {
+    setSent(undefined);
+    const { parameters, ...rest } = sendable(entries, file);
+    // The same file is the same events, where what is pasted again has happened again.
+    const dedupe = entries.text("dedupe") || (file ? "content" : undefined);
+    const named = entries.text("stream");
+    const route = named ? path`streams/${named}/events` : "events";
+    const receipt = await json<Receipt>(route, { ...rest, parameters: { ...parameters, dedupe } }).catch(
+      (error: unknown) => {
+        if (!named && isRefusal(error, "wrong-stream")) throw new Error("These events name no stream: give one above.");
+        return rephrase(error);
+      },
+    );
+    setSent({ receipt, stream: named });
     onPublished();
   };
-  const drop = (event: DragEvent): void => {
-    const dropped = event.dataTransfer?.files[0];
-    if (!dropped) return;
-    event.preventDefault();
-    setFile(dropped);
-  };
+  const shown = preview.error ? undefined : preview.value;
   return (
-    <div onDragOver={(event) => event.preventDefault()} onDrop={drop}>
-      <Form submit="Publish" onSubmit={publish}>
+    <div ref={holder} onInput={edited} {...dropHandlers(choose)}>
+      <Form submit="Publish" onSubmit={publish} told={preview.error}>
         <Field
           label="Stream"
           name="stream"
@@ -82,44 +72,14 @@ function Sender({ stream, onPublished }: { stream?: string; onPublished: () => v
           readOnly={stream !== undefined}
           hint={stream ? undefined : "A new name makes a stream. Leave it empty if each event names its own."}
         />
-        <label class="field" hidden={Boolean(file)}>
-          Events
-          <textarea name="events" rows={8} required={!file} spellcheck={false} placeholder={EXAMPLE} />
-        </label>
-        <div class="row">
-          <input
-            type="file"
-            hidden
-            ref={picker}
-            onChange={({ currentTarget }) => {
-              setFile(currentTarget.files?.[0]);
-              currentTarget.value = "";
-            }}
-          />
-          <button type="button" onClick={() => (file ? setFile(undefined) : picker.current?.click())}>
-            {file ? "Paste instead" : "Choose a file"}
-          </button>
-          <small>{file ? `${file.name}, ${bytes(file.size)}` : "or drop one here"}</small>
-        </div>
-        <details>
+        <Source label="Events" example={EXAMPLE} file={file} onFile={choose} />
+        <Failure error={preview.error} />
+        {shown && <Preview shown={shown} onZone={setZone} />}
+        <details ref={options}>
           <summary>Options for CSV and JSON</summary>
           <div class="columns">
-            <label class="field">
-              Format
-              <select name="format">
-                <option value="">as it looks</option>
-                {[...MEDIA_TYPES].map(([name, type]) => (
-                  <option key={name} value={type}>
-                    {name}
-                  </option>
-                ))}
-              </select>
-            </label>
-            <Field label="Class" name="type" placeholder="Reading" />
-            <Field label="Time column" name="time-column" placeholder="time" />
-            <Field label="Time format" name="time-format" placeholder="%d/%m/%Y %H:%M" />
-            <Field label="Time zone" name="time-zone" placeholder="UTC" />
-            <Field label="Id column" name="id-column" placeholder="none" />
+            <TimeFields columns={shown?.columns.slice(1) ?? []} />
+            <LayoutFields />
             <label class="field">
               Rows sent before
               <select name="dedupe">
@@ -140,7 +100,9 @@ function Sender({ stream, onPublished }: { stream?: string; onPublished: () => v
             {sent.receipt.duplicates > 0 && ` ${counted(sent.receipt.duplicates, "was", "were")} there already.`}
             {sent.receipt.skipped && ` ${counted(sent.receipt.skipped, "was", "were")} skipped.`}{" "}
             {stream === undefined && sent.stream && <a href={linkTo("streams", sent.stream)}>Open {sent.stream}</a>}
-            {sent.receipt.warnings && <pre>{sent.receipt.warnings.map(inOurWords).join("\n")}</pre>}
+            {sent.receipt.warnings?.map((warning, at) => (
+              <p key={at}>{inOurWords(warning).split("\n")[0]}</p>
+            ))}
           </Notice>
         )}
       </Form>
@@ -159,6 +121,7 @@ export function Publish(props: { stream?: string; isPrimary?: boolean; onPublish
       }
       title="Publish events"
       class={props.isPrimary ? "primary" : undefined}
+      isWide
     >
       {() => <Sender stream={props.stream} onPublished={props.onPublished} />}
     </Opener>

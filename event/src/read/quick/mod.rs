@@ -60,7 +60,7 @@ impl Quick {
 
     /// Takes over what the library knows between two graphs. False if the next cannot be read here.
     pub fn follow(&mut self, parser: &LowLevelTriGParser) -> bool {
-        if parser.base_iri().is_some() || parser.prefixes().size_hint().0 > MAX_PREFIXES {
+        if parser.base_iri() != Some(crate::vocab::IDS) || parser.prefixes().size_hint().0 > MAX_PREFIXES {
             return false;
         }
         if !parser.prefixes().eq(self.prefixes.iter().map(|(name, iri)| (name.as_str(), iri.as_str()))) {

@@ -1,9 +1,17 @@
 //! Files as people save them. In what is expected, an event is its time and then its other values, with `|` between events.
 
+mod advice;
+mod binary;
+mod columns;
+mod json;
+mod layouts;
+mod rdf;
+mod times;
+
 use std::collections::HashSet;
 
 use bdpl_event::{Event, Kind, ReadOptions, Term, local_name, vocab};
-use bdpl_tables::{InputFormat, Mapping, Numbering, OutputFormat, Reader, Writer};
+use bdpl_tables::{Findings, InputFormat, Mapping, Numbering, OutputFormat, Reader, Writer};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
@@ -12,20 +20,28 @@ struct Read {
     events: Vec<Event>,
     /// Its warnings, what was skipped, and its error.
     said: Vec<String>,
+    findings: Findings,
 }
 
 /// `settings` are JSON. The text comes in pieces of this size.
 fn read_in(size: usize, extension: &str, settings: &str, text: &str) -> Read {
+    read_with(reader(extension, settings), size, text)
+}
+
+fn reader(extension: &str, settings: &str) -> Reader {
     let mapping: Mapping = serde_json::from_str(&format!("{{{settings}}}")).unwrap();
     let rules = mapping.compile("map", Default::default()).unwrap();
-    let mut reader =
-        Reader::new(InputFormat::named(extension), rules, ReadOptions::new("f", vocab::stream("s")));
+    Reader::new(InputFormat::named(extension), rules, ReadOptions::new("f", vocab::stream("s")))
+}
+
+fn read_with(mut reader: Reader, size: usize, text: &str) -> Read {
     let outcome =
         text.as_bytes().chunks(size).try_for_each(|piece| reader.feed(piece)).and_then(|()| reader.finish());
     let all = reader.take_warnings().into_iter().chain(reader.take_skipped().causes).chain(outcome.err());
     Read {
         said: all.map(|said| format!("{}: {}", said.place.line, said.message)).collect(),
         events: reader.take_events(),
+        findings: reader.findings(),
     }
 }
 
@@ -47,7 +63,10 @@ impl Read {
         };
         let event = |event: &Event| {
             let own = event.triples().iter().filter(|triple| {
-                !["stream", "endTime", "time", "date"].contains(&local_name(&triple.predicate))
+                let name = local_name(&triple.predicate);
+                !["stream", "endTime", "time", "date"].contains(&name)
+                    && !name.starts_with('_')
+                    && !name.ends_with("_list")
             });
             let values: String = own
                 .map(|triple| format!(" {}={}", local_name(&triple.predicate), value(&triple.object)))
@@ -57,11 +76,36 @@ impl Read {
         self.events.iter().map(event).collect::<Vec<_>>().join("|")
     }
 
+    fn times(&self) -> String {
+        let time = |event: &Event| {
+            event.time().to_string().trim_start_matches("2024-").trim_end_matches('Z').to_owned()
+        };
+        Vec::from_iter(self.events.iter().map(time)).join("|")
+    }
+
+    /// The events as JSON Lines, without their ids, times and streams.
+    fn flat(&self) -> String {
+        let text = Writer::new(OutputFormat::JsonLines, []).document(self.events.iter());
+        let rest =
+            |line: &str| format!("{{{}", line.split_once("#stream\"").unwrap().1.trim_start_matches(','));
+        Vec::from_iter(String::from_utf8(text).unwrap().lines().map(rest)).join("|")
+    }
+
+    #[track_caller]
+    fn assert_times(&self, times: &str, said: &[&str]) {
+        self.check(self.times(), times, said);
+    }
+
     #[track_caller]
     fn assert(&self, shown: &str, said: &[&str]) {
+        self.check(self.shown(), shown, said);
+    }
+
+    #[track_caller]
+    fn check(&self, found: String, shown: &str, said: &[&str]) {
         let fits = self.said.len() == said.len()
             && self.said.iter().zip(said).all(|(found, wanted)| found.contains(wanted));
-        assert!(self.shown() == shown && fits, "found {}\n{:#?}", self.shown(), self.said);
+        assert!(found == shown && fits, "found {found}\nwanted {shown}\n{:#?}", self.said);
     }
 }
 
@@ -78,6 +122,7 @@ fn the_ways_to_save_a_table_give_the_same_events() {
         CLEAN.replace('\n', "\r"),
         CLEAN.replace('\n', ",\n \n,,,\n"),
         CLEAN.trim_end().to_owned(),
+        format!("# a note\n{CLEAN}"),
         CLEAN.replace("time,id,", " time , id,").replace("00,", "00 , "),
         CLEAN.replace("1234.5", "\"1,234.5\""),
         CLEAN.replace("true\n", "true\ntime,id,v,ok\n"),
@@ -92,13 +137,8 @@ fn the_ways_to_save_a_table_give_the_same_events() {
         let found = read(extension, "", text);
         assert_eq!((&found.events, &found.said), (&clean.events, &Vec::new()), "{text}");
     }
-    for above in [
-        "Readings\n\n",
-        "Readings,,,\n,,,\n",
-        "Exported,2024-04-01\nDate,today\n",
-        "When,What,,\n",
-        "# a note\n",
-    ] {
+    for above in ["Readings\n\n", "Readings,,,\n,,,\n", "Exported,2024-04-01\nDate,today\n", "When,What,,\n"]
+    {
         read("csv", "", &format!("{above}{CLEAN}")).assert(EVENTS, &["is taken as the header"]);
     }
     read("csv", r#""header_line": 2"#, &format!("a,b,c,d\n{CLEAN}")).assert(EVENTS, &[]);
@@ -134,8 +174,7 @@ fn a_number_that_could_be_two_is_told_by_the_others_or_refused() {
         (r#""decimal": "comma""#, ';', &["1.234"], "1234", ""),
         (r#""decimal": "point""#, ';', &["1.234", "1,2"], "1.234|'1,2'", "stays text"),
         ("", ';', &["192.168.100.200", "01.02"], "'192.168.100.200'|'01.02'", ""),
-        ("", ',', &["5", "(3.25)"], "5|'(3.25)'", "`(3.25)` is none"),
-        ("", ',', &["n/a", "5", "007"], "'n/a'|5|'007'", "`n/a` is none"),
+        ("", ',', &["5", "<3.25"], "5|'<3.25'", "`<3.25` is none"),
     ] {
         let found = values(settings, separator, cells);
         assert!(
@@ -196,7 +235,7 @@ fn a_time_that_could_be_two_is_told_by_the_others_or_refused() {
     read("csv", "", "time,v\n13/02/2024,1\n02/14/2024,2\n")
         .assert("02-13T00:00:00 v=1", &["3: the time `02/14/2024` in `time` has the day and"]);
     for text in
-        ["01/02/2024", "01/02/03", "45322.5", "202401311305", "2024-01-31 13:05 CET", "13:05", "2024-02-30"]
+        ["01/02/2024", "01/02/03", "45322.5", "202401311305", "2024-01-31 13:05 CST", "13:05", "2024-02-30"]
     {
         read("csv", "", &format!("time,v\n{text},1\n")).assert("", &["--time-format"]);
     }
@@ -204,8 +243,6 @@ fn a_time_that_could_be_two_is_told_by_the_others_or_refused() {
     let autumn = read("csv", zone, "time\n2024-10-27 02:30\n2024-10-27 02:10\n2024-10-27 02:40\n");
     autumn.assert("10-27T00:30:00|10-27T01:10:00|10-27T01:40:00", &["comes twice"]);
     read("csv", zone, "time\n2024-03-31 02:30\n").assert("", &["does not exist"]);
-    read("csv", "", "at,v\n2024-01-01,1\n")
-        .assert("1970-01-01T00:00:00 at='2024-01-01' v=1", &["--time-column"]);
     read("csv", r#""time_column": "millis""#, "millis\n0\n1500\n")
         .assert("1970-01-01T00:00:00 millis=0|1970-01-01T00:00:01.5 millis=1500", &[]);
 }
@@ -272,8 +309,6 @@ fn nothing_in_an_odd_shape_is_dropped_in_silence() {
         read("json", "", &batch.replace("\"v\": 0", "\"timestamp\": \"2024-01-02\"")).said[0]
             .contains("--rows readings")
     );
-    read("json", "", r#"{"time": ["2024-01-01", "2024-01-02"], "v": [1, 2]}"#)
-        .assert("", &["holds several times"]);
     read("json", "", r#"{"time": "2024-01-01", "at": {"@id": 1}}"#)
         .assert("01-01T00:00:00 at=[] %40id=1", &[]);
     read("csv", "", "word,meaning\nhus,house\ndato,date\n").assert(
@@ -281,7 +316,7 @@ fn nothing_in_an_odd_shape_is_dropped_in_silence() {
         &["--time-column"],
     );
     read("", "", "# logger\nBase station,time\n1,2024-01-01\n")
-        .assert("01-01T00:00:00 Base%20station=1", &["the header"]);
+        .assert("01-01T00:00:00 Base%20station=1", &[]);
     read("csv", "", "time,v2024-01-01,a").assert("", &["no row"]);
     read("csv", r#""time_zone": "Europe/Berlin""#, "time\n2024-10-27 02:00\n2024-10-27 02:00\n")
         .assert("10-27T00:00:00|10-27T01:00:00", &["twice"]);

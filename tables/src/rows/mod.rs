@@ -1,5 +1,8 @@
 //! From a row to an event, or to static data.
 
+mod mapped;
+mod times;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,18 +11,15 @@ use bdpl_event::{
     Term, TermCache, Time, Triple, vocab,
 };
 use foldhash::{HashMap, HashSet};
-use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use crate::Numbering;
-use crate::field::{Field, Name};
+use crate::column::{Column, Origin};
+use crate::field::{Field, Name, composed};
+use crate::findings::{ColumnType, Findings};
 use crate::ids::{RowKey, digest_of_own_id, id_and_node};
-use crate::map::{Map, variable_name};
 use crate::mapping::Class;
-use crate::times::{Times, is_clock};
-use crate::{Dedupe, Rules};
+use crate::time::{Times, Timing};
+use crate::{Dedupe, Numbering, Rules};
 
-/// The usual names of a time column, in the order in which they are preferred.
-const TIME_NAMES: [&str; 5] = ["time", "timestamp", "datetime", "@timestamp", "date"];
 /// What a triple, and an event, take in memory beside their text.
 const OVERHEAD: [usize; 2] = [64, 512];
 
@@ -31,9 +31,27 @@ const MAX_INTERNED: usize = 64;
 pub(crate) struct Row<'a> {
     pub fields: &'a [Field],
     pub at: Range<u64>,
-    /// The time column of a table, in which every row must have a value.
-    pub timed_by: Option<&'a Name>,
     pub is_json: bool,
+    /// The triples that give the places in its arrays. `None` stands for the row's node.
+    pub lists: &'a [(Option<Term>, Term, Term)],
+    /// What its format says of it, as CloudEvents and SenML do.
+    pub id: Option<&'a Term>,
+    pub class: Option<&'a Term>,
+    pub time: Option<Time>,
+}
+
+impl<'a> Row<'a> {
+    pub fn of_table(fields: &'a [Field], at: Range<u64>) -> Self {
+        Self { fields, at, is_json: false, lists: &[], id: None, class: None, time: None }
+    }
+}
+
+/// How much more input there is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rest {
+    More,
+    NoneForNow,
+    None,
 }
 
 /// A row as RDF.
@@ -49,7 +67,14 @@ pub(crate) struct Rows {
     pub options: ReadOptions,
     pub text: Recent,
     pub terms: TermCache,
-    pub times: Times,
+    pub timing: Timing,
+    /// What earlier batches have shown.
+    pub earlier: Findings,
+    /// It reads the times that a map gives.
+    times_of_map: Times,
+    has_had_time: bool,
+    /// The number of objects that would have held rows, but held none.
+    pub empty_envelopes: u64,
     /// Fields that every row gets, unless it has them.
     pub extra: Vec<Field>,
     /// If this is set, the input is static data and gives no events.
@@ -79,11 +104,6 @@ pub(crate) struct Rows {
     bytes: usize,
 }
 
-/// macOS stores an accent apart from its letter, and such a text would equal none that is typed.
-pub(crate) fn composed(text: &str) -> std::borrow::Cow<'_, str> {
-    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
-}
-
 /// A row in the form in which a retraction is written is that retraction.
 fn read_retraction(fields: &[Field], triples: &mut [Triple]) {
     let field = |path: &str| fields.iter().find(|field| field.name.path == path);
@@ -104,10 +124,14 @@ impl Rows {
         options.stream = options.stream.interned();
         Self {
             text: Recent::new(&options.name),
+            times_of_map: Times::new("", rules.time_format.as_ref(), rules.zone.unwrap_or_default()),
             rules,
             options,
             terms: TermCache::default(),
-            times: Times::default(),
+            timing: Timing::default(),
+            earlier: Findings::default(),
+            has_had_time: false,
+            empty_envelopes: 0,
             extra: Vec::new(),
             quads: None,
             events: Vec::new(),
@@ -137,20 +161,36 @@ impl Rows {
         }
         let path = lookup.replace('\0', ".");
         let property = self.rules.given.term_named(&key);
+        let is_kept = self.names.len() < MAX_KEPT && lookup.len() < 256;
         let name = Arc::new(Name {
             property: if self.names.len() < MAX_INTERNED { property.interned() } else { property },
-            time_rank: self.time_rank(&path),
             path,
+            depth: owner.map_or(0, |owner| owner.depth + 1),
+            number: is_kept.then_some(self.names.len()),
         });
-        if self.names.len() < MAX_KEPT && lookup.len() < 256 {
+        if is_kept {
             self.names.insert(lookup.into_owned(), name.clone());
         }
         name
     }
 
-    pub fn time_rank(&self, path: &str) -> Option<usize> {
-        let given = self.rules.given.time_columns.iter().flatten().map(String::as_str);
-        given.chain(TIME_NAMES).position(|name| name.eq_ignore_ascii_case(path))
+    /// A column with the type that is known for it, if any is. The time must be settled.
+    pub fn column(&self, name: Arc<Name>, is_of_cells: bool) -> Column {
+        let of_sort = |sort| ColumnType { sort, decimal: None, unit: None };
+        let given = self.rules.given.column_types.as_ref().and_then(|types| types.get(&name.path));
+        let known = match given {
+            Some(given) => Some((of_sort((*given).into()), Origin::Option)),
+            None if self.timing.is_in(&name.path) => {
+                Some((of_sort(crate::findings::Sort::Mixed), Origin::Time))
+            }
+            None => self.earlier.columns.get(&name.path).map(|earlier| (earlier.clone(), Origin::Earlier)),
+        };
+        Column::new(name, known, is_of_cells)
+    }
+
+    /// Counts a line that is no row. Version 0.1.0 skipped it as a bad row, and the ids of the others depend on that.
+    pub fn pass_over(&mut self) {
+        self.count += 1;
     }
 
     pub fn error(&self, at: Range<u64>, message: impl std::fmt::Display) -> ReadError {
@@ -274,6 +314,9 @@ impl Rows {
         triples.extend(fields.iter().map(|field| {
             Triple::new(field.owner.as_ref().unwrap_or(&node), &field.name.property, &field.value)
         }));
+        triples.extend(row.lists.iter().map(|(subject, predicate, object)| {
+            Triple::new(subject.as_ref().unwrap_or(&node), predicate, object)
+        }));
         if let Some(rules) = self.rules.map.is_some().then(|| self.rules.clone())
             && let Some(map) = &rules.map
         {
@@ -335,7 +378,7 @@ impl Rows {
             return Ok(None);
         }
         let Some(column) = &self.rules.given.id_column else {
-            return Ok(None);
+            return Ok(row.id.cloned());
         };
         let column = composed(column.trim());
         let exact = fields.iter().find(|field| field.name.path == column);
@@ -366,7 +409,7 @@ impl Rows {
 
     fn class_of(&mut self, row: &Row<'_>) -> Result<Option<Term>, ReadError> {
         match &self.rules.class {
-            None => Ok(None),
+            None => Ok(row.class.cloned()),
             Some(Class::Fixed(class)) => Ok(Some(class.clone())),
             Some(Class::InColumn(column)) => {
                 match row.fields.iter().find(|field| field.name.path == *column && field.value.is_literal()) {
@@ -387,129 +430,6 @@ impl Rows {
                     )),
                 }
             }
-        }
-    }
-
-    fn time_of(&mut self, row: &Row<'_>) -> Result<Option<Time>, ReadError> {
-        let timed =
-            || row.fields.iter().filter(|field| field.name.time_rank.is_some() && field.value.is_literal());
-        let best = timed().min_by_key(|field| field.name.time_rank);
-        let Some(field) =
-            best.filter(|best| row.timed_by.is_none_or(|column| column.time_rank == best.name.time_rank))
-        else {
-            return self.without_time(row).map(|()| None);
-        };
-        if field.is_listed && timed().filter(|other| other.name.path == field.name.path).nth(1).is_some() {
-            let message = format!(
-                "`{}` holds several times: expected an object for each row, as pandas writes with orient='records'",
-                field.name.path
-            );
-            return Err(self.error(row.at.clone(), message));
-        }
-        let column = &field.name.path;
-        let given = self.rules.given.time_columns.as_ref().map_or(0, Vec::len);
-        if given > 0 && field.name.time_rank >= Some(given) {
-            self.warn("time column", field.at.clone(), || {
-                format!("there is no column that --time-column names, so the time is taken from `{column}`")
-            });
-        }
-        let day = timed()
-            .find(|other| other.name.path.eq_ignore_ascii_case("date"))
-            .filter(|_| is_clock(field.value.text()));
-        let text = day.map_or(field.value.text().trim().into(), |day| {
-            std::borrow::Cow::from(format!("{} {}", day.value.text(), field.value.text()))
-        });
-        let time = self.times.read(&text, column, self.rules.time_format.as_ref(), self.rules.zone).map_err(
-            |cause| self.error(field.at.clone(), format!("the time `{text}` in `{column}` {cause}")),
-        )?;
-        if let Some(doubt) = self.times.doubt.take() {
-            self.warn(doubt, field.at.clone(), || format!("the time `{text}` {doubt}"));
-        }
-        Ok(Some(time))
-    }
-
-    fn without_time(&mut self, row: &Row<'_>) -> Result<(), ReadError> {
-        if row.timed_by.is_some() || self.times.last.is_some() {
-            let column = row.timed_by.map(|column| format!(" in `{}`", column.path)).unwrap_or_default();
-            return Err(self.error(row.at.clone(), format!("this row has no time{column}")));
-        }
-        self.timeless += 1;
-        let outcome = match self.options.missing_time {
-            MissingTime::Previous(None) => "it is at 1970-01-01T00:00:00Z",
-            _ => "it gets the time of its arrival",
-        };
-        self.warn("no time", row.at.clone(), || {
-            let names = Vec::from_iter(row.fields.iter().take(20).map(|field| field.name.path.as_str())).join(", ");
-            format!("this row has no column called time, timestamp, datetime, @timestamp or date, so {outcome}: name one of {names} with --time-column")
-        });
-        Ok(())
-    }
-
-    /// `None` if the map gives nothing for this row.
-    fn apply(
-        &mut self,
-        map: &Map,
-        plain: &Event,
-        fields: &[Field],
-        row: &Row<'_>,
-    ) -> Result<Option<Vec<Triple>>, ReadError> {
-        if self.count == 1 && !row.is_json {
-            self.check_columns(map);
-        }
-        let mapped = map.apply(
-            plain,
-            fields,
-            (&self.options.name, self.count),
-            row.is_json,
-            self.options.max_event_bytes,
-        );
-        let triples = mapped
-            .map_err(|cause| self.error(row.at.clone(), format!("the map fails on this row: {cause}")))?;
-        if triples.as_ref().is_some_and(Vec::is_empty) {
-            self.warn("unbound", row.at.clone(), || {
-                "this row is left out, as each triple of the map's template has a variable with no value here"
-                    .to_owned()
-            });
-        }
-        let triples = triples.filter(|triples| !triples.is_empty());
-        self.left_out += u64::from(triples.is_none());
-        Ok(triples)
-    }
-
-    /// Reads the map's own time as a column's is read. If it has given none, the time column counts.
-    fn time_after_map(&mut self, triples: &mut [Triple], row: &Row<'_>) -> Result<Option<Time>, ReadError> {
-        let Some(Triple { object, .. }) =
-            triples.iter_mut().find(|triple| triple.predicate == *vocab::END_TIME)
-        else {
-            let unbound = "the map's :endTime has no value for this row: xsd:dateTime takes only 2024-01-31T12:00:00, but the plain cell may be given";
-            if row.fields.iter().all(|field| field.name.time_rank.is_none()) {
-                return Err(self.error(row.at.clone(), unbound));
-            }
-            return self.time_of(row);
-        };
-        let format = self.rules.time_format.as_ref().filter(|_| object.kind() != Kind::DateTime);
-        let time = self.times.read(object.text(), "", format, self.rules.zone);
-        *object = time
-            .map_err(|cause| {
-                self.error(row.at.clone(), format!("the map's time `{}` {cause}", object.text()))
-            })?
-            .to_term();
-        Ok(None)
-    }
-
-    fn check_columns(&mut self, map: &Map) {
-        let columns = Vec::from_iter(
-            self.names.values().map(|name| &name.path).map(|path| Term::iri(&variable_name(path))),
-        );
-        for wanted in map.unbound().filter(|wanted| columns.iter().all(|column| column.text() != *wanted)) {
-            let near = bdpl_event::nearest(&Term::iri(wanted), &columns)
-                .map(|near| format!(": did you mean ?{}?", near.text()));
-            let message = format!("the map uses ?{wanted}, which is no column{}", near.unwrap_or_default());
-            self.warnings.extend(
-                self.told
-                    .insert(format!("?{wanted}"))
-                    .then(|| ReadError::new(Place::at(&self.options.name, 1, 1), message)),
-            );
         }
     }
 }

@@ -1,17 +1,21 @@
 //! `bdpl inspect`.
 
+mod first_query;
+
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bdpl::{Event, Kind, Term, vocab};
+use bdpl::{Kind, Term, vocab};
 use bdpl_event::{Property, StreamSurvey, Survey, local_name, printable};
 use bdpl_sparql::Dialect;
+use bdpl_tables::{Explanation, LIST_SUFFIX, place_in_list};
 use clap::Args;
+use first_query::Paths;
 use unicode_width::UnicodeWidthStr;
 
 use super::failure::{self, Failure};
-use super::input::{self, Events, File, InputOptions};
+use super::input::{self, Events, File, Input, InputOptions};
 use super::limits::Settings;
 use super::output::print_lines;
 
@@ -29,16 +33,25 @@ pub struct InspectOptions {
     pub input: InputOptions,
 }
 
-const MAX_COLUMNS: usize = 8;
+/// So many files are explained.
+const MAX_EXPLAINED: usize = 20;
 
 pub fn inspect(options: &InspectOptions, limits: &Settings) -> Result<(), Failure> {
-    options.input.mapping.check_maps(options.files.iter())?;
-    let mut events = Events::local(&options.files, options.input.order, &options.input, limits)?;
+    let mut inputs = Input::local(&options.files, &options.input, limits)?;
+    input::check_options(options.files.iter(), &options.input, limits)?;
+    let codes = Input::codes_of(&inputs);
+    for input in &mut inputs {
+        input.findings = codes.clone();
+        input.settle_types()?;
+    }
+    let mut events = Events::new(inputs.clone(), options.input.order, &options.input)?;
+    let mut paths = Paths::default();
     let mut survey = Survey::default();
     let bar = input::progress_bar(&options.files);
     let mut count = 0_u64;
     while let Some((event, _)) = events.next(&mut |_| Ok(None))? {
         survey.add(&event);
+        paths.add(&event);
         count += 1;
         if count.is_multiple_of(4096) {
             bar.set_position(File::bytes_read());
@@ -53,15 +66,28 @@ pub fn inspect(options: &InspectOptions, limits: &Settings) -> Result<(), Failur
     let names = prefixes(&survey);
     let mut text = String::new();
     if !options.query {
+        for (input, explanation) in inputs.iter().zip(events.explanations()).take(MAX_EXPLAINED) {
+            explain(&input.file, explanation.unwrap_or(&Explanation::default()), &mut text);
+        }
         for stream in &survey.streams {
             describe(stream, &names, &mut text);
         }
     }
-    if let Some(first) = survey.examples.first() {
+    if let Some(query) = paths.query(&names) {
         text += if options.query { "" } else { "# A first query. With --query, it is printed alone.\n" };
-        text += &first_query(first, &names);
+        text += &query;
     }
     print_lines(text.lines())
+}
+
+fn explain(file: &File, Explanation { time, zone, layout, columns, .. }: &Explanation, text: &mut String) {
+    let _ = writeln!(text, "file {}", file.name());
+    for (topic, told) in [("layout", layout.as_ref()), ("time", Some(time)), ("zone", zone.as_ref())] {
+        text.extend(told.map(|told| format!("  {topic}: {}\n", printable(told))));
+    }
+    text.push('\n');
+    let rows = columns.iter().map(|(name, told)| vec![printable(name), printable(told)]);
+    add_table(["column", "is read as"].map(str::to_owned).to_vec(), rows.collect(), text);
 }
 
 /// A name for each namespace.
@@ -124,9 +150,11 @@ fn describe(own: &StreamSurvey, names: &Dialect, text: &mut String) {
     );
     classes.sort();
     add_table(["class", "events"].map(str::to_owned).to_vec(), classes, text);
-    let mut properties = Vec::from_iter(
-        own.properties.iter().filter(|(name, _)| ![&*vocab::RDF_TYPE, &*vocab::STREAM].contains(name)),
-    );
+    let mut properties = Vec::from_iter(own.properties.iter().filter(|(name, property)| {
+        let is_list = name.text().ends_with(LIST_SUFFIX)
+            && property.values.iter().all(|(value, _)| value.kind() == Kind::Blank);
+        ![&*vocab::RDF_TYPE, &*vocab::STREAM].contains(name) && !is_list && place_in_list(name).is_none()
+    }));
     properties.sort_by_key(|(_, property)| property.rank);
     let rows = properties.into_iter().flat_map(|(name, Property { values, .. })| {
         values.iter().map(|(value, count)| {
@@ -169,39 +197,4 @@ fn add_table(head: Vec<String>, rows: Vec<Vec<String>>, text: &mut String) {
         let _ = writeln!(text, "{}", line.trim_end());
     }
     text.push('\n');
-}
-
-/// A query that matches this event, and events like it.
-fn first_query(event: &Event, names: &Dialect) -> String {
-    let mut triples =
-        vec![format!(":stream {}", names.shortest(event.stream().text())), ":endTime ?endTime".to_owned()];
-    let mut columns = vec!["?event".to_owned(), "?endTime".to_owned()];
-    let mut taken = vec![&*vocab::STREAM, &*vocab::END_TIME];
-    for triple in event.triples().iter().filter(|triple| triple.subject == *event.node()) {
-        if taken.contains(&&triple.predicate) || columns.len() == 2 + MAX_COLUMNS {
-            continue;
-        }
-        taken.push(&triple.predicate);
-        if triple.predicate == *vocab::RDF_TYPE && triple.object.kind() == Kind::Iri {
-            triples.insert(0, format!("a {}", names.shortest(triple.object.text())));
-            continue;
-        }
-        let mut variable = format!(
-            "?{}",
-            bdpl_tables::column_name(&triple.predicate)
-                .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
-        );
-        while columns.contains(&variable) || variable == "?node" {
-            variable.push('_');
-        }
-        triples.push(format!("{} {variable}", names.shortest(triple.predicate.text())));
-        columns.push(variable);
-    }
-    let body = format!(
-        "SELECT {} WHERE {{\n  EVENT ?event {{\n    ?node {} .\n  }}\n}}\n",
-        columns.join(" "),
-        triples.join(" ;\n      ")
-    );
-    let declared = names.prefixes.iter().filter(|(name, _)| !["rdf", "rdfs", "xsd"].contains(&name.as_str()));
-    format!("{}\n{body}", declared.map(|(name, iri)| format!("PREFIX {name}: <{iri}>\n")).collect::<String>())
 }
