@@ -37,6 +37,7 @@ pub(super) struct Scope {
     pub round: u8,
 }
 
+#[derive(Clone)]
 struct Derived {
     number: u64,
     event: Event,
@@ -66,6 +67,11 @@ pub(super) struct Diff {
     count: u64,
     /// The times of the results that stand, for each of THROTTLE's keys.
     standing: HashMap<Values, BTreeSet<Time>>,
+    /// The time at which the round ends, and what has been derived at that very time. The query may come to the events of
+    /// that time only after the round, and publish their results then.
+    edge: Time,
+    at_edge: Vec<Derived>,
+    last_edge: Time,
 }
 
 impl Scope {
@@ -116,6 +122,17 @@ impl Diff {
             changed: Vec::new(),
             count: 0,
             standing: HashMap::default(),
+            edge: Time::NEVER,
+            last_edge: Time::NEVER,
+            at_edge: Vec::new(),
+        }
+    }
+
+    /// Begins a round that ends at this time. What the last round derived at its end is compared once more.
+    pub fn begin_round(&mut self, edge: Time) {
+        self.last_edge = std::mem::replace(&mut self.edge, edge);
+        for Derived { event, provenance, .. } in std::mem::take(&mut self.at_edge) {
+            self.take_derived(event, provenance);
         }
     }
 
@@ -135,6 +152,9 @@ impl Diff {
         }
         self.count += 1;
         let derived = Derived { number: self.count, event, provenance };
+        if derived.provenance.made >= self.edge {
+            self.at_edge.push(derived.clone());
+        }
         match self.extra.remove(derived.event.id().text()) {
             Some(published) => self.compare(published, derived),
             None => drop(self.missing.insert(derived.event.id().text().to_owned(), derived)),
@@ -145,6 +165,13 @@ impl Diff {
         if is_same(&published.event, &derived.event) || !self.scope.may_retract(&published) {
             self.note_standing(&derived.provenance);
         } else {
+            // It may have stood in the last round, and must not throttle itself.
+            if let Some(key) = &derived.provenance.throttle
+                && derived.provenance.made <= self.last_edge
+                && let Some(times) = self.standing.get_mut(&key.values)
+            {
+                times.remove(&key.time);
+            }
             self.changed.push(published);
             self.missing.insert(derived.event.id().text().to_owned(), derived);
         }

@@ -144,6 +144,7 @@ impl Repair {
         pass: &mut Pass,
         archive: &mut A,
     ) -> Result<bool, A::Error> {
+        pass.diff.begin_round(self.target);
         let mut pulled = pass.diff.scope.compared_from();
         let end = match self.memory {
             _ if self.debt.reaches_present => None,
