@@ -449,8 +449,9 @@ impl EventReader {
             Edge::ObjectStart => self.origin = Origin { offset: last_byte.start, ..self.position },
             Edge::ObjectEnd { ends_document } => {
                 self.read_json_object()?;
+                let is_snapshot = self.is_entity_snapshot();
                 self.origin = self.position;
-                if ends_document {
+                if ends_document || is_snapshot {
                     self.grouper.end_document(&self.recent)?;
                 }
             }
@@ -460,6 +461,15 @@ impl EventReader {
             }
         }
         Ok(())
+    }
+
+    /// Whether the object is an entity of NGSI-LD with a context of its own. The next in its array may be the same entity at another time.
+    fn is_entity_snapshot(&self) -> bool {
+        let text =
+            &self.recent.since(self.origin.offset)[..(self.position.offset - self.origin.offset) as usize];
+        ["\"observedAt\"", "\"@context\""]
+            .iter()
+            .all(|key| memchr::memmem::find(text, key.as_bytes()).is_some())
     }
 
     fn read_json_object(&mut self) -> Result<(), ReadError> {

@@ -11,6 +11,8 @@ use indexmap::IndexMap;
 /// A block may have 256 triple patterns.
 const MAX_PATTERNS: usize = 200;
 const MAX_DEPTH: usize = 4;
+/// So many of a property's nodes tell which properties all of them have.
+const ITEMS_VISITED: usize = 4;
 
 /// The properties that lead from an event's node to a value.
 type Path = Vec<Term>;
@@ -28,6 +30,8 @@ struct Counts {
     /// Whether any event has several values there, which would give several rows.
     has_several: bool,
     is_array: bool,
+    /// Whether any event has more than blank nodes there.
+    has_values: bool,
     has_numbers: bool,
     /// The class of all events so far, for `rdf:type`.
     only_value: Option<Term>,
@@ -72,6 +76,11 @@ impl Paths {
                 }
             } else {
                 self.count(path, values, is_array);
+                for item in values.iter().take(ITEMS_VISITED).filter(|item| item.kind() == Kind::Blank) {
+                    if path.len() < MAX_DEPTH && seen.insert(item) {
+                        self.visit(event, item, path, seen);
+                    }
+                }
             }
             path.pop();
         }
@@ -86,6 +95,7 @@ impl Paths {
         counts.events += 1;
         counts.has_several |= values.len() > 1;
         counts.is_array |= is_array;
+        counts.has_values |= values.iter().any(|value| value.kind() != Kind::Blank);
         counts.has_numbers |= matches!(values[0].kind(), Kind::Integer | Kind::Decimal | Kind::Double);
         counts.only_value.take_if(|only| !values.contains(&&*only));
     }
@@ -100,7 +110,7 @@ impl Paths {
         let mut others = String::new();
         let mut patterns = 0;
         for (at, (path, counts)) in self.found.iter().enumerate() {
-            patterns += path.len() + 1;
+            patterns += (path.len() + 1) * (1 + usize::from(counts.is_array)) + usize::from(counts.is_array);
             if patterns > MAX_PATTERNS {
                 let _ = writeln!(
                     others,
@@ -121,23 +131,27 @@ impl Paths {
                 continue;
             }
             let name = Vec::from_iter(path.iter().map(column_name)).join("_");
-            let mut variable = format!("?{}", name.replace(|letter| !Dialect::is_name_letter(letter), "_"));
-            while columns.contains(&variable) || ["?node", "?item", "?place"].contains(&variable.as_str()) {
-                variable.push('_');
-            }
             if counts.is_array {
                 let mut list = path.clone();
                 list[path.len() - 1] = Term::iri(&[path[path.len() - 1].text(), LIST_SUFFIX].concat());
                 let (list, total) = (spelled(&list), if counts.has_numbers { "SUM" } else { "COUNT" });
+                let variable = add_column(&mut columns, &format!("{name}_{}", total.to_lowercase()));
                 let _ = writeln!(others, "    # An array, whose first item is {list}/rdf:_1.");
                 let _ = writeln!(
                     others,
                     "    {{ SELECT ({total}(?item) AS {variable}) {{ ?node :stream [] ; {list} [ ?place ?item ] }} }}"
                 );
-            } else if counts.has_several {
+                if !counts.has_values {
+                    continue;
+                }
+            }
+            let variable = add_column(&mut columns, &name);
+            let has_several =
+                |length| self.found.get(&path[..length]).is_some_and(|own| own.has_several || own.is_array);
+            if (1..=path.len()).any(has_several) {
                 let _ = writeln!(
                     others,
-                    "    {{ SELECT (GROUP_CONCAT(STR(?item)) AS {variable}) {{ ?node :stream [] ; {} ?item }} }}",
+                    "    {{ SELECT (GROUP_CONCAT(STR(?item)) AS {variable}) {{ ?node :stream [] ; {} ?item FILTER (!isBlank(?item)) }} }}",
                     spelled(path)
                 );
             } else if is_in_all {
@@ -145,7 +159,6 @@ impl Paths {
             } else {
                 let _ = writeln!(others, "    OPTIONAL {{ ?node {} {variable} }}", spelled(path));
             }
-            columns.push(variable);
         }
         let declared =
             names.prefixes.iter().filter(|(name, _)| !["rdf", "rdfs", "xsd"].contains(&name.as_str()));
@@ -155,4 +168,14 @@ impl Paths {
             "{declared}\nSELECT {columns} WHERE {{\n  EVENT ?event {{\n    ?node {required} .\n{others}  }}\n}}\n"
         ))
     }
+}
+
+/// Gives a variable that is called much like this, and is not taken.
+fn add_column(columns: &mut Vec<String>, name: &str) -> String {
+    let mut variable = format!("?{}", name.replace(|letter| !Dialect::is_name_letter(letter), "_"));
+    while columns.contains(&variable) || ["?node", "?item", "?place"].contains(&variable.as_str()) {
+        variable.push('_');
+    }
+    columns.push(variable.clone());
+    variable
 }

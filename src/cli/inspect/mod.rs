@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bdpl::{Kind, Term, vocab};
 use bdpl_event::{Property, StreamSurvey, Survey, local_name, printable};
 use bdpl_sparql::Dialect;
-use bdpl_tables::{Explanation, LIST_SUFFIX, place_in_list};
+use bdpl_tables::{Binary, Explanation, LIST_SUFFIX, place_in_list};
 use clap::Args;
 use first_query::Paths;
 use unicode_width::UnicodeWidthStr;
@@ -82,7 +82,12 @@ pub fn inspect(options: &InspectOptions, limits: &Settings) -> Result<(), Failur
 
 fn explain(file: &File, Explanation { time, zone, layout, columns, .. }: &Explanation, text: &mut String) {
     let _ = writeln!(text, "file {}", file.name());
-    for (topic, told) in [("layout", layout.as_ref()), ("time", Some(time)), ("zone", zone.as_ref())] {
+    // A workbook is read as CSV, whose separator is nothing that its user knows of.
+    let is_workbook = matches!(file.binary(), Ok(Some(Binary::Workbook)));
+    let layout = layout
+        .as_deref()
+        .and_then(|told| if is_workbook { Some(told.split_once(", and ")?.1) } else { Some(told) });
+    for (topic, told) in [("layout", layout), ("time", Some(time.as_str())), ("zone", zone.as_deref())] {
         text.extend(told.map(|told| format!("  {topic}: {}\n", printable(told))));
     }
     text.push('\n');

@@ -9,6 +9,7 @@ use quick_xml::events::Event;
 use zip::ZipArchive;
 
 use super::{invalid, too_large};
+use crate::column::{Cell, SURE_POINT, Spelling};
 use crate::words::{one_of, option};
 
 /// What the library takes for each cell between a sheet's first and its last.
@@ -219,7 +220,9 @@ fn text_of(value: &Data) -> String {
         }
         // A spreadsheet shows 15 digits, and the rest is the noise of its arithmetic.
         Data::Float(number) if number.fract() != 0.0 => {
-            format!("{number:.14e}").parse().unwrap_or(*number).to_string()
+            let text = format!("{number:.14e}").parse().unwrap_or(*number).to_string();
+            let may_be_grouped = matches!(Cell::of(&text).spelling, Spelling::Either(_));
+            if may_be_grouped { text.replace('.', &SURE_POINT.to_string()) } else { text }
         }
         Data::DateTime(time) if time.is_duration() || time.as_f64() < 1.0 => {
             let millis = (time.as_f64().abs() * 86_400_000.0).round() as u64;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bdpl_event::{Kind, Term, TermCache, vocab};
 use evidence::{Evidence, without_point_zero};
 use numbers::in_turtle;
-pub(crate) use numbers::{Cell, Convention, Spelling, datatype_of};
+pub(crate) use numbers::{Cell, Convention, SURE_POINT, Spelling, datatype_of};
 
 use crate::Decimal;
 use crate::field::{Name, composed};
@@ -141,7 +141,21 @@ impl Column {
         let cell = Cell::of(text);
         let sort = self.count(&cell, convention);
         let is_numeric = matches!(sort, Sort::Number | Sort::Integer);
+        if sort == Sort::Text
+            && self.origin == Origin::Earlier
+            && !self.has_warned
+            && matches!(cell.spelling, Spelling::With(_))
+        {
+            let name = &self.name.path;
+            let option = option("column-type", &format!("{name}=number"));
+            self.warn(format!(
+                "`{name}` has had codes in earlier rows, so `{text}` is text too: {option} reads numbers"
+            ));
+        }
         let mark = match cell.spelling {
+            Spelling::With(_) if sort == Sort::Text => {
+                return Ok(Some(terms.string(&text.replace(SURE_POINT, "."))));
+            }
             _ if sort == Sort::Text => return Ok(Some(terms.string(&composed(text)))),
             _ if cell.is_dressed && !(is_numeric && self.takes_unit(cell.unit)) => None,
             Spelling::Whole => Some(Decimal::Point),
@@ -215,12 +229,19 @@ impl Column {
         written: Decimal,
         convention: &Convention,
     ) -> Result<Decimal, String> {
-        // No currency with these signs has thousandths, and they group with commas.
-        let of_unit = cell
-            .unit
-            .filter(|unit| written == Decimal::Comma && ["£", "$"].contains(unit))
-            .map(|_| Decimal::Point);
-        let Some(mark) = convention.settle(written, self.mark().or(of_unit)) else {
+        let unit = cell.unit.or(self.column_type.as_ref().and_then(|known| known.unit.as_deref()));
+        let mark = match (unit, written, self.mark()) {
+            // No currency with these signs has thousandths, and they group with commas.
+            (Some("£" | "$" | "¥" | "円" | "₹" | "₩"), Decimal::Comma, None) => {
+                convention.settle(written, Some(Decimal::Point))
+            }
+            // An amount seldom has three decimals, whatever the file's separator suggests.
+            (Some(unit), Decimal::Point, None) if !["%", "‰"].contains(&unit) => {
+                convention.given.or(convention.marks.only())
+            }
+            (_, _, of_column) => convention.settle(written, of_column),
+        };
+        let Some(mark) = mark else {
             let (text, name) = (&cell.number, &self.name.path);
             let [small, large] = [".", ""].map(|mark| text.replace(['.', ','], mark));
             return Err(format!(

@@ -54,17 +54,21 @@ pub(crate) struct Convention {
     pub marks: Marks,
 }
 
+/// The Arabic decimal separator, which never parts thousands. A workbook's numbers are written with it where a point could.
+pub(crate) const SURE_POINT: char = '\u{66B}';
+
 static SPELLINGS: LazyLock<RegexSet> = LazyLock::new(|| {
     let whole = "(0|[1-9][0-9]*)";
     let first = "[1-9][0-9]{0,2}";
     let exponent = "([eE][+-]?[0-9]+)";
     let gap = "'’\u{A0}\u{202F}\u{2009}";
+    let indian = r"[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}(\.[0-9]+)?";
     let all = [
         format!(r"{first}\.[0-9]{{3}}"),
         format!(r"{first},[0-9]{{3}}"),
         format!(r"{whole}{exponent}?|{first}([{gap}][0-9]{{3}})+"),
         format!(
-            r"{whole}?\.[0-9]+{exponent}?|{whole}\.{exponent}|{first}(,[0-9]{{3}})+|{first}([, {gap}][0-9]{{3}})+\.[0-9]+"
+            r"{whole}?\.[0-9]+{exponent}?|{whole}\.{exponent}|{first}(,[0-9]{{3}})+|{first}([, {gap}][0-9]{{3}})+\.[0-9]+|{indian}|{whole}{SURE_POINT}[0-9]+"
         ),
         format!(r"{whole},[0-9]+{exponent}?|{first}(\.[0-9]{{3}})+|{first}([. {gap}][0-9]{{3}})+,[0-9]+"),
     ];
@@ -73,10 +77,10 @@ static SPELLINGS: LazyLock<RegexSet> = LazyLock::new(|| {
 
 /// An amount with a sign, a unit or brackets around it.
 static DRESSED: LazyLock<Regex> = LazyLock::new(|| {
-    let unit = r"[A-Z]{0,2}\p{Sc}|kr\.?|zł|Kč|Ft|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR";
+    let unit = r"[A-Z]{0,2}\p{Sc}|kr\.?|zł|Kč|Ft|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|RON|TRY|RUB|UAH|ILS|AED|SAR|KWD|SGD|HKD|KRW|THB|IDR|MYR|PHP|CLP|COP|ARS|Rs\.?|円|元";
     let number = r"[0-9](?:[0-9.,'’\s]*[0-9])?";
     Regex::new(&format!(
-        r"^(\()?([+−–-])?\s?({unit})?\s?([+−–-])?\s?({number})\s?({unit}|%|‰)?\s?([−-])?(\))?$"
+        r"^(\()?([+−–-])?\s?({unit})?\s?([+−–-])?\s?({number})\s?({unit}|%|‰)?\s?([−-]|[DC][Rr]|[SH])?(\))?$"
     ))
     .expect("it is a regular expression")
 });
@@ -144,7 +148,9 @@ impl Spelling {
             Spelling::With(Comma),
         ];
         let bytes = text.as_bytes();
+        let is_of_telephone = matches!(bytes, [b'+', digits @ ..] if digits.len() >= 10 && digits.iter().all(u8::is_ascii_digit));
         if matches!(bytes, [b'0'..=b'9' | b'+' | b'-' | b'.' | 0xE2, ..])
+            && !is_of_telephone
             && SPELLINGS.is_match(text)
             && text.parse::<Ipv4Addr>().is_err()
         {
@@ -192,12 +198,17 @@ impl<'a> Cell<'a> {
             return None;
         }
         let (written, unit) = (part(5)?, part(3).or(part(6)));
+        // Debit and credit are `S` and `H` in German, after an amount with its cents.
+        if matches!(signs[..], ["S" | "H"]) && written.as_bytes().iter().rev().nth(2) != Some(&b',') {
+            return None;
+        }
         let zeros = written
             .as_bytes()
             .windows(2)
             .take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit())
             .count();
-        let sign = if signs.first().is_some_and(|sign| *sign != "+") { "-" } else { "" };
+        let sign =
+            if signs.first().is_some_and(|sign| !["+", "CR", "Cr", "H"].contains(sign)) { "-" } else { "" };
         let number = format!("{sign}{}", written[zeros..].replace(' ', "\u{A0}"));
         let spelling = Spelling::of(&number);
         // A telephone's number has a plus and spaces, and an area code has brackets and zeros.
@@ -246,6 +257,7 @@ pub(crate) fn in_turtle(text: &str, mark: Decimal) -> (Cow<'_, str>, &'static Te
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "+-".contains(letter);
     let spell = |letter: char| match letter {
         '−' => Some('-'),
+        SURE_POINT => Some('.'),
         _ if letter == mark => Some('.'),
         _ => is_plain(letter).then_some(letter),
     };

@@ -208,14 +208,14 @@ fn count_of_units(rows: &[Record], count: usize) -> usize {
             let cells = Vec::from_iter(
                 typed.iter().filter_map(|column| row.cells.get(*column)).filter(|cell| !cell.is_empty()),
             );
-            let words = cells
-                .iter()
-                .filter(|cell| !is_value(cell) && Cell::of(cell).spelling != Spelling::NoValue)
-                .count();
+            let has_time = below.iter().any(|row| row.filled().any(is_date));
+            // A dash says that there is no unit, and a row with no time is no row in any case.
+            let is_word =
+                |cell: &str| !is_value(cell) && (has_time || Cell::of(cell).spelling != Spelling::NoValue);
+            let words = cells.iter().filter(|cell| is_word(cell)).count();
             // With one column of numbers, a row with a word there is more likely a row like the others.
             let has_no_name = (0..count)
                 .all(|column| typed.contains(&column) || row.cells.get(column).is_none_or(String::is_empty));
-            let has_time = below.iter().any(|row| row.filled().any(is_date));
             4 * words > 3 * cells.len()
                 && !row.filled().any(is_date)
                 && (has_time || has_no_name || words > 1)

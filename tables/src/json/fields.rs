@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bdpl_event::{Term, Time, vocab};
 
-use super::shapes::Beside;
+use super::shapes::{Beside, is_of_answer};
 use super::tree::{Member, Node};
 use crate::field::{Field, Name};
 use crate::flat::LIST_SUFFIX;
@@ -44,7 +44,7 @@ impl JsonRow {
         if beside.is_empty() {
             return row;
         }
-        // What stands beside the rows, such as a device's name, is said of each. Their own values and times win.
+        // What stands beside the rows, such as a device's name, is said of each. Their own times win, and their own fields keep their names.
         let has_time = row.fields.iter().any(|field| rows.rules.time_rank(&field.name.path).is_some());
         let mut taken = foldhash::HashSet::from_iter(
             row.fields.iter().filter(|field| field.owner.is_none()).map(|field| field.name.property.clone()),
@@ -53,10 +53,13 @@ impl JsonRow {
             let wrapper = wrappers
                 .iter()
                 .fold(None, |owner: Option<Arc<Name>>, key| Some(rows.name(owner.as_deref(), key.text())));
-            let name = rows.name(wrapper.as_deref(), key.text());
-            if !(has_time && rows.rules.time_rank(&name.path).is_some())
-                && taken.insert(name.property.clone())
-            {
+            let mut name = rows.name(wrapper.as_deref(), key.text());
+            if has_time && rows.rules.time_rank(&name.path).is_some() {
+                continue;
+            } else if taken.contains(&name.property) && !is_of_answer(key) {
+                name = rows.name(wrapper.as_deref(), &format!("{}_2", key.text()));
+            }
+            if taken.insert(name.property.clone()) {
                 row.add(node, Place { name: &name, owner: None, is_listed: false }, rows);
             }
         }

@@ -27,7 +27,9 @@ pub(crate) struct Json {
     /// Where the object that is being read begins, or else the next byte.
     offset: u64,
     open: Option<Open>,
-    is_in_array: bool,
+    /// How many arrays are open around the objects, and whether the last byte that counts has opened one.
+    open_arrays: usize,
+    is_after_bracket: bool,
     /// After an error, the next object is the first that begins a line with this many spaces.
     resumes_at: Option<usize>,
     /// The spaces that the present line begins with, and whether it has had anything else.
@@ -52,7 +54,8 @@ impl Json {
             is_lines,
             offset: 0,
             open: None,
-            is_in_array: false,
+            open_arrays: 0,
+            is_after_bracket: false,
             resumes_at: None,
             indent: (0, false),
             sampler: Sampler::default(),
@@ -95,7 +98,7 @@ impl Json {
                 .sampler
                 .take(Ok(JsonRow { id: Some(id), class, ..JsonRow::new(&members, &[], at, rows) }), rows);
         }
-        if self.is_in_array
+        if self.open_arrays > 0
             && let Some(time) = self.senml.resolve(&mut members, rows.timing.arrival)
         {
             return self.sampler.take(Ok(JsonRow { time, ..JsonRow::new(&members, &[], at, rows) }), rows);
@@ -161,7 +164,7 @@ impl Json {
             self.offset = start + 1;
             self.resumes_at = Some(self.indent.0);
         }
-        if rest == Rest::None && self.is_in_array && self.resumes_at.is_none() {
+        if rest == Rest::None && self.open_arrays > 0 && self.resumes_at.is_none() {
             let fault = ReadError::new(
                 rows.text.place_of_end(),
                 "the array is never closed: is the input cut short?",
@@ -173,6 +176,8 @@ impl Json {
 
     fn read_between(&mut self, byte: u8, rows: &mut Rows) -> Result<(), ReadError> {
         let is_next = self.resumes_at.is_none_or(|spaces| self.indent == (spaces, false));
+        let is_after_bracket = self.is_after_bracket;
+        self.is_after_bracket = byte == b'[' || (is_after_bracket && byte.is_ascii_whitespace());
         match byte {
             b'\n' | b'\r' => self.indent = (0, false),
             b' ' | b'\t' => self.indent.0 += usize::from(!self.indent.1),
@@ -188,9 +193,13 @@ impl Json {
                 return Ok(());
             }
             _ if self.resumes_at.is_some() => self.indent.1 = true,
-            b'[' | b']' if self.is_in_array == (byte == b']') => {
-                self.is_in_array = byte == b'[';
+            b'[' => {
+                self.open_arrays += 1;
                 self.senml = SenmlBase::default();
+            }
+            b']' if self.open_arrays > 0 => {
+                self.open_arrays -= 1;
+                rows.empty_envelopes += u64::from(is_after_bracket);
             }
             b',' => {}
             _ => {

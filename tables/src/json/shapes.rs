@@ -17,6 +17,8 @@ const OF_ANSWER: &str = "count total next previous prev page pages pagination pa
                          more has status ok success code message meta metadata type kind object version took context odata";
 /// So many rows tell whether all have a time.
 const ROWS_TRIED: usize = 4;
+/// The rows of an answer may have their time below so many objects.
+const DEEPEST_TIME: usize = 4;
 
 /// A member that stands beside the rows, with the keys of the objects around it.
 pub(super) struct Beside<'a> {
@@ -50,8 +52,11 @@ fn path_of(keys: &[&Term]) -> String {
     if keys.is_empty() { ".".to_owned() } else { Vec::from_iter(keys.iter().map(|key| key.text())).join(".") }
 }
 
+pub(super) fn is_of_answer(key: &Term) -> bool {
+    words_of(key.text()).iter().all(|word| is_among(word, OF_ANSWER))
+}
+
 fn has_only_answer(members: &[Member], except: &Term) -> bool {
-    let is_of_answer = |key: &Term| words_of(key.text()).iter().all(|word| is_among(word, OF_ANSWER));
     members.iter().all(|(key, _)| key == except || is_of_answer(key))
 }
 
@@ -64,7 +69,9 @@ impl Shapes<'_> {
         let given = &self.rules.given;
         let by_time = || {
             let mut paths = given.time_columns.iter().flatten().filter_map(|name| name.rsplit_once('.'));
-            paths.find(|(path, _)| leads_to_array(members, path)).map(|(path, _)| path)
+            paths.find_map(|(path, _)| {
+                Some(path[..path.len() - after_last_array(members, path)?.len()].trim_end_matches('.'))
+            })
         };
         let Some(path) = given.rows.as_deref().or_else(by_time) else {
             return self.split(members, &mut Vec::new(), take);
@@ -151,6 +158,22 @@ impl Shapes<'_> {
             level = member(level, key.text()).and_then(Node::members).unwrap_or_default();
         }
         beside.extend(holder.rest().into_iter().map(|member| Beside { wrappers: Vec::new(), member }));
+        let is_uneven = |(_, node): &&Member| node.items().is_some_and(|items| items.len() > 1);
+        if holder.len() == 0
+            && beside[before..]
+                .iter()
+                .any(|other| !is_of_answer(&other.member.0) && other.wrappers.is_empty())
+        {
+            self.warning = Some(format!(
+                "this has no rows under `{}`, so its other fields are in no event",
+                path_of(&keys)
+            ));
+        } else if let Some((key, _)) = holder.rest().into_iter().find(is_uneven) {
+            self.warning = Some(format!(
+                "`{}` has not as many values as there are rows, so each row gets all of them",
+                key.text()
+            ));
+        }
         let are_series = self.hint_in_rows(holder).is_none();
         for at in 0..holder.len() {
             match holder.row(at) {
@@ -241,16 +264,22 @@ impl Shapes<'_> {
         let are_series = || {
             let mut inner = Vec::new();
             self.find(rows[0].members().unwrap_or_default(), &mut Vec::new(), &mut inner);
-            inner.len() == 1
+            matches!(&inner[..], [only] if is_of_rows || is_of_parts || is_alone || (only.is_named && keys.len() == 1))
         };
+        let has_deep_time = || rows[0].members().is_some_and(|row| self.hint_in(row, DEEPEST_TIME).is_some());
+        // An object that has much to say beside an empty array is an event in its own right.
+        let has_little_else =
+            around.len() <= 4 && around.iter().all(|(other, node)| other == key || node.is_single());
         let holds_rows = match self.hint_in_rows(holder) {
             _ if rows.is_empty() => {
-                is_listed(key, OF_ROWS) || (is_alone && is_of_parts) || self.known.contains(&path_of(keys))
+                is_listed(key, OF_ROWS)
+                    || (is_alone && is_of_parts)
+                    || (has_little_else && self.known.contains(&path_of(keys)))
             }
             Some(hint) => {
                 is_of_rows || is_alone || (hint >= Hint::Telling && (keys.len() == 1 || is_of_parts))
             }
-            None => (is_of_rows || is_of_parts || is_alone) && are_series(),
+            None => are_series() || ((is_of_rows || is_alone) && has_deep_time()),
         };
         holds_rows.then(|| Found { keys: keys.to_vec(), holder, is_named })
     }
@@ -286,11 +315,16 @@ fn step<'a, 'p>(members: &'a [Member], path: &'p str) -> Option<(&'a Member, &'p
     members.iter().filter_map(rest_after).min_by_key(|(_, rest)| rest.len())
 }
 
-fn leads_to_array(members: &[Member], path: &str) -> bool {
-    match step(members, path) {
-        Some(((_, Node::Array(_)), _)) => true,
-        Some(((_, Node::Object(inner)), "")) => inner.iter().all(|(_, node)| node.items().is_some()),
-        Some(((_, Node::Object(inner)), rest)) => leads_to_array(inner, rest),
-        _ => false,
+/// What is left of a path after the last array on it, or after an object with an array for each column.
+fn after_last_array<'p>(members: &[Member], path: &'p str) -> Option<&'p str> {
+    match step(members, path)? {
+        ((_, Node::Array(items)), rest) => items
+            .iter()
+            .filter_map(Node::members)
+            .find_map(|inner| after_last_array(inner, rest))
+            .or(Some(rest)),
+        ((_, Node::Object(inner)), "") => inner.iter().all(|(_, node)| node.items().is_some()).then_some(""),
+        ((_, Node::Object(inner)), rest) => after_last_array(inner, rest),
+        _ => None,
     }
 }

@@ -65,6 +65,18 @@ impl DocumentShaper {
                 self.warn(source, "other", format!("the time is taken from {property}, and another property has other times: {options} takes those"));
             }
         }
+        if let Some(wanted) = self.rules.given.time_columns.iter().flatten().next()
+            && let Some(first) = timings
+                .nodes
+                .first()
+                .filter(|_| !timings.reason.starts_with("--") && !self.rules.wants_no_time())
+        {
+            let message = format!(
+                "nothing here has `{wanted}`, which --time-column names, so the time is taken from {}",
+                first.property
+            );
+            self.warn(source, "not named", message);
+        }
         self.times.learn(timings.nodes.iter().map(|timed| timed.value.text()), None);
         let read = |timed: &Timed<'_>| {
             let time = if *timed.property == *vocab::END_TIME {

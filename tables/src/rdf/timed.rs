@@ -1,6 +1,6 @@
 //! Finds the nodes of a document that have a time.
 
-use bdpl_event::{Kind, Term, local_name, vocab};
+use bdpl_event::{Kind, Term, Triple, local_name, vocab};
 use foldhash::{HashMap, HashSet};
 
 use super::graph::Graph;
@@ -192,16 +192,21 @@ impl<'a> Timings<'a> {
         let is_time = |value: &Term| {
             value.datatype().is_some_and(|datatype| datatype.text().contains("XMLSchema#date"))
         };
-        for triple in graph
-            .triples
-            .iter()
-            .filter(|triple| may_guess && literal_in(graph, &triple.object).is_some_and(is_time))
-        {
+        let has_time = |triple: &&Triple| may_guess && literal_in(graph, &triple.object).is_some_and(is_time);
+        let with_times = Vec::from_iter(graph.triples.iter().filter(has_time));
+        for triple in &with_times {
             let property = &triple.predicate;
+            // Such as the day on which the event's sensor was installed.
+            let is_of_part = || {
+                hint_of(local_name(property)) == Hint::None
+                    && !graph.toward(&triple.subject).is_empty()
+                    && with_times.len() == 1
+            };
             if others.len() < 8
                 && !others.contains(&property)
                 && !WITHIN.contains(&property.text())
                 && hint_of(local_name(property)) > Hint::Against
+                && !is_of_part()
             {
                 others.push(property);
             }

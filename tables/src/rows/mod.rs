@@ -239,6 +239,16 @@ impl Rows {
         {
             self.check_columns(map);
         }
+        let typed = rules.given.column_types.iter().flat_map(|types| types.keys());
+        // One live message may lack a column that the others have.
+        for wanted in typed.filter(|_| self.count > 1 || (self.count > 0 && self.timing.arrival.is_none())) {
+            if self.quads.is_none() && self.names.values().all(|name| name.path != *wanted) {
+                self.warnings.push(ReadError::new(
+                    start.clone(),
+                    format!("there is no column `{wanted}`, which --column-type names"),
+                ));
+            }
+        }
         if self.left_out > 0 && self.bytes == 0 {
             self.warnings.push(ReadError::new(start, "the map gives no triple for any row"));
         } else if is_table && self.count == 0 && !self.names.is_empty() {

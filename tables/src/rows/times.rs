@@ -90,11 +90,10 @@ impl Rows {
     }
 
     fn without_time(&mut self, row: &Row<'_>) -> Result<(), ReadError> {
-        if let Some(column) = self
-            .timing
-            .first_column()
-            .filter(|_| self.has_had_time || !row.is_json || self.timing.arrival.is_none())
-        {
+        // A CloudEvent, which has an id of its own, need not have a time.
+        if let Some(column) = self.timing.first_column().filter(|_| {
+            (self.has_had_time && row.id.is_none()) || !row.is_json || self.timing.arrival.is_none()
+        }) {
             let message = format!("this row has no time in `{column}`: --on-error skip leaves such rows out");
             return Err(self.error(row.at.clone(), message));
         }

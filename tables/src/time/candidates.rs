@@ -6,7 +6,7 @@ use bdpl_event::Time;
 use foldhash::HashMap;
 
 use super::format::{Counting, SECOND, TimeFormat, Zone, scaled};
-use super::names::{Hint, hint_of, is_of_duration, is_of_zone, part_of_time};
+use super::names::{Hint, hint_of, is_in_utc, is_of_duration, is_of_milliseconds, is_of_zone, part_of_time};
 use super::reading::{in_json_date, is_calendar};
 use super::spelling::{Spelled, by_pattern, is_clock};
 use super::{Source, joined};
@@ -114,6 +114,25 @@ impl SampleColumn<'_> {
         self.values.iter().copied().filter(|value| !value.is_empty())
     }
 
+    fn has_only(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.filled().next().is_some() && self.filled().all(test)
+    }
+
+    /// Whether it has hours of the day, and is called so.
+    pub fn has_hours(&self) -> bool {
+        part_of_time(self.name()) == Some(3)
+            && self.has_only(|value| value.parse::<u8>().is_ok_and(|hour| hour <= 24))
+    }
+
+    /// Whether it has times of day such as `0930` or `10.30`, which only its name tells from other numbers.
+    pub fn has_bare_clocks(&self) -> bool {
+        let is_bare_clock = |value: &str| match *value.as_bytes() {
+            [h, i, m, n] | [h, i, b'.', m, n] => is_clock(&String::from_utf8_lossy(&[h, i, b':', m, n])),
+            _ => false,
+        };
+        hint_of(self.name()) == Hint::Plain && self.has_only(is_bare_clock)
+    }
+
     /// The form of at least half of its values.
     fn form(&self, format: Option<&TimeFormat>) -> Form {
         let forms = Vec::from_iter(self.filled().take(VALUES_TRIED).map(|value| Form::of(value, format)));
@@ -154,14 +173,35 @@ impl Survey<'_> {
         exact.or_else(|| columns.iter().position(|column| column.path.eq_ignore_ascii_case(name)))
     }
 
+    /// The form of a column that may be only a part of the time. A pattern may be for all parts together.
+    pub fn form_as_part(&self, at: usize) -> Form {
+        let column = &self.sample.columns[at];
+        match self.form(at) {
+            Form::Other if column.has_hours() || column.has_bare_clocks() => Form::Clock,
+            Form::Other => column.form(None),
+            form => form,
+        }
+    }
+
+    /// A date and a time of day, and the column after that if it has the minutes, the milliseconds, or AM and PM.
+    fn with_rest_of_clock(&self, date: usize, clock: usize) -> Vec<usize> {
+        let columns = &self.sample.columns;
+        let is_whole = |value: &str| value.parse::<u16>().is_ok_and(|count| count < 1000);
+        let goes_on = columns.get(clock + 1).is_some_and(|next| {
+            let is_finer = match columns[clock].has_hours() {
+                true => part_of_time(next.name()) == Some(4),
+                false => is_of_milliseconds(next.name()) && columns[clock].has_only(|value| value.len() == 8),
+            };
+            (is_finer && next.has_only(is_whole))
+                || next.has_only(|value| ["am", "pm"].iter().any(|half| half.eq_ignore_ascii_case(value)))
+        });
+        [date, clock].into_iter().chain(goes_on.then_some(clock + 1)).collect()
+    }
+
     /// The date that a time of day belongs to, or the other way round, in their order. Or else just the column.
     pub fn with_partner(&self, column: usize) -> Vec<usize> {
         let columns = &self.sample.columns;
-        // A pattern may be for both together.
-        let form = |at: usize| match self.form(at) {
-            Form::Other => columns[at].form(None),
-            form => form,
-        };
+        let form = |at: usize| self.form_as_part(at);
         let wanted = match form(column) {
             Form::Date => Form::Clock,
             Form::Clock => Form::Date,
@@ -172,20 +212,26 @@ impl Survey<'_> {
                 && form(*at) == wanted
                 && !is_of_duration(columns[*at].name())
         };
-        let others = Vec::from_iter((0..columns.len()).filter(fits));
+        let mut others = Vec::from_iter((0..columns.len()).filter(fits));
+        // A column of hours may only repeat a part of a time of day.
+        if others.iter().any(|at| !columns[*at].has_hours()) {
+            others.retain(|at| !columns[*at].has_hours());
+        }
         let hint = |at: usize| hint_of(columns[at].name());
         let partner = if wanted == Form::Date {
             others.iter().max_by_key(|at| (hint(**at) == Hint::Plain, **at + 1 == column, **at == column + 1))
         } else {
             let is_next = |at: &&usize| **at == column + 1 && (others.len() == 1 || hint(**at) >= Hint::Some);
             let is_plain = |at: &&usize| hint(**at) == Hint::Plain && hint(column) == Hint::Plain;
-            let is_only =
-                |at: &&usize| others.len() == 1 && (**at + 1 == column || hint(**at) == Hint::Plain);
+            let is_only = |at: &&usize| {
+                others.len() == 1
+                    && (**at + 1 == column || hint(**at) == Hint::Plain || columns[**at].has_hours())
+            };
             others.iter().find(is_plain).or(others.iter().find(is_next)).or(others.iter().find(is_only))
         };
         match partner {
-            Some(date) if wanted == Form::Date => vec![*date, column],
-            Some(clock) => vec![column, *clock],
+            Some(date) if wanted == Form::Date => self.with_rest_of_clock(*date, column),
+            Some(clock) => self.with_rest_of_clock(column, *clock),
             None => vec![column],
         }
     }
@@ -214,7 +260,10 @@ impl Survey<'_> {
             let mut spelled = texts.iter().filter_map(|text| Spelled::of(text)).peekable();
             spelled.peek().is_some() && spelled.all(|time| time.zone.is_none())
         };
+        let names_zone =
+            |at: &usize| is_in_utc(columns[*at].name()) || Zone::in_name(columns[*at].path).is_some();
         if self.rules.given.time_zone.is_none()
+            && !parts.iter().any(names_zone)
             && let Some(zone) = columns.iter().position(is_zone)
             && is_local()
         {

@@ -6,9 +6,10 @@ use std::ops::Range;
 use bdpl_event::Time;
 
 use super::Source;
-use super::candidates::{Candidate, Form, Run, Survey, is_day_number};
+use super::candidates::{Candidate, Form, Run, SampleColumn, Survey, is_day_number};
 use super::format::{SECOND, scaled};
-use super::names::{Hint, USUAL, is_of_counter};
+use super::names::{Hint, USUAL, hint_of, is_of_counter, is_of_duration};
+use super::reading::is_calendar;
 use crate::findings::TimeColumns;
 use crate::words::{one_of, option};
 
@@ -52,6 +53,7 @@ impl Chooser<'_> {
             }
         }
         let mut choice = self.choose_unaided()?;
+        choice.warnings.extend(choice.sources.first().and_then(|source| self.doubt_of_clock(source)));
         if !given.is_empty()
             && let Some(source) = choice.sources.first()
         {
@@ -63,11 +65,47 @@ impl Chooser<'_> {
         Ok(choice)
     }
 
+    /// What to tell if the time of day is a guess, or if it is left out although other columns have one.
+    fn doubt_of_clock(&self, source: &Source) -> Option<String> {
+        let survey = &self.survey;
+        let columns = &survey.sample.columns;
+        let date = &source.columns[0];
+        if let Some(clock) = source.columns.get(1) {
+            let option = option("time-column", date);
+            return columns[survey.find(clock)?].has_bare_clocks().then(|| {
+                format!(
+                    "the numbers in `{clock}` are taken as the time of day: {option} takes the date alone"
+                )
+            });
+        } else if survey.form(survey.find(date)?) != Form::Date {
+            return None;
+        }
+        let is_clock = |at: &usize| survey.form(*at) == Form::Clock && !is_of_duration(columns[*at].name());
+        let clocks = (0..columns.len()).filter(is_clock);
+        let options = one_of(clocks.map(|at| option("time-column", &format!("{date}+{}", columns[at].path))));
+        (!options.is_empty())
+            .then(|| format!("the time is the date in `{date}` alone: {options} adds a time of day"))
+    }
+
+    /// What to tell if a live message's time lies far from its arrival, and another of its columns near it.
+    fn doubt_of_earlier(&self, chosen: &Candidate) -> Option<String> {
+        let survey = &self.survey;
+        if self.arrival.is_none() || survey.rows() > 1 || self.is_near(chosen) {
+            return None;
+        }
+        let others = (0..survey.sample.columns.len()).filter(|at| survey.form(*at) == Form::DateAndClock);
+        let near = others.map(|at| self.candidate(vec![at])).find(|other| self.is_near(other))?.source.name();
+        let (name, option) = (chosen.source.name(), option("time-column", &near));
+        Some(format!(
+            "the time is taken from `{name}`, as for the earlier rows, although `{near}` lies nearer the arrival: {option} takes that"
+        ))
+    }
+
     /// A name may stand for several columns, as `Datum+Uhrzeit` does. In a URL, the `+` arrives as a space.
     fn named(&self, name: &str) -> Option<Vec<usize>> {
         let survey = &self.survey;
         match survey.find(name) {
-            Some(column) if survey.form(column) == Form::Clock => Some(survey.with_partner(column)),
+            Some(column) if survey.form_as_part(column) == Form::Clock => Some(survey.with_partner(column)),
             Some(column) => Some(vec![column]),
             // The whole path begins with the key that holds the rows.
             None if let Some(column) =
@@ -101,10 +139,9 @@ impl Chooser<'_> {
             let parts = earlier.columns.iter().map_while(|name| survey.find(name));
             let parts = Vec::from_iter(parts);
             if !parts.is_empty() && parts.len() + 1 >= earlier.columns.len() {
-                return Ok(Choice::of(
-                    survey.candidate(&parts, earlier.order),
-                    "the earlier rows had it there",
-                ));
+                let chosen = survey.candidate(&parts, earlier.order);
+                let warnings = Vec::from_iter(self.doubt_of_earlier(&chosen));
+                return Ok(Choice { warnings, ..Choice::of(chosen, "the earlier rows had it there") });
             }
         }
         let mut choice = match usual.iter().find(is_time) {
@@ -137,12 +174,22 @@ impl Chooser<'_> {
             None => text.bytes().filter(u8::is_ascii_digit).count() >= 4 && text.len() <= 40,
         };
         let is_live = self.arrival.is_some() && self.survey.rows() == 1;
+        let has_days_in_order = |column: &SampleColumn<'_>| {
+            let days =
+                Vec::from_iter(column.filled().map(|text| scaled(text, 1).filter(|_| is_day_number(text))));
+            days.len() > 2 && !days.contains(&None) && (days.is_sorted() || days.iter().rev().is_sorted())
+        };
         self.survey.sample.columns.iter().enumerate().position(|(at, column)| {
-            !is_live
-                && column.depth == 0
-                && !self.survey.form(at).is_time()
-                && super::names::hint_of(column.name()) == Hint::Plain
-                && column.filled().next().is_some_and(is_odd_time)
+            let is_likely = match hint_of(column.name()) {
+                Hint::Plain => column.filled().next().is_some_and(is_odd_time),
+                Hint::Telling | Hint::Some => !is_of_duration(column.name()) && has_days_in_order(column),
+                Hint::None | Hint::Against => false,
+            };
+            // Such as 2024013113, which may also count seconds.
+            let is_packed = |text: &str| matches!(text.len(), 10 | 12) && is_calendar(text);
+            let is_packed =
+                hint_of(column.name()) >= Hint::Some && column.filled().next().is_some_and(is_packed);
+            !is_live && column.depth == 0 && (is_packed || (is_likely && !self.survey.form(at).is_time()))
         })
     }
 
@@ -208,7 +255,15 @@ impl Chooser<'_> {
                 return Ok(Choice { passed_over: rivals, ..Choice::default() });
             }
             let options = one_of(rivals.iter().map(|name| option("time-column", name)));
-            return Err(format!("several columns hold times, and they disagree: choose one with {options}"));
+            let last_key = |name: &String| name.split_once('.').map(|(_, key)| key.to_owned());
+            let are_rows = survey.rows() == 1
+                && rivals
+                    .iter()
+                    .all(|name| last_key(name).is_some() && last_key(name) == last_key(&rivals[0]));
+            let of_rows = if are_rows { ", or make an event of each part with --rows ." } else { "" };
+            return Err(format!(
+                "several columns hold times, and they disagree: choose one with {options}{of_rows}"
+            ));
         }
         let mut warnings = Vec::new();
         if !lesser.is_empty() {
@@ -248,9 +303,9 @@ impl Chooser<'_> {
                 .filled()
                 .take(1)
                 .any(|text| scaled(text, 1).is_some());
-        if times.is_empty() || candidate.hint == Hint::Against {
-            return false;
-        } else if is_number && candidate.hint < Hint::Telling && is_of_counter(name) {
+        let least_for_counter = if candidate.form == Form::Epoch { Hint::Telling } else { Hint::Some };
+        let is_counter = is_number && candidate.hint < least_for_counter && is_of_counter(name);
+        if times.is_empty() || candidate.hint == Hint::Against || is_counter {
             return false;
         } else if self.is_near(candidate) && candidate.form != Form::Date {
             return true;

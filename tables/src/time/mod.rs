@@ -68,8 +68,24 @@ fn joined<'a>(mut values: impl ExactSizeIterator<Item = &'a str>) -> Cow<'a, str
             let [hour, minute, second] = [0, 1, 2].map(|at| clock.get(at).copied().unwrap_or("0"));
             format!("{year}-{month}-{day} {hour}:{minute}:{second}").into()
         }
+        [date, clock, ref rest @ ..] => format!("{date} {}", time_of_day(clock, rest)).into(),
         _ => values.join(" ").into(),
     }
+}
+
+/// A time of day that may be a bare number, with the values of the columns that go on with it.
+fn time_of_day(clock: &str, rest: &[&str]) -> String {
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let (numbers, words) = rest.split_at(rest.iter().take_while(|value| is_number(value)).count());
+    let clock = match numbers {
+        _ if is_number(clock) && clock.len() <= 2 => format!("{clock}:{}", numbers.first().unwrap_or(&"00")),
+        _ if is_number(clock) && clock.len() <= 4 => {
+            format!("{}:{}", &clock[..clock.len() - 2], &clock[clock.len() - 2..])
+        }
+        [milliseconds] => format!("{clock}.{milliseconds:0>3}"),
+        _ => clock.to_owned(),
+    };
+    [&[clock.as_str()], words].concat().join(" ")
 }
 
 impl Source {
@@ -166,8 +182,10 @@ impl Timing {
     /// What the user can do about rows that have no time.
     pub fn advice(&self, fields: &[Field]) -> String {
         if self.passed_over.is_empty() {
+            let mut seen = HashSet::default();
             let names =
-                Vec::from_iter(fields.iter().take(20).map(|field| field.name.path.as_str())).join(", ");
+                fields.iter().filter(|field| field.value.is_literal()).map(|field| field.name.path.as_str());
+            let names = Vec::from_iter(names.filter(|name| seen.insert(*name)).take(20)).join(", ");
             format!("--time-column names the one of {names} that has it, or else `arrival`")
         } else {
             format!(

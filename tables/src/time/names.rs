@@ -29,7 +29,7 @@ const OF_OTHER_THINGS: [&str; 11] = [
     "fällig",
 ];
 const COUNTERS: &str = "id no nr num number seq sequence count counter bytes total serial phone account uptime index offset \
-                        size amount energy odometer ticks pulses reference ref value";
+                        size amount energy odometer ticks pulses reference ref value invoice";
 const DURATIONS: &str = "duration dauer durée duración elapsed pace length moving total sunrise sunset";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,8 +73,16 @@ pub(super) fn is_of_duration(name: &str) -> bool {
     words_of(name).iter().any(|word| is_among(word, DURATIONS))
 }
 
+pub(super) fn is_in_utc(name: &str) -> bool {
+    words_of(name).iter().any(|word| is_among(word, "utc gmt"))
+}
+
+pub(super) fn is_of_milliseconds(name: &str) -> bool {
+    is_among(&name.to_lowercase(), "millisecond milliseconds millisekunde millitm")
+}
+
 pub(crate) fn is_of_zone(name: &str) -> bool {
-    matches!(words_of(name).concat().as_str(), "timezone" | "tz" | "zeitzone")
+    matches!(words_of(name).concat().as_str(), "timezone" | "tz" | "zeitzone" | "utcoffset" | "tzoffset")
 }
 
 /// The place of a column among a year, a month, a day, an hour, a minute and a second.
@@ -83,10 +91,11 @@ pub(super) fn part_of_time(name: &str) -> Option<usize> {
         "year yr yyyy YY jahr année año år",
         "month mo mon MM monat mois mes måned",
         "day dy dd tag jour día dag",
-        "hour hr hh stunde",
+        "hour hr hh stunde hora uur",
         "minute min mm",
         "second sec ss sekunde",
     ];
+    let name = name.trim_start_matches('#');
     let place = |name: &str| PARTS.iter().position(|names| is_among(name, names));
     place(name).or_else(|| place(&name.to_lowercase()))
 }

@@ -24,6 +24,8 @@ pub(crate) struct Times {
     last: Option<Time>,
     /// Whether two rows in a row have had one time.
     has_ties: bool,
+    /// Whether the last time that differed from the one before was the earlier.
+    is_falling: bool,
     /// Whether any time has had no zone of its own.
     pub has_local_times: bool,
     /// What was guessed, until it is taken.
@@ -152,7 +154,10 @@ impl Times {
         if !YEARS_1_TO_9999.contains(&time.0) {
             return Err("is not in the years 1 to 9999: give its unit with --time-format".to_owned());
         }
-        self.has_ties |= self.last.replace(time) == Some(time);
+        match self.last.replace(time) {
+            Some(last) if last == time => self.has_ties = true,
+            last => self.is_falling = last > Some(time),
+        }
         Ok(time)
     }
 
@@ -225,8 +230,10 @@ impl Times {
                 self.doubt = Some(
                     "comes twice in its zone, as summer time ends: it is taken as the first that keeps the rows in order",
                 );
-                let is_second =
-                    self.last.is_some_and(|last| last > first || (last == first && !self.has_ties));
+                let is_second = self.last.is_some_and(|last| match self.is_falling {
+                    true => last > second || (last == second && self.has_ties),
+                    false => last > first || (last == first && !self.has_ties),
+                });
                 Ok(if is_second { second } else { first })
             }
             MappedLocalTime::None => Err("does not exist in its zone, as summer time begins".to_owned()),

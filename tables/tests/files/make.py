@@ -30,6 +30,10 @@ def xlsx() -> None:
     for row in [["Datum", "Uhrzeit", "open"], [date(2024, 1, 31), time(13, 5), True]]:
         sheet.append(row)
     book.save("two-tables.xlsx")
+    book = openpyxl.Workbook()
+    for row in [["time", "v"], [date(2024, 1, 1), 1.234], [date(2024, 1, 2), "2,5"]]:
+        book.active.append(row)
+    book.save("number-and-text.xlsx")
 
 
 def xls() -> None:

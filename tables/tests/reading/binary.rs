@@ -89,3 +89,11 @@ fn no_damage_gets_out_as_a_panic() {
     }
     assert!(refused > 50, "{refused}");
 }
+
+#[test]
+fn the_number_in_a_cell_does_not_depend_on_the_decimal_mark_of_text() {
+    for settings in ["", r#""decimal": "comma""#] {
+        let found = read_bytes(file("number-and-text.xlsx"), None, settings).unwrap();
+        assert_eq!(found.shown(), "01-01T00:00:00 v=1.234|01-02T00:00:00 v=2.5");
+    }
+}

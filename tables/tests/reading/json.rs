@@ -16,6 +16,8 @@ fn each_way_to_lay_out_a_table_gives_its_rows() {
         r#"{"meta": {"generated": D2}, "features": [{"value": 1, "properties": {"time": 1704067200000}}, {"value": 2, "properties": {"time": 1704153600000}}]}"#,
         r#"{"log:a1": {"log:seen": D1, "value": 1}, "log:a2": {"log:seen": D2, "value": 2}}"#,
         r#"{"series": {D1: {"value": 1}, D2: {"value": 2}}}"#,
+        r#"[[{"time": D1, "value": 1}], [{"time": D2, "value": 2}]]"#,
+        r#"{"site": "A", "devices": [{"r": [{"time": D1, "value": 1}, {"time": D2, "value": 2}]}]}"#,
         r#"{"place": "Lund", "hourly": {"time": [D1, D2], "value": [1, 2]}}"#,
         r#"{"at": {"0": D1, "1": D2}, "value": {"0": 1, "1": 2}}"#,
         r#"{"results": [{"series": [{"columns": ["time", "value"], "values": [[D1, 1], [D2, 2]]}]}]}"#,
@@ -57,7 +59,23 @@ fn a_nested_array_makes_no_more_events() {
 #[test]
 fn an_envelope_that_is_known_may_be_empty() {
     let findings = read("json", "", &with_days(r#"{"door": 1, "swings": [{"time": D1}]}"#)).findings;
-    read_with(reader("json", "").with_findings(findings), 9, r#"{"door": 1, "swings": []}"#).assert("", &[]);
+    read_with(reader("json", "").with_findings(findings.clone()), 9, r#"{"door": 1, "swings": []}"#)
+        .assert("", &["no rows under `swings`"]);
+    let much = r#"{"door": {"id": 1}, "swings": [], "removed": true}"#;
+    assert_eq!(read_with(reader("json", "").with_findings(findings), 9, much).events.len(), 1);
+    read("json", "", "[ ]").assert("", &[]);
+}
+
+#[test]
+fn no_field_of_a_row_or_its_envelope_is_lost() {
+    read("json", "", &with_days(r#"{"id": "d", "readings": [{"time": D1, "id": 1}]}"#))
+        .assert("01-01T00:00:00 id=1 id_2='d'", &[]);
+    let deep = with_days(r#"{"data": [{"v": 1, "meta": {"seen": {"value": D1}}}]}"#);
+    for settings in ["", r#""time_column": "data.meta.seen.value""#] {
+        assert!(read("json", settings, &deep).shown().starts_with("01-01T00:00:00 v=1 "), "{settings}");
+    }
+    read("json", "", &with_days(r#"{"time": [D1, D2], "v": [1, 2, 3]}"#))
+        .assert_times(TIMES, &["`v` has not as many"]);
 }
 
 #[test]

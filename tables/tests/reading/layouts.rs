@@ -33,6 +33,7 @@ fn comments_are_passed_over() {
 fn units_and_a_footer_are_passed_over_with_a_word() {
     read("csv", "", &format!("time,v\nUTC,m/s\n,mean\n{ROWS}"))
         .assert(EVENTS, &["2: this is taken as a row of units"]);
+    read("csv", "", &format!("time,v\n,-\n{ROWS}")).assert(EVENTS, &["2: this is taken as a row of units"]);
     for footer in ["Total,4\n", "\nEnd of report\nPrinted on,2024-02-01,by,me", "2 rows selected\n"] {
         read("csv", "", &format!("time,v\n{ROWS}{footer}")).assert(EVENTS, &["taken as a footer"]);
     }

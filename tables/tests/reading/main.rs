@@ -304,7 +304,7 @@ fn json_comes_as_lines_an_array_or_an_apis_answer() {
 #[test]
 fn nothing_in_an_odd_shape_is_dropped_in_silence() {
     let batch = r#"{"device": "d1", "v": 0, "readings": [{"time": "2024-01-01", "v": 1}]}"#;
-    read("json", "", batch).assert("01-01T00:00:00 v=1 device='d1'", &[]);
+    read("json", "", batch).assert("01-01T00:00:00 v=1 v_2=0 device='d1'", &[]);
     assert!(
         read("json", "", &batch.replace("\"v\": 0", "\"timestamp\": \"2024-01-02\"")).said[0]
             .contains("--rows readings")

@@ -156,3 +156,23 @@ fn the_attributes_that_an_entity_has_at_one_time_are_one_event() {
     assert_eq!(values(&read(&text)), "room=1 room=2,3");
     read(&text.replace("/core", "/other")).assert_times("", &["there is none"]);
 }
+
+#[test]
+fn the_date_of_something_that_an_event_names_is_not_its_time() {
+    assert_eq!(
+        trig("", "x:alarm x:sensor x:s ; x:v 5 . x:s x:installed D1 .").times(),
+        "1970-01-01T00:00:00"
+    );
+}
+
+#[test]
+fn snapshots_of_one_entity_in_an_array_stay_apart() {
+    let snapshot = |day: u8| {
+        format!(
+            r#"{{"@context": {{"@vocab": "http://example.org/", "observedAt": "https://uri.etsi.org/ngsi-ld/observedAt"}},
+                "@id": "http://example.org/door", "v": {day}, "t": {{"observedAt": "2024-01-0{day}T00:00:00Z"}}}}"#
+        )
+    };
+    let found = read("jsonld", "", &format!("[{}, {}]", snapshot(1), snapshot(2)));
+    assert_eq!((values(&found).as_str(), found.times().as_str()), ("door=1 door=2", TIMES));
+}

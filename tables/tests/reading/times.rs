@@ -133,3 +133,50 @@ fn a_zone_in_the_row_or_its_envelope_counts_for_a_date_too() {
     read("json", "", r#"{"timezone": "Europe/Oslo", "hourly": {"time": ["2024-01-02T10:00"], "v": [1]}}"#)
         .assert_times("01-02T09:00:00", &[]);
 }
+
+#[test]
+fn day_numbers_in_order_under_the_name_of_a_date_ask_for_their_format() {
+    let text = "Buchungstag,v\n45292,1\n45293,2\n45294,3\n";
+    read("csv", "", text).assert_times("", &["--time-format excel"]);
+    read("csv", r#""time_format": "excel""#, text).assert_times(DAYS, &[]);
+}
+
+#[test]
+fn a_time_of_day_may_lie_in_several_columns_or_be_a_bare_number() {
+    table("Date,Time,AM/PM", "2024-01-31,01:05,PM").assert_times("01-31T13:05:00", &[]);
+    table("Date,price,Hour", "2024-01-31,1,23 2024-01-31,1,24")
+        .assert_times("01-31T23:00:00|02-01T00:00:00", &[]);
+    table("Date,Hour,Minute", "2024-01-31,13,5").assert_times("01-31T13:05:00", &[]);
+    table("Date,Time,Millisecond", "2024-01-31,13:05:00,60").assert_times("01-31T13:05:00.06", &[]);
+    table("Date,Time", "20240131,0930").assert_times("01-31T09:30:00", &["taken as the time of day"]);
+    table("Dato;Tid", "31.01.2024;10.30").assert_times("01-31T10:30:00", &["taken as the time of day"]);
+    table("Datum;Von;Bis", "31.01.2024;00:00;00:15")
+        .assert_times("01-31T00:00:00", &["--time-column Datum+Von or --time-column Datum+Bis"]);
+    table("#YY,MM,DD,hh,mm", "2024,01,31,13,05").assert_times("01-31T13:05:00", &[]);
+    table("id;MESS_DATUM", "1;2024013100 1;2024013101").assert_times("", &["--time-format '%Y%m%d%H'"]);
+}
+
+#[test]
+fn a_column_that_names_its_zone_takes_no_other() {
+    table("time_utc,timezone", "2024-07-01_12:00,Europe/Berlin").assert_times("07-01T12:00:00", &[]);
+    table("time,utc_offset", "2024-07-01_12:00,+02:00").assert_times("07-01T10:00:00", &[]);
+}
+
+#[test]
+fn the_hour_that_comes_twice_keeps_its_order_in_a_file_that_begins_with_the_newest() {
+    let rows = String::from_iter(
+        ["03:00", "02:30", "02:00", "02:30", "02:00"].map(|clock| format!("2024-10-27 {clock}\n")),
+    );
+    let wanted = ["02:00", "01:30", "01:00", "00:30", "00:00"].map(|clock| format!("10-27T{clock}:00"));
+    read("csv", r#""time_zone": "Europe/Berlin""#, &format!("time\n{rows}"))
+        .assert_times(&wanted.join("|"), &["comes twice"]);
+}
+
+#[test]
+fn a_message_whose_usual_time_is_old_names_a_column_that_is_not() {
+    let findings = message(r#"{"created_at": "2024-06-01T11:59:59Z"}"#).findings;
+    let mut later = reader("json", "").with_findings(findings);
+    later.set_arrival("2024-06-01T12:00:00Z".parse().unwrap());
+    read_with(later, 9, r#"{"created_at": "2024-01-01T00:00:00Z", "updated_at": "2024-06-01T11:59:59Z"}"#)
+        .assert_times("01-01T00:00:00", &["--time-column updated_at"]);
+}
