@@ -141,7 +141,7 @@ def send_flood(server: Server, token: str, until: float) -> None:
 
 def flood() -> None:
     """One user publishes from four processes as fast as they can, into 20 queries that compare every pair of events."""
-    seconds = 60
+    seconds = int(os.environ.get("BENCH_SECONDS", "60"))
     with Server(has_users=True) as server:
         ada, bob = (json.loads(server.ask("POST", "/users", json.dumps({"name": n}))[0])["token"] for n in "ab")
         server.ask("PUT", "/streams/Flood", "{}", ada)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-from server import BDPL, PREFIXES, Row, Server, block, iso, seconds_of, sleep_until, standing
+from server import BDPL, PREFIXES, Row, Server, block, iso, sleep_until, standing
 
 RATE = 500
 KEYS = 20_000
@@ -23,13 +23,14 @@ ORDER, PAYMENT = (block(name, "Shop", f"x:kind '{name}' ; x:k ?k ; x:n ?{name}N"
 QUERIES = {
     "paid": f"SELECT ?orderN ?paymentN WHERE {{ WINDOW {{ {ORDER} SEQ {PAYMENT} }} ('PT10S', sliding) }}",
     "unpaid": f"SELECT ?orderN WHERE {{ {ORDER} SEQ NOT {PAYMENT} FOR 'PT20S' FILTER (?k < 2000) }}",
-    "counts": f"SELECT (COUNT(*) AS ?count) WHERE {{ WINDOW {{ {ORDER} }} ('PT5S', tumbling) }}",
+    "counts": f"SELECT (COUNT(*) AS ?count) (MIN(?orderN) AS ?first) {{ WINDOW {{ {ORDER} }} ('PT5S', tumbling) }}",
 }
 
 
-def essence(rows: Iterable[Row], until: float) -> Counter[str]:
-    fields = ["endTime", "orderN", "paymentN", "count"]
-    return Counter(str([row.get(field) for field in fields]) for row in rows if seconds_of(row) < until)
+def essence(rows: Iterable[Row], until: int) -> Counter[str]:
+    """The values of the results that begin before the event with this number."""
+    early = (row for row in rows if row.get("orderN", row.get("first")) < until)
+    return Counter(str([row.get(field) for field in ["orderN", "paymentN", "count", "first"]]) for row in early)
 
 
 class Soak:
@@ -115,7 +116,7 @@ def soak() -> None:
         for name in QUERIES:
             server.settle(name)
         run.collect()
-        until = began + seconds - 60
+        until = (seconds - 60) * RATE
         for name, text in QUERIES.items():
             query = Path(folder, f"{name}.bdpl")
             query.write_text(PREFIXES + text)

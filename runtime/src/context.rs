@@ -16,7 +16,6 @@ use crate::authorization::{NewStreams, Policies};
 use crate::checkpoint::StateFiles;
 use crate::error::{Result, RuntimeError};
 use crate::registry::{Registry, Stall};
-use crate::turns::Turns;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RuntimeSettings {
@@ -56,7 +55,7 @@ pub(crate) struct Context {
     pub state_files: Arc<StateFiles>,
     /// All engines on this node share it.
     pub budget: Arc<StateBudget>,
-    pub turns: Arc<Turns>,
+    pub turns: Arc<bdpl_tasks::Turns>,
     /// Until then, the silence of a stream may be that of publishers who have not yet reconnected.
     pub grace_ends: Instant,
     /// That the worker is not retired, and is still this node's. Nothing that it commits counts otherwise.
@@ -83,7 +82,7 @@ impl Context {
             new_streams: NewStreams::new(store.clone()),
             budget: StateBudget::new(settings.engine.state_bytes, state_files.clone()),
             state_files,
-            turns: Arc::new(Turns::new()),
+            turns: Arc::default(),
             registry: Registry::load(&store)?,
             store,
             federation,

@@ -55,8 +55,6 @@ mod tables;
 #[cfg(feature = "workers")]
 mod trial;
 #[cfg(feature = "workers")]
-mod turns;
-#[cfg(feature = "workers")]
 mod worker;
 
 #[cfg(feature = "workers")]

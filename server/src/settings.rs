@@ -79,7 +79,7 @@ impl Default for ServerLimits {
     fn default() -> Self {
         Self {
             body_bytes: 16 << 20,
-            bytes_in_flight: 128 << 20,
+            bytes_in_flight: 256 << 20,
             xml_depth: bdpl_xml::USUAL_DEPTH,
             connections: 4096,
             client_time: Duration::from_secs(60),

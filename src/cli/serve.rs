@@ -72,6 +72,10 @@ pub fn serve_with(
     };
     start_logging(options.log.as_deref().unwrap_or("info"))?;
 
+    // The allocator asks for huge pages, each of which stays in memory whole for as long as any of it is in use.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime =
         runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build().map_err(Failure::input)?;

@@ -10,10 +10,12 @@ mod lock;
 mod simulator;
 mod stop;
 pub mod supervisor;
+mod turns;
 mod watch;
 
 pub use clock::{Instant, cpu_time, now, sleep};
 pub use lock::{Lock, LockGuard};
 pub use simulator::{Simulator, random, simulate};
 pub use stop::Stop;
+pub use turns::{Turn, Turns};
 pub use watch::Watch;

@@ -133,7 +133,8 @@ fn slow_and_numerous_clients_are_bounded() {
     drop(streams);
     eventually("room for a connection", || (server.get("/health").status == 200).then_some(()));
 
-    let server = capped("--limit body=1MB,bodies=2MB").asked_alone();
+    let server = capped("--limit body=1MB,bodies=4MB").asked_alone();
+    let other = server.add_user_with(serde_json::json!({ "name": "other" }));
     let hoard = |()| {
         let mut socket = socket(&server, "POST /events HTTP/1.1\r\nContent-Length: 1048576");
         socket.write_all(&vec![b' '; (1 << 20) - 1]).map(|()| socket).unwrap()
@@ -145,6 +146,7 @@ fn slow_and_numerous_clients_are_bounded() {
     let refusal = publish();
     assert_eq!(refusal.header("retry-after"), "1");
     refusal.refuses(429, "busy", "bodies");
+    other.post("/streams/own/events", "text/turtle", "[] <x:v> 1 .").expect(200);
     drop(hoarders);
     eventually("room for a body", || (publish().status == 200).then_some(()));
 }
@@ -265,4 +267,28 @@ fn responses_that_a_user_does_not_read_hold_up_only_that_user() {
     server.get(path).expect(200);
     drop(unread);
     ada.get(path).expect(200);
+}
+
+#[test]
+fn many_queries_with_state_on_disk_leave_files_for_the_rest() {
+    let mut server = Server::new("--limit state=100KB");
+    server.wrapper = Some("ulimit -n 512; exec \"$@\"".to_owned());
+    server.launch().unwrap();
+    let post = |server: &Server, column: &str, day: u8| {
+        let rows = String::from_iter((0..400).map(|n| format!("2024-01-0{day},{n}\n")));
+        server.post("/streams/s/events", "text/csv", format!("time,{column}\n{rows}")).expect(200);
+    };
+    let block = |name: &str| format!("EVENT ?{name} {{ [] :stream s:s\\#stream ; x:{name} ?n }}");
+    for number in 0..400 {
+        let text =
+            format!("SELECT ?n {{ {} SEQ {} FILTER (?n = {number} || ?a = ?b) }}", block("a"), block("b"));
+        server.register(&format!("q{number}"), &text).expect(201);
+    }
+    post(&server, "a", 1);
+    server.settled();
+    server.crash_and_restart();
+    post(&server, "b", 2);
+    server.settled();
+    assert_eq!(server.get("/health").json()["status"], "ok");
+    eventually("the results", || ["q0", "q399"].iter().all(|id| server.events(id).len() == 1).then_some(()));
 }

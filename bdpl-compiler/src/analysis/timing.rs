@@ -35,7 +35,7 @@ pub(super) fn resolve(fragments: &Fragments<'_>, tree: &mut Tree, policy: Policy
                 let not = forbidding(&tree.nodes, id).next().map(|not| &tree.nodes[not].operator);
                 if not.is_none_or(|not| not.properties().looks_back) {
                     has_warned_of_waiting = true;
-                    fragments.warn(keyword, "a match can wait here for ever, and keep its events in memory: a WINDOW around it sets a limit");
+                    fragments.warn(keyword, "a match can wait here for ever, and take ever more room: a WINDOW around it sets a limit");
                 }
             }
             Some(Deadline::WindowEnd) if node.windows.is_empty() => {

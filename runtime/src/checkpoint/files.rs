@@ -36,7 +36,7 @@ impl SpillStore for StateFiles {
             self.store.check_room_for_scratch(bytes.len()).map_err(io::Error::other)?;
             let (mut file, path) = NamedTempFile::new_in(self.store.scratch_folder())?.into_parts();
             file.write_all(bytes)?;
-            Ok((file, Some(path)))
+            Ok(OpenFile::new(file, path, true))
         };
         Ok(self.open.get_or_make(name, make)?)
     }
@@ -131,7 +131,7 @@ impl StateFiles {
                 if checks && file_name(&fs::read(&path)?) != *name {
                     return Err(StoreError::Damaged("it fails its checksum".to_owned()));
                 }
-                Ok((File::open(&path)?, Some(path)))
+                Ok(OpenFile::new(File::open(&path)?, path, true))
             })
         };
         let unusable =

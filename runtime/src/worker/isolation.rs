@@ -30,7 +30,7 @@ impl Worker {
         }
     }
 
-    /// The owner of its queries, if it must [take turns](crate::turns): it is behind, and other owners have workers too.
+    /// The owner of its queries, if it must [take turns](bdpl_tasks::Turns): it is behind, and other owners have workers too.
     pub(super) fn owner_in_line(&self) -> Option<Option<Arc<str>>> {
         let placement = &self.handle.placement;
         if self.caught_up_at.elapsed() < LONGEST_BEHIND

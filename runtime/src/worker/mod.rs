@@ -95,7 +95,7 @@ impl Worker {
             if handle.placement.is_apart() && self.caught_up_at.elapsed() > LONGEST_SLEEP {
                 self.end_removed()?;
             }
-            let turn = self.owner_in_line().map(|owner| context.turns.take(owner, handle.id));
+            let turn = self.owner_in_line().map(|owner| context.turns.take(owner));
             let began = Instant::now();
             if self.executor.cursor >= batch.end {
                 batch = self.read()?;

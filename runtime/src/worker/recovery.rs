@@ -25,6 +25,9 @@ const SAVE_AFTER_WORK: Duration = Duration::from_secs(1);
 const SAVE_AFTER: Duration = Duration::from_secs(5);
 /// But saving takes no more than one part in this many of the time.
 const SAVING_SHARE: u32 = 10;
+/// Once a restart would have to repeat this much work, saving may take a greater part.
+const MUCH_WORK: Duration = Duration::from_secs(2);
+const GREATER_SAVING_SHARE: u32 = 4;
 
 /// Tells when the next checkpoint is due.
 pub(super) struct CheckpointTimer {
@@ -46,7 +49,8 @@ impl CheckpointTimer {
     fn is_due(&self, cursor: Position) -> bool {
         let age = self.saved_at.elapsed();
         let is_old = cursor > self.cursor && (self.work > SAVE_AFTER_WORK || age > SAVE_AFTER);
-        (self.is_wanted || is_old) && age > self.took * SAVING_SHARE
+        let share = if self.work > MUCH_WORK { GREATER_SAVING_SHARE } else { SAVING_SHARE };
+        (self.is_wanted || is_old) && age > self.took * share
     }
 }
 

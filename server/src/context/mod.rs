@@ -4,6 +4,7 @@ mod binder;
 pub mod descriptions;
 mod filters;
 mod locks;
+mod publishers;
 mod remote_contexts;
 mod reports;
 mod state;

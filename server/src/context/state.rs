@@ -18,6 +18,7 @@ use tokio::runtime::Handle;
 use super::binder::SubscriptionBinder;
 use super::filters::EngineFilters;
 use super::locks::{ChangeGuard, ChangeLocks};
+use super::publishers::Publishers;
 use super::remote_contexts::RemoteContexts;
 use crate::auth::{Auditor, SubscriptionAuthorizers};
 use crate::error::{Code, ServiceError};
@@ -34,6 +35,7 @@ pub struct Context {
     pub rates: Mutex<RateLimiter>,
     pub federation: Arc<Federation>,
     pub remote_contexts: Arc<dyn Contexts>,
+    pub publishers: Publishers,
     pub topics: Arc<Topics>,
     pub subscriptions: Arc<Subscriptions>,
     pub queries: Runtime,
@@ -85,6 +87,7 @@ impl Context {
             rates: Mutex::default(),
             federation,
             remote_contexts,
+            publishers: Publishers::default(),
             topics,
             subscriptions,
             queries,

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bdpl_event::Decoding;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 use warp::http::{HeaderMap, header};
 
 use super::Server;
+use super::pool::Permits;
 use super::request::blocking;
 use crate::error::{Code, ServiceError};
 
@@ -36,7 +38,7 @@ pub(super) struct Body {
 /// A body in memory, unpacked and, unless it keeps its encoding, in UTF-8. It counts against the limits while it lives.
 pub(super) struct Text {
     pub bytes: Vec<u8>,
-    _room: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
+    _room: (Permits, Option<OwnedSemaphorePermit>),
 }
 
 /// A body as it comes. If it breaks off, that is an error with a [`ServiceError`] inside, and never its end.
@@ -133,14 +135,14 @@ impl Body {
         tokio::join!(blocking(move || work(Incoming { chunks, rest: Some(Bytes::new()) })), feed).0
     }
 
-    pub async fn read(&mut self, server: &Server) -> Result<Text, ServiceError> {
+    pub async fn read(&mut self, server: &Server, user: &Arc<str>) -> Result<Text, ServiceError> {
         let limits = server.node.settings.limits;
         let is_gzip = self.is_gzip()?;
         if self.length.is_some_and(|length| length > limits.body_bytes) {
             return Err(too_large(limits.body_bytes));
         }
         let (mut bytes, room) =
-            timeout(limits.client_time, self.gather(server)).await.map_err(|_| too_slow())??;
+            timeout(limits.client_time, self.gather(server, user)).await.map_err(|_| too_slow())??;
         let is_large = is_gzip || bytes.len() > LARGE;
         let mut permit = if is_large { server.large_bodies.clone().acquire_owned().await.ok() } else { None };
         if is_gzip {
@@ -154,26 +156,16 @@ impl Body {
     }
 
     /// Room is taken as the bytes come, so a client that only announces them takes none. Waiting for it could deadlock.
-    async fn gather(&mut self, server: &Server) -> Result<(Vec<u8>, OwnedSemaphorePermit), ServiceError> {
+    async fn gather(&mut self, server: &Server, user: &Arc<str>) -> Result<(Vec<u8>, Permits), ServiceError> {
         let most = server.node.settings.limits.body_bytes;
         let pool = if self.is_unsigned { &server.unsigned_bodies } else { &server.bodies };
-        let take = |bytes: usize| {
-            let permits = pool.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32);
-            permits.map_err(|_| {
-                ServiceError::at_limit(
-                    Code::Busy,
-                    "too much is being sent at once: try again shortly",
-                    "bodies",
-                )
-            })
-        };
         let mut bytes = Vec::new();
-        let mut room = take(0)?;
+        let mut room = pool.try_take(user, 0).ok_or_else(|| pool.refuse())?;
         while let Some(chunk) = self.chunk(server).await? {
             if bytes.len() + chunk.len() > most {
                 return Err(too_large(most));
             }
-            room.merge(take((bytes.len() + chunk.len()).saturating_sub(room.num_permits() * 1024))?);
+            room = room.resize((bytes.len() + chunk.len()).div_ceil(1024))?;
             bytes.extend_from_slice(&chunk);
         }
         Ok((bytes, room))

@@ -45,9 +45,9 @@ use crate::settings::ServerLimits;
 struct Server {
     node: Arc<Node>,
     /// A permit for each KB of the request bodies in memory.
-    bodies: Arc<Semaphore>,
+    bodies: Arc<Pool>,
     /// The same for the bodies that must be read before it is known who sent them, so that strangers cannot crowd others out.
-    unsigned_bodies: Arc<Semaphore>,
+    unsigned_bodies: Arc<Pool>,
     /// The permits for parsing a large body, which takes several times its size.
     large_bodies: Arc<Semaphore>,
     sparql: Arc<Pool>,
@@ -61,18 +61,23 @@ struct Server {
     requests: RequestMetrics,
 }
 
-/// The largest body must fit.
+/// The largest body must fit in one user's half.
 fn body_permits(limits: &ServerLimits) -> usize {
-    limits.bytes_in_flight.max(limits.body_bytes).div_ceil(1024)
+    limits.bytes_in_flight.max(limits.body_bytes.saturating_mul(2)).div_ceil(1024)
 }
 
 impl Server {
     fn new(node: Arc<Node>, has_tls: bool, stopping: CancellationToken) -> Self {
         let limits = node.settings.limits;
         let permits = |count: usize| Arc::new(Semaphore::new(count.min(u32::MAX as usize)));
+        let too_much = ["bodies", "too much is being sent at once: try again shortly"];
         Self {
-            bodies: permits(body_permits(&limits)),
-            unsigned_bodies: permits((body_permits(&limits) / 2).max(limits.body_bytes.div_ceil(1024))),
+            bodies: Pool::new(body_permits(&limits), 2, too_much),
+            unsigned_bodies: Pool::new(
+                (body_permits(&limits) / 4).max(limits.body_bytes.div_ceil(1024)),
+                1,
+                too_much,
+            ),
             large_bodies: permits(std::thread::available_parallelism().map_or(1, usize::from) + 1),
             sparql: Pool::new(
                 limits.sparql_requests,

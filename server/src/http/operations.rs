@@ -77,7 +77,7 @@ async fn metrics(request: Request) -> Reply {
         metrics.add("http_connections", "Open connections", used(limits.connections, &server.connections))?;
         let sparql = used(limits.sparql_requests, server.sparql.whole());
         metrics.add("sparql_running", "SPARQL requests and trials under way", sparql)?;
-        let body_bytes = 1024 * used(super::body_permits(&limits), &server.bodies);
+        let body_bytes = 1024 * used(super::body_permits(&limits), server.bodies.whole());
         metrics.add("http_body_bytes", "Request bodies in memory", body_bytes)?;
         server.requests.add_to(&metrics)?;
         let body = metrics.into_text()?.into();

@@ -247,7 +247,7 @@ impl Request {
     }
 
     pub async fn text(&mut self) -> Result<Text, ServiceError> {
-        self.body.read(&self.server).await
+        self.body.read(&self.server, self.caller.name()).await
     }
 
     /// An empty body counts as an empty object.

@@ -29,6 +29,7 @@ pub fn publish(
 ) -> Result<Published, ServiceError> {
     check_publishing(caller, stream)?;
     let store = &caller.context.store;
+    let _turn = caller.context.publishers.take_turn(caller.name(), input.bytes.len());
     let mut publication = Publication::arriving_now();
     let destined = stream.map_or(Destined::Anywhere, Destined::Only);
     let mut batch = Batch::new(caller, input, stream, key, (&publication, destined))?;

@@ -384,7 +384,7 @@ impl Open {
 fn open_database(folder: &Path) -> Result<(Database, Vec<Keyspace>)> {
     // The journals are replayed on each start, so few are kept. A second worker would spin while the first compacts.
     let database = Database::builder(folder.join("log"))
-        .cache_size(64 << 20)
+        .cache_size(32 << 20)
         .max_journaling_size(64 << 20)
         .worker_threads(1)
         .open()?;

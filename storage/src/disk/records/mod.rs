@@ -27,7 +27,7 @@ use super::{sync_folder, write_whole};
 use crate::error::Result;
 use crate::{Position, Record};
 
-const CACHE_BYTES: u64 = 64 << 20;
+const CACHE_BYTES: u64 = 32 << 20;
 const MOST_OPEN_FILES: usize = 128;
 
 pub(crate) struct Records {
