@@ -97,8 +97,10 @@ test("files are published as their names and the options say", async ({ page, se
   await dialog
     .locator("input[type=file]")
     .setInputFiles({ name: "roads.csv.gz", mimeType: "application/gzip", buffer });
-  await expect(alert(dialog, "give “%d/%m/%Y” as the Time format")).toBeVisible();
+  await expect(dialog.getByText("give “at” as the Time column")).toBeVisible();
+  await dialog.getByText("Options for CSV and JSON").click();
   await dialog.getByLabel("Time column").fill("at");
+  await expect(alert(dialog, "give “%d/%m/%Y” as the Time format")).toBeVisible();
   await dialog.getByLabel("Time format").fill("%d/%m/%Y %H:%M");
   await dialog.getByLabel("Skip bad rows").check();
   await button(dialog, "Publish").click();
@@ -188,7 +190,7 @@ test("the keyboard alone leads to an event and back", async ({ page, server }) =
   await page.keyboard.press("/");
   await expect(page.getByRole("searchbox")).toBeFocused();
   await tabTo(/^Words$/);
-  await tabTo(/^\d\d:\d\d:\d\d\.\d+$/);
+  await tabTo(/^\d\d:\d\d:\d\d\.\d+ \S+$/);
   await expect(page.getByRole("dialog")).toContainText("wordone");
   await page.keyboard.press("Escape");
   await expect(card(page, "Live tail").locator("button.time")).toBeFocused();

@@ -411,13 +411,10 @@ impl Member {
     }
 
     fn list_in(&self, directory: &mut Directory) {
-        let mut last = None;
-        for (key, number) in self.open().keys() {
-            if last != Some(key) && !self.is_removed(number) {
-                directory.insert(key, self.tag);
-                last = Some(key);
-            }
-        }
+        let left = self.open().keys().into_iter().filter(|(_, number)| !self.is_removed(*number));
+        let mut keys = Vec::from_iter(left.map(|(key, _)| key));
+        keys.dedup();
+        directory.insert_all(&keys, self.tag);
     }
 }
 

@@ -27,6 +27,11 @@ impl Attributes {
         Some(Self(attributes))
     }
 
+    /// What tells this event from all others.
+    pub fn key(&self) -> Option<String> {
+        Some(format!("{}\n{}", self.0.get("source")?, self.0.get("id")?))
+    }
+
     /// The event as JSON. A body that is no JSON is its `data` as text, or else in Base64.
     pub fn with_data(mut self, body: &[u8]) -> Vec<u8> {
         use base64::Engine as _;

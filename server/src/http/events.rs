@@ -184,7 +184,9 @@ async fn add_findings(mut request: Request) -> Reply {
 }
 
 async fn publish(request: Request) -> Reply {
-    let (stream, key) = (request.stream(), request.idempotency_key());
+    let stream = request.stream();
+    // A CloudEvent with CSV or RDF in it must not be stored again when it is redelivered.
+    let key = request.idempotency_key().or_else(|| Attributes::of(&request.headers)?.key());
     let publish = with_input(request, stream, move |caller, input, stream| {
         events::publish(caller, input, stream, key.as_deref())
     });

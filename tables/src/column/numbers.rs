@@ -113,7 +113,11 @@ fn is_no_value(text: &str) -> bool {
         "(empty)",
         "k.a.",
     ];
-    text.len() <= 11 && MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
+    // Most words begin with a letter that no mark begins with.
+    let may_be_mark = text.bytes().next().is_some_and(|first| {
+        !first.is_ascii_alphabetic() || matches!(first.to_ascii_lowercase(), b'n' | b'u' | b'm' | b'k')
+    });
+    may_be_mark && text.len() <= 11 && MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
 }
 
 impl Spelling {
@@ -135,6 +139,7 @@ impl Spelling {
                 let may_be_grouped = fraction.len() == 3 && (1..=3).contains(&digits) && unsigned[0] != b'0';
                 if may_be_grouped { Self::Either(Point) } else { Self::With(Point) }
             }
+            [b'A'..=b'Z' | b'a'..=b'z', ..] if digits == 0 => Self::of_letters(text),
             _ => Self::of_other(text),
         }
     }
@@ -155,10 +160,22 @@ impl Spelling {
             && text.parse::<Ipv4Addr>().is_err()
         {
             SPELLINGS.matches(text).iter().next().map_or(Self::Word, |first| NUMBERS[first])
-        } else if !bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte)) {
-            if is_no_value(text) { Self::NoValue } else { Self::Word }
-        } else if bytes.iter().any(u8::is_ascii_digit) {
-            if bytes.iter().any(u8::is_ascii_alphabetic) { Self::Code } else { Self::Word }
+        } else {
+            Self::of_letters(text)
+        }
+    }
+
+    /// The spelling of text that is no number.
+    #[inline]
+    fn of_letters(text: &str) -> Self {
+        let [mut has_digit, mut has_letter, mut has_other] = [false; 3];
+        for byte in text.bytes() {
+            has_digit |= byte.is_ascii_digit();
+            has_letter |= byte.is_ascii_alphabetic();
+            has_other |= !byte.is_ascii_alphanumeric() && byte != b'-' && byte != b'_';
+        }
+        if has_digit {
+            if has_letter && !has_other { Self::Code } else { Self::Word }
         } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
             Self::Boolean
         } else if is_no_value(text) {
@@ -173,8 +190,9 @@ impl<'a> Cell<'a> {
     #[inline]
     pub fn of(text: &'a str) -> Self {
         let spelling = Spelling::of(text);
-        let dressed =
-            if spelling == Spelling::Word && text.len() <= 40 { Self::of_dressed(text) } else { None };
+        let may_be_dressed =
+            spelling == Spelling::Word && text.len() <= 40 && text.bytes().any(|byte| byte.is_ascii_digit());
+        let dressed = if may_be_dressed { Self::of_dressed(text) } else { None };
         dressed.unwrap_or(Self {
             spelling,
             number: text.into(),
@@ -253,6 +271,9 @@ impl Convention {
 
 /// A number as Turtle spells it, with its datatype.
 pub(crate) fn in_turtle(text: &str, mark: Decimal) -> (Cow<'_, str>, &'static Term) {
+    if mark == Point && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-')) {
+        return (text.into(), datatype_of(text));
+    }
     let mark = if mark == Point { '.' } else { ',' };
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "+-".contains(letter);
     let spell = |letter: char| match letter {
@@ -272,9 +293,9 @@ pub(crate) fn in_turtle(text: &str, mark: Decimal) -> (Cow<'_, str>, &'static Te
 
 /// The datatype of a number that is written as in Turtle or JSON.
 pub(crate) fn datatype_of(number: &str) -> &'static Term {
-    if number.contains(['e', 'E']) {
+    if number.bytes().any(|byte| matches!(byte, b'e' | b'E')) {
         &vocab::XSD_DOUBLE
-    } else if number.contains('.') {
+    } else if number.bytes().any(|byte| byte == b'.') {
         &vocab::XSD_DECIMAL
     } else {
         &vocab::XSD_INTEGER

@@ -24,12 +24,28 @@ pub(super) enum Scan {
 impl Cell {
     /// The cell's text without the spaces around it, or `None` if the cell is not UTF-8.
     pub fn text<'a>(&self, record: &'a [u8]) -> Option<Cow<'a, str>> {
-        let text = str::from_utf8(&record[self.at.clone()]).ok()?.trim();
-        Some(if self.is_quoted && text.contains(['"', '\r']) {
+        str::from_utf8(&record[self.at.clone()]).ok().map(|text| self.unquoted(text))
+    }
+
+    /// Like [`Cell::text`], for a record that is known to be UTF-8.
+    #[inline]
+    pub fn text_in<'a>(&self, record: &'a str) -> Cow<'a, str> {
+        self.unquoted(&record[self.at.clone()])
+    }
+
+    #[inline]
+    fn unquoted<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let is_bare = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+        let text = if is_bare(text.as_bytes().first()) && is_bare(text.as_bytes().last()) {
+            text
+        } else {
+            text.trim()
+        };
+        if self.is_quoted && text.contains(['"', '\r']) {
             text.replace("\"\"", "\"").replace("\r\n", "\n").into()
         } else {
             text.into()
-        })
+        }
     }
 }
 

@@ -339,9 +339,13 @@ impl Table {
         let fields = &mut self.fields;
         // Most rows have the columns of the one before, whose fields then keep their names.
         let mut count = 0;
+        let whole = str::from_utf8(record);
         for (column, cell) in self.columns.iter_mut().zip(cells) {
             let at = offset + cell.at.start as u64..offset + cell.at.end as u64;
-            let text = cell.text(record).ok_or_else(|| rows.error(at.clone(), NOT_DECODED))?;
+            let text = match whole {
+                Ok(record) => cell.text_in(record),
+                Err(_) => cell.text(record).ok_or_else(|| rows.error(at.clone(), NOT_DECODED))?,
+            };
             if text.is_empty() || self.no_values.iter().any(|mark| *mark == text) {
                 continue;
             }

@@ -63,6 +63,13 @@ fn a_cloud_event_is_the_same_in_both_modes() {
         server.post("/streams/S/events", "application/cloudevents+json", structured.to_string()).expect(200);
     assert_eq!(again.json()["duplicates"], 1);
     assert_eq!(server.select("", "SELECT ?v { ?e a x:Opened ; x:angle ?v ; x:data/x:angle ?v }"), ["90"]);
+    for accepted in [1, 0] {
+        let with_csv = server.request("POST", "/streams/T/events").header("content-type", "text/csv");
+        let with_csv = attributes
+            .iter()
+            .fold(with_csv, |request, (name, value)| request.header(format!("ce-{name}"), *value));
+        assert_eq!(send(with_csv.body("n,m\n1,2\n")).expect(200).json()["accepted"], accepted);
+    }
 }
 
 #[test]
