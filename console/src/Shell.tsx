@@ -4,8 +4,8 @@ import { Refusal, json } from "./api/client";
 import type { Health, Me } from "./api/types";
 import { Cluster } from "./pages/Cluster";
 import { Overview } from "./pages/Overview";
-import { Subscriptions } from "./pages/Subscriptions";
 import { Access } from "./pages/access/Access";
+import { Connectors } from "./pages/connectors/Connectors";
 import { GraphPage, Graphs } from "./pages/graphs/Graphs";
 import { History } from "./pages/history/History";
 import { NewQuery } from "./pages/queries/NewQuery";
@@ -13,6 +13,8 @@ import { QueryPage } from "./pages/queries/QueryPage";
 import { Queries } from "./pages/queries/Queries";
 import { StreamPage } from "./pages/streams/StreamPage";
 import { Streams } from "./pages/streams/Streams";
+import { SubscriptionPage } from "./pages/subscriptions/SubscriptionPage";
+import { Subscriptions } from "./pages/subscriptions/Subscriptions";
 import { Icon, type IconName } from "./ui/Icon";
 import { counted } from "./ui/format";
 import { useLoaded } from "./ui/hooks";
@@ -27,9 +29,11 @@ const SECTIONS: [string, string, IconName][] = [
   ["queries", "Queries", "queries"],
   ["history", "History", "history"],
   ["subscriptions", "Subscriptions", "subscriptions"],
+  ["connectors", "Connectors", "connectors"],
   ["access", "Access", "access"],
   ["cluster", "Cluster", "cluster"],
 ];
+const FOR_ADMINISTRATORS = ["connectors", "cluster"];
 
 function Content({ place: { section, name, parameters }, me }: { place: Place; me: Me }): JSX.Element {
   const [fault] = useErrorBoundary() as [Error | undefined, unknown];
@@ -48,7 +52,9 @@ function Content({ place: { section, name, parameters }, me }: { place: Place; m
     case "history":
       return <History stream={stream} />;
     case "subscriptions":
-      return <Subscriptions />;
+      return name === undefined ? <Subscriptions /> : <SubscriptionPage id={name} />;
+    case "connectors":
+      return <Connectors />;
     case "access":
       return <Access me={me} />;
     case "cluster":
@@ -89,6 +95,7 @@ export function Shell({ me, onSignOut }: { me: Me; onSignOut?: () => void }): JS
   const health = useLoaded("health", (signal) => json<Health>("health", { signal }), 5000);
   const main = useRef<HTMLElement>(null);
   const key = JSON.stringify([place.section, place.name, place.parameters.toString()]);
+  const sections = SECTIONS.filter(([section]) => me.administrator || !FOR_ADMINISTRATORS.includes(section));
   const first = useRef(key);
   useEffect(() => {
     // As after a link to another document: a screen reader and the Tab key go on from the new page's top.
@@ -111,7 +118,7 @@ export function Shell({ me, onSignOut }: { me: Me; onSignOut?: () => void }): JS
           bdpl
         </a>
         <nav aria-label="Sections">
-          {SECTIONS.filter(([section]) => section !== "cluster" || me.administrator).map(([section, title, icon]) => (
+          {sections.map(([section, title, icon]) => (
             <a key={section} href={linkTo(section)} aria-current={section === place.section ? "page" : undefined}>
               <Icon name={icon} />
               {title}

@@ -1,6 +1,5 @@
-import AxeBuilder from "@axe-core/playwright";
 import { expect } from "@playwright/test";
-import { PAGES, button, card, settle, test } from "./support";
+import { PAGES, accessibilityFaults, button, card, settle, test } from "./support";
 
 test("in the demo every query fires, and each example works as it is", async ({ page, server }) => {
   await server.demo();
@@ -54,14 +53,7 @@ for (const [colorScheme, width] of [
     for (const place of PAGES) {
       await page.goto(`${server.url}/#/${place}`);
       await settle(page);
-      // The rules that fetch style sheets would themselves break the page's policy.
-      const { violations } = await new AxeBuilder({ page }).options({ preload: false }).setLegacyMode().analyze();
-      expect
-        .soft(
-          violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
-          place,
-        )
-        .toEqual([]);
+      expect.soft(await accessibilityFaults(page), place).toEqual([]);
       expect.soft(await page.evaluate(() => document.documentElement.scrollWidth), place).toBeLessThanOrEqual(width);
     }
   });

@@ -12,6 +12,7 @@ test("each page of an empty server says what to do, and --no-auth needs no sign-
     Queries: "no query yet",
     History: "No answer yet",
     Subscriptions: "no subscription yet",
+    Connectors: "no connector yet",
     Access: "No rule",
   };
   for (const [section, words] of Object.entries(empty)) {
@@ -126,6 +127,7 @@ test("a failing webhook shows its lag and its error, and can be skipped", async 
   const hook = createServer((_, response) => response.writeHead(500).end());
   await new Promise<void>((resolve) => hook.listen(0, "127.0.0.1", resolve));
   await server.serve();
+  await server.must("POST", "streams/Words/events", { word: "zero" });
   await server.open(page, "subscriptions");
   await button(page, "New subscription").click();
   const dialog = page.getByRole("dialog");

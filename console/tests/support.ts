@@ -2,9 +2,10 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { AxeBuilder } from "@axe-core/playwright";
 import { type Locator, type Page, test as base, expect } from "@playwright/test";
 
 const PROGRAM = resolve(process.env.BDPL ?? "../target/debug/bdpl");
@@ -34,6 +35,12 @@ export class Server {
     const parameters = ["serve", "--listen", new URL(this.url).host, "--data-dir", this.folder, ...more];
     const { found, stop } = await launch(parameters, /listening on (\S+)\n/);
     Object.assign(this, { url: found[1], stop, token: readFileSync(join(this.folder, "admin.token"), "utf8") });
+  }
+
+  async serveWithSettings(toml: string) {
+    const file = join(this.folder, "settings.toml");
+    writeFileSync(file, toml);
+    await this.serve("--config", file);
   }
 
   async demo(...more: string[]) {
@@ -110,6 +117,23 @@ export async function write(page: Page, text: string) {
   await page.keyboard.insertText(text);
 }
 
+export const MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>";
+
+/** Presses the button, and then its namesake in the dialog, which must have these words. */
+export async function confirm(within: Page | Locator, verb: string, words: string) {
+  await button(within, verb).click();
+  const dialog = within.getByRole("dialog", { name: new RegExp(`^${verb} `) });
+  await expect(dialog).toContainText(words);
+  await button(dialog, verb).click();
+  await expect(dialog).toHaveCount(0);
+}
+
+/** The rules that fetch style sheets would themselves break the page's policy. */
+export async function accessibilityFaults(page: Page) {
+  const { violations } = await new AxeBuilder({ page }).options({ preload: false }).setLegacyMode().analyze();
+  return violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
+}
+
 export const PREFIXES = `PREFIX : <http://events.event-processing.org/types/>
 PREFIX s: <http://streams.event-processing.org/ids/>
 PREFIX ex: <http://example.org/>
@@ -125,6 +149,7 @@ export const PAGES = [
   "queries?new=",
   "history",
   "subscriptions",
+  "connectors",
   "access",
   "cluster",
 ];

@@ -1,7 +1,6 @@
 import { expect } from "@playwright/test";
-import { PREFIXES, button, card, test, visit, write } from "./support";
+import { MARKUP, PREFIXES, button, card, test, visit, write } from "./support";
 
-const MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>";
 const STREAM = encodeURIComponent(MARKUP);
 
 test("HTML and script show as text, wherever users' text shows", async ({ page, server }) => {

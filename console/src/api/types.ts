@@ -6,6 +6,8 @@ type Schemas = components["schemas"];
 
 export type Check = Schemas["Check"];
 export type ClusterStatus = Schemas["ClusterStatus"];
+export type Connector = Schemas["Connector"];
+export type DeadLetter = Schemas["DeadLetter"];
 export type Flow = Schemas["Flow"];
 export type Health = Schemas["Health"];
 export type Me = Schemas["Me"];
@@ -23,6 +25,7 @@ export type Remark = Schemas["Remark"];
 export type Stage = Schemas["Stage"];
 export type Stream = Schemas["Stream"];
 export type Subscription = Schemas["Subscription"];
+export type TestOutcome = Schemas["TestOutcome"];
 export type Token = Schemas["Token"];
 export type Trace = Schemas["Trace"];
 export type User = Schemas["User"];

@@ -7,6 +7,7 @@ const PATHS = {
   queries: "M4 5h16l-6 8v6l-4-2v-4z",
   history: "M4 12a8 8 0 1 0 3-6.2M4 4v4h4M12 8v4l3 2",
   subscriptions: "M4 12l16-7-5 15-4-6zM11 14l9-9",
+  connectors: "M9 3v5M15 3v5M6 8h12v3a6 6 0 0 1-12 0zM12 17v4",
   access: "M9 11a3.5 3.5 0 1 0 0-7 3.5 3.5 0 0 0 0 7M3 20c0-4 3-6 6-6s6 2 6 6M16 5a3 3 0 0 1 0 6M18 14c2 1 3 3 3 6",
   cluster: "M4 4h16v6H4zM4 14h16v6H4zM8 7v.1M8 17v.1",
   plus: "M12 5v14M5 12h14",

@@ -53,6 +53,11 @@ export function Form(props: {
   children?: ComponentChildren;
 }): JSX.Element {
   const action = useAction();
+  const footer = useRef<HTMLElement>(null);
+  // Enter submits a long form while its end, where the failure shows, is out of view.
+  useLayoutEffect(() => {
+    if (action.error) footer.current?.scrollIntoView({ block: "nearest" });
+  }, [action.error]);
   const submit = (event: JSX.TargetedSubmitEvent<HTMLFormElement>): void => {
     event.preventDefault();
     if (action.isBusy) return;
@@ -63,7 +68,7 @@ export function Form(props: {
     <form onSubmit={submit}>
       {props.children}
       {action.error?.message !== props.told?.message && <Failure error={action.error} />}
-      <footer>
+      <footer ref={footer}>
         <button class={props.isDangerous ? "danger" : "primary"} aria-busy={action.isBusy}>
           {props.submit}
         </button>
@@ -96,6 +101,21 @@ export function Field(
         </datalist>
       )}
       {hint && <small id={`${id}-hint`}>{hint}</small>}
+    </div>
+  );
+}
+
+/** A field of several lines. */
+export function TextField(
+  props: { label: string; hint: string } & JSX.TextareaHTMLAttributes<HTMLTextAreaElement>,
+): JSX.Element {
+  const { label, hint, ...textarea } = props;
+  const id = useId();
+  return (
+    <div class="field">
+      <label for={id}>{label}</label>
+      <textarea id={id} autocomplete="off" spellcheck={false} aria-describedby={`${id}-hint`} {...textarea} />
+      <small id={`${id}-hint`}>{hint}</small>
     </div>
   );
 }

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { path, send } from "../../api/client";
 import type { Stream } from "../../api/types";
-import { Confirm, type Entries, Field, Form, Opener } from "../../ui/controls";
-import { counted, listIn } from "../../ui/format";
-import { goTo, linkTo } from "../../ui/place";
+import { type Entries, Field, Form, Opener } from "../../ui/controls";
+import { listIn } from "../../ui/format";
+import { DeleteStream } from "./DeleteStream";
 
 export function StreamSettings({ stream, onChanged }: { stream: Stream; onChanged: () => void }): JSX.Element {
   const route = path`streams/${stream.iri}`;
@@ -18,10 +18,6 @@ export function StreamSettings({ stream, onChanged }: { stream: Stream; onChange
     };
     await send(route, { method: "PUT", json });
     onChanged();
-  };
-  const remove = async (): Promise<void> => {
-    await send(route, { method: "DELETE" });
-    goTo(linkTo("streams"));
   };
   return (
     <Opener label="Settings" title={`Settings of ${stream.name}`}>
@@ -59,10 +55,7 @@ export function StreamSettings({ stream, onChanged }: { stream: Stream; onChange
             <small>
               Owned by {stream.owner}, and kept in the partition {stream.partition}.
             </small>
-            <Confirm verb="Delete" what={stream.name} class="small risky" onConfirm={remove}>
-              Its {counted(stream.events ?? 0, "event")} and its description go for good. Queries, subscriptions and
-              permissions on it stay.
-            </Confirm>
+            <DeleteStream stream={stream} />
           </div>
         </>
       )}
