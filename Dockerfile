@@ -1,12 +1,14 @@
 FROM rust:1.95-slim-bookworm AS build
+# These build Kafka's client library.
+RUN apt-get update && apt-get install --yes --no-install-recommends make libssl-dev pkg-config
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin bdpl
+RUN cargo build --release --locked --features kafka --bin bdpl
 
 FROM debian:bookworm-slim
-# The certificates are for webhooks and other stores over TLS, and curl for the health check.
+# The certificates are for webhooks and other stores over TLS, curl for the health check, and OpenSSL for Kafka.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl \
+    && apt-get install --yes --no-install-recommends ca-certificates curl libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home bdpl \
     && install --directory --owner bdpl --mode 700 /var/lib/bdpl

@@ -19,7 +19,9 @@ pub use analysis::Mention;
 pub use compile::{check_names, compile};
 pub use diagnostic::Diagnostic;
 pub use limits::QueryLimits;
-pub use plain::{ContentFilter, copies_graphs, is_update, parse_filter, parse_query, parse_update};
+pub use plain::{
+    ContentFilter, copies_graphs, filter_as_query, is_update, parse_filter, parse_query, parse_update,
+};
 pub use plan::{
     Calendar, Case, Change, Deadline, Effect, Filter, Forbidden, Form, Frame, Grouping, Historic, Length,
     Node, NodeId, Operator, Options, Output, Piece, Plan, Policy, Quantifier, RepairKey, Shape, Share, Stage,

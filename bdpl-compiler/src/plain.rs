@@ -84,6 +84,19 @@ pub fn parse_filter(file: &str, text: &str, limits: QueryLimits) -> Result<Conte
     })
 }
 
+/// Gives a query that matches the events of `stream` that pass the filter, so that the filter can be checked as queries are.
+pub fn filter_as_query(text: &str, stream: &bdpl_event::Term) -> Result<String, Diagnostic> {
+    let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
+    parse("filter", text, QueryLimits::default(), |fragments, tokens| {
+        let start = fragments.source.tokens.get(tokens.start).map_or(text.len(), |token| token.bytes.start);
+        let (prologue, pattern) = text.split_at(start);
+        let (types, property) = (bdpl_event::vocab::TYPES, &*bdpl_event::vocab::STREAM);
+        Ok(format!(
+            "PREFIX : <{types}> {prologue}\nSELECT * {{ EVENT ?filtered_event {{ [] {property} {stream} . {pattern}\n}} }}"
+        ))
+    })
+}
+
 /// `rest` gets the tokens after the prologue.
 fn parse<T>(
     file: &str,

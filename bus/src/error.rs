@@ -31,7 +31,7 @@ pub enum BusError {
     )]
     FutureTime { event: RefusedEvent, time: Time, now: Time },
     #[error(
-        "retention has passed position {after}: the stream's events are kept from position {earliest} on, so go on after {}", earliest - 1
+        "retention, or the stream's deletion, has passed position {after}: the stream's events are kept from position {earliest} on, so go on after {}", earliest - 1
     )]
     Gone { after: Position, earliest: Position },
     #[error("there is no position {position} yet: the log ends at {end}")]
@@ -70,6 +70,16 @@ pub enum BusError {
     UnknownPullPoint(String),
     #[error("the subscription `{0}` has a callback or a pull point, so it is no queue")]
     NoQueue(String),
+    #[error(
+        "the subscription `{0}` is a plain queue, which has no way to try an event again: make it shared"
+    )]
+    NoRetries(String),
+    #[error("the lease has ended, and its events have gone to another worker or to the dead letters")]
+    LeaseEnded,
+    #[error("the queue has {0} leases already, which is the limit: acknowledge some")]
+    TooManyLeases(usize),
+    #[error("the owner's dead letters fill their {} MB, so no other event is set aside: retry or delete them", .0 >> 20)]
+    TooManyDeadLetters(usize),
     #[error("there are {0} subscriptions already, which is the limit")]
     TooManySubscriptions(usize),
     #[error(transparent)]

@@ -285,6 +285,34 @@ impl Feed {
         open
     }
 
+    /// The event that a retraction withdraws, if that is kept and the subscriber may see it. This may block.
+    pub fn retracted_by(&self, retraction: &Stored) -> Result<Option<Stored>> {
+        let Some(id) = retraction.logged.retracts() else { return Ok(None) };
+        let target = self.topics.store.event_with(id, retraction.logged.event.stream())?;
+        Ok(target.filter(|target| self.still_shows(target)))
+    }
+
+    /// The latest event that stands and passes the filter, among the last `count` of the feed's one stream. This may block.
+    pub fn latest(&self, count: u64) -> Result<Option<Stored>> {
+        let Some(stream) = self.selection.one() else { return Ok(None) };
+        let store = &self.topics.store;
+        let mut latest = None;
+        for stored in
+            store.scan(Scan::new(stream, store.position_before_last(stream, count)? + 1..store.end() + 1))
+        {
+            let stored = stored?;
+            let passes = |filter: &Arc<dyn Filter>| filter.passes(&stored.logged.event).unwrap_or(false);
+            if !stored.logged.is_retraction
+                && self.still_shows(&stored)
+                && self.filter.as_ref().is_none_or(passes)
+                && !store.is_retracted(&stored.logged, stored.position, store.end() + 1)?
+            {
+                latest = Some(stored);
+            }
+        }
+        Ok(latest)
+    }
+
     /// Whether the event that a retraction withdraws has passed the filter. If retention has taken that, it may have.
     fn passes_retracted(&self, filter: &dyn Filter, retraction: &Stored) -> Result<bool> {
         let stream = retraction.logged.event.stream();

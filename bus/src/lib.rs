@@ -4,8 +4,10 @@
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
+mod dead_letters;
 mod error;
 mod feed;
+mod leases;
 mod page;
 mod publish;
 mod selection;
@@ -14,12 +16,14 @@ mod subscription;
 mod subscriptions;
 mod topics;
 
+pub use dead_letters::DeadLetter;
 pub use error::{BusError, Cause};
 pub use feed::{Authorizer, Feed};
+pub use leases::Leased;
 pub use page::{Page, Screen, page};
 pub use publish::{Destined, Publication, Published};
 pub use selection::{Filter, Filters, Selection, StreamPattern};
-pub use settings::{MOST_IN_BATCH, Settings, write_events};
+pub use settings::{MOST_IN_BATCH, Settings, duration_of, flat_event, write_events};
 pub use subscription::{Delivery, HISTORY_ENDS, Phase, Push, Render, Status, Subscription};
 pub use subscriptions::{Binder, Binding, Subscriptions};
 pub use topics::Topics;

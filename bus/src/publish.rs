@@ -8,7 +8,7 @@ use bdpl_event::{
     Span, Term, Time, Triple,
 };
 use bdpl_storage::{Receipt, Store, StoreError, WriteBatch};
-use bdpl_tables::{Findings, Reader};
+use bdpl_tables::Reader;
 
 use crate::error::{BusError, RefusedEvent, Result};
 
@@ -126,17 +126,16 @@ impl Publication {
     }
 
     /// Adds all of the text's events, or none. If the reader skips errors, a refused event is skipped too.
-    /// Gives what the reader has found.
+    /// Gives the reader, which has finished.
     pub fn add_read(
         &mut self,
         new_reader: impl Fn() -> Reader,
         text: &[u8],
         destined: Destined<'_>,
-    ) -> Result<Findings> {
+    ) -> Result<Reader> {
         let mut reader = Reader::read_whole(text, || {
             let mut reader = new_reader();
             reader.record_lines();
-            reader.set_arrival(self.arrival);
             reader
         })?;
         let events = reader.take_events();
@@ -153,7 +152,12 @@ impl Publication {
         self.warnings.append(&mut warnings);
         self.skipped.count += count;
         self.skipped.causes.append(&mut causes);
-        Ok(reader.findings())
+        Ok(reader)
+    }
+
+    /// Adds all events that a reader has by now, or none. The reader must [record lines](Reader::record_lines).
+    pub fn add_taken(&mut self, reader: &mut Reader, destined: Destined<'_>) -> Result<()> {
+        self.add_all(reader.take_events(), reader.take_lines(), reader.options(), destined)
     }
 
     fn add_all(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bdpl_event::{Event, Time};
 use bdpl_storage::catalog::Table;
-use bdpl_storage::{Condition, Position, Receipt, Store, StoreError, WriteBatch};
+use bdpl_storage::{Condition, Position, Receipt, Store, StoreError, Stored, WriteBatch};
 use bdpl_tasks::{Instant, Lock, Watch};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -13,8 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::error::{BusError, Result};
+use crate::error::{BusError, Cause, Result};
 use crate::feed::{Bounds, Feed};
+use crate::leases::CURSORS;
 use crate::settings::Settings;
 
 pub(crate) const SETTINGS: Table<String, Settings> = Table::json("subscription/", "subscription");
@@ -51,6 +52,9 @@ pub trait Push: Send + Sync {
 
     /// Delivers until the future is dropped. One node at a time runs it.
     fn deliver(&self, subscription: Arc<Subscription>) -> BoxFuture<'static, ()>;
+
+    /// Sends one event once, as a test. The subscription stays where it is.
+    fn test(&self, subscription: Arc<Subscription>, event: Stored) -> BoxFuture<'static, Result<(), Cause>>;
 }
 
 /// A subscription with one version of its settings. New settings make a new `Subscription`.
@@ -62,7 +66,7 @@ pub struct Subscription {
     /// The position of the catalog entry that has the settings.
     pub(crate) version: Position,
     pub(crate) state: Mutex<State>,
-    /// A pull point holds this lock while it searches for one client.
+    /// A pull point or a shared queue holds this lock while it searches for one client.
     pub(crate) searching: Lock,
     lifecycle_changed: watch::Sender<()>,
 }
@@ -98,6 +102,9 @@ pub(crate) struct Lifecycle {
     /// The log's end when the subscription was paused or ended. What came before that is in its pull point, if it has one.
     pub held_at: Option<Position>,
     pub is_ended: bool,
+    /// Whether it is paused because its callback has said that it is gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_gone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -123,6 +130,11 @@ pub struct Status {
     pub last_error: Option<String>,
     /// Retention took events below this position before they were delivered.
     pub lost_before: Option<Position>,
+    /// Whether its owner may no longer read the stream.
+    pub is_stopped: bool,
+    /// How many events of a shared queue have been leased, and not acknowledged. They are part of the lag.
+    pub leased: u64,
+    pub dead_letters: u64,
 }
 
 impl Lifecycle {
@@ -172,6 +184,31 @@ impl Subscription {
     pub async fn wait_until_active(&self) {
         // The sender lives as long as `self`, so the wait cannot fail.
         let _ = self.lifecycle_changed.subscribe().wait_for(|()| self.is_active()).await;
+    }
+
+    pub async fn wait_for_retries(&self) {
+        // Asking for retries sets the lifecycle's marker.
+        let _ = self.lifecycle_changed.subscribe().wait_for(|()| self.has_retries()).await;
+    }
+
+    /// Pauses it because its callback is gone, and returns once that is on disk. The next refresh takes it up.
+    pub fn pause_as_gone(&self) -> Result<()> {
+        let held_at = Some(self.store().end());
+        let write = self.submit(|progress| {
+            let progress = Progress {
+                lifecycle: Lifecycle { held_at, is_gone: true, ..progress.lifecycle },
+                ..progress
+            };
+            WriteBatch::default().put(&PROGRESS, &self.id, &progress).put(&LIFECYCLE_CHANGES, &self.id, &())
+        });
+        write.wait()
+    }
+
+    /// Whether the catalog still has the settings and the lifecycle that this has.
+    pub(crate) fn is_up_to_date(&self) -> bool {
+        let lifecycle_version = self.state.lock().lifecycle_version;
+        SETTINGS.position(self.store(), &self.id) == Some(self.version)
+            && LIFECYCLE_CHANGES.position(self.store(), &self.id) == lifecycle_version
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -239,7 +276,7 @@ impl Subscription {
 
     /// Takes all events up to this position out of a queue, and returns once that is on disk.
     pub fn acknowledge(&self, position: Position) -> Result<()> {
-        let end = self.feed.topics.store.end();
+        let end = self.store().end();
         if position > end {
             return Err(BusError::UnknownPosition { position, end });
         }
@@ -283,6 +320,8 @@ impl Subscription {
 
     pub fn status(&self) -> Result<Status> {
         let lag = self.feed.lag()?;
+        let leased = if self.settings.is_shared() { self.leased_positions()?.len() as u64 } else { 0 };
+        let dead_letters = self.dead_letter_count() as u64;
         let Progress { position, delivered, lost_before, lifecycle, .. } = self.progress();
         let lost_before = lost_before.max(self.feed.overtaken_by());
         let state = self.state.lock();
@@ -290,14 +329,21 @@ impl Subscription {
             phase: lifecycle.phase(),
             terminates: lifecycle.terminates.map(Time),
             position,
-            lag,
+            lag: lag.map(|lag| lag + leased),
             delivered,
             failures: state.failures,
             last_error: state.last_error.clone(),
             lost_before,
+            is_stopped: false,
+            leased,
+            dead_letters,
         };
         drop(state);
+        if lifecycle.is_gone {
+            status.last_error = Some("it is paused, because the callback answered 410 Gone".to_owned());
+        }
         if let Err(refusal) = self.feed.authorize() {
+            status.is_stopped = true;
             status.last_error = Some(format!("deliveries have stopped, because {refusal}"));
         } else if let Err(gone) = self.feed.check_kept() {
             status.failures = status.failures.max(1);
@@ -359,7 +405,9 @@ impl Saved {
     pub fn load(store: &Store, id: &str) -> Result<Option<Self>> {
         // The marker is read first. With a marker that is newer than the progress, a save could bring an old lifecycle back.
         let lifecycle_version = LIFECYCLE_CHANGES.position(store, id);
-        Ok(PROGRESS.value(store, id)?.map(|progress| Self { progress, lifecycle_version }))
+        let Some(mut progress) = PROGRESS.value(store, id)? else { return Ok(None) };
+        progress.position = progress.position.max(CURSORS.value(store, id)?.unwrap_or(0));
+        Ok(Some(Self { progress, lifecycle_version }))
     }
 }
 

@@ -1,15 +1,16 @@
 //! What links need of the server.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bdpl_bus::Subscription;
-use bdpl_event::Term;
+use bdpl_event::{Term, Time};
 use bdpl_storage::{Position, Store, WriteBatch};
-use bdpl_tables::InputFormat;
-use bytes::Bytes;
 use serde_json::Value;
 
 use crate::error::ServerError;
+use crate::message::Message;
 
 /// The server, with an administrator's rights. The methods that can fail may also block.
 pub trait Context: Send + Sync {
@@ -19,6 +20,12 @@ pub trait Context: Send + Sync {
     /// Whether this node is the one in its cluster that runs the links.
     fn is_leader(&self) -> bool;
 
+    /// The folder for the links' own files. It may not be there yet.
+    fn folder(&self) -> PathBuf;
+
+    /// Fails unless the setting `allow_outbound` has this host.
+    fn check_host(&self, host: &str) -> Result<(), ServerError>;
+
     /// A message with a larger payload is rejected.
     fn most_payload_bytes(&self) -> usize;
 
@@ -26,7 +33,7 @@ pub trait Context: Send + Sync {
     /// If the log refuses a single message's events, the message becomes a reject. With several messages, the call fails as invalid.
     fn write(
         &self,
-        target: &Target,
+        rejects: &Term,
         messages: &[Message],
         with: &dyn Fn() -> WriteBatch,
     ) -> Result<Written, ServerError>;
@@ -47,34 +54,14 @@ pub trait Context: Send + Sync {
     fn remove_queues(&self, is_unused: &dyn Fn(&str) -> bool) -> Result<(), ServerError>;
 }
 
-/// A message that a source has received.
-#[derive(Clone)]
-pub struct Message {
-    /// The events get this as the column `topic`.
-    pub topic: String,
-    /// The payload may be cut short if it is too large.
-    pub payload: Bytes,
-    /// The length of the payload as it was sent.
-    pub payload_bytes: usize,
-    /// What the ids of the events follow from, if they have none of their own.
-    pub id_seed: u128,
-}
-
-/// Where a source's messages go.
-#[derive(Clone)]
-pub struct Target {
-    pub stream: Term,
-    /// With no format, a message's first bytes tell.
-    pub format: Option<InputFormat>,
-    pub rejects: Term,
-}
-
 #[derive(Default)]
 pub struct Written {
     pub rejected: u64,
     pub skipped_rows: u64,
     /// The last position of the write.
     pub position: Position,
+    /// The greatest time among the events of each partition.
+    pub latest: BTreeMap<i32, Time>,
 }
 
 /// The settings of the queue that a sink reads.

@@ -1,6 +1,7 @@
 //! Why a source or a sink cannot go on.
 
 use std::error::Error;
+use std::time::Duration;
 use std::{fmt, io};
 
 use bdpl_bus::BusError;
@@ -8,7 +9,7 @@ use bdpl_net::{OutboundError, root_cause};
 use bdpl_storage::StoreError;
 use serde_json::Value;
 
-/// After any of these errors but [`ConnectorError::Undeliverable`], the work is tried again after a pause.
+/// After any of these errors that does not say otherwise, the work is tried again after a pause.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectorError {
     #[error(transparent)]
@@ -16,13 +17,19 @@ pub enum ConnectorError {
     /// The other system has answered, and says no.
     #[error("{0}")]
     Refused(String),
-    /// The other system will never take the next event. The `details` are a JSON object for the rejects stream.
+    /// The other system says no for now, and when to try again.
+    #[error("{reason}")]
+    Later { reason: String, wait: Duration },
+    /// Some of a subscription's recipients have all the events, and another will never take them.
+    #[error("{0}")]
+    PartlyTaken(String),
+    #[error("the callback answered 410 Gone")]
+    Gone,
+    /// The other system will never take the next event, or for a subscription one of the next. The `details` are a JSON object for the rejects stream.
     #[error("{reason}")]
     Undeliverable { reason: String, details: Value },
     #[error("the callback cannot be reached: {}", root_cause(.0))]
     Unreachable(#[source] reqwest::Error),
-    #[error("another node has taken it over")]
-    TakenOver,
     #[error(transparent)]
     Outbound(#[from] OutboundError),
     #[error(transparent)]
@@ -47,6 +54,21 @@ pub enum ServerErrorKind {
     /// The call's own data is at fault, so trying again would not help.
     Invalid,
     Unavailable,
+}
+
+impl ServerError {
+    pub(crate) fn of_panic() -> Self {
+        let cause = "a fault in this program, which please report with the server's log".into();
+        Self { kind: ServerErrorKind::Unavailable, cause }
+    }
+}
+
+/// Runs work that may block on a thread for that.
+pub(crate) async fn blocking<T: Send + 'static, E: From<ServerError> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    let outcome = tokio::task::spawn_blocking(|| bdpl_tasks::supervisor::attempt("connector", work)).await;
+    outcome.ok().flatten().ok_or_else(ServerError::of_panic)?
 }
 
 impl fmt::Display for ServerError {

@@ -1,216 +1,249 @@
-//! A link is one source or sink from the settings file. Each has a connection of its own, so that none holds up another.
+//! A link is one source or sink of a connector. Each has a connection of its own, so that none holds up another.
 
 use std::convert::Infallible;
-use std::fmt::Debug;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ConstantBuilder, ExponentialBuilder, Retryable};
-use bdpl_event::{Term, printable, vocab};
-use bdpl_tasks::supervisor;
+use bdpl_event::{Digest, Term, printable, vocab};
+use bdpl_storage::{Store, WriteBatch};
 use parking_lot::Mutex;
-use prometheus::core::Collector;
-use prometheus::{IntCounter, IntGauge, Opts, Registry};
-use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
-use toml::Spanned;
-use toml::de::ValueDeserializer;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
+use crate::connector::{Launcher, Protocol};
 use crate::context::Context;
-use crate::error::{ConnectorError, ServerError, ServerErrorKind};
-use crate::settings::{Mistake, ReadFile};
+use crate::definition::{MODES, Mode};
+use crate::error::{ConnectorError, ServerError, ServerErrorKind, blocking};
+use crate::holds::Holds;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const RECONNECTS: ExponentialBuilder = ExponentialBuilder::new()
+pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+pub(crate) const RECONNECTS: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(SHORTEST_PAUSE)
     .with_max_delay(LONGEST_PAUSE)
     .without_max_times();
 const WHILE_BUSY: ConstantBuilder = ConstantBuilder::new().with_delay(SHORTEST_PAUSE).with_max_times(100);
 
-/// One table of the settings file, such as `[mqtt.NAME]`, after it has been read.
-pub trait Connector: Debug + Send + Sync {
-    /// Starts each of the table's sources and sinks as a [`Link`].
-    fn start(self: Arc<Self>, links: &Links) -> prometheus::Result<()>;
-}
-
-type ReadTable =
-    fn(&Spanned<String>, ValueDeserializer<'_>, ReadFile<'_>) -> Result<Arc<dyn Connector>, Mistake>;
-
-#[derive(Clone, Copy)]
-pub struct Protocol {
-    /// The name is part of the links' metrics, as in `bdpl_mqtt_connected`, and of the ids of their queues.
-    pub name: &'static str,
-    /// What the server's log and its health call the protocol.
-    pub title: &'static str,
-    /// Reads one table `[PROTOCOL.NAME]` of the settings file.
-    pub read: ReadTable,
-}
-
-impl Protocol {
-    /// What the ids of the sinks' queues begin with. Only an administrator may have such a subscription.
-    pub fn queue_prefix(self) -> String {
-        format!("{}:", self.name)
-    }
-}
-
 pub struct LinkSettings {
-    pub protocol: Protocol,
-    /// The name keys the link's stored state, so it must stay the same when the file's order changes.
+    /// The name keys the link's stored state, so it must stay the same when the settings' order changes.
     pub name: String,
     /// What the link reads or writes in the other system.
     pub topic: String,
+    /// The streams that it reads or writes here, as the settings name them.
+    pub streams: Vec<String>,
     /// The stream for what the link cannot pass on.
     pub rejects: String,
 }
 
-/// All of a server's links.
-pub struct Links {
-    context: Arc<dyn Context>,
-    runtime: Handle,
-    stopping: CancellationToken,
-    registry: Registry,
-    queues: Mutex<Vec<String>>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Source,
+    Sink,
 }
 
-impl Links {
-    /// Starts the connectors' links, which run until `stopping` is cancelled and put their metrics in `registry`.
-    pub fn start(
-        connectors: &[Arc<dyn Connector>],
-        context: Arc<dyn Context>,
-        runtime: Handle,
-        stopping: CancellationToken,
-        registry: Registry,
-    ) -> prometheus::Result<()> {
-        let links = Self { context, runtime, stopping, registry, queues: Mutex::default() };
-        for connector in connectors {
-            connector.clone().start(&links)?;
-        }
-        let queues = links.queues.into_inner();
-        let is_unused = |id: &str| {
-            crate::PROTOCOLS.iter().any(|protocol| id.starts_with(&protocol.queue_prefix()))
-                && !queues.iter().any(|queue| queue == id)
-        };
-        if let Err(error) = links.context.remove_queues(&is_unused) {
-            tracing::warn!(%error, "the queue of a sink that is no longer in the settings could not be removed");
-        }
-        Ok(())
-    }
+/// How a link stands on this node, since it was started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub name: String,
+    pub direction: Direction,
+    pub topic: String,
+    pub streams: Vec<String>,
+    /// The id of a sink's queue.
+    pub queue: Option<String>,
+    /// Whether it has a connection, or is making one.
+    pub is_running: bool,
+    pub is_connected: bool,
+    /// Whether the last error still holds.
+    pub is_failing: bool,
+    pub last_error: Option<String>,
+    /// What a source has yet to read, in its protocol's own unit.
+    pub lag: Option<u64>,
+    pub messages: u64,
+    pub rejected: u64,
+    pub skipped_rows: u64,
+}
 
-    /// Makes a link, which [`Links::run_source`] or [`Links::run_sink`] then starts.
-    pub fn link(&self, settings: LinkSettings) -> prometheus::Result<Arc<Link>> {
-        let LinkSettings { protocol, name, topic, rejects } = settings;
-        let opts = |metric: &str, help: &str| {
-            Opts::new(metric, help).namespace("bdpl").subsystem(protocol.name).const_label("link", &name)
-        };
-        let counter = |metric, help| self.register(IntCounter::with_opts(opts(metric, help))?);
-        let connected = opts("connected", "Whether a source or sink is connected to its broker");
-        Ok(Arc::new(Link {
-            connected: self.register(IntGauge::with_opts(connected)?)?,
-            messages: counter("messages_total", "Messages that a source or sink has dealt with")?,
-            rejected: counter(
-                "rejected_total",
-                "Messages that were no event, or events that a sink has set aside",
-            )?,
-            skipped_rows: counter(
-                "skipped_rows_total",
-                "Bad rows that were skipped in messages whose other rows are stored",
-            )?,
-            context: self.context.clone(),
-            rejects: vocab::stream(&rejects),
-            protocol,
-            name,
-            topic,
-        }))
-    }
-
-    /// Adds a metric to `/metrics`.
-    pub fn register<M: Collector + Clone + 'static>(&self, metric: M) -> prometheus::Result<M> {
-        self.registry.register(Box::new(metric.clone()))?;
-        Ok(metric)
-    }
-
-    pub(crate) fn keep_queue(&self, id: String) {
-        self.queues.lock().push(id);
-    }
-
-    /// `run` runs one connection until that fails.
-    pub(crate) fn keep_connected<F>(
-        &self,
-        link: Arc<Link>,
-        run: impl Fn(Arc<Link>) -> F + Clone + Send + 'static,
-    ) where
-        F: Future<Output = Result<Infallible, ConnectorError>> + Send + 'static,
-    {
-        let stopping = self.stopping.clone();
-        supervisor::spawn_task(&self.runtime, link.protocol.title, move || {
-            let work = stopping.clone().run_until_cancelled_owned(link.clone().reconnect(run.clone()));
-            async move {
-                work.await;
-            }
-        });
-    }
+/// The connector that a link belongs to.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    pub id: String,
+    pub protocol: Protocol,
+    /// Whether its hosts must be in `allow_outbound`.
+    pub is_restricted: bool,
 }
 
 pub struct Link {
     pub name: String,
     pub topic: String,
-    pub(crate) protocol: Protocol,
+    pub(crate) owner: Owner,
     pub(crate) rejects: Term,
     pub(crate) context: Arc<dyn Context>,
-    connected: IntGauge,
-    pub(crate) messages: IntCounter,
-    pub(crate) rejected: IntCounter,
-    pub(crate) skipped_rows: IntCounter,
+    pub(crate) holds: Holds,
+    /// Adds the deletion of its stored state to a batch.
+    pub(crate) forget: fn(&Store, &str, WriteBatch) -> WriteBatch,
+    pub(crate) status: Mutex<LinkStatus>,
+}
+
+impl LinkSettings {
+    /// For a link between one topic and one stream. Its name is `{connector}-{in or out}-{digest}`.
+    pub fn between(connector: &str, direction: Direction, topic: &str, stream: &str, rejects: &str) -> Self {
+        let digest = Digest::new().bytes(topic.as_bytes()).bytes(stream.as_bytes()).finish() as u32;
+        let word = if direction == Direction::Source { "in" } else { "out" };
+        Self {
+            name: format!("{connector}-{word}-{digest:08x}"),
+            topic: topic.to_owned(),
+            streams: vec![stream.to_owned()],
+            rejects: rejects.to_owned(),
+        }
+    }
 }
 
 impl Link {
+    pub(crate) fn new(launcher: &Launcher, settings: LinkSettings, direction: Direction) -> Self {
+        let LinkSettings { name, topic, streams, rejects } = settings;
+        let status = LinkStatus {
+            name: name.clone(),
+            direction,
+            topic: topic.clone(),
+            streams,
+            queue: None,
+            is_running: false,
+            is_connected: false,
+            is_failing: false,
+            last_error: None,
+            lag: None,
+            messages: 0,
+            rejected: 0,
+            skipped_rows: 0,
+        };
+        Self {
+            name,
+            topic,
+            owner: launcher.owner.clone(),
+            rejects: vocab::stream(&rejects),
+            context: launcher.context.clone(),
+            holds: Holds::default(),
+            forget: |_, _, batch| batch,
+            status: Mutex::new(status),
+        }
+    }
+
     /// A source or a sink calls this once it is ready for messages.
     pub fn set_connected(&self) {
-        self.connected.set(1);
+        let mut status = self.status.lock();
+        status.is_connected = true;
+        status.is_failing = false;
+    }
+
+    pub fn set_lag(&self, lag: u64) {
+        self.status.lock().lag = Some(lag);
+    }
+
+    /// Shows and logs why all or a part of the link's work is not done.
+    pub fn set_failing(&self, cause: &str) {
+        let cause = printable(cause);
+        let mut status = self.status.lock();
+        if status.last_error.as_ref() != Some(&cause) {
+            let title = self.owner.protocol.title;
+            tracing::warn!(
+                link = self.name,
+                topic = self.topic,
+                "{title} fails, and will be tried again: {cause}"
+            );
+        }
+        status.is_failing = true;
+        status.last_error = Some(cause);
     }
 
     pub fn most_payload_bytes(&self) -> usize {
         self.context.most_payload_bytes()
     }
 
-    async fn reconnect<F>(self: Arc<Self>, run: impl Fn(Arc<Self>) -> F)
+    /// A folder for this link's own files. It may not be there yet.
+    pub fn folder(&self) -> PathBuf {
+        self.context.folder().join(format!("{}.{}", self.owner.protocol.name, self.name))
+    }
+
+    /// Fails if the link may not connect to this host.
+    pub async fn check_host(&self, host: &str) -> Result<(), ServerError> {
+        if !self.owner.is_restricted {
+            return Ok(());
+        }
+        let host = host.to_owned();
+        self.call(move |server| server.check_host(&host)).await
+    }
+
+    /// A mode that cannot be read stops the link.
+    pub(crate) fn mode(&self) -> Option<Mode> {
+        MODES.value(&self.context.store(), &self.owner.id).unwrap_or(Some(Mode::Paused))
+    }
+
+    fn should_run(&self) -> bool {
+        self.context.is_leader() && self.mode().is_none()
+    }
+
+    pub(crate) async fn reconnect<F>(self: Arc<Self>, run: impl Fn(Arc<Self>) -> F)
     where
         F: Future<Output = Result<Infallible, ConnectorError>>,
     {
-        // After a panic, the link begins again here.
-        self.connected.set(0);
         let mut pauses = RECONNECTS.build();
-        let mut logged = None;
         loop {
-            self.wait_for_leadership(true).await;
-            let messages_before = self.messages.get();
+            // After a panic, the link begins again here.
+            self.set_stopped().await;
+            if !self.should_run() {
+                pauses = RECONNECTS.build();
+                sleep(SHORTEST_PAUSE).await;
+                continue;
+            }
+            self.status.lock().is_running = true;
+            let messages_before = self.status.lock().messages;
+            let began = Instant::now();
             let error = tokio::select! {
                 Err(error) = run(self.clone()) => error,
-                () = self.wait_for_leadership(false) => ConnectorError::TakenOver,
+                () = self.wait_until_called_off() => continue,
             };
-            self.connected.set(0);
-            if self.messages.get() > messages_before {
+            let has_worked = {
+                let status = self.status.lock();
+                status.messages > messages_before || (status.is_connected && began.elapsed() > LONGEST_PAUSE)
+            };
+            if has_worked {
                 pauses = RECONNECTS.build();
-                logged = None;
+                // The same cause is news again.
+                self.status.lock().last_error = None;
             }
-            let cause = printable(&error.to_string());
-            if logged.as_ref() != Some(&cause) {
-                let title = self.protocol.title;
-                tracing::warn!(
-                    link = self.name,
-                    topic = self.topic,
-                    "{title} fails, and will be tried again: {cause}"
-                );
-                logged = Some(cause);
-            }
-            tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+            self.set_failing(&error.to_string());
+            self.set_stopped().await;
+            let _ =
+                tokio::time::timeout(pauses.next().unwrap_or(LONGEST_PAUSE), self.wait_until_called_off())
+                    .await;
         }
     }
 
-    async fn wait_for_leadership(&self, is_leader: bool) {
-        while self.context.is_leader() != is_leader {
-            tokio::time::sleep(SHORTEST_PAUSE).await;
+    /// A source that is not connected is not known to have caught up.
+    async fn set_stopped(&self) {
+        {
+            let mut status = self.status.lock();
+            status.is_running = false;
+            status.is_connected = false;
+            status.lag = None;
+        }
+        let store = self.context.store();
+        if self.context.is_leader() && matches!(self.mode(), None | Some(Mode::Paused)) && store.end() > 0 {
+            let batch = self.holds.standstill(&store);
+            if !batch.is_empty() {
+                // If the log takes nothing now, no time passes in it either.
+                let _ = blocking(move || Ok::<_, ConnectorError>(store.commit(batch)?)).await;
+            }
+        }
+    }
+
+    async fn wait_until_called_off(&self) {
+        while self.should_run() {
+            sleep(SHORTEST_PAUSE).await;
         }
     }
 
@@ -224,15 +257,7 @@ impl Link {
         let attempt = || {
             let call = call.clone();
             let context = self.context.clone();
-            let title = self.protocol.title;
-            async move {
-                let outcome =
-                    tokio::task::spawn_blocking(move || supervisor::attempt(title, || call(&*context)));
-                outcome.await.ok().flatten().ok_or_else(|| ServerError {
-                    kind: ServerErrorKind::Unavailable,
-                    cause: "a fault in this program, which please report with the server's log".into(),
-                })?
-            }
+            blocking(move || call(&*context))
         };
         attempt.retry(WHILE_BUSY).when(|error| error.kind == ServerErrorKind::Busy).await
     }

@@ -1,21 +1,23 @@
 //! From another system to a stream.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use bdpl_event::vocab;
+use bdpl_event::{Time, vocab};
 use bdpl_storage::catalog::Table;
 use bdpl_storage::{Position, WriteBatch};
-use bdpl_tables::InputFormat;
 
-use crate::context::{Message, Target};
-use crate::error::{ConnectorError, ServerError, ServerErrorKind};
-use crate::link::{Link, Links};
+use crate::connector::Launcher;
+use crate::error::{ConnectorError, ServerErrorKind, blocking};
+use crate::holds::Holds;
+use crate::link::{Direction, Link, LinkSettings};
+use crate::message::{Content, Message};
 
-/// One connection that receives messages.
+/// One connection that receives messages. It is opened with the state that the last one has left.
 ///
-/// The link calls [`resume`](Source::resume) once. It then repeats three steps: commit what was received together with the
-/// [state after it](Source::state_after), [`acknowledge`](Source::acknowledge), and [`receive`](Source::receive).
+/// The link repeats three steps: commit what was received together with the [state after it](Source::state_after),
+/// [`acknowledge`](Source::acknowledge), and [`receive`](Source::receive).
 pub trait Source: Send + 'static {
     /// What the other system knows a message by, such as an offset.
     type Offset: Send + Sync;
@@ -24,10 +26,11 @@ pub trait Source: Send + 'static {
 
     /// The table that has the state of each link, by the link's name.
     const STATES: Table<String, Self::State>;
-
-    fn resume(&mut self, saved: Option<Self::State>);
+    /// Whether the source can tell that it has caught up. Its streams' watermarks then wait for it, also while it is not connected.
+    const KNOWS_LAG: bool;
 
     /// Waits for messages, and adds those that should share a write. What has been added is committed even if this fails.
+    /// A source that [is behind](Source::lagging) returns at least each second.
     fn receive(
         &mut self,
         received: &mut Vec<Received<Self::Offset>>,
@@ -41,42 +44,51 @@ pub trait Source: Send + 'static {
 
     /// Tells the other system that all messages so far are in the log.
     fn acknowledge(&mut self) -> impl Future<Output = Result<(), ConnectorError>> + Send;
+
+    /// The partitions that have not caught up, with all that has been received.
+    fn lagging(&self) -> Vec<i32> {
+        Vec::new()
+    }
 }
 
 pub struct Received<Offset> {
     pub offset: Offset,
-    /// This is `None` for a message that is only acknowledged, such as an empty one.
+    /// This is `None` where only the state moves on, as for an empty message.
     pub message: Option<Message>,
 }
 
-impl Links {
-    /// Logs the messages of each connection that `connect` opens as events of the stream.
-    pub fn run_source<S: Source, F>(
-        &self,
-        link: Arc<Link>,
-        stream: &str,
-        format: Option<InputFormat>,
-        connect: impl Fn(Arc<Link>) -> F + Clone + Send + 'static,
+impl Launcher {
+    /// Logs the messages of each connection that `connect` opens.
+    pub fn add_source<S: Source, F>(
+        &mut self,
+        settings: LinkSettings,
+        connect: impl Fn(Arc<Link>, Option<S::State>) -> F + Clone + Send + 'static,
     ) where
         F: Future<Output = Result<S, ConnectorError>> + Send + 'static,
     {
-        let target = Target { stream: vocab::stream(stream), format, rejects: link.rejects.clone() };
-        self.keep_connected(link, move |link| run(link.clone(), target.clone(), connect(link)));
+        let held = settings.streams.iter().filter(|_| S::KNOWS_LAG).map(|stream| vocab::stream(stream));
+        let link = Link {
+            holds: Holds::new(&self.owner.id, &settings.name, held),
+            forget: |store, name, batch| match S::STATES.position(store, name) {
+                Some(_) => batch.delete(&S::STATES, name),
+                None => batch,
+            },
+            ..Link::new(self, settings, Direction::Source)
+        };
+        self.keep_connected(link, move |link| run(link, connect.clone()));
     }
 }
 
 /// Runs one connection until it fails.
-async fn run<S: Source>(
+async fn run<S: Source, F: Future<Output = Result<S, ConnectorError>>>(
     link: Arc<Link>,
-    target: Target,
-    connecting: impl Future<Output = Result<S, ConnectorError>>,
+    connect: impl FnOnce(Arc<Link>, Option<S::State>) -> F,
 ) -> Result<Infallible, ConnectorError> {
-    let mut source = connecting.await?;
     let saved = S::STATES.get(&link.context.store(), &link.name)?;
     let saved_at = saved.as_ref().map(|row| row.position);
     let saved = saved.map(|row| row.value);
-    source.resume(saved.clone());
-    let mut writer = Writer { link, target, source, saved, saved_at };
+    let source = connect(link.clone(), saved.clone()).await?;
+    let mut writer = Writer { link, source, saved, saved_at, latest: BTreeMap::new() };
     // If the source could not resume, the old state must not outlive this connection.
     writer.commit(&[]).await?;
     loop {
@@ -91,23 +103,34 @@ async fn run<S: Source>(
 
 struct Writer<S: Source> {
     link: Arc<Link>,
-    target: Target,
     source: S,
     /// The state that the log has, and its position.
     saved: Option<S::State>,
     saved_at: Option<Position>,
+    /// The time that each partition has come to on this connection.
+    latest: BTreeMap<i32, Time>,
+}
+
+fn is_whole_graph<Offset>(received: &Received<Offset>) -> bool {
+    received.message.as_ref().is_some_and(|message| matches!(message.content, Content::Graph { .. }))
 }
 
 impl<S: Source> Writer<S> {
     /// Returns once each message is in the log, as events or as a reject.
     ///
     /// The log refuses a write as a whole, so a batch that it refuses is halved until the message at fault is alone.
-    async fn commit(&mut self, received: &[Received<S::Offset>]) -> Result<(), ServerError> {
-        let mut parts = vec![received];
+    async fn commit(&mut self, received: &[Received<S::Offset>]) -> Result<(), ConnectorError> {
+        let mut parts =
+            Vec::from_iter(received.chunk_by(|a, b| !is_whole_graph(a) && !is_whole_graph(b)).rev());
+        if parts.is_empty() {
+            parts.push(&[]);
+        }
         while let Some(part) = parts.pop() {
-            match self.write(part).await {
+            match self.write(part, parts.is_empty()).await {
                 Ok(()) => self.source.committed(part),
-                Err(error) if error.kind == ServerErrorKind::Invalid && part.len() > 1 => {
+                Err(ConnectorError::Server(error))
+                    if error.kind == ServerErrorKind::Invalid && part.len() > 1 =>
+                {
                     let (first, second) = part.split_at(part.len() / 2);
                     parts.extend([second, first]);
                 }
@@ -117,32 +140,53 @@ impl<S: Source> Writer<S> {
         Ok(())
     }
 
-    /// Logs the messages and the source's state in one write.
-    async fn write(&mut self, received: &[Received<S::Offset>]) -> Result<(), ServerError> {
+    /// The time that the slowest partition has come to, unless all have caught up.
+    fn hold(&self) -> Option<Time> {
+        let time_of = |partition| self.latest.get(&partition).copied().unwrap_or(Time::NEVER);
+        self.source.lagging().into_iter().map(time_of).min()
+    }
+
+    /// Logs the messages and the source's state in one write. The holds move on with the last write of what was received.
+    async fn write(&mut self, received: &[Received<S::Offset>], is_last: bool) -> Result<(), ConnectorError> {
         let messages = Vec::from_iter(received.iter().filter_map(|received| received.message.clone()));
         let count = messages.len() as u64;
         let state = self.source.state_after(received);
         let is_changed = self.saved.as_ref() != Some(&state);
+        let store = self.link.context.store();
+        let hold = self.hold();
+        let moves_holds = is_last && !self.link.holds.move_to(&store, hold).is_empty();
         // A server takes a backup only while its log is empty, so a state alone must not be the log's first entry.
-        if messages.is_empty() && (!is_changed || self.link.context.store().end() == 0) {
+        if messages.is_empty() && (!(is_changed || moves_holds) || store.end() == 0) {
             return Ok(());
         }
-        let name = self.link.name.clone();
+        // A hold counts only for the events that come after it.
+        let standstill = self.link.holds.standstill(&store);
+        if hold.is_some() && !messages.is_empty() && !standstill.is_empty() {
+            let store = store.clone();
+            blocking(move || Ok::<_, ConnectorError>(store.commit(standstill)?)).await?;
+        }
+        let link = self.link.clone();
         let saved_at = self.saved_at;
         let new_state = is_changed.then(|| state.clone());
         let with = move || {
+            let holds = if moves_holds { link.holds.move_to(&store, hold) } else { WriteBatch::default() };
             // A write of an earlier connection, or of another node, may still be on its way. Only one of the two may count.
-            let fence = WriteBatch::default().only_if([S::STATES.is_at(&name, saved_at)]);
+            let fenced = holds.only_if([S::STATES.is_at(&link.name, saved_at)]);
             match &new_state {
-                Some(state) => fence.put(&S::STATES, &name, state),
-                None => fence,
+                Some(state) => fenced.put(&S::STATES, &link.name, state),
+                None => fenced,
             }
         };
-        let target = self.target.clone();
-        let written = self.link.call(move |server| server.write(&target, &messages, &with)).await?;
-        self.link.messages.inc_by(count);
-        self.link.rejected.inc_by(written.rejected);
-        self.link.skipped_rows.inc_by(written.skipped_rows);
+        let rejects = self.link.rejects.clone();
+        let written = self.link.call(move |server| server.write(&rejects, &messages, &with)).await?;
+        let mut status = self.link.status.lock();
+        status.messages += count;
+        status.rejected += written.rejected;
+        status.skipped_rows += written.skipped_rows;
+        for (partition, time) in written.latest {
+            let latest = self.latest.entry(partition).or_insert(time);
+            *latest = time.max(*latest);
+        }
         if is_changed {
             // The state is the last part of its write.
             self.saved_at = Some(written.position);

@@ -69,9 +69,16 @@ impl AllowList {
             .any(|blocked| blocked == address || (is_local(blocked) && is_local(address)))
     }
 
-    /// Looks a name up, and gives its allowed addresses.
-    pub fn resolve(&self, host: &str) -> Result<Vec<SocketAddr>, OutboundError> {
-        let is_named = self.has_name(host);
+    /// The client that connects looks the name up by itself, and may take any of its addresses.
+    pub fn check_host(&self, host: &str) -> Result<(), OutboundError> {
+        let is_allowed = match host.parse() {
+            Ok(address) => self.has_address(address),
+            Err(_) => self.has_name(host) || self.look_up(host)?.iter().all(|one| self.has_address(one.ip())),
+        };
+        if is_allowed { Ok(()) } else { Err(OutboundError::NotAllowed(host.to_owned())) }
+    }
+
+    fn look_up(&self, host: &str) -> Result<Vec<SocketAddr>, OutboundError> {
         let is_local = host == "localhost" || host.ends_with(".localhost");
         let may_allow = |destination: &Destination| match destination {
             Destination::Loopback => is_local,
@@ -79,11 +86,17 @@ impl AllowList {
             Destination::Host(_) => false,
         };
         // No name server is asked about a name that no answer could allow.
-        if !is_named && !self.allowed.iter().any(may_allow) {
+        if !self.has_name(host) && !self.allowed.iter().any(may_allow) {
             return Err(OutboundError::NotAllowed(host.to_owned()));
         }
-        let found = (host, 0).to_socket_addrs().map_err(|error| OutboundError::Lookup(error.into()))?;
-        let addresses = Vec::from_iter(found.filter(|address| is_named || self.has_address(address.ip())));
+        Ok((host, 0).to_socket_addrs().map_err(|error| OutboundError::Lookup(error.into()))?.collect())
+    }
+
+    /// Looks a name up, and gives its allowed addresses.
+    pub fn resolve(&self, host: &str) -> Result<Vec<SocketAddr>, OutboundError> {
+        let is_named = self.has_name(host);
+        let mut addresses = self.look_up(host)?;
+        addresses.retain(|address| is_named || self.has_address(address.ip()));
         if addresses.is_empty() {
             return Err(OutboundError::NotAllowed(host.to_owned()));
         }

@@ -13,6 +13,8 @@ pub enum OutboundError {
         "the host {0} may not be reached on this port: only an administrator may ask a partition directly"
     )]
     Blocked(String),
+    #[error("mail may not go to {0}: `domains` in the settings' table [smtp] lists where it may")]
+    DomainNotAllowed(String),
     #[error(transparent)]
     Lookup(Arc<std::io::Error>),
     #[error(transparent)]

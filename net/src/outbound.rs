@@ -72,6 +72,11 @@ impl Outbound {
         }
     }
 
+    /// For a protocol other than HTTP: fails unless every address of the host may be reached. The check may block, to resolve the name.
+    pub fn check_host(&self, host: &str) -> Result<(), OutboundError> {
+        self.list.check_host(&host.to_ascii_lowercase())
+    }
+
     pub fn get(&self, url: &str) -> Result<RequestBuilder, OutboundError> {
         self.request(Method::GET, url)
     }

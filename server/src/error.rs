@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bdpl_bus::BusError;
 use bdpl_cluster::ClusterError;
 use bdpl_compiler::Diagnostic;
+use bdpl_connectors::DefinitionError;
 use bdpl_event::{Place, ReadError};
 use bdpl_federation::FederationError;
 use bdpl_governance::Refusal;
@@ -226,7 +227,8 @@ impl From<BusError> for ServiceError {
             BusError::Outbound(error) => return error.into(),
             BusError::Refused(_) | BusError::MemberRefused { .. } => Code::Forbidden,
             BusError::UnknownSubscription(_) | BusError::UnknownPullPoint(_) => Code::NotFound,
-            BusError::NoQueue(_) => Code::Conflict,
+            BusError::NoQueue(_) | BusError::NoRetries(_) | BusError::LeaseEnded => Code::Conflict,
+            BusError::TooManyLeases(_) | BusError::TooManyDeadLetters(_) => Code::OverLimit,
         };
         Self::new(code, error)
     }
@@ -236,10 +238,18 @@ impl From<OutboundError> for ServiceError {
     fn from(error: OutboundError) -> Self {
         let code = match error {
             OutboundError::InvalidUrl => Code::BadRequest,
-            OutboundError::NotAllowed(_) | OutboundError::Blocked(_) => Code::OutboundNotAllowed,
+            OutboundError::NotAllowed(_) | OutboundError::Blocked(_) | OutboundError::DomainNotAllowed(_) => {
+                Code::OutboundNotAllowed
+            }
             OutboundError::Lookup(_) | OutboundError::Client(_) => Code::Unavailable,
         };
         Self::new(code, error)
+    }
+}
+
+impl From<DefinitionError> for ServiceError {
+    fn from(error: DefinitionError) -> Self {
+        Self::new(Code::BadRequest, error)
     }
 }
 

@@ -1,12 +1,12 @@
 //! What a server is told at its start.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bdpl_cluster::NatsSettings;
 use bdpl_compiler::QueryLimits;
-use bdpl_connectors::Connector;
+use bdpl_connectors::Definition;
+use bdpl_connectors::mail::Smtp;
 use bdpl_engine::Limits;
 use bdpl_federation::{ContextFiles, PartitionSettings};
 use bdpl_governance::{Issuer, Quota};
@@ -32,7 +32,8 @@ pub struct Settings {
     /// Copies of remote contexts of JSON-LD.
     pub contexts: ContextFiles,
     pub partitions: Vec<PartitionSettings>,
-    pub connectors: Vec<Arc<dyn Connector>>,
+    pub connectors: Vec<Definition>,
+    pub smtp: Option<Smtp>,
     pub cluster: Option<ClusterSettings>,
     /// How long after it is due a deadline fires on an idle stream, so that an event on its way is still in time.
     pub idle_delay: Duration,

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bdpl::{Diagnostic, Place};
-use bdpl_connectors::settings::{Mistake, mistake};
-use bdpl_connectors::{Connector, PROTOCOLS};
+use bdpl_connectors::settings::{Mistake, Origin, mistake};
+use bdpl_connectors::{Definition, PROTOCOLS, mail};
 use bdpl_federation::PartitionSettings;
 use bdpl_net::Destination;
 use bdpl_server::OidcSettings;
@@ -31,7 +30,8 @@ pub struct ServeOptions {
     #[arg(long, value_name = "ADDR", env = "BDPL_LISTEN")]
     pub listen: Option<String>,
 
-    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits], [oidc], [partitions.NAME] and [mqtt.NAME]
+    /// A TOML file with any of these settings, as in data_dir = "...", and the tables [limits], [oidc], [smtp], [partitions.NAME],
+    /// [kafka.NAME], [mqtt.NAME] and [postgres.NAME]
     #[arg(long, value_name = "FILE", env = "BDPL_CONFIG")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -45,7 +45,7 @@ pub struct ServeOptions {
     #[arg(long, value_name = "USER", env = "BDPL_SOAP_GUEST")]
     pub soap_guest: Option<String>,
 
-    /// The hosts that callbacks, SERVICE and remote contexts may reach: names, addresses, networks or `loopback` [default: loopback if the server
+    /// The hosts that callbacks, SERVICE, remote contexts and added connectors may reach: names, addresses, networks or `loopback` [default: loopback if the server
     /// listens there, else none]
     #[arg(long, value_name = "HOSTS", env = "BDPL_ALLOW_OUTBOUND", value_delimiter = ',')]
     pub allow_outbound: Option<Vec<String>>,
@@ -141,6 +141,9 @@ pub struct ServeOptions {
 
     #[arg(skip)]
     oidc: Option<oidc::Table>,
+
+    #[arg(skip)]
+    smtp: Option<mail::Table>,
 }
 
 /// What only the file can say.
@@ -149,7 +152,8 @@ pub struct Tables {
     pub limits: Vec<(Limit, usize)>,
     pub partitions: Vec<PartitionSettings>,
     pub oidc: Option<OidcSettings>,
-    pub connectors: Vec<Arc<dyn Connector>>,
+    pub connectors: Vec<Definition>,
+    pub smtp: Option<mail::Smtp>,
 }
 
 /// Reads the partitions in a settings file, without their passwords and certificates.
@@ -188,6 +192,7 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
         Failure::input(Diagnostic { place, message })
     };
     let folder = path.with_file_name("");
+    let read_file = |file: &Spanned<PathBuf>| partitions::read_file(&folder, file);
     let mut tables = Tables::default();
     let mut document = DeTable::parse(&text).map_err(mistake).map_err(wrong)?;
     for protocol in PROTOCOLS {
@@ -200,8 +205,7 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
         };
         for (name, table) in named {
             let name = Spanned::new(name.span(), name.into_inner().into_owned());
-            let connector =
-                (protocol.read)(&name, table.into(), &|file| partitions::read_file(&folder, file));
+            let connector = Definition::read(*protocol, &name, table, Origin::File(&read_file));
             tables.connectors.push(connector.map_err(wrong)?);
         }
     }
@@ -216,13 +220,17 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
     if needs_secrets && let Some(table) = file.oidc.take() {
         tables.oidc = Some(table.read(&folder).map_err(wrong)?);
     }
+    if needs_secrets && let Some(table) = file.smtp.take() {
+        tables.smtp = Some(table.read(&read_file).map_err(wrong)?);
+    }
     Ok((file, tables))
 }
 
 /// An error shows its line, and goes to logs that more people read than the file.
-fn hide_passwords(text: &[u8]) -> Vec<u8> {
-    let secret =
-        regex::bytes::Regex::new(r#"(?i-u)(?:pass\w{0,4}["']?[ \t]*[=:]([^\r\n]*)|://[^/\s:]*:([^\s]*)@)"#);
+pub fn hide_passwords(text: &[u8]) -> Vec<u8> {
+    let secret = regex::bytes::Regex::new(
+        r#"(?i-u)(?:(?:pass\w{0,4}|client_key)["']?[ \t]*[=:]([^\r\n]*)|://[^/\s:]*:([^\s]*)@)"#,
+    );
     let mut hidden = text.to_vec();
     for found in secret.iter().flat_map(|secret| secret.captures_iter(text)) {
         for part in found.iter().skip(1).flatten() {

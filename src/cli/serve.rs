@@ -63,6 +63,7 @@ pub fn serve_with(
         contexts: super::input::context_files(&options.contexts, &options.folder_of_contexts)?,
         partitions: tables.partitions,
         connectors: tables.connectors,
+        smtp: tables.smtp,
         idle_delay: seconds("idle_delay", options.idle_delay.unwrap_or(0.5))?,
         restart_grace: seconds("restart_grace", options.restart_grace.unwrap_or(5.0))?,
         query: limits.query,
@@ -80,7 +81,7 @@ pub fn serve_with(
     let runtime =
         runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build().map_err(Failure::input)?;
     let node = Node::open(settings, runtime.handle().clone()).map_err(Failure::input)?;
-    node.start_connectors().map_err(Failure::input)?;
+    node.start_connectors();
     let outcome = runtime.block_on(listen(node.clone(), address, tls, beside));
     node.stop();
     runtime.shutdown_timeout(Duration::from_secs(1));

@@ -223,6 +223,16 @@ impl<A: ParseKey, B: ParseKey, V> Table<(A, B), V> {
         Ok(keys.into_iter().map(|((_, second), position)| (second, position)).collect())
     }
 
+    /// The number of entries whose first part begins with this text, and the bytes of their values.
+    pub fn size_from(&self, store: &Store, start: &str) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        store.scan_catalog(&self.full_key(start), |_, _, value| {
+            count += 1;
+            bytes += value.len();
+        });
+        (count, bytes)
+    }
+
     pub fn len_under(&self, store: &Store, first: &A) -> usize {
         store.count_catalog(&(self.full_key(first) + "/"))
     }

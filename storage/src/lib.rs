@@ -61,8 +61,8 @@ pub use {
     sorter::Sorter,
     statics::Pending,
     store::{
-        AppliedIndex, Archive, CatalogChange, FIRST_CHECKPOINT_ID, GraphLoad, Listener, Moment, Replica,
-        Retention, Scan, Search, Segment, SignalListener, Store, StoreOptions, StreamState, Subject,
+        AppliedIndex, Archive, CatalogChange, FIRST_CHECKPOINT_ID, GraphLoad, HOLDS, Listener, Moment,
+        Replica, Retention, Scan, Search, Segment, SignalListener, Store, StoreOptions, StreamState, Subject,
     },
     vocabulary::Vocabulary,
 };

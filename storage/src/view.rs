@@ -115,6 +115,11 @@ impl View<'_> {
         )
     }
 
+    /// The triples of one static graph that have this subject.
+    pub fn static_about(&self, graph: &Term, subject: &Term) -> Stream<'_, Quad> {
+        self.statics.find(&[Some(subject.clone()), None, None], Within::Name(graph.clone()))
+    }
+
     pub fn static_names(&self) -> Stream<'_, Term> {
         self.statics.names(Within::Any)
     }

@@ -4,13 +4,12 @@ use bdpl_event::{Event, EventReader, Pause, Quad, ReadError, ReadOptions, Skippe
 
 use crate::column::{Column, Convention};
 use crate::csv::Csv;
-use crate::field::Field;
 use crate::findings::{Explanation, Findings, Revision};
 use crate::ids::RowKey;
 use crate::json::Json;
 use crate::rdf::DocumentShaper;
-use crate::rows::{Rest, Rows};
-use crate::{Dedupe, InputFormat, Numbering, Rules, TableFormat};
+use crate::rows::{Rest, Row, Rows};
+use crate::{Dedupe, InputFormat, MessageFacts, Numbering, Rules, TableFormat, TypedColumn};
 
 /// Reads events in any format from UTF-8 that comes in pieces, as an [`EventReader`] does for RDF.
 ///
@@ -209,10 +208,37 @@ impl Reader {
         if let Syntax::Rdf(_) = self.syntax { None } else { self.rows.keys.as_mut().map(std::mem::take) }
     }
 
-    /// Gives each row that has no such column this one.
-    pub fn add_column(&mut self, name: &str, text: &str) {
-        let field = Field::new(self.rows.name(None, name), Term::string(text), 0..0);
-        self.rows.extra.push(field);
+    /// Says that the next bytes are this message. Call this before feeding.
+    pub fn begin_message(&mut self, message: MessageFacts<'_>) {
+        self.rows.begin_message(message);
+    }
+
+    /// Reads another message of JSON rows after [`Reader::finish`], which costs far less than making a reader for each.
+    ///
+    /// It gives false if a new reader might read the message otherwise, or would tell its error better. This one is then of no more use.
+    pub fn read_next(&mut self, format: Option<InputFormat>, text: &[u8], message: MessageFacts<'_>) -> bool {
+        let is_json = || matches!(InputFormat::settle(format, text, true), Some(InputFormat::Table(table)) if table.is_json());
+        if !matches!(self.syntax, Syntax::Json(_)) || self.has_news() || !is_json() {
+            return false;
+        }
+        self.begin_message(message);
+        self.feed(text).and_then(|()| self.finish()).is_ok()
+            && !self.has_news()
+            && !self.rows.events.is_empty()
+    }
+
+    /// Whether the rows have shown something that is not in the findings that the reader was given.
+    fn has_news(&self) -> bool {
+        let Syntax::Json(json) = &self.syntax else { return true };
+        let has_new_time = self.rows.rules.given.time_columns.is_none() && self.rows.timing.has_news();
+        has_new_time || json.has_news(&self.rows)
+    }
+
+    /// Takes a row whose values have their types already. The rules still give its vocabulary, its class and its map.
+    pub fn read_typed(&mut self, row: &[TypedColumn], message: MessageFacts<'_>) -> Result<(), ReadError> {
+        self.begin_message(message);
+        let fields = self.rows.fields_of(row);
+        self.rows.take(Ok(Row { time: Some(message.time), is_json: true, ..Row::of_table(&fields, 0..0) }))
     }
 
     /// Makes the reader look for the row on this line.

@@ -211,6 +211,7 @@ impl Cluster {
             allow_outbound: Vec::new(),
             partitions: Vec::new(),
             connectors: Vec::new(),
+            smtp: None,
             cluster: Some(ClusterSettings { nats, node: Some(name), imports: false }),
             idle_delay: Duration::from_millis(500),
             restart_grace: Duration::from_secs(5),

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
 pub mod cluster;
+pub mod connectors;
 pub mod generator;
 pub mod nats;
 #[cfg(target_os = "linux")]

@@ -34,12 +34,33 @@ impl Subscriptions {
     ) -> Result<bool, E> {
         let _changing = self.begin_change()?;
         let old = self.get(id).ok();
-        let (settings, with) = change(old.as_deref())?;
+        let (settings, mut with) = change(old.as_deref())?;
         let (feed, _) = self.validate(id, &settings)?;
+        let is_same_stream = old.as_ref().is_some_and(|old| old.feed.selection.one() == feed.selection.one());
+        let _searching = old.as_ref().filter(|old| old.settings.is_shared()).map(|old| old.searching.lock());
+        let mut first_leased = None;
+        if let Some(old) = &old
+            && !(settings.is_shared() && is_same_stream && settings.after.is_none())
+        {
+            with = old.delete_leases(with)?;
+            let leased = old.leased_positions()?.into_iter();
+            first_leased = leased.filter(|position| is_same_stream && !old.is_being_retried(*position)).min();
+        }
+        if let Some(old) =
+            old.as_ref().filter(|old| old.settings.callback.is_some() && settings.callback.is_none())
+        {
+            with = old.call_off_retries(with)?;
+        }
+        let has_new_callback = old.as_ref().is_some_and(|old| old.settings.callback != settings.callback);
         let batch_with = |mut progress: Progress| {
             if let Some(position) = settings.after {
                 progress.position = position;
                 progress.lost_before = None;
+            } else if let Some(position) = first_leased {
+                progress.position = position - 1;
+            }
+            if progress.lifecycle.is_gone && has_new_callback {
+                progress.lifecycle = Lifecycle { held_at: None, is_gone: false, ..progress.lifecycle };
             }
             WriteBatch::default().put(&SETTINGS, id, &settings).put(&PROGRESS, id, &progress).then(with)
         };
@@ -47,7 +68,7 @@ impl Subscriptions {
         let fresh = Progress { position: feed.cursor(), lifecycle, ..Progress::default() };
         match &old {
             // The streams of a pattern never change.
-            Some(old) if old.feed.selection.one() == feed.selection.one() => old.submit(batch_with).wait()?,
+            Some(old) if is_same_stream => old.submit(batch_with).wait()?,
             Some(old) => old.submit(|_| batch_with(fresh)).wait()?,
             None => {
                 let batch = batch_with(fresh).only_if([SETTINGS.is_at(id, None)]);
@@ -99,7 +120,27 @@ impl Subscriptions {
         let subscription = self.get_unended(id)?;
         let mut lifecycle = subscription.lifecycle();
         lifecycle.held_at = if is_paused { lifecycle.held_at.or(Some(self.store.end())) } else { None };
+        lifecycle.is_gone &= is_paused;
         self.set_lifecycle(&subscription, lifecycle, WriteBatch::default())
+    }
+
+    /// Has the dead letters at these positions delivered again, and gives their number. Each stays until it is taken.
+    pub fn retry(&self, id: &str, positions: &[Position]) -> Result<usize> {
+        let _changing = self.begin_change()?;
+        let subscription = self.get_unended(id)?;
+        let mut due = positions.to_vec();
+        due.retain(|position| !subscription.is_being_retried(*position));
+        if due.is_empty() {
+            return Ok(positions.len());
+        }
+        let mut batch = subscription.mark_retries(WriteBatch::default(), &due);
+        if subscription.settings.is_shared() {
+            batch = subscription.add_ended_lease(batch, &due, 0);
+        } else if !matches!(subscription.delivery, Delivery::Push(_)) {
+            return Err(BusError::NoRetries(id.to_owned()));
+        }
+        self.set_lifecycle(&subscription, subscription.lifecycle(), batch)?;
+        Ok(positions.len())
     }
 
     /// As [`Subscriptions::remove`], but what is in a pull point already stays there.
@@ -119,6 +160,9 @@ impl Subscriptions {
         }
         for subscription in &subscriptions {
             self.expire_one(subscription)?;
+            if subscription.settings.is_shared() && subscription.feed.authorize().is_ok() {
+                subscription.give_up_leases()?;
+            }
         }
         Ok(())
     }
@@ -170,9 +214,13 @@ impl Subscriptions {
     }
 
     fn delete(&self, subscriptions: &[Arc<Subscription>], with: WriteBatch) -> Result<()> {
+        let shared = subscriptions.iter().filter(|one| one.settings.is_shared());
+        let _searching = Vec::from_iter(shared.map(|one| one.searching.lock()));
         let mut batch = WriteBatch::default();
         for subscription in subscriptions {
             let id = &subscription.id;
+            batch = subscription.delete_leases(batch)?;
+            batch = subscription.delete_letters(batch, &subscription.dead_letter_positions()?);
             batch = batch.delete(&SETTINGS, id).delete(&PROGRESS, id);
             batch = batch.only_if(subscription.conditions(&subscription.state.lock()));
             for markers in [&LIFECYCLE_CHANGES, &HISTORY_ENDS] {

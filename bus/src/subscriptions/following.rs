@@ -11,6 +11,7 @@ use tokio::task::AbortHandle;
 
 use super::Subscriptions;
 use crate::error::Result;
+use crate::leases::CURSORS;
 use crate::subscription::{Delivery, LIFECYCLE_CHANGES, PROGRESS, SETTINGS, Saved, Subscription};
 
 pub(super) struct Entry {
@@ -47,7 +48,7 @@ impl Listener for PendingChanges {
         for change in changes {
             let id =
                 SETTINGS.key_in(change)?.or(PROGRESS.key_in(change)?).or(LIFECYCLE_CHANGES.key_in(change)?);
-            let Some(id) = id else { continue };
+            let Some(id) = id.or(CURSORS.key_in(change)?) else { continue };
             let mut pending = self.0.lock();
             let first = pending.get(&id).map_or(change.position, |positions| *positions.start());
             pending.insert(id, first..=change.position);

@@ -66,6 +66,9 @@ pub struct NodeState {
     pub webhooks: usize,
     /// For each webhook that fails: its id, how often it has, and why.
     pub failing: Vec<(String, u64, String)>,
+    /// How the connectors stand, if this node runs them.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub connectors: Value,
 }
 
 /// What this node has heard of all nodes.

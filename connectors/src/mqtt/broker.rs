@@ -1,12 +1,12 @@
-//! A broker with its sources and sinks, as the settings file gives them.
+//! A broker with its sources and sinks, as the settings give them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bdpl_tables::InputFormat;
-use rumqttc::QoS;
+use rumqttc_v5::QoS;
 
 use crate::Queue;
+use crate::settings::Secret;
 
 #[derive(Debug)]
 pub(super) struct Broker {
@@ -14,7 +14,9 @@ pub(super) struct Broker {
     pub host: String,
     pub port: u16,
     pub tls: Option<Arc<tokio_rustls::rustls::ClientConfig>>,
-    pub credentials: Option<(String, Password)>,
+    pub credentials: Option<(String, Secret)>,
+    /// With none, each version is tried.
+    pub version: Option<Version>,
     /// What the client ids of the connections begin with.
     pub client_id: String,
     /// The stream for what a source or a sink could not pass on.
@@ -23,16 +25,14 @@ pub(super) struct Broker {
     pub sinks: Vec<SinkSettings>,
 }
 
-/// A password shows in no log.
-pub(super) struct Password(pub String);
-
-impl fmt::Debug for Password {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Version {
+    /// MQTT 3.1.1.
+    Three,
+    Five,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct SourceSettings {
     /// The topic may have wildcards.
     pub topic: String,

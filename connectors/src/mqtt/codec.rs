@@ -3,17 +3,24 @@
 use std::io;
 
 use bytes::{Buf, BytesMut};
-use rumqttc::{FixedHeader, Packet, PacketType, Publish};
+use rumqttc_v5::{Packet, PacketType, Publish};
 use tokio_util::codec::{Decoder, Encoder};
+
+use super::broker::Version;
+use super::version3;
 
 /// The protocol's own limit on a packet, with its header.
 pub(super) const MOST_PACKET_BYTES: usize = (256 << 20) + 4;
-/// The longest topic, its length and a packet id.
-const MOST_BYTES_BEFORE_PAYLOAD: usize = 65_535 + 4;
+/// The longest topic, its length and a packet id, and room for properties.
+const MOST_BYTES_BEFORE_PAYLOAD: usize = 2 * 65_535 + 4;
+/// The reason code "Packet too large". MQTT 5 does not list it for PUBACK, but Mosquitto sends it there.
+const TOO_LARGE: u8 = 0x95;
 
 #[derive(Clone)]
 pub(super) enum Incoming {
     Message(Message),
+    /// The broker will not take the message with this packet id, because of its size.
+    TooLarge(u16),
     Control(Packet),
 }
 
@@ -27,6 +34,7 @@ pub(super) struct Message {
 
 /// Refusing a large message would make the broker send it again for ever. So its start is kept, and the rest is read and dropped.
 pub(super) struct Codec {
+    version: Version,
     most_packet_bytes: usize,
     /// A message whose start has been read, with the number of its bytes that are still to be dropped.
     truncated: Option<(Message, usize)>,
@@ -34,25 +42,58 @@ pub(super) struct Codec {
 
 impl Codec {
     /// A payload of up to `most_payload_bytes` is always kept whole.
-    pub fn new(most_payload_bytes: usize) -> Self {
-        Self {
-            most_packet_bytes: most_payload_bytes.saturating_add(MOST_BYTES_BEFORE_PAYLOAD),
-            truncated: None,
-        }
+    pub fn new(version: Version, most_payload_bytes: usize) -> Self {
+        let most_packet_bytes =
+            most_payload_bytes.saturating_add(MOST_BYTES_BEFORE_PAYLOAD).min(MOST_PACKET_BYTES);
+        Self { version, most_packet_bytes, truncated: None }
     }
 
-    /// `length` is the packet's "remaining length", which does not count the fixed header.
-    fn read_start(&self, buffer: &mut BytesMut, length: usize) -> io::Result<Option<(Message, usize)>> {
-        let length_bytes = 1 + buffer[1..].iter().take_while(|byte| **byte >= 0x80).count();
-        let header = FixedHeader::new(buffer[0], length_bytes, self.most_packet_bytes);
-        if header.packet_type().map_err(malformed)? != PacketType::Publish {
-            return Err(malformed(rumqttc::Error::PayloadSizeLimitExceeded(length)));
+    /// Reads one whole packet.
+    fn read(&self, mut frame: BytesMut) -> io::Result<Incoming> {
+        let is_of_type = |wanted: PacketType| frame[0] >> 4 == wanted as u8;
+        if is_of_type(PacketType::PubAck)
+            && let [high, low, TOO_LARGE, ..] = frame[header_length(&frame)..]
+        {
+            return Ok(Incoming::TooLarge(u16::from_be_bytes([high, low])));
         }
-        if buffer.len() < header.frame_length() {
+        // A broker that lacks MQTT 5 says so in a CONNACK of 3.1.1, which is shorter than any of MQTT 5.
+        let packet =
+            if self.version == Version::Three || (is_of_type(PacketType::ConnAck) && frame.len() == 4) {
+                let packet = rumqttc_v4::Packet::read(&mut frame, MOST_PACKET_BYTES).map_err(malformed)?;
+                version3::incoming(packet)
+                    .ok_or_else(|| malformed("the broker sent a packet that was not asked for"))?
+            } else {
+                Packet::read(&mut frame, None).map_err(malformed)?
+            };
+        Ok(match packet {
+            Packet::Publish(publish) => {
+                Incoming::Message(Message { payload_bytes: publish.payload.len(), publish })
+            }
+            packet => Incoming::Control(packet),
+        })
+    }
+
+    /// Reads the start of a packet that is too large. `length` is its "remaining length", which does not count the fixed header.
+    fn read_start(&self, buffer: &mut BytesMut, length: usize) -> io::Result<Option<(Message, usize)>> {
+        if buffer[0] >> 4 != PacketType::Publish as u8 {
+            return Err(malformed(format!("the broker sent a control packet of {length} bytes")));
+        }
+        let header_length = header_length(buffer);
+        if buffer.len() < header_length + self.most_packet_bytes {
             return Ok(None);
         }
-        let start = buffer.split_to(header.frame_length()).freeze();
-        let publish = Publish::read(header, start).map_err(malformed)?;
+        let (first, length_bytes) = (buffer[0], header_length - 1);
+        let start = buffer.split_to(header_length + self.most_packet_bytes).freeze();
+        let publish = match self.version {
+            Version::Five => {
+                let header = rumqttc_v5::FixedHeader::new(first, length_bytes, self.most_packet_bytes);
+                Publish::read(header, start).map_err(malformed)?
+            }
+            Version::Three => {
+                let header = rumqttc_v4::FixedHeader::new(first, length_bytes, self.most_packet_bytes);
+                version3::message(rumqttc_v4::Publish::read(header, start).map_err(malformed)?)
+            }
+        };
         let excess = length - self.most_packet_bytes;
         let payload_bytes = publish.payload.len() + excess;
         Ok(Some((Message { publish, payload_bytes }, excess)))
@@ -68,6 +109,11 @@ impl Codec {
     }
 }
 
+/// The length of a fixed header that is there in full.
+fn header_length(buffer: &[u8]) -> usize {
+    2 + buffer[1..].iter().take_while(|byte| **byte >= 0x80).count()
+}
+
 impl Decoder for Codec {
     type Item = Incoming;
     type Error = io::Error;
@@ -76,14 +122,11 @@ impl Decoder for Codec {
         if self.truncated.is_some() {
             return Ok(self.drop_excess(buffer));
         }
-        match Packet::read(buffer, self.most_packet_bytes) {
-            Ok(Packet::Publish(publish)) => {
-                let payload_bytes = publish.payload.len();
-                Ok(Some(Incoming::Message(Message { publish, payload_bytes })))
-            }
-            Ok(packet) => Ok(Some(Incoming::Control(packet))),
-            Err(rumqttc::Error::InsufficientBytes(_)) => Ok(None),
-            Err(rumqttc::Error::PayloadSizeLimitExceeded(length)) => {
+        // Both versions have the same fixed header.
+        match rumqttc_v4::check(buffer.iter(), self.most_packet_bytes) {
+            Ok(header) => self.read(buffer.split_to(header.frame_length())).map(Some),
+            Err(rumqttc_v4::Error::InsufficientBytes(_)) => Ok(None),
+            Err(rumqttc_v4::Error::PayloadSizeLimitExceeded(length)) => {
                 self.truncated = self.read_start(buffer, length)?;
                 Ok(self.drop_excess(buffer))
             }
@@ -96,10 +139,14 @@ impl Encoder<Packet> for Codec {
     type Error = io::Error;
 
     fn encode(&mut self, packet: Packet, buffer: &mut BytesMut) -> io::Result<()> {
+        if self.version == Version::Five {
+            return packet.write(buffer, None).map(drop).map_err(malformed);
+        }
+        let packet = version3::outgoing(packet).ok_or_else(|| malformed("MQTT 3.1.1 has no such packet"))?;
         packet.write(buffer, MOST_PACKET_BYTES).map(drop).map_err(malformed)
     }
 }
 
-fn malformed(error: rumqttc::Error) -> io::Error {
+fn malformed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error)
 }

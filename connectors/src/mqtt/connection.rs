@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use rumqttc::{Connect, ConnectReturnCode, Packet};
+use rumqttc_v5::{ConnAck, Connect, ConnectAuth, ConnectProperties, ConnectReturnCode, Packet};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -19,11 +19,13 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::codec::Framed;
 
-use super::broker::Broker;
-use super::codec::{Codec, Incoming};
+use super::broker::{Broker, Version};
+use super::codec::{Codec, Incoming, MOST_PACKET_BYTES};
+use crate::{ConnectorError, Direction, Link};
 
 const KEEP_ALIVE_SECONDS: u16 = 30;
-const PING_INTERVAL: Duration = Duration::from_secs(KEEP_ALIVE_SECONDS as u64 / 2);
+/// The most messages that a broker may send before it has an acknowledgement.
+const MOST_UNACKNOWLEDGED: u16 = 1000;
 /// A broker that neither sends nor takes a byte for this long is taken for gone.
 const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,7 +39,23 @@ impl<T: AsyncRead + AsyncWrite + Send> Socket for T {}
 pub(super) struct Client {
     pub broker: Arc<Broker>,
     pub id: String,
-    pub most_payload_bytes: usize,
+    pub link: Arc<Link>,
+    /// The versions to try, in this order.
+    pub versions: Vec<Version>,
+}
+
+impl Client {
+    pub fn new(broker: &Arc<Broker>, link: Arc<Link>, direction: Direction) -> Self {
+        let versions = match (broker.version, direction) {
+            (Some(version), _) => vec![version],
+            // Only MQTT 5 tells a publisher of a refusal.
+            (None, Direction::Sink) => vec![Version::Five, Version::Three],
+            // A source needs nothing of MQTT 5, and not every broker carries a session from one version to the other.
+            (None, Direction::Source) => vec![Version::Three, Version::Five],
+        };
+        let id = link.name.replacen(&broker.name, &broker.client_id, 1);
+        Self { broker: broker.clone(), id, link, versions }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,39 +75,73 @@ pub(super) struct Connection {
     framed: Framed<Pin<Box<dyn Socket>>, Codec>,
     /// Whether the broker had a session for this client already.
     pub is_resumed: bool,
+    /// What the broker has announced, or else what the protocol allows.
+    pub most_packet_bytes: usize,
+    pub most_in_flight: usize,
+    pub takes_qos_1: bool,
+    ping_interval: Duration,
     last_sent: Instant,
     unanswered_pings: VecDeque<Ping>,
 }
 
 impl Connection {
-    pub async fn open(client: &Client, session: SessionKind) -> io::Result<Self> {
-        let broker = &client.broker;
-        let mut connect = Connect::new(&client.id);
-        connect.keep_alive = KEEP_ALIVE_SECONDS;
-        connect.clean_session = session == SessionKind::Clean;
-        if let Some((user, password)) = &broker.credentials {
-            connect.set_login(user, &password.0);
+    pub async fn open(client: &Client, session: SessionKind) -> Result<Self, ConnectorError> {
+        client.link.check_host(&client.broker.host).await?;
+        let mut outcome = Err(io::Error::from(ErrorKind::Unsupported));
+        for version in &client.versions {
+            outcome = Self::open_with(client, session, *version).await;
+            // A broker may also close the connection on a version that it does not know (MQTT 5, 3.1.2.2).
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::Unsupported || is_closed_by_broker(error))
+            {
+                break;
+            }
         }
+        Ok(outcome?)
+    }
+
+    async fn open_with(client: &Client, session: SessionKind, version: Version) -> io::Result<Self> {
         let mut connection = Self {
             framed: Framed::new(
-                timeout(CONNECT_TIMEOUT, open_socket(broker)).await??,
-                Codec::new(client.most_payload_bytes),
+                timeout(CONNECT_TIMEOUT, open_socket(&client.broker)).await??,
+                Codec::new(version, client.link.most_payload_bytes()),
             ),
             is_resumed: false,
+            most_packet_bytes: MOST_PACKET_BYTES,
+            most_in_flight: u16::MAX.into(),
+            takes_qos_1: true,
+            ping_interval: Duration::from_secs(KEEP_ALIVE_SECONDS.into()) / 2,
             last_sent: Instant::now(),
             unanswered_pings: VecDeque::new(),
         };
-        connection.send(vec![Packet::Connect(connect)]).await?;
+        connection.send(vec![connect_packet(client, session)]).await?;
         let Incoming::Control(Packet::ConnAck(answer)) =
             timeout(CONNECT_TIMEOUT, connection.receive()).await??
         else {
             return Err(io::Error::new(ErrorKind::InvalidData, "expected CONNACK from the broker"));
         };
-        if answer.code != ConnectReturnCode::Success {
-            return Err(io::Error::other(format!("the broker refuses the connection: {:?}", answer.code)));
-        }
-        connection.is_resumed = answer.session_present;
+        connection.take_terms(answer)?;
         Ok(connection)
+    }
+
+    fn take_terms(&mut self, answer: ConnAck) -> io::Result<()> {
+        let refusal =
+            |kind| io::Error::new(kind, format!("the broker refuses the connection: {:?}", answer.code));
+        match answer.code {
+            ConnectReturnCode::Success => {}
+            ConnectReturnCode::UnsupportedProtocolVersion => return Err(refusal(ErrorKind::Unsupported)),
+            _ => return Err(refusal(ErrorKind::PermissionDenied)),
+        }
+        self.is_resumed = answer.session_present;
+        let Some(terms) = answer.properties else { return Ok(()) };
+        self.most_packet_bytes = terms.max_packet_size.map_or(self.most_packet_bytes, |bytes| bytes as usize);
+        self.most_in_flight = terms.receive_max.map_or(self.most_in_flight, |count| count.max(1).into());
+        self.takes_qos_1 = terms.max_qos != Some(0);
+        if let Some(seconds) = terms.server_keep_alive.filter(|seconds| *seconds > 0) {
+            self.ping_interval = self.ping_interval.min(Duration::from_secs(seconds.into()) / 2);
+        }
+        Ok(())
     }
 
     /// [`Connection::receive`] gives the answer to each `PingReq` among the packets.
@@ -106,16 +158,24 @@ impl Connection {
     /// Waits for the next packet, and keeps the connection alive meanwhile. Cancelling the wait loses nothing.
     pub async fn receive(&mut self) -> io::Result<Incoming> {
         loop {
-            if self.last_sent.elapsed() >= PING_INTERVAL {
+            if self.last_sent.elapsed() >= self.ping_interval {
                 self.framed.feed(Packet::PingReq).await?;
                 self.unanswered_pings.push_back(Ping::KeepAlive);
                 self.flush().await?;
             }
-            let Ok(next) = timeout_at(self.last_sent + PING_INTERVAL, self.framed.next()).await else {
+            let Ok(next) = timeout_at(self.last_sent + self.ping_interval, self.framed.next()).await else {
                 continue;
             };
             let closed = || io::Error::new(ErrorKind::UnexpectedEof, "the broker has closed the connection");
             let incoming = next.ok_or_else(closed)??;
+            if let Incoming::Control(Packet::Disconnect(notice)) = &incoming {
+                let is_too_large = notice.reason_code == rumqttc_v5::DisconnectReasonCode::PacketTooLarge;
+                let kind = if is_too_large { ErrorKind::FileTooLarge } else { ErrorKind::Other };
+                return Err(io::Error::new(
+                    kind,
+                    format!("the broker has ended the connection: {:?}", notice.reason_code),
+                ));
+            }
             let is_pong = matches!(incoming, Incoming::Control(Packet::PingResp));
             if !is_pong || self.unanswered_pings.pop_front() == Some(Ping::Requested) {
                 return Ok(incoming);
@@ -128,6 +188,25 @@ impl Connection {
         self.last_sent = Instant::now();
         Ok(())
     }
+}
+
+fn connect_packet(client: &Client, session: SessionKind) -> Packet {
+    let properties = ConnectProperties {
+        // In MQTT 5 a session ends with its connection, unless it is given longer. This is for ever.
+        session_expiry_interval: (session == SessionKind::Persistent).then_some(u32::MAX),
+        receive_maximum: Some(MOST_UNACKNOWLEDGED),
+        ..ConnectProperties::new()
+    };
+    let connect = Connect {
+        keep_alive: KEEP_ALIVE_SECONDS,
+        client_id: client.id.clone(),
+        clean_start: session == SessionKind::Clean,
+        properties: Some(properties),
+    };
+    let auth = client.broker.credentials.as_ref().map_or(ConnectAuth::None, |(user, password)| {
+        ConnectAuth::UsernamePassword { username: user.clone(), password: password.0.clone().into() }
+    });
+    Packet::Connect(connect, None, auth)
 }
 
 async fn open_socket(broker: &Broker) -> io::Result<Pin<Box<dyn Socket>>> {

@@ -8,7 +8,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use rumqttc::{Publish, QoS};
+use rumqttc_v5::{Publish, QoS};
 use serde::{Deserialize, Serialize};
 
 /// Fewer than there are packet ids, so that a broker which counts its ids up repeats none among those remembered.

@@ -1,14 +1,12 @@
 //! From a stream to a broker's topic, with one message for each event.
 
-use std::sync::Arc;
-
 use bdpl_bus::write_events;
-use rumqttc::{Publish, QoS};
+use rumqttc_v5::{Publish, QoS};
 use serde_json::json;
 
 use super::connection::Client;
 use super::publisher::{Publisher, Verdict};
-use crate::{Batch, ConnectorError, Link, Sink};
+use crate::{Batch, ConnectorError, Sink};
 
 pub(super) struct MqttSink {
     topic: String,
@@ -16,7 +14,8 @@ pub(super) struct MqttSink {
 }
 
 impl MqttSink {
-    pub async fn connect(link: Arc<Link>, client: Client) -> Result<Self, ConnectorError> {
+    pub async fn connect(client: Client) -> Result<Self, ConnectorError> {
+        let link = client.link.clone();
         let publisher = Publisher::connect(client).await?;
         link.set_connected();
         Ok(Self { topic: link.topic.clone(), publisher })
@@ -28,7 +27,8 @@ impl Sink for MqttSink {
         let mut messages = Vec::new();
         for (stored, packet_id) in batch.events.iter().zip(1..) {
             let payload = write_events(batch.format, std::slice::from_ref(stored));
-            let message = Publish::new(&self.topic, QoS::AtLeastOnce, payload.trim_ascii_end());
+            let message =
+                Publish::new(&self.topic, QoS::AtLeastOnce, payload.trim_ascii_end().to_vec(), None);
             messages.push(Publish { pkid: packet_id, ..message });
         }
         while let rest @ [next, ..] = &messages[*accepted..] {

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bdpl_event::Digest;
+use bdpl_event::{Digest, Term, vocab};
 use bdpl_storage::catalog::Table;
+use bdpl_tables::TypedValue;
 use futures_util::FutureExt;
-use rumqttc::{Packet, PubAck, Publish, QoS, SubAck, Subscribe, SubscribeReasonCode};
+use rumqttc_v5::{Packet, PubAck, Publish, QoS, SubAck, Subscribe, SubscribeFilter, SubscribeReasonCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::broker::SourceSettings;
 use super::codec::Incoming;
 use super::connection::{Client, Connection, SessionKind};
 use super::redelivery::{Fingerprint, Redeliveries};
 use super::retained::Retained;
-use crate::{ConnectorError, Link, Message, Received, Source};
+use crate::{ConnectorError, Content, Link, Message, Payload, Received, Source};
 
 /// A batch shares one sync. It ends with the message that reaches either bound.
 const MOST_BATCH_PACKETS: usize = 1000;
@@ -30,7 +32,8 @@ pub(super) enum SessionState {
 
 pub(super) struct MqttSource {
     link: Arc<Link>,
-    qos: QoS,
+    settings: SourceSettings,
+    stream: Term,
     connection: Connection,
     redeliveries: Redeliveries,
     retained: Retained,
@@ -54,15 +57,7 @@ impl Source for MqttSource {
         |state| postcard::to_stdvec(state).expect("a session has only numbers and a list"),
         |bytes| Ok(postcard::from_bytes(bytes)?),
     );
-
-    fn resume(&mut self, saved: Option<SessionState>) {
-        if let Some(SessionState::V1 { stored, retained_seed }) = saved
-            && self.connection.is_resumed
-        {
-            self.redeliveries = Redeliveries::expecting(stored);
-            self.retained = Retained::new(retained_seed, true);
-        }
-    }
+    const KNOWS_LAG: bool = false;
 
     /// Waits for one packet, and takes those that have arrived with it.
     async fn receive(&mut self, received: &mut Messages) -> Result<(), ConnectorError> {
@@ -118,18 +113,30 @@ impl Source for MqttSource {
 }
 
 impl MqttSource {
-    pub async fn connect(link: Arc<Link>, client: Client, qos: QoS) -> Result<Self, ConnectorError> {
+    pub async fn connect(
+        client: Client,
+        settings: SourceSettings,
+        saved: Option<SessionState>,
+    ) -> Result<Self, ConnectorError> {
         let connection = Connection::open(&client, SessionKind::Persistent).await?;
+        let (redeliveries, retained) = match saved {
+            Some(SessionState::V1 { stored, retained_seed }) if connection.is_resumed => {
+                (Redeliveries::expecting(stored), Retained::new(retained_seed, true))
+            }
+            _ => (Redeliveries::default(), Retained::new(Some(rand::random()), connection.is_resumed)),
+        };
+        let filter = SubscribeFilter::new(&settings.topic, settings.qos);
         Ok(Self {
-            redeliveries: Redeliveries::default(),
-            retained: Retained::new(Some(rand::random()), connection.is_resumed),
+            redeliveries,
+            retained,
             is_subscribed: false,
             awaits_pong: false,
             // The seed of the retained messages must be in the log before the broker is asked for them.
-            outgoing: vec![Packet::Subscribe(Subscribe { pkid: 1, ..Subscribe::new(&link.topic, qos) })],
+            outgoing: vec![Packet::Subscribe(Subscribe { pkid: 1, ..Subscribe::new(filter, None) })],
             batch_bytes: 0,
-            link,
-            qos,
+            link: client.link,
+            stream: vocab::stream(&settings.stream),
+            settings,
             connection,
         })
     }
@@ -140,7 +147,7 @@ impl MqttSource {
                 self.handle_message(message.publish, message.payload_bytes, received)
             }
             Incoming::Control(Packet::SubAck(answer)) => {
-                check_grant(&answer, self.qos)?;
+                check_grant(&answer, self.settings.qos)?;
                 self.is_subscribed = true;
                 self.link.set_connected();
             }
@@ -149,13 +156,13 @@ impl MqttSource {
                 self.redeliveries.on_pong();
                 self.retained.on_pong();
             }
-            Incoming::Control(_) => {}
+            Incoming::Control(_) | Incoming::TooLarge(_) => {}
         }
         Ok(())
     }
 
     fn handle_message(&mut self, publish: Publish, payload_bytes: usize, received: &mut Messages) {
-        let digest = Digest::new().bytes(publish.topic.as_bytes()).bytes(&publish.payload).finish();
+        let digest = Digest::new().bytes(&publish.topic).bytes(&publish.payload).finish();
         let id_seed = if publish.retain {
             self.retained.on_retained(digest)
         } else {
@@ -164,17 +171,30 @@ impl MqttSource {
         };
         let fingerprint = Fingerprint::of(&publish, digest);
         if let Some(fingerprint) = fingerprint {
-            self.outgoing.push(Packet::PubAck(PubAck::new(publish.pkid)));
+            self.outgoing.push(Packet::PubAck(PubAck::new(publish.pkid, None)));
             if self.redeliveries.recognise(fingerprint, publish.dup) {
                 return;
             }
         }
         self.batch_bytes += publish.size();
-        let Publish { topic, payload, .. } = publish;
-        let message = match id_seed {
-            Some(id_seed) if !payload.is_empty() => Some(Message { topic, payload, payload_bytes, id_seed }),
-            _ => None,
-        };
+        let message = id_seed.filter(|_| !publish.payload.is_empty()).map(|id_seed| {
+            let topic = String::from_utf8_lossy(&publish.topic);
+            let payload = Payload {
+                stream: self.stream.clone(),
+                format: self.settings.format,
+                bytes: publish.payload,
+                length: payload_bytes,
+                columns: vec![("topic".into(), TypedValue::Term(Term::string(&topic)))],
+                offset: None,
+            };
+            Message {
+                topic: topic.into(),
+                partition: 0,
+                id_seed,
+                time: None,
+                content: Content::Payload(payload),
+            }
+        });
         received.push(Received { offset: fingerprint, message });
     }
 }
@@ -182,6 +202,7 @@ impl MqttSource {
 fn check_grant(answer: &SubAck, wanted: QoS) -> Result<(), ConnectorError> {
     let reason = match answer.return_codes[..] {
         [SubscribeReasonCode::Success(granted)] if granted >= wanted => return Ok(()),
+        [SubscribeReasonCode::NotAuthorized] => "the broker refuses the subscription: not authorized",
         [SubscribeReasonCode::Success(_)] => {
             "the broker grants only QoS 0, at which messages can be lost: allow QoS 1 there, or give the source `qos = 0`"
         }

@@ -128,6 +128,11 @@ impl Engine {
         self.clocks.change_watermark(stream, |watermark| watermark.set_delay = delay);
     }
 
+    /// Keeps a stream's watermark from passing the time that a source has come to. With `None`, that source has caught up.
+    pub fn hold_for(&mut self, stream: &Term, source: u64, time: Option<Time>) {
+        self.clocks.hold_for(stream, source, time);
+    }
+
     /// The stream has been emptied, so its next events may have any times.
     pub fn reset_watermark(&mut self, stream: &Term) {
         self.clocks.change_watermark(stream, Watermark::reset);

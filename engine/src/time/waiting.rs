@@ -96,8 +96,7 @@ impl Clocks {
     ) -> impl Iterator<Item = Input<'a>> {
         let watermarks = &self.waiting.watermarks.0;
         let named = upstream.streams.iter().map(|followed| {
-            let watermark =
-                watermarks.get(&followed.stream).filter(|watermark| watermark.greatest().is_some());
+            let watermark = watermarks.get(&followed.stream).filter(|watermark| watermark.has_begun());
             Input { via: Some(&followed.via), watermark, holds: watermark.is_some() || !followed.has_writer }
         });
         let unnamed = upstream.all_for.iter().flat_map(move |owner| {
@@ -252,7 +251,7 @@ impl Clocks {
                 let_go = let_go.max(lets_go);
             }
         }
-        Some(reached?.max(let_go))
+        Some(reached?.max(let_go)).filter(|due| *due < Time::FOREVER)
     }
 
     /// Says where a query's clock would stand after a tick at `wall`.
@@ -302,6 +301,18 @@ impl Clocks {
         self.waiting.changed.insert(stream.clone());
         for id in self.ids() {
             self.update_bounds(id);
+        }
+    }
+
+    /// See [`Watermark::hold_for`]. The clocks that it frees move once the engine settles.
+    pub fn hold_for(&mut self, stream: &Term, source: u64, time: Option<Time>) {
+        self.change_watermark(stream, |watermark| watermark.hold_for(source, time));
+        let by_name = self.by_stream.get(stream).into_iter().flatten();
+        for id in by_name.chain(&self.on_every_stream) {
+            if std::mem::take(&mut self.clocks[*id].is_checkpointed) {
+                self.moved.push(*id);
+            }
+            self.waiting.unsettled.push(*id);
         }
     }
 

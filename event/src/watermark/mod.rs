@@ -45,6 +45,8 @@ pub struct Watermark {
     pub set_delay: Option<Span>,
     /// Whether only the queries that name the stream see it.
     pub is_named_only: bool,
+    /// For each source that is catching up, its number and the time that it has come to.
+    pub sources_behind: Vec<(u64, Time)>,
 }
 
 /// For how many arrivals in a row the stream's offset from the wall clock has stayed the same.
@@ -85,6 +87,15 @@ impl Watermarks {
         }
         streams.into_iter().map(|(stream, ..)| stream.clone()).collect()
     }
+
+    /// See [`Watermark::hold_for`]. A stream of which nothing is left to say is forgotten.
+    pub fn hold_for(&mut self, stream: &Term, source: u64, time: Option<Time>) {
+        let watermark = self.0.entry(stream.clone()).or_default();
+        watermark.hold_for(source, time);
+        if *watermark == Watermark::default() {
+            self.0.remove(stream);
+        }
+    }
 }
 
 impl Watermark {
@@ -107,7 +118,8 @@ impl Watermark {
             self.heard_at = arrival;
             self.pace.observe(arrival, Span(arrival.0 - newest.0));
         }
-        let Some(greatest) = self.greatest else { return };
+        // The partitions of a backlog come in any order, which says nothing of how the stream lags.
+        let Some(greatest) = self.greatest.filter(|_| self.sources_behind.is_empty()) else { return };
         if let Some(before) = before {
             // Episodes go by the stream's own time, so a fast replay learns as its source did, and an upload is one episode.
             self.disorder.observe(greatest, times.iter().map(|time| Span(before.0 - time.0)));
@@ -121,7 +133,27 @@ impl Watermark {
 
     /// Forgets the events, as when the stream is deleted.
     pub fn reset(&mut self) {
-        *self = Self { set_delay: self.set_delay, ..Self::default() };
+        let sources_behind = std::mem::take(&mut self.sources_behind);
+        *self = Self { set_delay: self.set_delay, sources_behind, ..Self::default() };
+    }
+
+    /// Keeps the watermark from passing the time that a source has come to. With `None`, that source has caught up.
+    pub fn hold_for(&mut self, source: u64, time: Option<Time>) {
+        self.sources_behind.retain(|(other, _)| *other != source);
+        self.sources_behind.extend(time.map(|time| (source, time)));
+    }
+
+    /// Whether the stream has had an event, or a source says that it will.
+    pub fn has_begun(&self) -> bool {
+        self.greatest.is_some() || !self.sources_behind.is_empty()
+    }
+
+    /// How far the sources that are catching up let the watermark go.
+    fn by_sources(&self, least: Span) -> Time {
+        let slowest = self.sources_behind.iter().map(|(_, time)| *time).min();
+        slowest.map_or(Time::FOREVER, |time| {
+            (time - self.set_delay.unwrap_or_else(|| self.disorder.delay()).max(least)).max(Time::NEVER)
+        })
     }
 
     pub fn greatest(&self) -> Option<Time> {
@@ -162,11 +194,12 @@ impl Watermark {
 
     /// The watermark. It goes on with the wall clock while a live stream is quiet.
     pub fn at(&self, wall: Time, least: Span) -> Option<Time> {
-        match self.distance(least) {
+        let own = match self.distance(least) {
             Some(distance) => self.by_events(least).max(Some(wall - distance)),
             None if wall >= self.quiet_at(least) => self.greatest,
             None => self.by_events(least),
-        }
+        };
+        Some(own?.min(self.by_sources(least)))
     }
 
     /// From when on the stream's own offset no longer holds other streams back.
@@ -179,19 +212,19 @@ impl Watermark {
 
     /// The time beyond which this stream keeps its readers from working.
     pub fn hold(&self, wall: Time, least: Span) -> Time {
-        let Some(own) = self.at(wall, least) else { return Time::FOREVER };
-        if wall < self.quiet_at(least) {
-            own
-        } else if self.is_live() {
-            own.max(wall - self.delay().max(least))
-        } else {
-            Time::FOREVER
-        }
+        let hold = match self.at(wall, least) {
+            Some(own) if wall < self.quiet_at(least) => own,
+            Some(own) if self.is_live() => own.max(wall - self.delay().max(least)),
+            _ => Time::FOREVER,
+        };
+        hold.min(self.by_sources(least))
     }
 
     /// The first `wall` at which the [hold](Watermark::hold) reaches this time, if no event comes.
     pub fn lets_go(&self, time: Time, least: Span) -> Time {
-        if self.by_events(least).is_none_or(|own| own >= time) {
+        if self.by_sources(least) < time {
+            return Time::FOREVER;
+        } else if self.by_events(least).is_none_or(|own| own >= time) {
             return Time::NEVER;
         }
         let quiet_at = self.quiet_at(least);
@@ -295,6 +328,22 @@ mod tests {
         assert_eq!(watermark.hold(at(23.5), Span::ZERO), at(16.0));
         let wall = watermark.lets_go(at(17.0), Span::ZERO);
         assert!(wall < at(28.0) && watermark.hold(wall, Span::ZERO) >= at(17.0));
+    }
+
+    #[test]
+    fn a_source_that_is_behind_holds_the_watermark_and_teaches_nothing() {
+        let watermark = &mut Watermark::default();
+        watermark.hold_for(1, Some(Time::NEVER));
+        assert_eq!(watermark.hold(at(0.0), Span::ZERO), Time::NEVER);
+        watermark.hold_for(1, Some(at(5.0)));
+        watermark.hold_for(2, Some(at(9.0)));
+        assert_eq!(follow(watermark, 0..50, |_| vec![15.0]), 0.0);
+        assert_eq!(watermark.hold(at(1000.0), Span::ZERO), at(5.0));
+        assert_eq!(watermark.lets_go(at(6.0), Span::ZERO), Time::FOREVER);
+        watermark.hold_for(1, None);
+        assert_eq!(watermark.at(at(1000.0), Span::ZERO), Some(at(9.0)));
+        watermark.hold_for(2, None);
+        assert_eq!(watermark.hold(at(1000.0), Span::ZERO), at(1000.0));
     }
 
     #[test]

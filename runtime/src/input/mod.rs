@@ -91,10 +91,12 @@ impl InputReader {
                 engine.reset_watermark(stream)
             }
             _ => {
-                if let Some(change) = step.catalog_change()
-                    && let Some((stream, delay)) = DELAYS.read(&change)?
-                {
-                    engine.set_delay(&stream, delay.map(|delay| Span(delay.into())));
+                if let Some(change) = step.catalog_change() {
+                    if let Some((stream, delay)) = DELAYS.read(&change)? {
+                        engine.set_delay(&stream, delay.map(|delay| Span(delay.into())));
+                    } else if let Some(((source, stream), time)) = bdpl_storage::HOLDS.read(&change)? {
+                        engine.hold_for(&stream, source, time);
+                    }
                 }
             }
         }

@@ -134,8 +134,10 @@ impl Worker {
     ) -> Result<()> {
         let store = &self.context.store;
         let streams = streams_in(store, &plan.reads);
-        let unmarked =
-            streams.iter().filter(|stream| !self.executor.engine.watermarks().0.contains_key(*stream));
+        let watermarks = &self.executor.engine.watermarks().0;
+        let unmarked = streams
+            .iter()
+            .filter(|stream| watermarks.get(*stream).is_none_or(|own| own.greatest().is_none()));
         let stored_greatest =
             unmarked.filter_map(|stream| store.stream(stream).times()).map(|[_, greatest]| greatest).max();
         // The store may have later events by now.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bdpl_bus::{Binder, Binding, BusError, Delivery, Render, Selection, Settings};
+use bdpl_connectors::mail::{self, Smtp};
 use bdpl_connectors::{Callback, soap, webhook};
 use bdpl_event::vocab;
 use bdpl_net::EgressPolicy;
@@ -13,12 +14,13 @@ use crate::auth::SubscriptionAuthorizers;
 pub(super) struct SubscriptionBinder {
     authorizers: Arc<SubscriptionAuthorizers>,
     egress: EgressPolicy,
+    smtp: Option<Smtp>,
     payloads: Arc<Payloads>,
 }
 
 impl SubscriptionBinder {
-    pub fn new(authorizers: Arc<SubscriptionAuthorizers>, egress: EgressPolicy) -> Self {
-        Self { authorizers, egress, payloads: Arc::default() }
+    pub fn new(authorizers: Arc<SubscriptionAuthorizers>, egress: EgressPolicy, smtp: Option<Smtp>) -> Self {
+        Self { authorizers, egress, smtp, payloads: Arc::default() }
     }
 
     fn soap_delivery(
@@ -75,7 +77,10 @@ impl Binder for SubscriptionBinder {
             (Some(terms), callback) => {
                 (terms.filter(id)?, self.soap_delivery(id, settings, terms, callback)?)
             }
-            (None, Some(callback)) => (None, Delivery::Push(webhook::push(callback))),
+            (None, _) if settings.is_mail() => {
+                (None, Delivery::Push(mail::push(self.smtp.as_ref(), id, settings)))
+            }
+            (None, Some(callback)) => (None, Delivery::Push(webhook::push(callback, settings))),
             (None, None) => (None, Delivery::Queue),
         };
         Ok(Binding { selection, filter, authorizer, delivery })

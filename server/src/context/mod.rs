@@ -12,4 +12,4 @@ mod state;
 #[cfg(test)]
 pub use filters::EngineFilters;
 pub use reports::reports;
-pub use state::Context;
+pub use state::{Context, Started};

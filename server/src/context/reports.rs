@@ -95,11 +95,14 @@ impl Application for Context {
             error.truncate(error.floor_char_boundary(LONGEST_FAILURE));
         }
         NodeState {
-            url: self.url.get().cloned(),
+            url: self.started.url.get().cloned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             trouble: self.health_error().map(|trouble| trouble.detail),
             webhooks,
             failing,
+            connectors: json!(
+                self.started.links.get().filter(|_| self.membership.leads()).map(|links| links.statuses())
+            ),
             ..NodeState::default()
         }
     }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bdpl_bus::{Subscriptions, Topics};
 use bdpl_cluster::{Lease, Membership};
+use bdpl_connectors::Links;
 use bdpl_event::Contexts;
 use bdpl_federation::Federation;
 use bdpl_governance::{Change, Policy, RateLimiter};
@@ -24,6 +25,14 @@ use crate::auth::{Auditor, SubscriptionAuthorizers};
 use crate::error::{Code, ServiceError};
 use crate::settings::Settings;
 
+/// What a node has only once it has started, and keeps from one context to the next.
+#[derive(Default)]
+pub struct Started {
+    /// Where it listens.
+    pub url: OnceLock<String>,
+    pub links: OnceLock<Arc<Links>>,
+}
+
 /// A restore, or a cluster's checkpoint, puts a new context in the place of the old one.
 pub struct Context {
     pub settings: Arc<Settings>,
@@ -39,8 +48,8 @@ pub struct Context {
     pub topics: Arc<Topics>,
     pub subscriptions: Arc<Subscriptions>,
     pub queries: Runtime,
-    /// It is set once the server listens.
-    pub url: Arc<OnceLock<String>>,
+    pub egress: EgressPolicy,
+    pub started: Arc<Started>,
     locks: ChangeLocks,
 }
 
@@ -51,7 +60,7 @@ impl Context {
         membership: Membership,
         settings: &Arc<Settings>,
         runtime: &Handle,
-        url: Arc<OnceLock<String>>,
+        started: Arc<Started>,
     ) -> Result<Arc<Self>, ServiceError> {
         let stores = settings
             .partitions
@@ -73,7 +82,11 @@ impl Context {
             Arc::new(SubscriptionAuthorizers::new(store.clone(), policies.clone()));
         let subscriptions = Arc::new(Subscriptions::start(
             topics.clone(),
-            Box::new(SubscriptionBinder::new(subscription_authorizers.clone(), outbound)),
+            Box::new(SubscriptionBinder::new(
+                subscription_authorizers.clone(),
+                outbound.clone(),
+                settings.smtp.clone(),
+            )),
             runtime.clone(),
             settings.limits.subscriptions,
         )?);
@@ -92,7 +105,8 @@ impl Context {
             subscriptions,
             queries,
             locks: Default::default(),
-            url,
+            egress: outbound,
+            started,
         }))
     }
 

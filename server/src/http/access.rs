@@ -158,7 +158,7 @@ impl ResponseHeaders {
         if let Some(origin) = self.origin {
             response = response.with(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin).with(
                 header::ACCESS_CONTROL_EXPOSE_HEADERS,
-                "Bdpl-Position, Bdpl-Count, Bdpl-Warning, Link, Location, Retry-After",
+                "Bdpl-Position, Bdpl-Count, Bdpl-Receipt, Bdpl-Tries, Bdpl-Warning, Link, Location, Retry-After",
             );
         }
         // Users' text is never to be taken for a page.

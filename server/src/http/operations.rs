@@ -71,7 +71,7 @@ async fn metrics(request: Request) -> Reply {
     let server = request.server.clone();
     let takes_gzip = request.takes_gzip();
     let gather = request.run(move |caller, _| {
-        let metrics = metrics::gather(caller, server.node.connector_metrics())?;
+        let metrics = metrics::gather(caller)?;
         let limits = caller.settings().limits;
         let used = |all: usize, permits: &Semaphore| all.saturating_sub(permits.available_permits()) as u64;
         metrics.add("http_connections", "Open connections", used(limits.connections, &server.connections))?;

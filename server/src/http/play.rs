@@ -205,7 +205,7 @@ async fn subscribe(mut request: Request) -> Reply {
 }
 
 async fn subscriptions(request: Request) -> Reply {
-    let all = request.run(|caller, _| subscriptions::list(caller)).await?;
+    let all = request.run(|caller, _| subscriptions::list(caller, false)).await?;
     let base = request.base();
     let pushed = all.into_iter().filter(|one| one.callback.is_some());
     response::ok(Vec::from_iter(pushed.map(|one| describe_subscription(&base, one))))

@@ -250,15 +250,22 @@ impl Request {
         self.body.read(&self.server, self.caller.name()).await
     }
 
-    /// An empty body counts as an empty object.
-    pub async fn json(&mut self) -> Result<Map<String, Value>, ServiceError> {
+    /// A body of settings.
+    pub async fn short_text(&mut self) -> Result<Vec<u8>, ServiceError> {
         const LONGEST: usize = 256 << 10;
-        match self.text().await?.bytes.trim_ascii() {
-            [] => Ok(Map::new()),
+        match self.text().await?.bytes.trim_ascii_end() {
             text if text.len() > LONGEST => Err(ServiceError::new(
                 Code::TooLarge,
-                format!("the JSON is longer than the limit of {LONGEST} bytes"),
+                format!("the body is longer than the limit of {LONGEST} bytes"),
             )),
+            text => Ok(text.to_vec()),
+        }
+    }
+
+    /// An empty body counts as an empty object.
+    pub async fn json(&mut self) -> Result<Map<String, Value>, ServiceError> {
+        match self.short_text().await?.trim_ascii() {
+            [] => Ok(Map::new()),
             text => serde_json::from_slice(text).map_err(bad_json),
         }
     }

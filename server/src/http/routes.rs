@@ -17,8 +17,8 @@ use super::request::{Request, blocking};
 use super::response::{self, Reply, Response, WithHeader};
 use super::route::Route;
 use super::{
-    Server, cluster, console, events, graphs, operations, partitions, permissions, play, queries, soap,
-    sparql, streams, subscriptions, users,
+    Server, cluster, connectors, console, events, graphs, operations, partitions, permissions, play, queries,
+    soap, sparql, streams, subscriptions, users,
 };
 use crate::error::{Code, ServiceError};
 use crate::services::Caller;
@@ -35,7 +35,8 @@ pub(super) static AREAS: LazyLock<Vec<Area>> = LazyLock::new(|| {
         area("events", "Publishing and reading.", events::routes()),
         area("streams", "The catalogue.", streams::routes()),
         area("queries", "Standing BDPL queries.", queries::routes()),
-        area("subscriptions", "Webhooks and queues.", subscriptions::routes()),
+        area("subscriptions", "Webhooks, mail and queues.", subscriptions::routes()),
+        area("connectors", "Kafka, MQTT and PostgreSQL.", connectors::routes()),
         area("sparql", "The SPARQL 1.1 Protocol, over history and static data.", sparql::routes()),
         area("graphs", "The Graph Store Protocol, for static data.", graphs::routes()),
         area("users", "Users and their tokens.", users::routes()),

@@ -1,12 +1,12 @@
 //! The server as its connectors see it. They act as the administrator.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bdpl_bus::{Publication, Subscription};
-use bdpl_connectors::{Context, Links, Message, Queue, ServerError, ServerErrorKind, Target, Written};
+use bdpl_connectors::{Context, Links, Message, Queue, ServerError, ServerErrorKind, Written};
 use bdpl_event::Term;
 use bdpl_storage::{Position, Store, WriteBatch};
-use prometheus::proto::MetricFamily;
 use serde_json::{Map, Value, json};
 
 use super::lifecycle::Node;
@@ -15,19 +15,11 @@ use crate::services::messages::{self, is_invalid};
 use crate::services::{events, subscriptions};
 
 impl Node {
-    pub fn start_connectors(self: &Arc<Self>) -> Result<(), ServiceError> {
+    pub fn start_connectors(self: &Arc<Self>) {
         let context = Arc::new(NodeContext(self.clone()));
-        Ok(Links::start(
-            &self.settings.connectors,
-            context,
-            self.runtime.clone(),
-            self.connectors_stopping.clone(),
-            self.connector_metrics.clone(),
-        )?)
-    }
-
-    pub(crate) fn connector_metrics(&self) -> Vec<MetricFamily> {
-        self.connector_metrics.gather()
+        let stopping = self.connectors_stopping.clone();
+        let links = Links::start(&self.settings.connectors, context, self.runtime.clone(), stopping);
+        let _ = self.context().started.links.set(links);
     }
 }
 
@@ -42,17 +34,25 @@ impl Context for NodeContext {
         self.0.context().membership.leads()
     }
 
+    fn folder(&self) -> PathBuf {
+        self.0.settings.data_dir.join("connectors")
+    }
+
+    fn check_host(&self, host: &str) -> Result<(), ServerError> {
+        Ok(self.0.context().egress.client(false).check_host(host).map_err(ServiceError::from)?)
+    }
+
     fn most_payload_bytes(&self) -> usize {
         self.0.settings.limits.body_bytes
     }
 
     fn write(
         &self,
-        target: &Target,
+        rejects: &Term,
         messages: &[Message],
         with: &dyn Fn() -> WriteBatch,
     ) -> Result<Written, ServerError> {
-        Ok(messages::write(&self.0.as_administrator(), target, messages, with)?)
+        Ok(messages::write(&self.0.as_administrator(), rejects, messages, with)?)
     }
 
     fn reject(&self, rejects: &Term, row: &Value, id_seed: u128) -> Result<(), ServerError> {
@@ -95,10 +95,7 @@ impl Context for NodeContext {
     fn remove_queues(&self, is_unused: &dyn Fn(&str) -> bool) -> Result<(), ServerError> {
         let caller = self.0.as_administrator();
         for queue in self.0.context().subscriptions.matching(|one| is_unused(&one.id)) {
-            tracing::info!(
-                subscription = queue.id,
-                "its sink is no longer in the settings, so it is removed"
-            );
+            tracing::info!(subscription = queue.id, "its sink is gone, so it is removed");
             match subscriptions::remove(&caller, &queue.id) {
                 // Another node has been quicker.
                 Err(error) if error.code == Code::NotFound => {}

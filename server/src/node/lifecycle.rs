@@ -10,7 +10,6 @@ use bdpl_storage::StoreError;
 use bdpl_tasks::Stop;
 use bdpl_tasks::supervisor::{self, Thread};
 use parking_lot::{Mutex, RwLock};
-use prometheus::Registry;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +29,6 @@ pub struct Node {
     pub(super) runtime: Handle,
     /// The connectors outlive a restore, so they belong to the node.
     pub(super) connectors_stopping: CancellationToken,
-    pub(super) connector_metrics: Registry,
     pub(super) is_restoring: AtomicBool,
     /// A restore, or a cluster's checkpoint, puts another in its place.
     coordinator: RwLock<Arc<Coordinator>>,
@@ -64,14 +62,13 @@ impl Node {
             settings.cluster.as_ref().map(|cluster| joiner_for(&settings, cluster, &authenticator, connect));
         let joiner = joiner.transpose().map_err(refusal)?;
         let opener =
-            Opener { settings: settings.clone(), runtime: runtime.clone(), joiner, url: Arc::default() };
+            Opener { settings: settings.clone(), runtime: runtime.clone(), joiner, started: Arc::default() };
         let node = Arc::new(Self {
             coordinator: opener.open(&stop).map_err(refusal)?.into(),
             settings: settings.clone(),
             authenticator,
             runtime,
             connectors_stopping: CancellationToken::new(),
-            connector_metrics: Registry::new(),
             is_restoring: false.into(),
             opener,
             stop,
@@ -88,7 +85,7 @@ impl Node {
 
     /// The other nodes of a cluster are told where this one listens.
     pub fn set_url(&self, url: &str) {
-        let _ = self.opener.url.set(url.to_owned());
+        let _ = self.opener.started.url.set(url.to_owned());
     }
 
     /// Whether a request must first pass the [read barrier](Node::read_barrier).

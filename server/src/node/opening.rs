@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bdpl_cluster::{Broker, Joiner, Membership, NodeSettings};
 use bdpl_event::Digest;
@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use super::coordinator::Coordinator;
 use crate::auth::{AuthSetupError, Authenticator};
-use crate::context::Context;
+use crate::context::{Context, Started};
 use crate::error::{Code, ServiceError};
 use crate::settings::{ClusterSettings, Settings};
 
@@ -21,8 +21,7 @@ pub(super) struct Opener {
     pub settings: Arc<Settings>,
     pub runtime: Handle,
     pub joiner: Option<Joiner>,
-    /// It is set once the server listens.
-    pub url: Arc<OnceLock<String>>,
+    pub started: Arc<Started>,
 }
 
 /// Why a server cannot start.
@@ -88,7 +87,7 @@ impl Opener {
             }
         };
         let built =
-            Context::new(store.clone(), membership.clone(), settings, &self.runtime, self.url.clone());
+            Context::new(store.clone(), membership.clone(), settings, &self.runtime, self.started.clone());
         let context = built.inspect_err(|_| {
             membership.close();
             store.close();

@@ -38,6 +38,7 @@ impl Running {
             contexts: Default::default(),
             partitions: Vec::new(),
             connectors: Vec::new(),
+            smtp: None,
             cluster: None,
             idle_delay: Duration::ZERO,
             restart_grace: Duration::ZERO,

@@ -43,8 +43,8 @@ pub fn publish(
             false => Numbering::find(|| Ok(open()), |ids| has_ids(caller, ids))?,
         };
     }
-    let findings = publication.add_read(|| batch.reader().with_numbering(numbering), &batch.text, destined);
-    let findings = findings.map_err(|error| match error.place_of_event() {
+    let reader = publication.add_read(|| batch.reader().with_numbering(numbering), &batch.text, destined);
+    let findings = reader.map(|reader| reader.findings()).map_err(|error| match error.place_of_event() {
         Some(place) => with_line(error.clone().into(), place),
         None => error.into(),
     })?;

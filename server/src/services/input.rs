@@ -88,7 +88,7 @@ fn check_use(caller: &Caller, input: Input<'_>, format: Option<InputFormat>) -> 
 }
 
 /// A workbook or a Parquet file as text, with that text's format. It is `None` for any other body.
-fn table_text(
+pub(super) fn table_text(
     caller: &Caller,
     bytes: &[u8],
     rules: &Rules,
@@ -193,7 +193,7 @@ fn body_decoding(rules: &Rules) -> Decoding {
     Decoding { encoding: rules.encoding, setting: Some("the parameter encoding="), ..Decoding::new("body") }
 }
 
-fn into_bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
+pub(super) fn into_bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
     match text {
         Cow::Borrowed(text) => text.as_bytes().into(),
         Cow::Owned(text) => text.into_bytes().into(),
@@ -218,7 +218,7 @@ fn decode_events<'a>(
     Err(error)
 }
 
-/// Decodes an MQTT message, which only its stream can give an encoding.
+/// Decodes a source's message, which only its stream can give an encoding.
 pub(super) fn decode_message<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Cow<'a, str>, ReadError> {
     let setting = Some("bdpl stream set NAME --encoding ");
     Decoding { encoding: rules.encoding, setting, ..Decoding::new("message") }.decode(bytes)

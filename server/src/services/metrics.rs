@@ -1,12 +1,12 @@
 //! The server's metrics, for Prometheus. Most are read from the server's state for each request.
 
 use bdpl_bus::Status;
+use bdpl_connectors::{LinkStatus, PROTOCOLS};
 use bdpl_event::vocab;
 use bdpl_federation::PartitionStatus;
 use bdpl_runtime::QUERIES;
 use bdpl_tasks::supervisor;
 use prometheus::core::Collector;
-use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::caller::Caller;
@@ -18,7 +18,6 @@ use crate::error::{Code, ServiceError};
 /// The answer to one request for the metrics.
 pub struct Metrics {
     registry: Registry,
-    of_connectors: Vec<MetricFamily>,
 }
 
 impl Metrics {
@@ -82,9 +81,7 @@ impl Metrics {
 
     /// Writes version 0.0.4 of Prometheus's text format.
     pub fn into_text(self) -> prometheus::Result<String> {
-        let mut families = self.registry.gather();
-        families.extend(self.of_connectors);
-        TextEncoder::new().encode_to_string(&families)
+        TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }
 
@@ -94,9 +91,9 @@ impl From<prometheus::Error> for ServiceError {
     }
 }
 
-pub fn gather(caller: &Caller, of_connectors: Vec<MetricFamily>) -> Result<Metrics, ServiceError> {
+pub fn gather(caller: &Caller) -> Result<Metrics, ServiceError> {
     caller.require_administrator("see the metrics")?;
-    let metrics = Metrics { registry: Registry::new(), of_connectors };
+    let metrics = Metrics { registry: Registry::new() };
     metrics.add("healthy", "Whether /health answers 200", caller.context.health_error().is_none().into())?;
     metrics.add("panics_total", "Faults in this program", supervisor::panics())?;
     metrics.add("users", "Users, beside the administrator", caller.policy()?.user_names().len() as u64)?;
@@ -113,7 +110,33 @@ pub fn gather(caller: &Caller, of_connectors: Vec<MetricFamily>) -> Result<Metri
     add_partitions(&metrics, &streams::partitions(caller)?)?;
     add_queries(&metrics, &caller.context)?;
     add_subscriptions(&metrics, &caller.context)?;
+    add_links(&metrics, &caller.context)?;
     Ok(metrics)
+}
+
+fn add_links(metrics: &Metrics, context: &Context) -> prometheus::Result<()> {
+    let statuses = context.started.links.get().map(|links| links.statuses()).unwrap_or_default();
+    for protocol in PROTOCOLS {
+        let own = statuses.iter().filter(|(id, _)| id.split('.').next() == Some(protocol.name));
+        let links = Vec::from_iter(own.flat_map(|(_, status)| &status.links));
+        let add = |name: &str, help, value: fn(&LinkStatus) -> Option<u64>| {
+            let samples = links.iter().filter_map(|link| Some((link.name.as_str(), value(link)?)));
+            metrics.add_by("link", &format!("{}_{name}", protocol.name), help, samples)
+        };
+        add("connected", "Whether a source or sink is connected", |link| Some(link.is_connected.into()))?;
+        add("failing", "Whether its last error still holds", |link| Some(link.is_failing.into()))?;
+        add("lag", "What a source has yet to read: records, or bytes of WAL", |link| link.lag)?;
+        add("messages_total", "Messages that a source or sink has dealt with", |link| Some(link.messages))?;
+        add("rejected_total", "Messages that were no event, or events that a sink has set aside", |link| {
+            Some(link.rejected)
+        })?;
+        add(
+            "skipped_rows_total",
+            "Bad rows that were skipped in messages whose other rows are stored",
+            |link| Some(link.skipped_rows),
+        )?;
+    }
+    Ok(())
 }
 
 fn add_storage(metrics: &Metrics, Context { store, .. }: &Context) -> prometheus::Result<()> {
@@ -247,6 +270,7 @@ fn add_subscriptions(metrics: &Metrics, context: &Context) -> prometheus::Result
     add("subscription_lag", "Events after the subscription's position", |status| status.lag)?;
     add("subscription_failures", "Failures since the last success", |status| Some(status.failures))?;
     add("subscription_delivered_total", "Events that the callback took", |status| Some(status.delivered))?;
+    add("subscription_dead_letters", "Events that are set aside", |status| Some(status.dead_letters))?;
     add(
         "subscription_lost_before",
         "The position below which retention took events before the subscriber got them, or 0",

@@ -4,6 +4,8 @@
 
 mod caller;
 pub mod cluster;
+pub mod connectors;
+pub mod deliveries;
 pub mod events;
 mod graph_events;
 pub mod graph_loading;
@@ -18,6 +20,7 @@ pub mod queries;
 pub mod rates;
 pub mod sparql;
 pub mod streams;
+mod subscription_warnings;
 pub mod subscriptions;
 pub mod users;
 mod watermarks;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bdpl_bus::{BusError, Delivery, Feed, HISTORY_ENDS, Phase, Selection, Settings, Subscription};
-use bdpl_connectors::PROTOCOLS;
+use bdpl_connectors::is_queue_of_sink;
 use bdpl_event::{Term, Time, vocab};
 use bdpl_governance::{ADMIN, Mode, Policy, Refusal, Resource};
 use bdpl_storage::{Position, WriteBatch};
@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::caller::{Caller, over_quota};
+use super::subscription_warnings::warnings_for;
 use crate::auth::is_kept_from_wildcards;
 use crate::error::{Code, ServiceError};
 use crate::ids::check_id;
@@ -33,11 +34,23 @@ pub struct ShownSubscription {
     retractions: bool,
     /// Whether the subscription has a secret.
     signed: bool,
+    /// The names of the headers that it sends.
+    header_names: Vec<String>,
+    #[schemars(extend("type" = ["object", "array", "string", "null"]))]
+    body: Option<Value>,
+    subject: Option<String>,
+    shared: bool,
+    #[schemars(extend("type" = ["string", "number", "null"]))]
+    lease: Option<Value>,
+    tries: Option<u32>,
     /// Nothing up to here is left to deliver.
     position: Position,
-    /// The events that are still to be looked at.
+    /// The events that are still to be looked at, or in a shared queue to be acknowledged.
     lag: Option<u64>,
+    /// The events that workers of a shared queue have got, and not acknowledged.
+    leased: u64,
     delivered: u64,
+    dead_letters: u64,
     /// The deliveries that have failed since the last success.
     failures: u64,
     last_error: Option<String>,
@@ -47,12 +60,17 @@ pub struct ShownSubscription {
     pull_point: Option<String>,
     state: Phase,
     terminates: Option<String>,
+    /// Whether its owner may no longer read the stream.
+    stopped: bool,
+    /// What is likely to be a slip. A list has these only if it is asked to.
+    warnings: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SubscriptionKind {
     Webhook,
+    Mail,
     Queue,
     Soap,
     PullPoint,
@@ -93,10 +111,8 @@ pub fn put(
 ) -> Result<(bool, ShownSubscription), ServiceError> {
     let id = id.map_or_else(|| format!("{:016x}", rand::random::<u64>()), str::to_owned);
     check_id(&id)?;
-    if PROTOCOLS.iter().any(|protocol| id.starts_with(&protocol.queue_prefix())) {
-        caller.require_administrator(
-            "have a subscription whose id begins with a connector's name, as in `mqtt:`",
-        )?;
+    if is_queue_of_sink(&id) {
+        caller.require_administrator("have a subscription whose id is like that of a sink's queue")?;
     }
     let is_new = store_subscription(caller, &id, None, |old| merge_settings(caller, &id, old, &fields))?;
     Ok((is_new, show(caller, &id)?))
@@ -118,6 +134,15 @@ fn merge_settings(
     merged.extend(fields.clone());
     let mut settings: Settings = serde_json::from_value(merged.into())
         .map_err(|error| ServiceError::new(Code::BadRequest, format!("this is no subscription: {error}")))?;
+    let origin_of =
+        |settings: &Settings| Some(reqwest::Url::parse(settings.callback.as_ref()?).ok()?.origin());
+    if let Some(old) = old.filter(|old| old.headers.is_some() && !fields.contains_key("headers"))
+        && origin_of(old) != origin_of(&settings)
+    {
+        let detail =
+            "the headers are secret, and the callback has another host: give `headers` again, or null";
+        return Err(ServiceError::new(Code::BadRequest, detail));
+    }
     if old.is_none() || fields.contains_key("retractions") {
         settings.retractions.get_or_insert(true);
     }
@@ -196,15 +221,15 @@ fn authorize_subscription(
 }
 
 pub fn show(caller: &Caller, id: &str) -> Result<ShownSubscription, ServiceError> {
-    show_subscription(caller, &*own_subscription(caller, id)?)
+    show_subscription(caller, &*own_subscription(caller, id)?, true)
 }
 
-pub fn list(caller: &Caller) -> Result<Vec<ShownSubscription>, ServiceError> {
+pub fn list(caller: &Caller, has_warnings: bool) -> Result<Vec<ShownSubscription>, ServiceError> {
     caller.enter()?;
     let mut shown = Vec::new();
     for subscription in caller.context.subscriptions.all() {
         if caller.controls(subscription.settings.owner.as_deref()) {
-            shown.push(show_subscription(caller, &subscription)?);
+            shown.push(show_subscription(caller, &subscription, has_warnings)?);
         }
     }
     Ok(shown)
@@ -213,6 +238,7 @@ pub fn list(caller: &Caller) -> Result<Vec<ShownSubscription>, ServiceError> {
 fn show_subscription(
     caller: &Caller,
     subscription: &Subscription,
+    has_warnings: bool,
 ) -> Result<ShownSubscription, ServiceError> {
     let mut status = subscription.status()?;
     if let Some(cluster) = caller.context.membership.cluster()
@@ -224,6 +250,7 @@ fn show_subscription(
     let settings = subscription.settings.clone();
     let (kind, pull_point) = match &subscription.delivery {
         Delivery::Queue => (SubscriptionKind::Queue, None),
+        Delivery::Push(_) if settings.is_mail() => (SubscriptionKind::Mail, None),
         Delivery::Push(_) if settings.wsn.is_none() => (SubscriptionKind::Webhook, None),
         Delivery::Push(_) => (SubscriptionKind::Soap, None),
         Delivery::Pull(pull_point, _) => (SubscriptionKind::Soap, Some(pull_point.clone())),
@@ -231,7 +258,9 @@ fn show_subscription(
     };
     Ok(ShownSubscription {
         id: subscription.id.clone(),
+        warnings: if has_warnings { warnings_for(caller, &settings)? } else { Vec::new() },
         retractions: settings.has_retractions(),
+        shared: settings.is_shared(),
         owner: settings.owner.unwrap_or_else(|| ADMIN.to_owned()),
         stream: settings.stream,
         callback: settings.callback,
@@ -240,8 +269,16 @@ fn show_subscription(
         batch: settings.batch,
         delay: settings.delay,
         signed: settings.secret.is_some(),
+        header_names: settings.headers.unwrap_or_default().into_keys().collect(),
+        body: settings.body,
+        subject: settings.subject,
+        lease: settings.lease,
+        tries: settings.tries,
         position: status.position,
         lag: status.lag,
+        leased: status.leased,
+        dead_letters: status.dead_letters,
+        stopped: status.is_stopped,
         delivered: status.delivered,
         failures: status.failures,
         last_error: status.last_error,
@@ -303,7 +340,7 @@ fn check_own(caller: &Caller, id: &str, settings: &Settings) -> Result<(), Servi
 
 /// What a Subscribe has asked for stays as it is.
 fn check_fields(old: Option<&Settings>, fields: &Map<String, Value>) -> Result<(), ServiceError> {
-    const OPEN: [&str; 5] = ["after", "batch", "delay", "retractions", "secret"];
+    const OPEN: [&str; 6] = ["after", "batch", "delay", "retractions", "secret", "tries"];
     if old.is_some_and(|old| old.wsn.is_some())
         && let Some(name) = fields.keys().find(|name| !OPEN.contains(&name.as_str()))
     {

@@ -42,7 +42,9 @@ impl Timing {
         let mut watermark = context.store.watermark(stream, false)?.unwrap_or_default();
         watermark.set_delay = DELAYS.value(&context.store, stream)?.map(|delay| Span(delay.into()));
         Ok(Self {
-            watermark: watermark.at(context.queries.tick_time(), Span::ZERO),
+            watermark: watermark
+                .at(context.queries.tick_time(), Span::ZERO)
+                .filter(|time| *time > Time::NEVER),
             delay: watermark.delay(),
             is_delay_set: watermark.set_delay.is_some(),
             suggested_delay: watermark.suggested_delay(),

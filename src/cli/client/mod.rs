@@ -3,6 +3,7 @@
 mod backup;
 mod cluster;
 mod connection;
+mod connector;
 mod partition;
 mod permissions;
 mod print;
@@ -47,6 +48,11 @@ pub enum ClientCommand {
         bdpl stream list\n  \
         bdpl stream set Readings --max-age P30D --time-column measured --type Reading")]
     Stream(WithServer<stream::Options>),
+    /// Add, list, pause and remove a server's connectors to Kafka, MQTT and PostgreSQL
+    #[command(after_help = "Examples:\n  \
+        bdpl connector add connectors.toml\n  \
+        bdpl connector pause kafka.main")]
+    Connector(WithServer<connector::Options>),
     /// Add, list, change and remove users, and manage their tokens
     #[command(after_help = "Examples:\n  \
         bdpl user add ada\n  \
@@ -98,6 +104,7 @@ pub fn run(command: ClientCommand, limits: &Settings) -> Result<(), Failure> {
         ClientCommand::Query(with) => query::run(with.options, &Client::new(with.server)?),
         ClientCommand::Sparql(with) => sparql::run(&with.options, &Client::new(with.server)?),
         ClientCommand::Stream(with) => stream::run(with.options, &Client::new(with.server)?),
+        ClientCommand::Connector(with) => connector::run(with.options, &Client::new(with.server)?),
         ClientCommand::User(with) => user::run(with.options, &Client::new(with.server)?),
         ClientCommand::Grant(with) => permissions::change(with.options, true, &Client::new(with.server)?),
         ClientCommand::Revoke(with) => permissions::change(with.options, false, &Client::new(with.server)?),

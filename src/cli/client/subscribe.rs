@@ -152,10 +152,11 @@ fn pull(name: &str, options: &Options, client: &Client, output: &mut Output) -> 
         Ok(response) => {
             let known: Value = serde_json::from_reader(response).map_err(truncated_answer)?;
             if !known["callback"].is_null()
+                || known["shared"] == true
                 || known["stream"].as_str().map(vocab::stream) != Some(vocab::stream(&options.stream))
             {
                 return Err(Failure::Input(format!(
-                    "the subscription `{name}` is there already, with a callback or on another stream: choose another name"
+                    "the subscription `{name}` is there already, shared, with a callback or on another stream: choose another name"
                 )));
             }
         }

@@ -166,7 +166,7 @@ impl GraphLoad<'_> {
     /// Commits it, with the changes in `with` after it, as [`Store::commit_graphs`] does.
     pub fn commit(&self, with: WriteBatch, checked_through: Position) -> Result<Receipt> {
         let loaded = Content::Loaded(Loaded { load: self.began, graphs: self.counts.list.clone() });
-        let batch = WriteBatch::default().and(loaded).then(with).delete(&LOADS, &self.key);
+        let batch = WriteBatch::default().and(loaded).delete(&LOADS, &self.key).then(with);
         self.store.commit_graphs(batch.only_if([self.goes_on()]), checked_through)
     }
 

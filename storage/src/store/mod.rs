@@ -47,6 +47,7 @@ pub use retention::Retention;
 use sequencer::{LocalSequencer, Sequencer};
 use state::State;
 pub use state::StreamState;
+pub use watermarks::HOLDS;
 
 use crate::disk::{Disk, remove_folder};
 use crate::error::{Result, StoreError};

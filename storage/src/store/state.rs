@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::StoreOptions;
+use super::{CatalogChange, HOLDS, StoreOptions};
 use crate::batch::survey;
 use crate::disk::{Disk, Records, Table, Waste, Writes, position_in};
 use crate::entry::{Head, encode};
@@ -247,6 +247,16 @@ impl State {
             }
             Ok(())
         })?;
+        // A stream's line is not written again when only a hold changes.
+        for watermark in state.watermarks.0.values_mut() {
+            watermark.sources_behind.clear();
+        }
+        for (key, (position, value)) in &state.catalog {
+            let change = CatalogChange { position: *position, key, value: Some(value) };
+            if let Some(((source, stream), time)) = HOLDS.read(&change)? {
+                state.watermarks.hold_for(&stream, source, time);
+            }
+        }
         for stream in of_format_1 {
             if let Some(stream) = state.streams.get_mut(&stream) {
                 stream.more.lost = lost_in_format_1(disk, stream)?;
@@ -308,13 +318,22 @@ impl State {
                     .extend(old.map(|(position, value)| (position, HEAD_BYTES + key.len() + value.len())));
                 let line = value.as_ref().map(|value| encode(&(key, entry.first, &value[..])).into());
                 changes.writes.push((Table::Summary, summary_key(CATALOG, key), line));
+                let change = CatalogChange { position: entry.first, key, value: value.as_deref() };
+                if let Ok(Some(((source, stream), time))) = HOLDS.read(&change) {
+                    self.watermarks.hold_for(&stream, source, time);
+                }
             }
             Content::Graphs(_) | Content::Staged(_) | Content::Tick(_) => {
                 changes.replaced.push((entry.first, bytes))
             }
             Content::StartOffset { stream, below, kept, lost } => {
-                if lost.is_none() && kept.events == 0 {
-                    self.watermarks.0.remove(stream);
+                if lost.is_none()
+                    && kept.events == 0
+                    && let Some(old) = self.watermarks.0.remove(stream)
+                {
+                    for (source, time) in old.sources_behind {
+                        self.watermarks.hold_for(stream, source, Some(time));
+                    }
                 }
                 let stream = self.stream_mut(stream, changes);
                 let all = stream.times().map(|[_, greatest]| greatest.min(entry.arrival));

@@ -4,7 +4,11 @@ use bdpl_event::{Term, Time, Watermark, Watermarks};
 
 use super::Store;
 use crate::Position;
+use crate::catalog::Table;
 use crate::error::Result;
+
+/// The time that a source which is catching up has come to, by the source's number and its stream. The stream's watermark stays behind.
+pub const HOLDS: Table<(u64, Term), Time> = Table::json("hold/", "hold on the stream");
 
 impl Store {
     /// Gives the watermarks of the streams that publishers write to, with the last position in the log and when that arrived.

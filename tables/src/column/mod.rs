@@ -90,6 +90,11 @@ impl Column {
         matches!(self.origin, Origin::Cells | Origin::Earlier)
     }
 
+    /// Whether its own cells have given it a type.
+    pub fn has_new_type(&self) -> bool {
+        self.origin == Origin::Cells && self.column_type.is_some()
+    }
+
     /// Whether a cell has been read otherwise than it would be now.
     pub fn is_revised(&self, convention: &Convention) -> bool {
         let (Some(used), Some(shown)) = (&self.column_type, self.finding(convention)) else { return false };

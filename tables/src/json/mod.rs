@@ -73,6 +73,12 @@ impl Json {
         self.sampler.columns()
     }
 
+    /// Whether it has found a column's type or an envelope that was not known before.
+    pub fn has_news(&self, rows: &Rows) -> bool {
+        let is_new = |key: &String| rows.rules.given.rows.is_none() && !rows.earlier.envelopes.contains(key);
+        self.envelopes.iter().any(is_new) || self.sampler.has_new_type()
+    }
+
     pub fn explain(&self) -> Option<String> {
         self.envelopes.first().map(|key| format!("the rows are under `{key}`"))
     }

@@ -76,6 +76,10 @@ impl Sampler {
         (self.columns.values().collect(), &self.convention)
     }
 
+    pub fn has_new_type(&self) -> bool {
+        self.columns.values().any(Column::has_new_type)
+    }
+
     pub fn take(&mut self, row: Result<JsonRow, ReadError>, rows: &mut Rows) -> Result<(), ReadError> {
         let row = match row {
             Ok(row) if row.fields.is_empty() => return Ok(()),

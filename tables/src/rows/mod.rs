@@ -100,7 +100,7 @@ pub(crate) struct Rows {
     key: RowKey,
     told: HashSet<String>,
     /// Bad ones count too, so that mending one changes no other's id.
-    count: u64,
+    pub count: u64,
     bytes: usize,
 }
 
@@ -263,8 +263,14 @@ impl Rows {
         let with_extra;
         let mut fields = row.fields;
         if !self.extra.is_empty() {
-            let lacking =
-                self.extra.iter().filter(|extra| fields.iter().all(|own| own.name.path != extra.name.path));
+            // The fields of a nested value follow it, and go with it.
+            let mut is_lacking = false;
+            let lacking = self.extra.iter().filter(|extra| {
+                if extra.owner.is_none() {
+                    is_lacking = fields.iter().all(|own| own.name.path != extra.name.path);
+                }
+                is_lacking
+            });
             with_extra = Vec::from_iter(fields.iter().chain(lacking).cloned());
             fields = &with_extra;
         }
@@ -412,7 +418,9 @@ impl Rows {
         let of_table = if is_timeless { self.numbering.seed } else { 0 };
         let seed = if takes_seed { self.options.id_seed.unwrap_or(of_table) } else { of_table };
         let source = if is_static { &self.options.name } else { self.options.stream.text() };
-        self.key.set(source, fields.iter().chain(&self.extra), self.count, seed);
+        // A message's headers may differ each time that it is sent.
+        let extra = self.extra.iter().filter(|extra| extra.owner.is_none() && extra.value.is_literal());
+        self.key.set(source, fields.iter().chain(extra), self.count, seed);
         self.key.is_timeless = is_timeless;
         self.key.digest(self.numbering.added_at_front)
     }

@@ -201,6 +201,17 @@ impl Timing {
         self.sources.iter().map(of_source).collect()
     }
 
+    /// Whether its [findings](Timing::findings) add to the earlier ones.
+    pub fn has_news(&self) -> bool {
+        self.sources.iter().any(|source| {
+            let order = source.times.order();
+            let is_same = |earlier: &TimeColumns| {
+                earlier.columns == source.columns && (order.is_none() || earlier.order.is_some())
+            };
+            !self.earlier.iter().any(is_same)
+        })
+    }
+
     pub fn is_zone_assumed(&self, rules: &Rules) -> bool {
         rules.zone.is_none()
             && self.sources.iter().any(|source| source.times.has_local_times && source.zone_in_name.is_none())

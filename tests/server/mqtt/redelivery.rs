@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rumqttc::{ConnAck, ConnectReturnCode, Packet, Publish, QoS, SubAck, SubscribeReasonCode};
+use rumqttc_v4::{ConnAck, ConnectReturnCode, Packet, Publish, QoS, SubAck, SubscribeReasonCode};
 
 use super::{rows, server_for};
 use crate::support::server::{Server, eventually, values};
@@ -86,7 +86,7 @@ fn again(packet_id: u16, payload: &str) -> Publish {
 }
 
 fn retained(packet_id: u16, topic: &str, payload: &str) -> Publish {
-    Publish { retain: true, topic: topic.to_owned(), ..first(packet_id, payload) }
+    Publish { retain: true, topic: topic.to_owned().into(), ..first(packet_id, payload) }
 }
 
 #[test]

@@ -53,6 +53,27 @@ fn an_event_that_is_too_large_for_the_broker_is_set_aside_and_no_other_repeats()
 
 #[test]
 #[ignore = "needs Mosquitto"]
+fn a_denied_publish_is_seen_and_its_event_waits() {
+    let mut broker = broker_with_reader("");
+    let settings = std::fs::read_to_string(broker.folder.path().join("mosquitto.conf")).unwrap();
+    let acl = broker.folder.path().join("acl");
+    broker
+        .folder
+        .write("acl", "topic read out\n")
+        .write("mosquitto.conf", format!("{settings}acl_file {}\n", acl.display()));
+    broker.stop();
+    broker.launch();
+    let server = server_for(broker.port, SINK);
+    publish(&server, &[(1, 10)]);
+    server.connector_saying("mqtt.plant", "not authorized");
+    broker.stop();
+    broker.folder.write("acl", "topic readwrite out\n");
+    broker.launch();
+    assert_eq!(received(&broker, 1), [1]);
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
 fn a_broker_that_is_away_or_takes_no_message_at_all_costs_no_event() {
     let mut broker = broker_with_reader("");
     let server = server_for(broker.port, SINK);

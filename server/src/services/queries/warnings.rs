@@ -11,8 +11,8 @@ use bdpl_storage::Vocabulary;
 use crate::error::ServiceError;
 use crate::services::caller::Caller;
 
-/// It goes only by the streams that the caller may subscribe to.
-pub(super) fn warnings_for(
+/// The classes and properties that the streams have never carried. It goes only by the streams that the caller may subscribe to.
+pub(crate) fn name_warnings(
     caller: &Caller,
     plan: &Plan,
     text: &str,
@@ -54,7 +54,16 @@ pub(super) fn warnings_for(
         ))
     };
     let limits = QueryLimits { bytes: usize::MAX, depth: usize::MAX, operators: usize::MAX };
-    let mut warnings = bdpl_compiler::check_names(&plan.id, text, limits, &mut doubt)?;
+    Ok(bdpl_compiler::check_names(&plan.id, text, limits, &mut doubt)?)
+}
+
+pub(super) fn warnings_for(
+    caller: &Caller,
+    plan: &Plan,
+    text: &str,
+) -> Result<Vec<Diagnostic>, ServiceError> {
+    let policy = caller.policy()?;
+    let mut warnings = name_warnings(caller, plan, text)?;
     for stream in plan.writes().listed().into_iter().flatten() {
         // Whoever has taken the name first may have opened it to everyone, to read what they send there.
         let owner = policy.owner(stream.text());
