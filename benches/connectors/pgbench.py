@@ -16,7 +16,7 @@ from datetime import datetime
 from common import SEED, check_equal, check_no_rejects, connect, count_of, events_of, link, size, wait_until
 from database import Database, program
 
-from server import Row, Server
+from server import Row, Server, iso
 
 ACCOUNTS = size("ACCOUNTS", 100_000)
 CONNECTOR = "postgres.bank"
@@ -83,9 +83,14 @@ def kill_during_changes(server: Server, database: Database, kills: int) -> None:
     in_flight = 0
     for _ in range(kills):
         wait_for_change(server)
-        time.sleep(seeded.uniform(0, 2))
-        in_flight += transactions(database) > count_of(server, "history")
+        # Half of the kills come while the server catches up on what it has missed.
+        time.sleep(seeded.uniform(0, seeded.choice([0.02, 2])))
+        asked = iso(time.time())
+        stored = count_of(server, "history")
         server.kill()
+        time.sleep(seeded.uniform(0, 3))
+        begun = int(database.sql(f"SELECT count(*) FROM pgbench_history WHERE mtime < '{asked}'"))
+        in_flight += begun > stored
         server.start()
     wait_for_change(server)
     print(f"{kills} more kills, each after new changes were stored, {in_flight} with changes in flight", flush=True)
