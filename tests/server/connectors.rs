@@ -70,8 +70,8 @@ fn one_from_the_settings_file_is_paused_but_not_changed() {
 #[test]
 fn the_command_line_does_it_all() {
     let server = Server::start("");
-    server.folder.write("plant.toml", settings(""));
-    server.cli("connector add mqtt.plant plant.toml").output();
+    server.folder.write("plant.toml", format!("[mqtt.plant]\n{}", settings("")));
+    server.cli("connector add plant.toml").output();
     server.cli("connector pause mqtt.plant").output();
     let list = server.cli("connector list").output();
     assert!(list.contains("mqtt.plant") && list.contains("paused"), "{list}");

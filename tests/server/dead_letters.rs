@@ -17,7 +17,10 @@ fn start(status: u16) -> (Server, Receiver, Arc<AtomicBool>) {
     });
     let server = Server::start("");
     server
-        .put("/subscriptions/hook", json!({ "stream": "S", "callback": receiver.url, "format": "jsonl" }))
+        .put(
+            "/subscriptions/hook",
+            json!({ "stream": "S", "callback": receiver.url, "format": "jsonl", "batch": 100 }),
+        )
         .expect(201);
     (server, receiver, is_picky)
 }
@@ -66,10 +69,10 @@ fn dead_letters_outlive_retention_and_kills_and_are_retried_or_deleted() {
     publish(&server, "poison1 poison2 poison3 a");
     server.subscription_with("hook", "dead_letters", 3);
     server.subscription_with("hook", "lag", 0);
-    server.put("/streams/S", json!({ "retention": { "events": 1 } })).expect(200);
-    eventually("retention", || (server.count("S") == 1).then_some(()));
+    server.put("/streams/S", json!({ "retention": { "bytes": 1 } })).expect(200);
+    eventually("retention", || (server.count("S") <= 1).then_some(()));
     server.crash_and_restart();
-    assert_eq!(server.metric("dead_letters"), 3);
+    assert_eq!(server.metric("subscription_dead_letters{subscription=\"hook\"}"), 3);
 
     let position = &letters(&server)[1]["position"];
     server.delete(&format!("/subscriptions/hook/dead-letters?position={position}")).expect(204);

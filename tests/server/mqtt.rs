@@ -90,17 +90,7 @@ fn total(server: &Server, metric: &str) -> u64 {
 }
 
 fn wait_for_events(server: &Server, stream: &str, least: u64) {
-    eventually("the events", || (count(server, stream) >= least).then_some(()));
-}
-
-/// A stream's events as flat objects.
-fn rows(server: &Server, stream: &str) -> Vec<serde_json::Value> {
-    let page = server.get(&format!("/streams/{stream}/events?format=jsonl&limit=10000")).expect(200);
-    page.text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn count(server: &Server, stream: &str) -> u64 {
-    server.get(&format!("/streams/{stream}")).json()["events"].as_u64().unwrap_or(0)
+    eventually("the events", || (server.count(stream) >= least).then_some(()));
 }
 
 #[test]
@@ -121,7 +111,7 @@ fn no_message_is_lost_when_the_server_is_killed_under_load() {
         std::thread::scope(|scope| {
             scope.spawn(|| broker.publish("-t in/a", &lines));
             kills_with_backlog += u32::from(
-                eventually("a message", || Some(count(&server, "In")).filter(|count| *count > 1000 * round))
+                eventually("a message", || Some(server.count("In")).filter(|count| *count > 1000 * round))
                     < 1000 * (round + 1),
             );
             server.crash_and_restart();
@@ -132,10 +122,10 @@ fn no_message_is_lost_when_the_server_is_killed_under_load() {
         }
     }
     assert!(kills_with_backlog > 0, "no kill came in the middle");
-    eventually("all messages", || (count(&server, "In") >= 10_000).then_some(()));
+    eventually("all messages", || (server.count("In") >= 10_000).then_some(()));
     let numbers = Vec::from_iter((0..10_000).map(|n| n.to_string()));
     assert_eq!(BTreeSet::from_iter(values(&server.events("In"), "n")), BTreeSet::from_iter(numbers.clone()));
-    assert_eq!(count(&server, "In"), 10_000);
+    assert_eq!(server.count("In"), 10_000);
 
     eventually("the sink", || (server.get("/subscriptions").json()[0]["lag"] == 0).then_some(()));
     let sent =
@@ -180,11 +170,11 @@ fn over_tls_with_a_password_any_payload_is_kept() {
         signed,
         "21.5\n21.5\n{\"value\": \nON\n{\"time\": \"2999-01-01\"}\n[] <http://example.org/value> 5 .\n",
     );
-    eventually("the messages", || (count(&server, "In") == 5).then_some(()));
+    eventually("the messages", || (server.count("In") == 5).then_some(()));
     server.crash_and_restart();
     wait_for_links(&server, 1);
     broker.publish(signed, "last\n");
-    eventually("the last", || (count(&server, "In") > 5).then_some(()));
+    eventually("the last", || (server.count("In") > 5).then_some(()));
     assert_eq!(values(&server.events("In"), "value"), ["20", "21.5", "21.5", "ON", "5", "last"]);
     assert!(server.events("In")[0].triples().iter().any(|triple| triple.object.text() == "in/hall"));
     assert_eq!(
@@ -232,7 +222,7 @@ fn equal_messages_are_new_events_unless_the_stream_says_otherwise() {
         broker.publish(&format!("-t {name}"), &messages.concat());
         eventually("the last message", || {
             let has_last =
-                count(&server, name) > 0 && values(&server.events(name), "n").contains(&"2".to_owned());
+                server.count(name) > 0 && values(&server.events(name), "n").contains(&"2".to_owned());
             has_last.then_some(())
         });
         assert_eq!(server.events(name).len(), expected, "{name}");

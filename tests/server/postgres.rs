@@ -100,11 +100,11 @@ fn a_graph_keeps_unchanged_long_values_and_follows_keys_and_new_columns() {
     let server = follow(&database, &[STREAM, GRAPH]);
     wait_for_graph(&server, &database);
     server.rows("T", 3);
-    assert_eq!(server.connector_in("postgres.shop", "running")["last_error"], Value::Null);
     database.sql("UPDATE t SET n = 1 WHERE id = 1; UPDATE t SET id = 10 WHERE id = 1; UPDATE t SET v = NULL WHERE id = 2; DELETE FROM t WHERE id = 3");
     wait_for_graph(&server, &database);
     let update = &server.rows("T", 4)[3];
     assert_eq!((&update["unchanged"], &update["v"]), (&json!("v"), &Value::Null));
+    assert_eq!(server.get("/connectors/postgres.shop").json()["last_error"], Value::Null);
 
     // No change of a row tells of this.
     database.sql("ALTER TABLE t ADD COLUMN fresh int DEFAULT 7");

@@ -43,7 +43,7 @@ fn a_template_over_events_makes_one_body_of_a_batch() {
     subscribe(
         &server,
         &receiver,
-        json!({ "body": { "text": "{% for one in events %}{{ one.n }};{% endfor %}" } }),
+        json!({ "batch": 10, "body": { "text": "{% for one in events %}{{ one.n }};{% endfor %}" } }),
     );
     server.publish_rows("S", (1..=3).map(|n| json!({ "n": n })));
     assert_eq!(json_bodies(&receiver, 1), json!([{ "text": "1;2;3;" }]));
@@ -119,12 +119,13 @@ fn a_delivery_is_signed_as_standard_webhooks_has_it_and_keeps_its_id() {
 fn a_batch_that_is_too_large_is_split() {
     let receiver = Receiver::with_rule(|call| (call.body.lines().count() > 3).then_some((413, "")));
     let server = Server::start("");
-    subscribe(&server, &receiver, json!({ "format": "jsonl" }));
+    subscribe(&server, &receiver, json!({ "format": "jsonl", "batch": 100 }));
     server.publish_rows("S", (0..20).map(|n| json!({ "n": n })));
     let lines = String::from_iter(receiver.taken(20).into_iter().map(|call| call.body));
     let numbers =
         lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["n"].as_u64().unwrap());
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..20));
+    assert_eq!(receiver.calls()[0].status, 413);
     assert_eq!(server.subscription_with("hook", "lag", 0)["dead_letters"], 0);
 }
 

@@ -36,12 +36,21 @@ impl Api {
         self.get(&format!("/streams/{stream}")).json()["events"].as_u64().unwrap_or(0)
     }
 
-    /// A stream's first 10,000 events as flat objects, once it has `least`.
+    /// A stream's events as flat objects, once it has `least`.
     #[track_caller]
     pub fn rows(&self, stream: &str, least: u64) -> Vec<Value> {
         eventually(&format!("{least} events in {stream}"), || (self.count(stream) >= least).then_some(()));
-        let page = self.get(&format!("/streams/{stream}/events?format=jsonl&limit=10000")).expect(200);
-        page.text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let (mut rows, mut after) = (Vec::new(), "0".to_owned());
+        loop {
+            let page = self
+                .get(&format!("/streams/{stream}/events?format=jsonl&limit=5000&after={after}"))
+                .expect(200);
+            rows.extend(page.text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+            if !page.headers.contains_key("link") {
+                return rows;
+            }
+            page.header("bdpl-position").clone_into(&mut after);
+        }
     }
 
     #[track_caller]

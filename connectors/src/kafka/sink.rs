@@ -26,22 +26,25 @@ const TRANSACTION_TIME: Duration = Duration::from_secs(30);
 const BETWEEN_CHECKS: Duration = Duration::from_secs(5);
 
 pub(super) struct KafkaSink {
+    link: Arc<Link>,
+    cluster: Arc<Cluster>,
     settings: Arc<SinkSettings>,
-    client: Client<Writer>,
-    group: Arc<ConsumerGroupMetadata>,
-    last_taken: Option<(Position, u128)>,
+    session: Session,
     /// The most records in the next transaction. A refusal halves it, and it grows back with each success.
     most: usize,
     next_check: Instant,
 }
 
-impl KafkaSink {
-    pub async fn connect(
-        link: Arc<Link>,
-        cluster: Arc<Cluster>,
-        settings: SinkSettings,
-    ) -> Result<Self, ConnectorError> {
-        let id = client_id(&cluster, &link);
+/// A producer that has fenced off all earlier ones.
+struct Session {
+    client: Client<Writer>,
+    group: Arc<ConsumerGroupMetadata>,
+    last_taken: Option<(Position, u128)>,
+}
+
+impl Session {
+    async fn open(link: &Arc<Link>, cluster: &Cluster, topic: &str) -> Result<Self, ConnectorError> {
+        let id = client_id(cluster, link);
         let properties = [
             ("transactional.id", id.as_str()),
             ("transaction.timeout.ms", &TRANSACTION_TIME.as_millis().to_string()),
@@ -52,44 +55,63 @@ impl KafkaSink {
             // The broker decides what is too large.
             ("message.max.bytes", "1000000000"),
         ];
-        let client = Client::<Writer>::open(&link, &cluster, &properties).await?;
-        client.partitions(&settings.topic).await?;
-        // This fences off every earlier connection, and ends its transaction one way or the other. Only then is the position final.
+        let client = Client::<Writer>::open(link, cluster, &properties).await?;
+        client.partitions(topic).await?;
+        // This ends the transaction of an earlier producer one way or the other. Only then is the position final.
         client.call(|producer| producer.init_transactions(TRANSACTION_TIME)).await?;
         let properties = [
             ("group.id", id.as_str()),
             ("enable.auto.commit", "false"),
             ("isolation.level", "read_committed"),
         ];
-        let consumer = Client::<Reader>::open(&link, &cluster, &properties).await?;
-        let topic = settings.topic.clone();
+        let consumer = Client::<Reader>::open(link, cluster, &properties).await?;
+        let topic = topic.to_owned();
         let (group, last_taken) = consumer.call(move |consumer| read_position(consumer, &topic)).await?;
+        Ok(Self { client, group: Arc::new(group), last_taken })
+    }
+}
+
+impl KafkaSink {
+    pub async fn connect(
+        link: Arc<Link>,
+        cluster: Arc<Cluster>,
+        settings: SinkSettings,
+    ) -> Result<Self, ConnectorError> {
+        let session = Session::open(&link, &cluster, &settings.topic).await?;
         link.set_connected();
-        Ok(Self {
-            settings: Arc::new(settings),
-            client,
-            group: Arc::new(group),
-            last_taken,
-            most: usize::MAX,
-            next_check: Instant::now() + BETWEEN_CHECKS,
-        })
+        let next_check = Instant::now() + BETWEEN_CHECKS;
+        Ok(Self { link, cluster, settings: Arc::new(settings), session, most: usize::MAX, next_check })
     }
 
     /// Fails if the brokers are gone, or now name a host that may not be reached.
     async fn check(&mut self) -> Result<(), ConnectorError> {
-        self.client.partitions(&self.settings.topic).await?;
+        self.session.client.partitions(&self.settings.topic).await?;
         self.next_check = Instant::now() + BETWEEN_CHECKS;
         Ok(())
     }
 
     /// Gives the broker's reason if it refuses one of the records. None of them is sent then.
     async fn transact(
-        &self,
+        &mut self,
         records: &Arc<Vec<Outgoing>>,
         range: Range<usize>,
     ) -> Result<Option<KafkaError>, ConnectorError> {
-        let (records, settings, group) = (records.clone(), self.settings.clone(), self.group.clone());
-        self.client.call(move |producer| transact(producer, &settings.topic, &group, &records[range])).await
+        let last = &records[range.end - 1];
+        let (records, settings, group) = (records.clone(), self.settings.clone(), self.session.group.clone());
+        let work = move |producer: &Writer| transact(producer, &settings.topic, &group, &records[range]);
+        let Some(refusal) = self.session.client.call(work).await? else {
+            self.session.last_taken = Some((last.position, last.digest));
+            return Ok(None);
+        };
+        // A refused record leaves a gap in its producer's sequence numbers, for which the broker would refuse the next one too.
+        let session = Session::open(&self.link, &self.cluster, &self.settings.topic).await?;
+        if session.last_taken != self.session.last_taken {
+            return Err(ConnectorError::Refused(
+                "another node has written to the topic meanwhile".to_owned(),
+            ));
+        }
+        self.session = session;
+        Ok(Some(refusal))
     }
 }
 
@@ -135,7 +157,7 @@ impl Sink for KafkaSink {
     }
 
     fn last_taken(&self) -> Option<(Position, u128)> {
-        self.last_taken
+        self.session.last_taken
     }
 }
 

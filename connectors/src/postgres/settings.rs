@@ -159,7 +159,10 @@ impl SourceTable {
                 (Destination::Graph { name: name.clone(), vocab: vocab.clone() }, format!("{name} {vocab}"))
             }
             _ => {
-                return Err((self.table.span(), "expected either `stream` or `graph` beside this".to_owned()));
+                return Err((
+                    self.table.span(),
+                    "expected either `stream` or `graph` beside this".to_owned(),
+                ));
             }
         };
         Ok(TableSource { key: format!("{table} {target}"), table: table.into(), destination })

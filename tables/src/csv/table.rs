@@ -16,6 +16,7 @@ use crate::words::{is_among, words_of};
 
 const NOT_DECODED: &str = "this has bytes that do not fit the text's encoding: --encoding names another";
 const MAX_FOOTER_LINES: usize = 30;
+const STATISTICS: &str = "average avg count max maximum mean median min minimum";
 const TOTALS: &str = "total totals totale totaal totalt sum summe gesamt gesamtsumme subtotal";
 
 pub(super) struct Table {
@@ -273,8 +274,14 @@ impl Table {
     /// A footer begins with a label that no row begins with.
     fn may_be_footer(&self, record: &[u8], cells: &[Cell]) -> bool {
         let label = cells.iter().filter_map(|cell| cell.text(record)).find(|text| !text.is_empty());
-        let is_like_names =
-            |label: &str| !self.first_cells.is_empty() && !is_total(label) && !label.contains([' ', ':']);
+        let is_full = cells.len() == self.header.len()
+            && cells.iter().all(|cell| cell.text(record).is_some_and(|text| !text.is_empty()));
+        // One word in a line that has every column is a row's bad time, unless it names a figure over the rows.
+        let is_like_names = |label: &str| {
+            (!self.first_cells.is_empty() || (is_full && !is_among(&label.to_lowercase(), STATISTICS)))
+                && !is_total(label)
+                && !label.contains([' ', ':'])
+        };
         label.is_some_and(|label| {
             let is_count = label.split_once(' ').is_some_and(|(count, rest)| {
                 count.parse::<u64>().is_ok() && rest.len() > 3 && !is_date(&label)

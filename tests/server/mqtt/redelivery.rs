@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rumqttc_v4::{ConnAck, ConnectReturnCode, Packet, Publish, QoS, SubAck, SubscribeReasonCode};
 
-use super::{rows, server_for};
+use super::server_for;
 use crate::support::server::{Server, eventually, values};
 
 struct Broker(TcpListener);
@@ -105,7 +105,7 @@ fn a_resent_message_is_stored_only_if_its_first_copy_was_not() {
         client.deliver(message);
     }
     assert_eq!(values(&server.events("In"), "value"), ["ON", "ON", "ON", "last"]);
-    assert_eq!(rows(&server, "MqttRejects").len(), 1);
+    assert_eq!(server.rows("MqttRejects", 0).len(), 1);
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_huge_message_is_rejected_without_being_held_in_memory() {
     }
     client.deliver(first(2, "after"));
     assert_eq!(values(&server.events("In"), "value"), ["after"]);
-    let reject = eventually("the reject", || rows(&server, "MqttRejects").pop());
+    let reject = eventually("the reject", || server.rows("MqttRejects", 0).pop());
     assert_eq!(reject["bytes"], MEGABYTES << 20);
 
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Mosquitto, count, rows, server_for, total, wait_for_links};
+use super::{Mosquitto, server_for, total, wait_for_links};
 use crate::support::Folder;
 use crate::support::server::{Server, eventually};
 
@@ -42,8 +42,8 @@ fn an_event_that_is_too_large_for_the_broker_is_set_aside_and_no_other_repeats()
     assert_eq!(received(&broker, 4), [2, 3, 5, 6]);
     wait_for_no_lag(&server);
 
-    let events = rows(&server, "Out");
-    let rejects = rows(&server, "MqttRejects");
+    let events = server.rows("Out", 0);
+    let rejects = server.rows("MqttRejects", 0);
     let set_aside: Vec<&Value> = rejects.iter().map(|reject| &reject["event"]).collect();
     assert_eq!(set_aside, [0, 3, 6].map(|index| &events[index]["id"]));
     assert!(rejects[0]["reason"].as_str().unwrap().contains("takes no packet of"), "{}", rejects[0]);
@@ -90,7 +90,7 @@ fn a_broker_that_is_away_or_takes_no_message_at_all_costs_no_event() {
     broker.folder.write("mosquitto.conf", settings);
     broker.launch();
     assert_eq!(received(&broker, 2), [1, 2]);
-    assert_eq!(count(&server, "MqttRejects"), 0);
+    assert_eq!(server.count("MqttRejects"), 0);
 }
 
 #[test]
@@ -107,5 +107,5 @@ fn a_sink_that_retention_overtakes_goes_on_and_shows_the_loss() {
     assert_eq!(received(&broker, 1), [3]);
     wait_for_no_lag(&server);
     assert_eq!(total(&server, "subscription_lost_before"), lost_before);
-    assert_eq!(rows(&server, "MqttRejects")[0]["position"], lost_before);
+    assert_eq!(server.rows("MqttRejects", 0)[0]["position"], lost_before);
 }

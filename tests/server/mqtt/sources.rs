@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Mosquitto, count, rows, server_for, total, wait_for_events, wait_for_links};
+use super::{Mosquitto, server_for, total, wait_for_events, wait_for_links};
 use crate::support::Folder;
 use crate::support::server::{Server, eventually, values};
 
@@ -35,7 +35,7 @@ fn equal_messages_and_rejects_are_stored_once_each_across_kills() {
     wait_for_links(&server, 1);
     let lines = "ON\nON\nON\nON\n{\n".repeat(200);
     for _ in 0..ROUNDS {
-        let before = count(&server, "In");
+        let before = server.count("In");
         std::thread::scope(|scope| {
             scope.spawn(|| broker.publish("-t in/a", &lines));
             wait_for_events(&server, "In", before + 1);
@@ -46,7 +46,7 @@ fn equal_messages_and_rejects_are_stored_once_each_across_kills() {
     eventually("the last message", || {
         server.get("/streams/In/events?last=1").text.contains("\"last\"").then_some(())
     });
-    assert_eq!([count(&server, "In"), count(&server, "MqttRejects")], [800 * ROUNDS + 1, 200 * ROUNDS]);
+    assert_eq!([server.count("In"), server.count("MqttRejects")], [800 * ROUNDS + 1, 200 * ROUNDS]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn skipped_rows_are_counted_and_their_message_is_kept() {
 
     assert_eq!(values(&server.events("In"), "n"), ["1", "3"]);
     assert_eq!([total(&server, "mqtt_skipped_rows_total"), total(&server, "mqtt_rejected_total")], [2, 0]);
-    let [reject] = &rows(&server, "MqttRejects")[..] else { panic!("expected one reject") };
+    let [reject] = &server.rows("MqttRejects", 0)[..] else { panic!("expected one reject") };
     assert!(reject["partial"] == true && reject["payload"] == payload, "{reject}");
     let reason = reject["reason"].as_str().unwrap();
     assert!(reason.matches("message:3:").count() == 1 && reason.contains("message:5:"), "{reason}");
@@ -124,5 +124,5 @@ fn a_message_that_the_log_refuses_costs_no_other() {
     server.launch().unwrap();
     wait_for_events(&server, "In", 3);
     assert_eq!(values(&server.events("In"), "value"), ["1", "2", "4"]);
-    assert_eq!(rows(&server, "MqttRejects")[0]["payload"], event("a", 3).trim_end());
+    assert_eq!(server.rows("MqttRejects", 0)[0]["payload"], event("a", 3).trim_end());
 }
