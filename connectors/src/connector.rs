@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use bdpl_event::Term;
 use bdpl_storage::Store;
 use bdpl_tasks::supervisor;
 use futures_util::future::BoxFuture;
@@ -20,6 +21,11 @@ use crate::settings::{Mistake, Origin};
 pub trait Connector: Send + Sync {
     /// The hosts that it connects to first.
     fn hosts(&self) -> Vec<String>;
+
+    /// The static graphs that it keeps, which no other connector may.
+    fn graphs(&self) -> Vec<Term> {
+        Vec::new()
+    }
 
     /// Starts each of its sources and sinks as a [`Link`].
     fn start(self: Arc<Self>, launcher: &mut Launcher);

@@ -1,6 +1,5 @@
 //! What links need of the server.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -60,8 +59,8 @@ pub struct Written {
     pub skipped_rows: u64,
     /// The last position of the write.
     pub position: Position,
-    /// The greatest time among the events of each partition.
-    pub latest: BTreeMap<i32, Time>,
+    /// The partition and the time of each event.
+    pub times: Vec<(i32, Time)>,
 }
 
 /// The settings of the queue that a sink reads.

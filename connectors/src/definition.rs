@@ -98,6 +98,17 @@ impl Definition {
         Self::read(protocol, &Spanned::new(0..0, name.to_owned()), table, Origin::Request).map_err(wrong)
     }
 
+    /// Refuses a graph that another connector keeps, since each would remove the other's rows.
+    pub fn check_beside(&self, other: &Self) -> Result<(), DefinitionError> {
+        let taken = if other.id == self.id { Vec::new() } else { other.connector.graphs() };
+        match self.connector.graphs().iter().find(|graph| taken.contains(graph)) {
+            Some(graph) => {
+                Err(DefinitionError(format!("the connector `{}` keeps the graph {graph} already", other.id)))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Reads settings in TOML, which may stand under the header that the settings file would have for this id.
     pub fn parse_toml(id: &str, text: &str) -> Result<Map<String, Value>, DefinitionError> {
         let settings: Map<String, Value> = toml::from_str(text).map_err(|error| {

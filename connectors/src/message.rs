@@ -50,6 +50,8 @@ pub struct Payload {
     pub length: usize,
     /// Each row gets those of these columns that it lacks.
     pub columns: Vec<TypedColumn>,
+    /// Why it is not to be read, if its source knows that.
+    pub refusal: Option<&'static str>,
     /// Its place in its partition, for a reject.
     pub offset: Option<i64>,
 }

@@ -1,6 +1,6 @@
 //! From another system to a stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -13,6 +13,9 @@ use crate::error::{ConnectorError, ServerErrorKind, blocking};
 use crate::holds::Holds;
 use crate::link::{Direction, Link, LinkSettings};
 use crate::message::{Content, Message};
+
+/// A partition has come to the earliest time among so many of its last events, so that one wrong clock does not lift its hold.
+const TELLING_EVENTS: usize = 8;
 
 /// One connection that receives messages. It is opened with the state that the last one has left.
 ///
@@ -44,6 +47,11 @@ pub trait Source: Send + 'static {
 
     /// Tells the other system that all messages so far are in the log.
     fn acknowledge(&mut self) -> impl Future<Output = Result<(), ConnectorError>> + Send;
+
+    /// Whether a connection that has no state begins at the present, so that even the first state must be kept.
+    fn skips_earlier_messages(&self) -> bool {
+        false
+    }
 
     /// The partitions that have not caught up, with all that has been received.
     fn lagging(&self) -> Vec<i32> {
@@ -107,8 +115,8 @@ struct Writer<S: Source> {
     /// The state that the log has, and its position.
     saved: Option<S::State>,
     saved_at: Option<Position>,
-    /// The time that each partition has come to on this connection.
-    latest: BTreeMap<i32, Time>,
+    /// The times of each partition's last events on this connection.
+    latest: BTreeMap<i32, VecDeque<Time>>,
 }
 
 fn is_whole_graph<Offset>(received: &Received<Offset>) -> bool {
@@ -142,7 +150,9 @@ impl<S: Source> Writer<S> {
 
     /// The time that the slowest partition has come to, unless all have caught up.
     fn hold(&self) -> Option<Time> {
-        let time_of = |partition| self.latest.get(&partition).copied().unwrap_or(Time::NEVER);
+        let time_of = |partition| {
+            self.latest.get(&partition).and_then(|times| times.iter().min().copied()).unwrap_or(Time::NEVER)
+        };
         self.source.lagging().into_iter().map(time_of).min()
     }
 
@@ -155,8 +165,9 @@ impl<S: Source> Writer<S> {
         let store = self.link.context.store();
         let hold = self.hold();
         let moves_holds = is_last && !self.link.holds.move_to(&store, hold).is_empty();
-        // A server takes a backup only while its log is empty, so a state alone must not be the log's first entry.
-        if messages.is_empty() && (!(is_changed || moves_holds) || store.end() == 0) {
+        // A server takes a backup only while its log is empty, so a state that can be found again is not the log's first entry.
+        let can_wait = store.end() == 0 && !self.source.skips_earlier_messages();
+        if messages.is_empty() && (!(is_changed || moves_holds) || can_wait) {
             return Ok(());
         }
         // A hold counts only for the events that come after it.
@@ -183,9 +194,10 @@ impl<S: Source> Writer<S> {
         status.messages += count;
         status.rejected += written.rejected;
         status.skipped_rows += written.skipped_rows;
-        for (partition, time) in written.latest {
-            let latest = self.latest.entry(partition).or_insert(time);
-            *latest = time.max(*latest);
+        for (partition, time) in written.times {
+            let latest = self.latest.entry(partition).or_insert_with(|| [Time::NEVER; TELLING_EVENTS].into());
+            latest.pop_front();
+            latest.push_back(time);
         }
         if is_changed {
             // The state is the last part of its write.

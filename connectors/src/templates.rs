@@ -6,7 +6,7 @@ use bdpl_bus::{BusError, Settings, flat_event};
 use bdpl_event::vocab;
 use bdpl_storage::Stored;
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::{Map, Value};
 
 use crate::{Batch, ConnectorError};
@@ -84,7 +84,20 @@ impl Templates {
             BusError::WrongSettings(format!("the template `{path}` will not do: {}", describe(&error)))
         };
         self.environment.add_template_owned(text.to_owned(), text.to_owned()).map_err(wrong)?;
-        let mut names = self.environment.get_template(text).map_err(wrong)?.undeclared_variables(false);
+        let template = self.environment.get_template(text).map_err(wrong)?;
+        // The library looks a filter or a function up only when it is used.
+        if let Err(error) = template.render(Serde(serde_json::json!({ "events": [{}] })))
+            && matches!(
+                error.kind(),
+                ErrorKind::UnknownFilter
+                    | ErrorKind::UnknownTest
+                    | ErrorKind::UnknownFunction
+                    | ErrorKind::UnknownMethod
+            )
+        {
+            return Err(wrong(error));
+        }
+        let mut names = template.undeclared_variables(false);
         names.retain(|name| self.environment.globals().all(|(global, _)| global != name));
         // In a loop over the events, these are attributes, which no list of variables has.
         let tells = |word: &str| names.contains(word) || text.contains(&format!(".{word}"));
@@ -201,7 +214,9 @@ fn environment(markup: Markup) -> Environment<'static> {
 /// The library writes values as Python does.
 fn text_of(value: &minijinja::Value) -> String {
     match value.kind() {
-        ValueKind::None | ValueKind::Undefined => String::new(),
+        // A missing column may have the name of one of the library's functions.
+        ValueKind::None | ValueKind::Undefined | ValueKind::Plain => String::new(),
+        ValueKind::Seq | ValueKind::Map => serde_json::to_string(value).unwrap_or_default(),
         ValueKind::Bool => value.is_true().to_string(),
         _ => value.to_string(),
     }

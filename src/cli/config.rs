@@ -206,7 +206,11 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
         for (name, table) in named {
             let name = Spanned::new(name.span(), name.into_inner().into_owned());
             let connector = Definition::read(*protocol, &name, table, Origin::File(&read_file));
-            tables.connectors.push(connector.map_err(wrong)?);
+            let connector = connector.map_err(wrong)?;
+            for other in &tables.connectors {
+                connector.check_beside(other).map_err(|error| wrong((name.span(), error.to_string())))?;
+            }
+            tables.connectors.push(connector);
         }
     }
     let mut file = ServeOptions::deserialize(Deserializer::from(document)).map_err(mistake).map_err(wrong)?;
@@ -229,7 +233,7 @@ fn read(path: &Path, needs_secrets: bool) -> Result<(ServeOptions, Tables), Fail
 /// An error shows its line, and goes to logs that more people read than the file.
 pub fn hide_passwords(text: &[u8]) -> Vec<u8> {
     let secret = regex::bytes::Regex::new(
-        r#"(?i-u)(?:(?:pass\w{0,4}|client_key)["']?[ \t]*[=:]([^\r\n]*)|://[^/\s:]*:([^\s]*)@)"#,
+        r#"(?i-u)(?:(?:pas\w{0,6}|pwd|secret|client_key)["']?[ \t]*[=:]([^\r\n]*)|://[^/\s:]*:([^\s]*)@)"#,
     );
     let mut hidden = text.to_vec();
     for found in secret.iter().flat_map(|secret| secret.captures_iter(text)) {

@@ -91,3 +91,18 @@ fn a_binary_without_kafka_says_how_to_get_it() {
         "--features kafka",
     );
 }
+
+#[test]
+fn a_graph_is_kept_by_one_connector() {
+    let server = Server::start("");
+    let address = own_addresses()[0];
+    let settings =
+        format!("url = 'postgres://u@{address}/d'\nsources = [{{ table = 't', graph = 'urn:g' }}]");
+    server.put_connector("postgres.one", &settings).expect(201);
+    server.put_connector("postgres.one", &settings).expect(200);
+    server.put_connector("postgres.other", &settings).refuses(
+        400,
+        "bad-request",
+        "`postgres.one` keeps the graph",
+    );
+}

@@ -261,3 +261,11 @@ fn the_copy_has_only_the_rows_and_columns_of_a_given_publication() {
     let rows = server.rows("T", 2);
     assert_eq!((column(&rows, "v"), column(&rows, "hidden")), (json!([2, 3]), json!([null, null])));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_that_two_rows_may_share_for_a_while_names_no_graphs_rows() {
+    let database = Database::start("");
+    database.sql("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE); ALTER TABLE t REPLICA IDENTITY FULL");
+    follow(&database, &[GRAPH]).connector_saying("postgres.shop", "deferrable");
+}

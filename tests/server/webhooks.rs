@@ -38,6 +38,18 @@ fn an_events_text_stays_text_in_a_body() {
 }
 
 #[test]
+fn values_are_written_as_in_json_and_missing_ones_as_nothing() {
+    let (server, receiver) = (Server::start(""), Receiver::start());
+    subscribe(
+        &server,
+        &receiver,
+        json!({ "body": { "text": "{{ ok }} {{ tags }} {{ inner }} {{ range }}." } }),
+    );
+    server.publish_rows("S", [json!({ "ok": true, "tags": ["a", "b"], "inner": { "y": true } })]);
+    assert_eq!(json_bodies(&receiver, 1), json!([{ "text": r#"true ["a","b"] {"y":true} ."# }]));
+}
+
+#[test]
 fn a_template_over_events_makes_one_body_of_a_batch() {
     let (server, receiver) = (Server::start(""), Receiver::start());
     subscribe(
@@ -90,6 +102,7 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
         (json!({ "headers": { "X-A": "a\r\nX-B: b" } }), "line break"),
         (json!({ "headers": { "Host": "a" } }), "is set by the server"),
         (json!({ "body": { "blocks": [{ "text": "{{ a" }] } }), "`body.blocks[0].text`"),
+        (json!({ "body": { "text": "{{ a | uper }}" } }), "unknown filter"),
         (json!({ "body": ["{{ a }}"] }), "a retraction would look like its result"),
     ] {
         let mut fields = fields;

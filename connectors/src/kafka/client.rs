@@ -1,10 +1,11 @@
 //! librdkafka's clients. Their calls block, and so does closing them, so all that happens on threads for blocking work.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
@@ -29,9 +30,26 @@ pub(super) struct Observer {
     last_failure: Mutex<Option<String>>,
     /// The errors of the records that were not delivered.
     pub undelivered: Mutex<Vec<KafkaError>>,
+    /// The ids that the topic has had on this connection.
+    topic_ids: Mutex<BTreeSet<String>>,
+}
+
+impl Observer {
+    /// The library would go on in the new topic, at the offsets of the old one.
+    pub fn has_topic_been_made_anew(&self) -> bool {
+        self.topic_ids.lock().len() > 1
+    }
 }
 
 impl ClientContext for Observer {
+    /// Only its log tells a topic's id, with `debug = topic`. The line comes before any record of that topic.
+    fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
+        const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+        if let Some((_, ids)) = line.split_once(" changed id from ") {
+            self.topic_ids.lock().extend(ids.split(" to ").filter(|id| *id != NO_ID).map(str::to_owned));
+        }
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         if !matches!(
             error.rdkafka_error_code(),
@@ -125,6 +143,7 @@ impl<H: Handle> Client<H> {
             link.check_host(host).await?;
         }
         let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Debug);
         config.set("client.id", client_id(cluster, link));
         config.set("reconnect.backoff.max.ms", "1000").set("socket.keepalive.enable", "true");
         // When the library starts anew from the first brokers, it keeps a coordinator that it has closed, and waits for that for ever.

@@ -48,6 +48,17 @@ impl Reading {
             (_, Some(_)) => (&br#"{"tombstone":true}"#[..], Some(InputFormat::Table(TableFormat::Json))),
             (_, None) => return None,
         };
+        // A Schema Registry's serializers put a zero and four bytes of the schema's id first.
+        let (value, refusal) = match value {
+            [0, 0, _, _, _, json @ ..] if json.starts_with(b"{") => (json, None),
+            [0, 0, _, _, _, ..] => (
+                value,
+                Some(
+                    "the value begins with the id of a schema, as Avro and Protobuf do: only JSON is read after that",
+                ),
+            ),
+            _ => (value, None),
+        };
         let mut columns = vec![self.topic_column.clone()];
         columns.extend(record.key().map(|key| column("key", key)));
         if let Some(headers) = record.headers() {
@@ -70,6 +81,7 @@ impl Reading {
             bytes: Bytes::copy_from_slice(&value[..value.len().min(self.most_payload_bytes)]),
             length: value.len(),
             columns,
+            refusal,
             offset: Some(record.offset()),
         };
         Some(Message {

@@ -13,7 +13,7 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::client::{Client, PATIENCE, Reader, client_id};
+use super::client::{Client, Handle as _, PATIENCE, Reader, client_id};
 use super::record::Reading;
 use super::settings::{Cluster, SourceSettings, Start};
 use crate::{ConnectorError, Link, Message, Received, Source};
@@ -22,7 +22,7 @@ use crate::{ConnectorError, Link, Message, Received, Source};
 const MOST_BATCH_RECORDS: usize = 5000;
 const MOST_BATCH_BYTES: usize = 2 << 20;
 const LONGEST_POLL: Duration = Duration::from_millis(100);
-const BETWEEN_SURVEYS: Duration = Duration::from_secs(2);
+const BETWEEN_SURVEYS: Duration = Duration::from_secs(1);
 /// A partition is behind once it has not been read to its end for this long.
 const SLACK: Duration = Duration::from_secs(1);
 
@@ -41,14 +41,31 @@ pub(super) struct Progress {
 struct Partition {
     /// With all that has been received.
     progress: Progress,
-    /// The offsets of its first record and of its end, at the last survey.
-    bounds: [i64; 2],
+    /// At the last survey.
+    bounds: Bounds,
     /// From when on it counts as behind. It is `None` while it has been read to its end.
     behind_at: Option<Instant>,
 }
 
-/// The bounds of each partition.
-type Survey = BTreeMap<i32, [i64; 2]>;
+/// A partition's offsets.
+#[derive(Clone, Copy)]
+struct Bounds {
+    first: i64,
+    end: i64,
+    /// Whether an open transaction keeps records from being read.
+    is_blocked: bool,
+}
+
+type Survey = BTreeMap<i32, Bounds>;
+
+/// Finds the bounds of a topic's partitions.
+#[derive(Clone)]
+struct Surveyor {
+    topic: String,
+    of_committed: Client<Reader>,
+    of_all: Client<Reader>,
+}
+
 type Messages = Vec<Received<(i32, Progress)>>;
 
 enum Polled {
@@ -68,7 +85,9 @@ enum Polled {
 pub(super) struct KafkaSource {
     link: Arc<Link>,
     client: Client<Reader>,
+    surveyor: Surveyor,
     reading: Arc<Reading>,
+    start: Start,
     committed: BTreeMap<i32, Progress>,
     partitions: BTreeMap<i32, Partition>,
     /// Gaps that are yet to be logged.
@@ -91,17 +110,22 @@ impl Source for KafkaSource {
 
     async fn receive(&mut self, received: &mut Messages) -> Result<(), ConnectorError> {
         if let Some(survey) = (&mut self.next_survey).now_or_never() {
-            self.next_survey = survey_after(BETWEEN_SURVEYS, &self.client, &self.link);
+            self.next_survey = self.surveyor.survey_after(BETWEEN_SURVEYS);
             self.take_survey(survey?).await?;
         }
         received.append(&mut self.notices);
         let reading = self.reading.clone();
-        for polled in self.client.call(move |consumer| poll(consumer, &reading)).await? {
+        let polled = self.client.call(move |consumer| poll(consumer, &reading)).await?;
+        // The next connection finds out where to begin.
+        for polled in polled.ok_or_else(|| ConnectorError::Refused("the topic was made anew".to_owned()))? {
             self.take(polled, received)?;
         }
-        let behind = self.partitions.values().filter(|partition| partition.behind_at.is_some());
+        let behind = self
+            .partitions
+            .values()
+            .filter(|partition| partition.behind_at.is_some() || partition.bounds.is_blocked);
         self.link.set_lag(
-            behind.map(|partition| (partition.bounds[1] - partition.progress.next).max(0) as u64).sum(),
+            behind.map(|partition| (partition.bounds.end - partition.progress.next).max(0) as u64).sum(),
         );
         Ok(())
     }
@@ -120,9 +144,15 @@ impl Source for KafkaSource {
         Ok(())
     }
 
+    fn skips_earlier_messages(&self) -> bool {
+        self.start == Start::Latest
+    }
+
     fn lagging(&self) -> Vec<i32> {
         let now = Instant::now();
-        let is_behind = |partition: &Partition| partition.behind_at.is_some_and(|at| at <= now);
+        let is_behind = |partition: &Partition| {
+            partition.bounds.is_blocked || partition.behind_at.is_some_and(|at| at <= now)
+        };
         self.partitions.iter().filter(|(_, partition)| is_behind(partition)).map(|(id, _)| *id).collect()
     }
 }
@@ -143,22 +173,32 @@ impl KafkaSource {
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
             ("check.crcs", "true"),
+            ("debug", "topic"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.max.bytes", "8388608"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.wait.max.ms", "250"),
         ];
         let client = Client::open(&link, &cluster, &properties).await?;
-        let survey = survey_after(Duration::ZERO, &client, &link).await?;
+        let of_all = Client::open(
+            &link,
+            &cluster,
+            &[properties[0], properties[1], ("isolation.level", "read_uncommitted")],
+        )
+        .await?;
+        let surveyor = Surveyor { topic: link.topic.clone(), of_committed: client.clone(), of_all };
+        let survey = surveyor.survey_after(Duration::ZERO).await?;
         let committed = match saved {
             Some(Offsets::V1(offsets)) => offsets,
             None if settings.start == Start::Latest => {
-                survey.iter().map(|(id, [_, end])| (*id, Progress { next: *end, last: None })).collect()
+                survey.iter().map(|(id, bounds)| (*id, Progress { next: bounds.end, last: None })).collect()
             }
             None => BTreeMap::new(),
         };
         let mut source = Self {
-            next_survey: survey_after(BETWEEN_SURVEYS, &client, &link),
+            next_survey: surveyor.survey_after(BETWEEN_SURVEYS),
+            surveyor,
+            start: settings.start,
             reading: Arc::new(Reading::new(&settings, link.most_payload_bytes())),
             link,
             client,
@@ -181,14 +221,14 @@ impl KafkaSource {
             }
             let progress = self.resume(id, bounds);
             // The last record is read again, to see that it is the same.
-            let first = progress.last.map(|(offset, _)| offset).filter(|offset| *offset >= bounds[0]);
+            let first = progress.last.map(|(offset, _)| offset).filter(|offset| *offset >= bounds.first);
             let assigned = assignment.add_partition_offset(
                 &self.link.topic,
                 id,
                 Offset::Offset(first.unwrap_or(progress.next)),
             );
             assigned.map_err(|error| ConnectorError::Refused(error.to_string()))?;
-            let behind_at = (progress.next < bounds[1]).then(Instant::now);
+            let behind_at = (progress.next < bounds.end).then(Instant::now);
             self.partitions.insert(id, Partition { progress, bounds, behind_at });
         }
         if assignment.count() > 0 {
@@ -198,7 +238,7 @@ impl KafkaSource {
     }
 
     /// Where a partition goes on. If the broker no longer has that offset, that is its first record, and a notice tells of the gap.
-    fn resume(&mut self, id: i32, [first, end]: [i64; 2]) -> Progress {
+    fn resume(&mut self, id: i32, Bounds { first, end, .. }: Bounds) -> Progress {
         let fresh = Progress { next: first, last: None };
         let saved = *self.committed.entry(id).or_insert(fresh);
         let next = saved.next;
@@ -239,7 +279,7 @@ impl KafkaSource {
                 let reason = format!(
                     "partition {id} has another record at offset {offset} than before, so the topic was made anew: it is read from its start"
                 );
-                let fresh = Progress { next: partition.bounds[0], last: None };
+                let fresh = Progress { next: partition.bounds.first, last: None };
                 received.push(Received {
                     offset: (id, fresh),
                     message: Some(self.reading.notice(id, reason.clone())),
@@ -252,41 +292,62 @@ impl KafkaSource {
     }
 }
 
-/// Finds the topic's partitions and their bounds. It fails while any of them has no leader.
-fn survey_after(
-    pause: Duration,
-    client: &Client<Reader>,
-    link: &Link,
-) -> BoxFuture<'static, Result<Survey, ConnectorError>> {
-    let client = client.clone();
-    let topic = link.topic.clone();
-    Box::pin(async move {
-        sleep(pause).await;
-        let partitions = client.partitions(&topic).await?;
-        client
-            .call(move |consumer| {
-                let mut survey = Survey::new();
-                for (side, offset) in [Offset::Beginning, Offset::End].into_iter().enumerate() {
-                    let mut wanted = TopicPartitionList::new();
-                    for id in &partitions {
-                        wanted.add_partition_offset(&topic, *id, offset)?;
-                    }
-                    for found in consumer.offsets_for_times(wanted, PATIENCE)?.elements() {
-                        found.error()?;
-                        let Offset::Offset(offset) = found.offset() else {
-                            return Err(KafkaError::OffsetFetch(RDKafkaErrorCode::OffsetNotAvailable));
-                        };
-                        survey.entry(found.partition()).or_default()[side] = offset;
-                    }
-                }
-                Ok(survey)
-            })
-            .await
-    })
+impl Surveyor {
+    /// It fails while any partition has no leader.
+    fn survey_after(&self, pause: Duration) -> BoxFuture<'static, Result<Survey, ConnectorError>> {
+        let own = self.clone();
+        Box::pin(async move {
+            sleep(pause).await;
+            let partitions = own.of_committed.partitions(&own.topic).await?;
+            // Nothing else polls this client, and its reports would pile up.
+            own.of_all
+                .call(|consumer| {
+                    consumer.take_reports();
+                    Ok(())
+                })
+                .await?;
+            let firsts = own.offsets(&own.of_all, &partitions, Offset::Beginning).await?;
+            // In this order, records that come between the two questions do not look like an open transaction.
+            let ends = own.offsets(&own.of_all, &partitions, Offset::End).await?;
+            let stable_ends = own.offsets(&own.of_committed, &partitions, Offset::End).await?;
+            let bounds = |at: usize| Bounds {
+                first: firsts[at],
+                end: ends[at],
+                is_blocked: stable_ends[at] < ends[at],
+            };
+            Ok(partitions.iter().enumerate().map(|(at, id)| (*id, bounds(at))).collect())
+        })
+    }
+
+    /// Gives one offset for each partition, in their order.
+    async fn offsets(
+        &self,
+        client: &Client<Reader>,
+        partitions: &[i32],
+        which: Offset,
+    ) -> Result<Vec<i64>, ConnectorError> {
+        let (topic, partitions) = (self.topic.clone(), partitions.to_vec());
+        let ask = move |consumer: &Reader| {
+            let mut wanted = TopicPartitionList::new();
+            for id in partitions {
+                wanted.add_partition_offset(&topic, id, which)?;
+            }
+            let mut offsets = Vec::new();
+            for found in consumer.offsets_for_times(wanted, PATIENCE)?.elements() {
+                found.error()?;
+                let Offset::Offset(offset) = found.offset() else {
+                    return Err(KafkaError::OffsetFetch(RDKafkaErrorCode::OffsetNotAvailable));
+                };
+                offsets.push(offset);
+            }
+            Ok(offsets)
+        };
+        client.call(ask).await
+    }
 }
 
-/// Waits for a record, and takes those that have arrived with it.
-fn poll(consumer: &Reader, reading: &Reading) -> Result<Vec<Polled>, KafkaError> {
+/// Waits for a record, and takes those that have arrived with it. It gives `None` once the topic is another.
+fn poll(consumer: &Reader, reading: &Reading) -> Result<Option<Vec<Polled>>, KafkaError> {
     let mut polled = Vec::new();
     let mut bytes = 0;
     while polled.len() < MOST_BATCH_RECORDS && bytes < MOST_BATCH_BYTES {
@@ -318,5 +379,5 @@ fn poll(consumer: &Reader, reading: &Reading) -> Result<Vec<Polled>, KafkaError>
             Some(Err(error)) => return Err(error),
         }
     }
-    Ok(polled)
+    Ok((!consumer.context().has_topic_been_made_anew()).then_some(polled))
 }

@@ -185,6 +185,7 @@ impl MqttSource {
                 bytes: publish.payload,
                 length: payload_bytes,
                 columns: vec![("topic".into(), TypedValue::Term(Term::string(&topic)))],
+                refusal: None,
                 offset: None,
             };
             Message {

@@ -109,7 +109,7 @@ pub(super) async fn describe(
     if let Destination::Graph { .. } = source.destination {
         if table.key.is_empty() {
             return Ok(Err(format!(
-                "{} has no primary key, which a graph needs to name its rows",
+                "{} has no primary key, or a deferrable one, so a graph cannot name its rows",
                 source.table
             )));
         }
@@ -125,7 +125,7 @@ async fn add_columns(session: &mut Session, table: &mut Description) -> Result<S
         "SELECT a.attname,
            (WITH RECURSIVE types AS (SELECT t.* FROM pg_type t WHERE t.oid = a.atttypid UNION ALL SELECT t.* FROM pg_type t, types WHERE t.oid = types.typbasetype)
             SELECT typname FROM types WHERE typbasetype = 0 AND typnamespace = 'pg_catalog'::regnamespace),
-           EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
+           EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indimmediate AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
              AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END),
            concat_ws(' ', a.attnum, a.atttypid, a.atttypmod, (SELECT string_agg(e.enumlabel, ' ' ORDER BY e.oid) FROM pg_enum e WHERE e.enumtypid = a.atttypid))
          FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid

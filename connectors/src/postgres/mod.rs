@@ -40,6 +40,13 @@ impl Connector for Database {
         vec![self.host.clone()]
     }
 
+    fn graphs(&self) -> Vec<bdpl_event::Term> {
+        Vec::from_iter(self.sources.iter().filter_map(|source| match &source.destination {
+            Destination::Graph { name, .. } => Some(name.clone()),
+            Destination::Stream(_) => None,
+        }))
+    }
+
     fn start(self: Arc<Self>, launcher: &mut Launcher) {
         let mut streams =
             Vec::from_iter(self.sources.iter().filter_map(|source| match &source.destination {

@@ -197,7 +197,8 @@ pub fn put(
     }
     let old = DEFINITIONS.get(store, id)?;
     let settings = Definition::keeping_secrets(settings, old.as_ref().map(|row| &row.value))?;
-    for host in Definition::of_request(id, &settings)?.connector.hosts() {
+    let definition = Definition::of_request(id, &settings)?;
+    for host in definition.connector.hosts() {
         caller.context.egress.client(false).check_host(&host)?;
     }
     let guard = caller.context.lock_catalog()?;
@@ -211,6 +212,15 @@ pub fn put(
             Code::OverLimit,
             format!("there are {MOST_CONNECTORS} connectors already, which is the limit"),
         ));
+    }
+    if !definition.connector.graphs().is_empty() {
+        let added = DEFINITIONS
+            .rows(store)?
+            .into_iter()
+            .filter_map(|(id, row)| Definition::of_request(&id, &row.value).ok());
+        for other in added.chain(caller.settings().connectors.iter().cloned()) {
+            definition.check_beside(&other)?;
+        }
     }
     if old.as_ref().is_none_or(|row| row.value != settings) {
         let batch = record(caller, "Connector", id).put(&DEFINITIONS, id, &settings);

@@ -34,7 +34,9 @@ fn units_and_a_footer_are_passed_over_with_a_word() {
     read("csv", "", &format!("time,v\nUTC,m/s\n,mean\n{ROWS}"))
         .assert(EVENTS, &["2: this is taken as a row of units"]);
     read("csv", "", &format!("time,v\n,-\n{ROWS}")).assert(EVENTS, &["2: this is taken as a row of units"]);
-    for footer in ["Total,4\n", "Average,2\n", "\nEnd of report\nPrinted on,2024-02-01,by,me", "2 rows selected\n"] {
+    for footer in
+        ["Total,4\n", "Average,2\n", "\nEnd of report\nPrinted on,2024-02-01,by,me", "2 rows selected\n"]
+    {
         read("csv", "", &format!("time,v\n{ROWS}{footer}")).assert(EVENTS, &["taken as a footer"]);
     }
     read("csv", "", "name,v\na,1\nTotal,1\n")

@@ -83,10 +83,8 @@ fn try_writing<'a>(
     for message in messages {
         let count_before = draft.publication.events().len();
         let outcome = draft.add(message, attempt);
-        for event in &draft.publication.events()[count_before..] {
-            let latest = written.latest.entry(message.partition).or_insert(event.time());
-            *latest = event.time().max(*latest);
-        }
+        let added = &draft.publication.events()[count_before..];
+        written.times.extend(added.iter().map(|event| (message.partition, event.time())));
         let rejection = match outcome {
             Ok(None) => continue,
             Ok(Some(rejection)) => rejection,

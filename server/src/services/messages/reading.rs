@@ -154,6 +154,9 @@ impl<'a> StreamReader<'a> {
         &self,
         payload: &'p Payload,
     ) -> Result<(Cow<'p, [u8]>, Option<InputFormat>), ServiceError> {
+        if let Some(refusal) = payload.refusal {
+            return Err(ServiceError::new(Code::BadRequest, refusal));
+        }
         let most = self.caller.settings().limits.body_bytes;
         if payload.length > most {
             let detail = format!("the message is larger than {most} bytes");
