@@ -79,6 +79,12 @@ impl InputFormat {
                 format => return Some(Self::Rdf(format)),
             },
         };
+        // Each message of a source comes by here, and most need not be parsed for this.
+        static MARK_OF_LINKS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"[@\\]|://|urn:").expect("it is a regular expression"));
+        if is_enough && !MARK_OF_LINKS.is_match(start) {
+            return Some(Self::Table(json));
+        }
         let mut frames = JsonFrames::default();
         let end = start
             .iter()

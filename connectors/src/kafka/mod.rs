@@ -5,6 +5,7 @@ mod record;
 mod settings;
 mod sink;
 mod source;
+mod survey;
 
 use std::sync::Arc;
 

@@ -6,21 +6,24 @@ use std::time::Duration;
 
 use bdpl_storage::catalog::Table;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::client::{Client, Handle as _, PATIENCE, Reader, client_id};
+use super::client::{Client, Reader, client_id};
 use super::record::Reading;
 use super::settings::{Cluster, SourceSettings, Start};
+use super::survey::{Bounds, Survey, Surveyor};
 use crate::{ConnectorError, Link, Message, Received, Source};
 
 /// A batch shares one sync. It ends with the record that reaches either bound.
 const MOST_BATCH_RECORDS: usize = 5000;
 const MOST_BATCH_BYTES: usize = 2 << 20;
+/// A batch of this many shows that more are waiting.
+const BACKLOG_RECORDS: usize = 1000;
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 const BETWEEN_SURVEYS: Duration = Duration::from_secs(1);
 /// A partition is behind once it has not been read to its end for this long.
@@ -47,25 +50,7 @@ struct Partition {
     behind_at: Option<Instant>,
 }
 
-/// A partition's offsets.
-#[derive(Clone, Copy)]
-struct Bounds {
-    first: i64,
-    end: i64,
-    /// Whether an open transaction keeps records from being read.
-    is_blocked: bool,
-}
-
-type Survey = BTreeMap<i32, Bounds>;
-
-/// Finds the bounds of a topic's partitions.
-#[derive(Clone)]
-struct Surveyor {
-    topic: String,
-    of_committed: Client<Reader>,
-    of_all: Client<Reader>,
-}
-
+type Poll = BoxFuture<'static, Result<Option<Vec<Polled>>, ConnectorError>>;
 type Messages = Vec<Received<(i32, Progress)>>;
 
 enum Polled {
@@ -94,6 +79,8 @@ pub(super) struct KafkaSource {
     notices: Messages,
     /// It moves on only when it is polled, which each batch does.
     next_survey: BoxFuture<'static, Result<Survey, ConnectorError>>,
+    /// In a backlog, the next batch is polled while the last one is written.
+    next_poll: Option<Poll>,
 }
 
 impl Source for KafkaSource {
@@ -114,10 +101,12 @@ impl Source for KafkaSource {
             self.take_survey(survey?).await?;
         }
         received.append(&mut self.notices);
-        let reading = self.reading.clone();
-        let polled = self.client.call(move |consumer| poll(consumer, &reading)).await?;
+        let next_poll = self.next_poll.take().unwrap_or_else(|| self.begin_poll());
+        let polled = next_poll.await?;
         // The next connection finds out where to begin.
-        for polled in polled.ok_or_else(|| ConnectorError::Refused("the topic was made anew".to_owned()))? {
+        let polled = polled.ok_or_else(|| ConnectorError::Refused("the topic was made anew".to_owned()))?;
+        self.next_poll = (polled.len() >= BACKLOG_RECORDS).then(|| self.begin_poll());
+        for polled in polled {
             self.take(polled, received)?;
         }
         let behind = self
@@ -205,10 +194,19 @@ impl KafkaSource {
             committed,
             partitions: BTreeMap::new(),
             notices: Vec::new(),
+            next_poll: None,
         };
         source.take_survey(survey).await?;
         source.link.set_connected();
         Ok(source)
+    }
+
+    fn begin_poll(&self) -> Poll {
+        let client = self.client.clone();
+        let reading = self.reading.clone();
+        let mut call = async move { client.call(move |consumer| poll(consumer, &reading)).await }.boxed();
+        // This hands the work to its thread.
+        (&mut call).now_or_never().map_or(call, |outcome| ready(outcome).boxed())
     }
 
     /// Begins to read the partitions that are new to this connection.
@@ -289,60 +287,6 @@ impl KafkaSource {
             Polled::Record { .. } => {}
         }
         Ok(())
-    }
-}
-
-impl Surveyor {
-    /// It fails while any partition has no leader.
-    fn survey_after(&self, pause: Duration) -> BoxFuture<'static, Result<Survey, ConnectorError>> {
-        let own = self.clone();
-        Box::pin(async move {
-            sleep(pause).await;
-            let partitions = own.of_committed.partitions(&own.topic).await?;
-            // Nothing else polls this client, and its reports would pile up.
-            own.of_all
-                .call(|consumer| {
-                    consumer.take_reports();
-                    Ok(())
-                })
-                .await?;
-            let firsts = own.offsets(&own.of_all, &partitions, Offset::Beginning).await?;
-            // In this order, records that come between the two questions do not look like an open transaction.
-            let ends = own.offsets(&own.of_all, &partitions, Offset::End).await?;
-            let stable_ends = own.offsets(&own.of_committed, &partitions, Offset::End).await?;
-            let bounds = |at: usize| Bounds {
-                first: firsts[at],
-                end: ends[at],
-                is_blocked: stable_ends[at] < ends[at],
-            };
-            Ok(partitions.iter().enumerate().map(|(at, id)| (*id, bounds(at))).collect())
-        })
-    }
-
-    /// Gives one offset for each partition, in their order.
-    async fn offsets(
-        &self,
-        client: &Client<Reader>,
-        partitions: &[i32],
-        which: Offset,
-    ) -> Result<Vec<i64>, ConnectorError> {
-        let (topic, partitions) = (self.topic.clone(), partitions.to_vec());
-        let ask = move |consumer: &Reader| {
-            let mut wanted = TopicPartitionList::new();
-            for id in partitions {
-                wanted.add_partition_offset(&topic, id, which)?;
-            }
-            let mut offsets = Vec::new();
-            for found in consumer.offsets_for_times(wanted, PATIENCE)?.elements() {
-                found.error()?;
-                let Offset::Offset(offset) = found.offset() else {
-                    return Err(KafkaError::OffsetFetch(RDKafkaErrorCode::OffsetNotAvailable));
-                };
-                offsets.push(offset);
-            }
-            Ok(offsets)
-        };
-        client.call(ask).await
     }
 }
 
