@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::server::Server;
+use crate::support::server::{Server, eventually};
 use crate::support::stores::own_addresses;
 
 fn settings(more: &str) -> String {
@@ -76,8 +76,9 @@ fn the_command_line_does_it_all() {
     let list = server.cli("connector list").output();
     assert!(list.contains("mqtt.plant") && list.contains("paused"), "{list}");
     server.cli("connector resume mqtt.plant").output();
-    server.connector_in("mqtt.plant", "failing");
-    assert!(server.cli("connector show mqtt.plant").output().contains("refused"));
+    eventually("the cause", || {
+        server.cli("connector show mqtt.plant").output().contains("refused").then_some(())
+    });
     server.cli("connector remove --force mqtt.plant").output();
     server.get("/connectors/mqtt.plant").expect(404);
 }

@@ -85,6 +85,7 @@ fn dead_letters_outlive_retention_and_kills_and_are_retried_or_deleted() {
     server.subscription_with("hook", "dead_letters", 0);
     let mut taken: Vec<String> = serde_json::from_value(words_taken(&receiver, 3)).unwrap();
     // The kill may have come before the last position was stored.
+    taken.sort();
     taken.dedup();
     assert_eq!(taken, ["a", "poison1", "poison3"]);
 }

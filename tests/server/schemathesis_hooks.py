@@ -9,6 +9,7 @@ TEXTS: list[str] = [
     "application/soap+xml",
     "application/sparql-query",
     "application/sparql-update",
+    "application/toml",
     "application/trig",
     "application/x-ndjson",
     "text/csv",

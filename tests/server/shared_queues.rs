@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::server::{Answer, Api, Server, eventually};
+use crate::support::server::{Answer, Api, Server};
 
 fn start(count: u64, mut fields: Value) -> Server {
     let server = Server::start("");
@@ -73,16 +73,15 @@ fn leases_and_acknowledgements_hold_across_a_kill() {
 fn an_event_that_no_worker_finishes_becomes_a_dead_letter_alone() {
     let server = start(3, json!({ "tries": 2, "lease": 0.05 }));
     assert_eq!(numbers(&take(&server, "limit=3")), [0, 1, 2]);
-    let mut done = Vec::new();
-    eventually("the others to be done", || {
-        let answer = take(&server, "limit=3&lease=1");
-        if !answer.text.is_empty() && !numbers(&answer).contains(&1) {
-            done.extend(numbers(&answer));
+    for (n, is_finished) in [(0, true), (1, false), (2, true)] {
+        let answer =
+            take(&server, &format!("limit=3&wait=60&lease={}", if is_finished { 3600.0 } else { 0.001 }));
+        assert_eq!(numbers(&answer), [n]);
+        if is_finished {
             acknowledge(&server, &answer).expect(204);
         }
-        (server.get("/subscriptions/jobs").json()["lag"] == 0).then_some(())
-    });
-    assert_eq!(done, [0, 2]);
+    }
+    server.subscription_with("jobs", "lag", 0);
     let letters = server.get("/subscriptions/jobs/dead-letters").json();
     assert_eq!((letters.as_array().unwrap().len(), &letters[0]["event"]["n"]), (1, &json!(1)));
 

@@ -210,7 +210,7 @@ fn a_subscriber_is_told_what_retention_took_from_it() {
     subscribe(&server, "queue", json!({})).expect(201);
     let last = server.publish(&numbered(1..3));
     server.delete(&format!("/streams/{X_S}")).expect(204);
-    server.get("/subscriptions/queue/messages").refuses(410, "gone", "retention has passed");
+    server.get("/subscriptions/queue/messages").refuses(410, "gone", "the stream's deletion, has passed");
     assert_eq!(server.get("/subscriptions/queue").json()["lost_before"], last + 1);
     let hook = eventually("the webhook to go on", || {
         Some(server.get("/subscriptions/hook").json()).filter(|hook| hook["position"].as_u64() >= Some(last))

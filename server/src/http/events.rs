@@ -97,7 +97,7 @@ pub(super) fn routes() -> Vec<Route> {
             "addFindings",
             "Add to what a stream remembers of its rows",
         )
-        .reads([Content::json::<Findings>()])
+        .may_read([Content::json::<Findings>()])
         .gives(204, "What was new is kept.", []),
         Route::new("POST /events/lookup", look_up, "lookUpIds", "Tell which of some ids are in use")
             .reads([Content::json::<EventIds>()])

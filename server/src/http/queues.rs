@@ -157,6 +157,13 @@ async fn answer(
 async fn acknowledge(mut request: Request) -> Reply {
     let in_url = request.number("position")?;
     let body = request.json().await?;
+    let is_mistyped =
+        |name: &str, is_right: fn(&Value) -> bool| body.get(name).is_some_and(|value| !is_right(value));
+    if is_mistyped("position", Value::is_u64) || is_mistyped("receipt", Value::is_string) {
+        return Err(bad_request(
+            "expected {\"position\": P} with a whole number, or {\"receipt\": R} with a string",
+        ));
+    }
     let position = body.get("position").map_or(in_url, Value::as_u64);
     let receipt = body.get("receipt").map_or(request.parameter("receipt"), Value::as_str).map(str::to_owned);
     let acknowledge = request.run(move |caller, id| match (subscriptions::queue(caller, id)?, position, receipt) {
