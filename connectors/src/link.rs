@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ConstantBuilder, ExponentialBuilder, Retryable};
 use bdpl_event::{Digest, Term, printable, vocab};
-use bdpl_storage::{Store, WriteBatch};
+use bdpl_storage::{Position, Store, WriteBatch};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::connector::{Launcher, Protocol};
 use crate::context::Context;
-use crate::definition::{MODES, Mode};
+use crate::definition::{DEFINITIONS, MODES, Mode};
 use crate::error::{ConnectorError, ServerError, ServerErrorKind, blocking};
 use crate::holds::Holds;
 
@@ -74,6 +74,8 @@ pub(crate) struct Owner {
     pub protocol: Protocol,
     /// Whether its hosts must be in `allow_outbound`.
     pub is_restricted: bool,
+    /// The position of its settings in the log, unless they are in the settings file.
+    pub version: Option<Position>,
 }
 
 pub struct Link {
@@ -182,8 +184,15 @@ impl Link {
         MODES.value(&self.context.store(), &self.owner.id).unwrap_or(Some(Mode::Paused))
     }
 
+    /// A link outlives its connector for a moment. The mode goes with the connector, so ask this after [`Link::mode`].
+    fn is_defined(&self) -> bool {
+        self.owner.version.is_none_or(|version| {
+            DEFINITIONS.position(&self.context.store(), &self.owner.id) == Some(version)
+        })
+    }
+
     fn should_run(&self) -> bool {
-        self.context.is_leader() && self.mode().is_none()
+        self.context.is_leader() && self.mode().is_none() && self.is_defined()
     }
 
     pub(crate) async fn reconnect<F>(self: Arc<Self>, run: impl Fn(Arc<Self>) -> F)
@@ -232,7 +241,11 @@ impl Link {
             status.lag = None;
         }
         let store = self.context.store();
-        if self.context.is_leader() && matches!(self.mode(), None | Some(Mode::Paused)) && store.end() > 0 {
+        if self.context.is_leader()
+            && matches!(self.mode(), None | Some(Mode::Paused))
+            && self.is_defined()
+            && store.end() > 0
+        {
             let batch = self.holds.standstill(&store);
             if !batch.is_empty() {
                 // If the log takes nothing now, no time passes in it either.

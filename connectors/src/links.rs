@@ -158,7 +158,7 @@ impl Links {
             context: self.context.clone(),
             runtime: self.runtime.clone(),
             stopping,
-            owner: Owner { id: id.clone(), protocol, is_restricted: version.is_some() },
+            owner: Owner { id: id.clone(), protocol, is_restricted: version.is_some(), version },
             links: Vec::new(),
         };
         connector.clone().start(&mut launcher);

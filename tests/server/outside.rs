@@ -89,7 +89,8 @@ fn a_full_disk_refuses_and_recovers() {
 
         filler.set_len(0).unwrap();
         eventually("the server to recover", || (server.get("/health").status == 200).then_some(()));
-        publish(accepted + 2).expect(200);
+        // A write in the background that found the disk full shows only at the next one, which has the log opened anew.
+        eventually("a write", || (publish(accepted + 2).status == 200).then_some(()));
         server.settled();
         assert_eq!([X_S, "copy"].map(|stream| server.events(stream).len()), [accepted + 1; 2]);
     }

@@ -157,6 +157,8 @@ fn the_slot_moves_on_while_only_other_tables_change_and_goes_with_its_connector(
     assert_eq!(server.delete("/connectors/postgres.shop").expect(202).json()["state"], "removing");
     database.launch();
     eventually("the removal", || (server.get("/connectors/postgres.shop").status == 404).then_some(()));
+    // A link that came back now would make a slot that no one ever drops.
+    std::thread::sleep(std::time::Duration::from_millis(500));
     assert_eq!(
         database.sql("SELECT count(*) FROM pg_replication_slots; SELECT count(*) FROM pg_publication"),
         ["0", "0"]
