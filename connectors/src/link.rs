@@ -72,10 +72,15 @@ pub struct LinkStatus {
 pub(crate) struct Owner {
     pub id: String,
     pub protocol: Protocol,
-    /// Whether its hosts must be in `allow_outbound`.
-    pub is_restricted: bool,
     /// The position of its settings in the log, unless they are in the settings file.
     pub version: Option<Position>,
+}
+
+impl Owner {
+    /// The hosts of a connector that a request has made must be in `allow_outbound`, and those in the file need not.
+    pub fn is_from_file(&self) -> bool {
+        self.version.is_none()
+    }
 }
 
 pub struct Link {
@@ -172,7 +177,7 @@ impl Link {
 
     /// Fails if the link may not connect to this host.
     pub async fn check_host(&self, host: &str) -> Result<(), ServerError> {
-        if !self.owner.is_restricted {
+        if self.owner.is_from_file() {
             return Ok(());
         }
         let host = host.to_owned();

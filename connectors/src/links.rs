@@ -158,7 +158,7 @@ impl Links {
             context: self.context.clone(),
             runtime: self.runtime.clone(),
             stopping,
-            owner: Owner { id: id.clone(), protocol, is_restricted: version.is_some(), version },
+            owner: Owner { id: id.clone(), protocol, version },
             links: Vec::new(),
         };
         connector.clone().start(&mut launcher);
@@ -213,7 +213,7 @@ fn removal(store: &Store, id: &str, links: &[Arc<Link>]) -> WriteBatch {
     for link in links {
         batch = (link.forget)(store, &link.name, batch).then(link.holds.move_to(store, None));
     }
-    if links.iter().any(|link| !link.owner.is_restricted) || DEFINITIONS.position(store, id).is_none() {
+    if links.iter().any(|link| link.owner.is_from_file()) || DEFINITIONS.position(store, id).is_none() {
         return batch.put(&MODES, id, &Mode::Removed);
     }
     batch.delete(&DEFINITIONS, id).delete(&MODES, id)
